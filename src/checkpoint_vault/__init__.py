@@ -1,0 +1,1 @@
+"""Keeps credentials out of Microsoft Agent Framework checkpoints and sessions."""

@@ -1,0 +1,47 @@
+"""Keeps locks, threads and connections usable in a forked child."""
+
+import os
+import threading
+import weakref
+from typing import Protocol
+
+
+class ForkAware(Protocol):
+    def after_fork(self) -> None:
+        """Drop, in the child, whatever belongs to the parent's threads or sockets."""
+        ...
+
+
+_registry = threading.RLock()
+_members: "weakref.WeakKeyDictionary[ForkAware, threading.Lock | None]" = weakref.WeakKeyDictionary()
+_held: "list[threading.Lock]" = []
+
+
+def watch_forks(member: ForkAware, *, hold: "threading.Lock | None" = None) -> None:
+    """Call `member.after_fork()` in every child. `hold` is taken around the fork, so its work is never cut in two."""
+    with _registry:
+        _members[member] = hold
+
+
+def _before() -> None:
+    _registry.acquire()
+    for lock in list(_members.values()):
+        if lock is not None:
+            lock.acquire()
+            _held.append(lock)
+
+
+def _release() -> None:
+    while _held:
+        _held.pop().release()
+    _registry.release()
+
+
+def _in_child() -> None:
+    _release()
+    for member in list(_members):
+        member.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)

@@ -1,0 +1,22 @@
+"""Text as people save it, and text that is safe to print."""
+
+import codecs
+
+
+def decode_saved(data: bytes) -> str:
+    """Decode a file as editors and shells write it: UTF-8, or UTF-16 with a byte order mark. The mark is dropped."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    return data.decode("utf-8-sig")
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that stored text cannot steer a terminal or forge a log line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def utf8(value: str | bytes) -> bytes:
+    """Encode the way pickle does, which keeps lone surrogates."""
+    return value if isinstance(value, bytes) else str.encode(value, "utf-8", "surrogatepass")

@@ -1,0 +1,1 @@
+"""Wrappers for the framework's checkpoint storages and session stores."""

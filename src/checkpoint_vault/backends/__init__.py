@@ -1,0 +1,1 @@
+"""Back ends: where a vault keeps its bytes."""

@@ -1,0 +1,62 @@
+"""What a back end must do."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+MAX_RECORD_SIZE = 64 * 1024 * 1024
+"""The limit for a back end that has no `max_record_size` attribute of its own."""
+
+PAGE_BYTES = 8 * 1024 * 1024
+"""Where the built-in back ends end a page early, so that large records do not add up in memory."""
+
+
+@runtime_checkable
+class VaultBackend(Protocol):
+    """Keeps opaque bytes: one header, and records by id (32 lower-case hex digits). It never sees a secret.
+
+    Methods are synchronous, are called off the event loop and from many threads and processes at once, and must give
+    up after a time-out with `VaultUnavailableError`. A write is durable when it returns, and every later read, from any
+    machine, sees it. Only `swap_header(None, ...)` may create the file, tables or container. No error may hold a
+    password.
+
+    Two members are optional: `max_record_size`, in bytes, and `compact()`, which rotation calls last to remove replaced
+    and deleted bytes from the medium. `str()` of a back end is printed as its location.
+    """
+
+    def read_header(self) -> bytes | None:
+        """Return the header, or `None` where no vault has been created."""
+        ...
+
+    def swap_header(self, expected: bytes | None, new: bytes) -> bool:
+        """Atomically store `new` if the header is still `expected`, and say whether it was."""
+        ...
+
+    def put(self, records: Mapping[str, bytes]) -> None:
+        """Store each record, over any with the same id. After an error, any subset may be stored."""
+        ...
+
+    def get(self, record_id: str) -> bytes | None:
+        """Return the record, or `None` if there is certainly none."""
+        ...
+
+    def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
+        """For each `(id, expected, new)`, atomically store `new` if the record is still `expected`; count those.
+
+        A record that is gone stays gone.
+        """
+        ...
+
+    def delete(self, record_ids: Sequence[str]) -> None:
+        """Remove the records. An absent one is no error."""
+        ...
+
+    def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
+        """Return the next `(id, record)` pairs with an id above `after`, in ascending order and without gaps.
+
+        `after` is `""` for the first page. A page may be shorter than `limit`; only an empty one means the end.
+        """
+        ...
+
+    def close(self) -> None:
+        """Release connections. Closing twice is no error."""
+        ...

@@ -1,0 +1,195 @@
+"""The embedded back end: one SQLite file, or memory."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from .._files import make_private_folders, private_temporary, publish
+from .._fork import watch_forks
+from ..errors import IntegrityError, SetupError, VaultError, VaultUnavailableError
+from .protocol import PAGE_BYTES
+
+T = TypeVar("T")
+
+MEMORY = ":memory:"
+_SCHEMA = """
+CREATE TABLE vault_header (one INTEGER PRIMARY KEY CHECK (one = 1), data BLOB NOT NULL);
+CREATE TABLE vault_records (id TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
+"""
+_INSERT_HEADER = "INSERT OR IGNORE INTO vault_header VALUES (1, ?)"
+# SQLite's own wait backs off to 100 ms, which lets busy writers starve a patient one. Short waits are repeated instead.
+_BUSY_WAIT = 0.008
+
+
+class SQLiteBackend:
+    """A vault in the file at `path`, or in this process for `":memory:"`. A lock is waited for `timeout` seconds."""
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
+        self._path = None if path == MEMORY else Path(path).expanduser().resolve()
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+        self._closed = False
+        watch_forks(self, hold=self._lock)
+
+    def __str__(self) -> str:
+        return str(self._path or MEMORY)
+
+    def read_header(self) -> bytes | None:
+        if not self._exists():
+            return None
+        rows = self._run(lambda db: db.execute("SELECT CAST(data AS BLOB) FROM vault_header").fetchall())
+        if not rows and self._path is not None:
+            raise self._damaged("it has no header")
+        return rows[0][0] if rows else None
+
+    def swap_header(self, expected: bytes | None, new: bytes) -> bool:
+        if expected is not None:
+            update = "UPDATE vault_header SET data = ? WHERE data = ?"
+            return self._exists() and self._write(update, [(new, expected)]) == 1
+        if self._path is None:
+            return self._write(_INSERT_HEADER, [(new,)]) == 1
+        # The file appears with its header in place, so an empty one is always damage and never a creation under way.
+        try:
+            make_private_folders(self._path.parent)
+            with private_temporary(self._path) as temporary:
+                with contextlib.closing(sqlite3.connect(temporary, isolation_level=None)) as db:
+                    db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA)
+                    db.execute(_INSERT_HEADER, (new,))
+                return publish(temporary, self._path)
+        except (OSError, sqlite3.Error) as error:
+            raise self._explain(error) from error
+
+    def put(self, records: Mapping[str, bytes]) -> None:
+        self._write("INSERT OR REPLACE INTO vault_records VALUES (?, ?)", list(records.items()))
+
+    def get(self, record_id: str) -> bytes | None:
+        query = "SELECT CAST(data AS BLOB) FROM vault_records WHERE id = ?"
+        rows = self._run(lambda db: db.execute(query, (record_id,)).fetchall())
+        return rows[0][0] if rows else None
+
+    def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
+        update = "UPDATE vault_records SET data = ? WHERE id = ? AND CAST(data AS BLOB) = ?"
+        return self._write(update, [(new, record_id, expected) for record_id, expected, new in changes])
+
+    def delete(self, record_ids: Sequence[str]) -> None:
+        self._write("DELETE FROM vault_records WHERE id = ?", [(record_id,) for record_id in record_ids])
+
+    def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
+        def read(db: sqlite3.Connection) -> list[tuple[str, bytes]]:
+            query = "SELECT id, CAST(data AS BLOB) FROM vault_records WHERE id > ? ORDER BY id LIMIT ?"
+            rows, size = [], 0
+            with contextlib.closing(db.execute(query, (after, limit))) as cursor:
+                for row in cursor:
+                    rows.append(row)
+                    size += len(row[1])
+                    if size > PAGE_BYTES:
+                        break
+            return rows
+
+        return self._run(read)
+
+    def compact(self) -> None:
+        """Rewrite the file. `secure_delete` alone leaves a few old values behind when pages are rebalanced."""
+        self._run(lambda db: db.execute("VACUUM"))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    def after_fork(self) -> None:
+        if self._path is not None:
+            self._disconnect()
+
+    def _exists(self) -> bool:
+        try:
+            return self._path is None or self._connection is not None or self._path.exists()
+        except OSError as error:
+            raise self._explain(error) from error
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._closed:
+            raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
+        target = MEMORY if self._path is None else f"{self._path.as_uri()}?mode=rw"
+        db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
+        try:
+            # Not WAL: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose commits in it.
+            db.executescript(
+                "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF;" + (_SCHEMA if self._path is None else "")
+            )
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> int:
+        def transaction(db: sqlite3.Connection) -> int:
+            db.execute("BEGIN IMMEDIATE")
+            try:
+                changed = db.executemany(statement, rows).rowcount
+                # A commit that waits for readers keeps its place in the queue only while the transaction is open.
+                _while_busy(lambda: db.execute("COMMIT"), deadline)
+            finally:
+                if db.in_transaction:
+                    db.rollback()
+            return changed
+
+        deadline = time.monotonic() + self._timeout
+        return self._run(transaction) if rows else 0
+
+    def _run(self, action: Callable[[sqlite3.Connection], T]) -> T:
+        def attempt() -> T:
+            with self._lock:
+                if self._connection is None:
+                    self._connection = self._connect()
+                return action(self._connection)
+
+        try:
+            return _while_busy(attempt, time.monotonic() + self._timeout)
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: OSError | sqlite3.Error) -> VaultError:
+        code = _code(error)
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return self._damaged(str(error))
+        if "no such table" in str(error):
+            return self._damaged("it is empty or is another program's database")
+        if code == sqlite3.SQLITE_BUSY:
+            remedy = f"Another process has held its lock for {self._timeout:g} s: end that process and retry."
+        else:
+            remedy = "Check that the disk has room, and that the file and its folder exist and are writable."
+        return VaultUnavailableError(f"The vault at {self} cannot be used: {error}. {remedy}")
+
+    def _damaged(self, reason: str) -> IntegrityError:
+        return IntegrityError(
+            f"The file {self} is not a vault, or is a damaged one: {reason}. Check the path, or restore the file from "
+            "a backup. A new vault is made only where no file exists."
+        )
+
+
+def _code(error: Exception) -> int:
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    return code & 0xFF
+
+
+def _while_busy(action: Callable[[], T], deadline: float) -> T:
+    while True:
+        try:
+            return action()
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                raise
+        time.sleep(0.001)

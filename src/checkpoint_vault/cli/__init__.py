@@ -1,0 +1,1 @@
+"""The `checkpoint-vault` command: arguments, output and exit codes."""

@@ -1,0 +1,80 @@
+"""The error tree, divided by what the operator does next."""
+
+from typing import NoReturn
+
+from agent_framework.exceptions import WorkflowCheckpointException
+
+
+class VaultError(WorkflowCheckpointException):
+    """Base of every error here. The framework rewrites other exception types into a generic message."""
+
+
+class SetupError(VaultError):
+    """An argument, address, path or installation is wrong. Correct it and start again."""
+
+
+class RootKeyError(VaultError):
+    """No usable root key. Raised as such for key text that is not a key."""
+
+
+class KeyMissingError(RootKeyError):
+    """Nothing is stored at the key's address."""
+
+
+class WrongKeyError(RootKeyError):
+    """The key exists, but it is not one of this vault's root keys."""
+
+
+class KeyDeniedError(RootKeyError):
+    """The key's keeper refuses: no permission, a disabled key or a locked keyring."""
+
+
+class VaultUnavailableError(VaultError):
+    """The back end cannot be reached, read or written. Nothing is lost; retry when it is back."""
+
+
+class KeyUnavailableError(VaultUnavailableError):
+    """The key service or keyring does not answer. Retry when it is back."""
+
+
+class RecordMissingError(VaultError):
+    """The vault does not hold the record that a checkpoint or session names."""
+
+
+class ConfigMissingError(VaultError):
+    """A config name is undeclared, unset or empty, or its source failed."""
+
+
+class IntegrityError(VaultError):
+    """Stored data fails authentication: it is damaged, was changed, or belongs to something else."""
+
+
+class FormatVersionError(VaultError):
+    """A later release wrote the stored data. Upgrade checkpoint-vault."""
+
+
+class UnprotectableError(VaultError):
+    """A value cannot be protected and brought back, so the save was refused."""
+
+
+class RestoreError(VaultError):
+    """The stored data is authentic, but this process cannot rebuild an object in it. Import or allow its type."""
+
+
+class StorageError(VaultError):
+    """The wrapped storage failed."""
+
+
+class DamagedCheckpointError(StorageError):
+    """A checkpoint file exists and cannot be loaded. Restore it or delete it."""
+
+
+def raise_detached(error: VaultError) -> NoReturn:
+    """Raise `error` with no link to the exception being handled, whose text or attributes may hold a secret.
+
+    `raise ... from None` only hides the link; error trackers still follow `__context__`.
+    """
+    try:
+        raise error from None
+    finally:
+        error.__context__ = None

@@ -1,0 +1,1 @@
+"""Key providers: where a root key lives."""

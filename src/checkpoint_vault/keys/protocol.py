@@ -1,0 +1,47 @@
+"""What a key provider must do."""
+
+from typing import Protocol, runtime_checkable
+
+
+@runtime_checkable
+class KeyProvider(Protocol):
+    """Wraps and unwraps data keys under one root key. It never sees a secret.
+
+    Both methods are synchronous, are called off the event loop and from any thread, and must give up after a
+    time-out. They run when a vault opens or its data key changes, never per checkpoint. No error may hold key material.
+    """
+
+    @property
+    def name(self) -> str:
+        """How operators know this key, such as its address. It is stored in cleartext and printed."""
+        ...
+
+    def wrap(self, data_key: bytes, context: bytes) -> bytes:
+        """Encrypt the 32-byte `data_key`, bound to `context` (short ASCII, not secret), into at most 4,096 bytes."""
+        ...
+
+    def unwrap(self, wrapped: bytes, context: bytes) -> bytes:
+        """Return the data key that `wrap` was given.
+
+        A vault offers each of its wrapped keys to each provider, so `wrapped` is untrusted and often another
+        provider's. It must not decide which host, file or variable is read.
+
+        Raises:
+            WrongKeyError: another key made `wrapped`, it was changed, or `context` differs.
+            KeyMissingError: the root key does not exist.
+            KeyDeniedError: the caller may not use the root key.
+            KeyUnavailableError: the service did not answer.
+        """
+        ...
+
+
+@runtime_checkable
+class CreatableKey(Protocol):
+    """A provider that can make its own root key. It is asked only for a brand-new vault or as a new key."""
+
+    def create_if_absent(self) -> bool:
+        """Make the key durably unless one exists, and say whether this call made it.
+
+        Never replace a key. Racing callers all end up with the same one.
+        """
+        ...

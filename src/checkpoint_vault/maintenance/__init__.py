@@ -1,0 +1,1 @@
+"""Offline operations on a vault and its folders. Each returns a report."""

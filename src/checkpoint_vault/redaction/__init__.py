@@ -1,0 +1,1 @@
+"""Finds, strips and fills secrets in an object graph. No I/O."""

@@ -1,0 +1,1 @@
+"""The vault: its header, data keys and encrypted records."""

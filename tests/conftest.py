@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# pip's own settings and caches live in the real home folder; only the tests that install packages use this.
+REAL_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path_factory):
+    """No test, and no process it starts, sees the developer's home folder, keyring or cloud credentials."""
+    for name in list(os.environ):
+        if name.startswith(("CHECKPOINT_VAULT_", "AWS_", "AZURE_", "VAULT_", "PG", "XDG_", "DBUS_")):
+            monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "USERPROFILE", "XDG_RUNTIME_DIR"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
