@@ -1,0 +1,51 @@
+"""Turns a vault's location into its back end."""
+
+import os
+import re
+
+from ..errors import SetupError
+from .protocol import VaultBackend
+from .sqlite import SQLiteBackend
+
+_CHOICES = 'Give a file path, ":memory:", postgresql://USER@HOST/DATABASE or cosmos://HOST/DATABASE/CONTAINER.'
+# Taken for a path, any of these would make a new local vault with a password in its file name.
+_NOT_A_PATH = re.compile(
+    r"""
+      ://
+    | ^(postgres|postgresql|cosmos|sqlite|https?|file|env|keyring|passphrase):   # pathlib turns "//" into "/"
+    | ^[^/\\:]+:[^/\\]*@                                                         # user:password@host
+    | (^|[\s;])(host|hostaddr|port|dbname|service|user|password|pwd|server|accountendpoint|accountkey)\s*=
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def resolve_backend(location: str | os.PathLike[str] | VaultBackend) -> VaultBackend:
+    """Return the back end for a path, `":memory:"` or a URL, without connecting. A back end is returned as it is."""
+    if isinstance(location, str):
+        location = _unquoted(location)
+        scheme, separator, rest = location.partition("://")
+    elif not isinstance(location, os.PathLike):
+        if isinstance(location, VaultBackend) and not isinstance(location, type):
+            return location
+        raise SetupError(
+            f"A vault's location cannot be a {type(location).__name__}. {_CHOICES} "
+            "An object needs every method of VaultBackend."
+        )
+    path = os.fsdecode(location)
+    if not path or "\0" in path:
+        raise SetupError(f"The vault's location {'holds a NUL character' if path else 'is empty'}. {_CHOICES}")
+    if _NOT_A_PATH.search(path):
+        raise SetupError(
+            "The vault's location looks like a URL or connection string, but not a supported one. It is not shown, "
+            f"as it may hold a password. {_CHOICES} Pass a URL as a str; start a file name of that shape with ./"
+        )
+    return SQLiteBackend(location)
+
+
+def _unquoted(text: str) -> str:
+    """Drop what an env file leaves around a value: a byte order mark, white space and one pair of quotes."""
+    text = text.lstrip("\ufeff").strip()
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1].strip()
+    return text

@@ -1,0 +1,308 @@
+"""Contract tests for back ends and key providers. Subclass one as `Test...`, and fill in its one fixture."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pytest
+
+from .backends.protocol import MAX_RECORD_SIZE, VaultBackend
+from .errors import WrongKeyError
+from .keys.protocol import CreatableKey, KeyProvider
+
+__all__ = ["KeyProviderContract", "VaultBackendContract"]
+
+T = TypeVar("T")
+
+_EVERY_BYTE = bytes(range(256))
+_HEADER = b"header" + _EVERY_BYTE
+_DATA_KEY = hashlib.sha256(b"a data key for the contract tests").digest()
+_CONTEXT = b"contract/context-1"
+_RACERS = 4
+_ROUNDS = 8
+
+
+def _ids(count: int) -> list[str]:
+    """Ids in no order, the same in every run."""
+    return [hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(count)]
+
+
+def _race(action: Callable[[int], T]) -> list[T]:
+    """Start `action(0)`, `action(1)` and so on at the same moment, each in its own thread."""
+    barrier = threading.Barrier(_RACERS)
+
+    def run(racer: int) -> T:
+        barrier.wait()
+        return action(racer)
+
+    with ThreadPoolExecutor(_RACERS) as threads:
+        return list(threads.map(run, range(_RACERS)))
+
+
+def _walk(backend: VaultBackend, limit: int = 1000) -> list[tuple[str, bytes]]:
+    rows: list[tuple[str, bytes]] = []
+    while page := backend.page(after := rows[-1][0] if rows else "", limit):
+        assert len(page) <= limit, "a page is longer than its limit"
+        assert min(record_id for record_id, _ in page) > after, "a page holds an id that is not above `after`"
+        assert all(type(data) is bytes for _, data in page), "a page holds records that are not bytes"
+        rows += page
+    return rows
+
+
+class VaultBackendContract:
+    """The duties of a `VaultBackend`. Time-outs and durability need a fault in your medium: test those yourself."""
+
+    @pytest.fixture
+    def open_backend(self) -> Callable[[], VaultBackend]:
+        """Return a factory. Each call gives a new connection to the same location, which starts with no vault."""
+        raise NotImplementedError("Define the fixture `open_backend` in your subclass.")
+
+    @pytest.fixture
+    def connections(self, open_backend: Callable[[], VaultBackend]) -> Iterator[list[VaultBackend]]:
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(contextlib.closing(open_backend())) for _ in range(_RACERS)]
+
+    @pytest.fixture
+    def backend(self, connections: Sequence[VaultBackend]) -> VaultBackend:
+        assert connections[0].swap_header(None, _HEADER) is True, "the location did not start empty"
+        return connections[0]
+
+    @pytest.fixture
+    def other(self, backend: VaultBackend, connections: Sequence[VaultBackend]) -> VaultBackend:
+        return connections[1]
+
+    def test_has_every_method_and_a_location(self, backend: VaultBackend) -> None:
+        assert isinstance(backend, VaultBackend)
+        assert str(backend).strip()
+
+    def test_only_a_swap_from_none_creates_a_vault(self, connections: Sequence[VaultBackend]) -> None:
+        first, second, *_ = connections
+        assert first.read_header() is None
+        assert first.swap_header(b"guess", b"new") is False
+        assert first.read_header() is None
+        assert second.swap_header(None, _HEADER) is True
+        assert first.read_header() == _HEADER, "a vault made by another connection is not seen"
+        assert type(first.read_header()) is bytes
+
+    def test_header_changes_only_from_the_expected_one(self, backend: VaultBackend, other: VaultBackend) -> None:
+        for wrong in (None, b"", _HEADER[:-1], _HEADER + b" ", _HEADER.upper()):
+            assert other.swap_header(wrong, b"new") is False
+        assert other.read_header() == _HEADER
+        large = _EVERY_BYTE * 256
+        assert backend.swap_header(_HEADER, large) is True
+        assert other.swap_header(_HEADER, b"stale") is False
+        assert other.read_header() == large
+
+    def test_one_of_many_creators_wins(self, connections: Sequence[VaultBackend]) -> None:
+        won = _race(lambda racer: connections[racer].swap_header(None, b"%d" % racer))
+        assert won.count(True) == 1
+        assert {connection.read_header() for connection in connections} == {b"%d" % won.index(True)}
+
+    @pytest.mark.parametrize("turn", range(2), ids=["own connections", "one connection"])
+    def test_one_of_many_swaps_wins(self, backend: VaultBackend, connections: list[VaultBackend], turn: int) -> None:
+        def contest(old: bytes) -> bytes:
+            won = _race(lambda racer: (backend if turn else connections[racer]).swap_header(old, old + b"%d" % racer))
+            assert won.count(True) == 1
+            return old + b"%d" % won.index(True)
+
+        header = _HEADER
+        for _ in range(_ROUNDS):
+            header = contest(header)
+            assert backend.read_header() == header
+
+    def test_every_write_is_seen_by_another_connection(self, backend: VaultBackend, other: VaultBackend) -> None:
+        one, two = _ids(2)
+        assert other.get(one) is None
+        backend.put({one: _EVERY_BYTE, two: b"\0"})
+        assert (other.get(one), other.get(two)) == (_EVERY_BYTE, b"\0")
+        assert type(other.get(one)) is bytes
+        backend.put({one: b"over"})
+        assert other.get(one) == b"over"
+        backend.delete([one])
+        assert (other.get(one), other.get(two)) == (None, b"\0")
+        assert other.read_header() == _HEADER
+
+    def test_empty_batches_and_absent_records_are_no_error(self, backend: VaultBackend) -> None:
+        kept, absent, present = _ids(3)
+        assert backend.page("", 10) == [], "a new vault has records; the header is not one"
+        backend.put({kept: b"kept", present: b"present"})
+        backend.put({})
+        backend.delete([])
+        backend.delete([absent, present, present])
+        assert backend.replace([]) == 0
+        assert _walk(backend) == [(kept, b"kept")]
+
+    def test_holds_a_record_of_its_stated_size(self, backend: VaultBackend) -> None:
+        """Up to 4 MiB is tried."""
+        size = min(getattr(backend, "max_record_size", MAX_RECORD_SIZE), 4 * 1024 * 1024)
+        (record_id,), old, new = _ids(1), os.urandom(size), os.urandom(size)
+        backend.put({record_id: old})
+        assert backend.replace([(record_id, old, new)]) == 1
+        # Digests keep megabytes out of a failure's report.
+        stored = [backend.get(record_id) or b"", *(data for _, data in _walk(backend))]
+        assert [hashlib.sha256(data).digest() for data in stored] == [hashlib.sha256(new).digest()] * 2
+
+    def test_replace_changes_only_unchanged_records(self, backend: VaultBackend, other: VaultBackend) -> None:
+        changed, same, deleted, never, also = _ids(5)
+        backend.put(dict.fromkeys([changed, same, deleted, also], b"old"))
+        _walk(backend)
+        other.put({changed: b"OLD"})
+        other.delete([deleted])
+        assert backend.replace([(record_id, b"old", b"new") for record_id in _ids(5)]) == 2
+        assert dict(_walk(other)) == {changed: b"OLD", same: b"new", also: b"new"}
+        assert other.get(never) is None
+
+    def test_each_record_is_replaced_by_one_racer(self, backend: VaultBackend, connections: list[VaultBackend]) -> None:
+        ids = _ids(40)
+        backend.put(dict.fromkeys(ids, b"old"))
+        # Opposite orders provoke a deadlock in a back end that locks records as they come.
+        orders = [ids if racer % 2 else ids[::-1] for racer in range(_RACERS)]
+        counts = _race(lambda racer: connections[racer].replace([(i, b"old", b"%d" % racer) for i in orders[racer]]))
+        stored = [data for _, data in _walk(backend)]
+        assert sum(counts) == len(ids)
+        assert counts == [stored.count(b"%d" % racer) for racer in range(_RACERS)]
+
+    def test_a_record_deleted_during_replace_stays_gone(self, backend: VaultBackend, other: VaultBackend) -> None:
+        ids = _ids(5)
+        changes = [(record_id, b"old", b"new") for record_id in ids]
+        for _ in range(_ROUNDS):
+            backend.put(dict.fromkeys(ids, b"old"))
+            _race(lambda racer: other.delete(ids[::-1]) if racer == 1 else backend.replace(changes))
+            assert _walk(backend) == []
+
+    def test_many_writers_lose_nothing(self, backend: VaultBackend, other: VaultBackend) -> None:
+        ids = _ids(_RACERS * _ROUNDS)
+
+        def write(racer: int) -> None:
+            for record_id in ids[racer::_RACERS]:
+                (other if racer % 2 else backend).put({record_id: record_id.encode()})
+                assert backend.get(record_id) == record_id.encode()
+
+        _race(write)
+        assert _walk(backend) == [(record_id, record_id.encode()) for record_id in sorted(ids)]
+
+    def test_pages_are_in_byte_order_without_gaps(self, backend: VaultBackend) -> None:
+        # Some collations put "aa" last or compare digits as numbers, and some media take "1e1..." for a number.
+        awkward = ["0" * 32, "f" * 32, "a" * 32, "ab" * 16, "1e1".ljust(32, "0"), "2".ljust(32, "a"), "10" + "a" * 30]
+        records = {record_id: record_id.encode() for record_id in _ids(120) + awkward}
+        backend.put(records)
+        for limit in (7, 1000):
+            assert _walk(backend, limit) == sorted(records.items())
+        assert backend.page("", 1) == [("0" * 32, b"0" * 32)]
+
+    def test_paging_goes_on_from_a_deleted_record(self, backend: VaultBackend, other: VaultBackend) -> None:
+        ids = sorted(_ids(6))
+        backend.put(dict.fromkeys(ids, b"record"))
+        backend.page("", 3)
+        other.delete(ids[:3])
+        assert backend.page(ids[2], 1) == [(ids[3], b"record")]
+
+    def test_compact_keeps_what_is_live(self, backend: VaultBackend, other: VaultBackend) -> None:
+        kept, gone = _ids(2)
+        other.put({kept: b"kept", gone: b"gone"})
+        backend.delete([gone])
+        getattr(backend, "compact", lambda: None)()
+        assert (other.read_header(), _walk(other)) == (_HEADER, [(kept, b"kept")])
+
+    def test_data_outlives_its_connection(self, backend: VaultBackend, other: VaultBackend) -> None:
+        (record_id,) = _ids(1)
+        backend.put({record_id: b"record"})
+        backend.close()
+        backend.close()
+        assert (other.read_header(), other.get(record_id)) == (_HEADER, b"record")
+
+
+class KeyProviderContract:
+    """The duties of a `KeyProvider`. A missing key, a refusal and a time-out need your service: test those yourself."""
+
+    @pytest.fixture
+    def make_key(self) -> Callable[[], KeyProvider]:
+        """Return a factory. Each call gives a provider over a new root key, which a `CreatableKey` may yet lack."""
+        raise NotImplementedError("Define the fixture `make_key` in your subclass.")
+
+    @pytest.fixture
+    def key(self, make_key: Callable[[], KeyProvider]) -> KeyProvider:
+        return _created(make_key())
+
+    def test_has_every_member_and_a_steady_name(self, key: KeyProvider) -> None:
+        assert isinstance(key, KeyProvider)
+        name = key.name
+        assert isinstance(name, str)
+        assert name.strip()
+        key.wrap(_DATA_KEY, _CONTEXT)
+        assert key.name == name
+
+    def test_unwraps_what_it_wrapped(self, key: KeyProvider) -> None:
+        data_keys = [_DATA_KEY, bytes(32), b"\xff" * 32, b" \n" * 16]
+        wrapped = [key.wrap(data_key, _CONTEXT) for data_key in data_keys]
+        assert all(type(item) is bytes and len(item) <= 4096 for item in wrapped)
+        unwrapped = [key.unwrap(item, _CONTEXT) for item in wrapped]
+        assert unwrapped == data_keys
+        assert all(type(item) is bytes for item in unwrapped)
+
+    def test_the_data_key_is_not_shown(self, key: KeyProvider) -> None:
+        wrapped = key.wrap(_DATA_KEY, _CONTEXT)
+        key.unwrap(wrapped, _CONTEXT)
+        assert not _shows_data_key(wrapped + f"{key.name} {key} {key!r}".encode())
+
+    def test_another_key_is_wrong(self, key: KeyProvider, make_key: Callable[[], KeyProvider]) -> None:
+        wrapped, other = key.wrap(_DATA_KEY, _CONTEXT), _created(make_key())
+        _refuses(other, wrapped, _CONTEXT)
+        _refuses(key, other.wrap(_DATA_KEY, _CONTEXT), _CONTEXT)
+        assert key.unwrap(wrapped, _CONTEXT) == _DATA_KEY
+
+    def test_another_context_is_wrong(self, key: KeyProvider) -> None:
+        wrapped = key.wrap(_DATA_KEY, _CONTEXT)
+        for context in (b"contract/context-2", _CONTEXT[:-1], _CONTEXT.upper()):
+            _refuses(key, wrapped, context)
+
+    def test_a_changed_wrapped_key_is_wrong(self, key: KeyProvider) -> None:
+        wrapped = key.wrap(_DATA_KEY, _CONTEXT)
+        for at in (0, len(wrapped) // 4, len(wrapped) // 2, len(wrapped) - 8, len(wrapped) - 1):
+            _refuses(key, wrapped[:at] + bytes([wrapped[at] ^ 0x80]) + wrapped[at + 1 :], _CONTEXT)
+        _refuses(key, wrapped[: len(wrapped) // 2], _CONTEXT)
+
+    def test_foreign_bytes_are_wrong(self, key: KeyProvider) -> None:
+        for foreign in (b"", b"\0", b"{}", b"[]", b"plain text", _EVERY_BYTE, b"\xff" * 4096):
+            _refuses(key, foreign, _CONTEXT)
+
+    def test_works_from_many_threads(self, key: KeyProvider) -> None:
+        wrapped = _race(lambda racer: key.wrap(bytes([racer]) * 32, b"%d" % racer))
+        unwrapped = _race(lambda racer: key.unwrap(wrapped[racer], b"%d" % racer))
+        assert unwrapped == [bytes([racer]) * 32 for racer in range(_RACERS)]
+
+    def test_creating_never_replaces_a_key(self, make_key: Callable[[], KeyProvider]) -> None:
+        key = make_key()
+
+        def create_and_wrap(_: int) -> tuple[bool, bytes]:
+            return isinstance(key, CreatableKey) and key.create_if_absent(), key.wrap(_DATA_KEY, _CONTEXT)
+
+        results = _race(create_and_wrap)
+        assert sum(made for made, _ in results) <= 1
+        assert create_and_wrap(0)[0] is False
+        assert [key.unwrap(wrapped, _CONTEXT) for _, wrapped in results] == [_DATA_KEY] * _RACERS
+
+
+def _created(key: KeyProvider) -> KeyProvider:
+    if isinstance(key, CreatableKey):
+        key.create_if_absent()
+    return key
+
+
+def _shows_data_key(data: bytes) -> bool:
+    forms = (_DATA_KEY, _DATA_KEY.hex().encode(), b64encode(_DATA_KEY)[:40], repr(_DATA_KEY)[2:-1].encode())
+    return any(form in data for form in forms)
+
+
+def _refuses(key: KeyProvider, wrapped: bytes, context: bytes) -> None:
+    with pytest.raises(WrongKeyError) as caught:
+        key.unwrap(wrapped, context)
+    error: BaseException | None = caught.value
+    while error is not None:
+        assert not _shows_data_key(f"{error} {error!r}".encode()), "an error holds the data key"
+        error = error.__cause__ or error.__context__
