@@ -1,0 +1,78 @@
+"""Turns a key address into a key provider. Nothing here reads a key or echoes what it was given."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+from ..errors import KeyMissingError, KeyUnavailableError, RootKeyError, SetupError, raise_detached
+from .env import EnvKey
+from .file import FileKey
+from .os_keyring import KeyringKey
+from .protocol import KeyProvider
+from .text import unquote
+
+KEY_VARIABLE = "CHECKPOINT_VAULT_KEY"
+
+_CHOICES = (
+    "env:NAME, file:PATH, keyring:NAME, passphrase: (asks), passphrase:ENV_NAME, "
+    "azurekeyvault://HOST/keys/NAME, awskms://KEY or hashivault://HOST/KEY"
+)
+
+_SCHEMES: dict[str, Callable[[str], KeyProvider]] = {
+    "env": EnvKey,
+    "file": FileKey,
+    "keyring": KeyringKey,
+}
+
+
+def resolve_key(key: str | KeyProvider) -> KeyProvider:
+    """The provider that `key` is or names."""
+    if isinstance(key, KeyProvider) and not isinstance(key, type):
+        return key
+    if isinstance(key, str):
+        scheme, colon, rest = unquote(key).partition(":")
+        if colon and scheme.lower() in _SCHEMES:
+            return _SCHEMES[scheme.lower()](rest.strip())
+    raise SetupError(
+        f"A key is given as a KeyProvider object or by its address: {_CHOICES}. "
+        "What was given is neither, and is not shown, as it may be the key itself."
+    )
+
+
+def default_key() -> KeyProvider:
+    """The key or address in CHECKPOINT_VAULT_KEY if that is set, else `keyring:default`."""
+    value = os.environ.get(KEY_VARIABLE)
+    if value is None:
+        return _DefaultKeyringKey("default")
+    value = unquote(value)
+    if not value:
+        raise KeyMissingError(
+            f"{KEY_VARIABLE} is set but empty. Set it to a root key or a key address, or unset it to use the keyring."
+        )
+    scheme, colon, _ = value.partition(":")
+    return resolve_key(value) if colon and scheme.lower() in _SCHEMES else EnvKey(KEY_VARIABLE)
+
+
+class _DefaultKeyringKey(KeyringKey):
+    """The user did not ask for the keyring, so its errors say why it was tried and what else there is."""
+
+    def create_if_absent(self) -> bool:
+        with _listing_choices():
+            return super().create_if_absent()
+
+    def _read(self) -> bytes:
+        with _listing_choices():
+            return super()._read()
+
+
+@contextlib.contextmanager
+def _listing_choices() -> Iterator[None]:
+    try:
+        yield
+    except (RootKeyError, KeyUnavailableError) as error:
+        raise_detached(
+            type(error)(
+                f"No key was given, so keyring:default was tried. {error} To use another key, set {KEY_VARIABLE} "
+                f"(`checkpoint-vault keygen` prints a new key), or give key= or --key one of: {_CHOICES}."
+            )
+        )

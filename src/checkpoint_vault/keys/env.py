@@ -1,0 +1,39 @@
+"""A root key in an environment variable."""
+
+import os
+import re
+
+from ..errors import KeyMissingError, SetupError
+from .local import LocalKey
+from .text import looks_like_key, parse_key
+
+
+class EnvKey(LocalKey):
+    """`env:NAME`: the variable holds 32 bytes as base64 or hex."""
+
+    def __init__(self, name: str) -> None:
+        if not is_variable_name(name):
+            raise SetupError(
+                "env: takes the name of an environment variable, as in env:MY_APP_KEY, never the key itself. "
+                "What was given is not shown, as it may be a key."
+            )
+        super().__init__(f"env:{name}")
+        self._variable = name
+
+    def _read(self) -> bytes:
+        return parse_key(read_variable(self._variable, "root key"), f"The environment variable {self._variable}")
+
+
+def is_variable_name(name: str, pattern: str = r"[A-Za-z_][A-Za-z0-9_]*") -> bool:
+    """Whether `name` is safe to print as a variable's name: it is set, or it is spelled like one."""
+    if not isinstance(name, str) or not name.isprintable():
+        return False
+    return name in os.environ or (re.fullmatch(pattern, name) is not None and not looks_like_key(name))
+
+
+def read_variable(name: str, what: str) -> str:
+    value = os.environ.get(name)
+    if value is None or not value.strip():
+        state = "not set" if value is None else "empty"
+        raise KeyMissingError(f"The environment variable {name} is {state}. Set it to the vault's {what}.")
+    return value

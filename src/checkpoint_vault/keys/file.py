@@ -1,0 +1,68 @@
+"""A root key in a file."""
+
+import logging
+import os
+import stat
+from pathlib import Path
+
+from .._files import create_private, is_wide
+from .._text import printable
+from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
+from .local import LocalKey
+from .text import generate_key_text, looks_like_key, parse_key
+
+_MAX_SIZE = 4096
+_NO_WAIT = getattr(os, "O_NONBLOCK", 0)
+
+logger = logging.getLogger(__name__)
+
+
+class FileKey(LocalKey):
+    """`file:PATH`: the file holds 32 bytes, raw or as base64 or hex."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+        if not text.strip() or any(char in text for char in "\0\r\n") or looks_like_key(text):
+            raise SetupError(
+                "file: takes the path of a key file, as in file:vault.key, never the key itself. What was given "
+                "is not shown, as it may be a key. Start a path that looks like a key with ./"
+            )
+        super().__init__(f"file:{printable(text)}")
+        self._path = Path(os.path.expanduser(text)).absolute()
+        self._label = f"The key file {printable(str(self._path))}"
+        self._warned = False
+
+    def create_if_absent(self) -> bool:
+        # Checked first because a mounted key usually sits in a read-only folder.
+        if os.path.lexists(self._path):
+            return False
+        try:
+            return create_private(self._path, f"{generate_key_text()}\n".encode())
+        except OSError as error:
+            raise SetupError(
+                f"{self._label} cannot be created ({error.strerror}). Choose a folder that this user can write to."
+            ) from error
+
+    def _read(self) -> bytes:
+        try:
+            # Without O_NONBLOCK, opening a named pipe waits for ever.
+            with open(self._path, "rb", opener=lambda p, flags: os.open(p, flags | _NO_WAIT)) as file:
+                mode = os.fstat(file.fileno()).st_mode
+                if not stat.S_ISREG(mode):
+                    raise RootKeyError(f"{self._label} is a pipe or a device. Give a regular file, or use env:NAME.")
+                data = file.read(_MAX_SIZE + 1)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise KeyMissingError(f"{self._label} does not exist. Correct the path or restore the file.") from error
+        except IsADirectoryError as error:
+            raise RootKeyError(f"{self._label} is a folder. Give the path of the file itself.") from error
+        except PermissionError as error:
+            raise KeyDeniedError(f"{self._label} may not be read by this user. Check its owner and mode.") from error
+        except OSError as error:
+            raise KeyUnavailableError(f"{self._label} cannot be read ({error.strerror}).") from error
+        if len(data) > _MAX_SIZE:
+            raise RootKeyError(f"{self._label} is over {_MAX_SIZE} bytes, too large to be a key. Check the path.")
+        key = parse_key(data, self._label)
+        if is_wide(mode) and not self._warned:
+            self._warned = True
+            logger.warning("%s is open to other users (mode %04o). Make it 0600.", self._label, stat.S_IMODE(mode))
+        return key

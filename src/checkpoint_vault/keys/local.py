@@ -1,0 +1,76 @@
+"""Wrapping under a root key that this process reads: one format for variables, files and keyrings."""
+
+import abc
+import secrets
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ..errors import VaultError, WrongKeyError, raise_detached
+
+_TAG = b"L1"
+_NONCE_SIZE = 12
+SEALED_SIZE = _NONCE_SIZE + 32 + 16
+
+
+def seal(key: bytes, header: bytes, data_key: bytes, context: bytes) -> bytes:
+    """Return header, nonce and ciphertext. The header and `context` are authenticated."""
+    nonce = secrets.token_bytes(_NONCE_SIZE)
+    return header + nonce + AESGCM(key).encrypt(nonce, data_key, header + context)
+
+
+def unseal(key: bytes, wrapped: bytes, context: bytes) -> bytes | None:
+    """Undo `seal`, or return None if `wrapped` fails authentication."""
+    header, sealed = wrapped[:-SEALED_SIZE], wrapped[-SEALED_SIZE:]
+    try:
+        return AESGCM(key).decrypt(sealed[:_NONCE_SIZE], sealed[_NONCE_SIZE:], header + context)
+    except InvalidTag:
+        return None
+
+
+def wrong_key(name: str, detail: str = "") -> WrongKeyError:
+    return WrongKeyError(f"The root key {name} did not wrap this data key.{detail}")
+
+
+class LocalKey(abc.ABC):
+    """Keeps the key that it has read, and goes back to its source when that key does not fit."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._key: bytes | None = None
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name}>"
+
+    def wrap(self, data_key: bytes, context: bytes) -> bytes:
+        # Never the kept key: what it wrapped would be lost with this process if the source has changed.
+        self._key = key = self._read()
+        return seal(key, _TAG, data_key, context)
+
+    def unwrap(self, wrapped: bytes, context: bytes) -> bytes:
+        if len(wrapped) != len(_TAG) + SEALED_SIZE or not wrapped.startswith(_TAG):
+            raise wrong_key(self._name)
+        kept = self._key
+        if kept is not None and (data_key := unseal(kept, wrapped, context)) is not None:
+            return data_key
+        try:
+            key = self._read()
+        except VaultError as error:
+            if kept is None:
+                raise
+            # The kept key may still fit the next wrapped key that the vault offers.
+            raise_detached(wrong_key(self._name, f" Reading it again failed: {error}"))
+        data_key = unseal(key, wrapped, context)
+        if kept is None or data_key is not None:
+            self._key = key
+        if data_key is None:
+            raise wrong_key(self._name)
+        return data_key
+
+    @abc.abstractmethod
+    def _read(self) -> bytes:
+        """The root key that is at the address now."""

@@ -1,0 +1,166 @@
+"""A root key in the operating system's keyring, and guarded access to that keyring."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from .._files import create_private
+from ..errors import (
+    KeyDeniedError,
+    KeyMissingError,
+    KeyUnavailableError,
+    RootKeyError,
+    SetupError,
+    VaultError,
+    raise_detached,
+)
+from .deadline import call_within, check_timeout
+from .local import LocalKey
+from .text import generate_key_text, looks_like_key, parse_key
+
+if TYPE_CHECKING:
+    from keyring.backend import KeyringBackend
+
+T = TypeVar("T")
+
+SERVICE = "checkpoint-vault"
+
+
+class KeyringKey(LocalKey):
+    """`keyring:NAME`: the entry NAME of the service `checkpoint-vault`."""
+
+    def __init__(self, name: str, *, timeout: float = 5) -> None:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable() or looks_like_key(name):
+            raise SetupError(
+                "keyring: takes the name of an entry, as in keyring:my-app, never the key itself. "
+                "What was given is not shown, as it may be a key."
+            )
+        super().__init__(f"keyring:{name}")
+        self._entry = name
+        self._timeout = check_timeout(timeout)
+
+    def create_if_absent(self) -> bool:
+        if read_keyring(SERVICE, self._entry, timeout=self._timeout) is not None:
+            return False
+        deadline = time.monotonic() + self._timeout
+        return _guarded(lambda keyrings: self._create(keyrings, deadline), self._timeout)
+
+    def _create(self, keyrings: "list[KeyringBackend]", deadline: float) -> bool:
+        # The thread that writes holds the lock, so a write that outlasts the time-out cannot replace a later key.
+        with _creation_lock(self._timeout):
+            if _get(keyrings, SERVICE, self._entry) is not None:
+                return False
+            if time.monotonic() >= deadline:
+                raise KeyUnavailableError(_no_answer(self._timeout))
+            text = generate_key_text()
+            keyrings[0].set_password(SERVICE, self._entry, text)
+            if _get(keyrings, SERVICE, self._entry) != text:
+                raise RootKeyError(
+                    f"The OS keyring ({_kind(keyrings[0])}) accepted a new key and did not keep it. "
+                    "Use another keyring, or another kind of key."
+                )
+        return True
+
+    def _read(self) -> bytes:
+        text = read_keyring(SERVICE, self._entry, timeout=self._timeout)
+        if text is None:
+            raise KeyMissingError(
+                f"The OS keyring has no entry '{self._entry}' for the service '{SERVICE}' ({self.name}). "
+                "Run as the user who made the vault, or restore the entry."
+            )
+        return parse_key(text, f"The entry {self.name}")
+
+
+def read_keyring(service: str, name: str, *, timeout: float = 5) -> str | None:
+    """The entry's text, or None if a working keyring has no such entry.
+
+    Raises:
+        KeyUnavailableError: the keyring is absent, fails, or does not answer within `timeout` seconds.
+        KeyDeniedError: it is locked.
+        RootKeyError: it is the null keyring, or keeps its entries in plaintext.
+    """
+    return _guarded(lambda keyrings: _get(keyrings, service, name), check_timeout(timeout))
+
+
+def _get(keyrings: "list[KeyringBackend]", service: str, name: str) -> str | None:
+    found = (keyring.get_password(service, name) for keyring in keyrings)
+    return next((text for text in found if text is not None), None)
+
+
+def _guarded(use: "Callable[[list[KeyringBackend]], T]", timeout: float) -> T:
+    from keyring.errors import KeyringLocked
+
+    def call() -> T:
+        try:
+            return use(_usable_keyrings())
+        except VaultError:
+            raise
+        except KeyringLocked:
+            raise_detached(KeyDeniedError("The OS keyring is locked. Unlock it and start again."))
+        except Exception as error:
+            raise_detached(
+                KeyUnavailableError(
+                    f"The OS keyring failed ({type(error).__name__}). Check that it is running, that it has an "
+                    "unlocked default collection, and that `keyring diagnose` shows the settings you expect."
+                )
+            )
+
+    return call_within(timeout, call, _no_answer(timeout))
+
+
+def _no_answer(timeout: float) -> str:
+    return (
+        f"The OS keyring did not answer within {timeout:g} s. "
+        "It may be hanging, or waiting at an unlock prompt: unlock or restart it."
+    )
+
+
+def _usable_keyrings() -> "list[KeyringBackend]":
+    """The keyrings to read, in order. The first one takes writes."""
+    import keyring
+    from keyring.backends.chainer import ChainerBackend
+
+    chosen = keyring.get_keyring()
+    # The chainer falls back to any member, a plaintext file included, so it is never called itself.
+    members: list[KeyringBackend] = list(chosen.backends) if isinstance(chosen, ChainerBackend) else [chosen]
+    if problem := _problem(members[0] if members else None):
+        raise problem
+    return [member for member in members if _problem(member) is None]
+
+
+def _problem(keyring: "KeyringBackend | None") -> VaultError | None:
+    classes = [f"{kind.__module__}.{kind.__name__}".lower() for kind in type(keyring).__mro__]
+    remedy = "Use the macOS Keychain, Windows Credential Locker, Secret Service or KWallet, or do without a keyring."
+    if keyring is None or "keyring.backends.fail.keyring" in classes:
+        return KeyUnavailableError(f"The OS keyring is absent, as is usual on servers and in containers. {remedy}")
+    if "keyring.backends.null.keyring" in classes:
+        return RootKeyError(f"The OS keyring is disabled: the null keyring loses whatever it is given. {remedy}")
+    if any(name.startswith("keyrings.alt.") or "plaintext" in name.rpartition(".")[2] for name in classes):
+        return RootKeyError(
+            f"The OS keyring is {_kind(keyring)}, which keeps entries in plaintext or weakly protected. {remedy}"
+        )
+    return None
+
+
+def _kind(keyring: "KeyringBackend") -> str:
+    return f"{type(keyring).__module__}.{type(keyring).__name__}"
+
+
+@contextlib.contextmanager
+def _creation_lock(timeout: float) -> Iterator[None]:
+    """Keyrings have no create-if-absent. SQLite's lock spans threads and processes on every OS, and dies with them."""
+    with contextlib.ExitStack() as stack:
+        try:
+            path = Path.home() / ".cache" / "checkpoint-vault" / "keyring.lock"
+            create_private(path, b"")
+            lock = stack.enter_context(contextlib.closing(sqlite3.connect(path, timeout=timeout)))
+            lock.execute("BEGIN EXCLUSIVE")
+        except (OSError, RuntimeError, sqlite3.Error) as error:
+            raise KeyUnavailableError(
+                f"No keyring entry was made: ~/.cache/checkpoint-vault/keyring.lock cannot be locked ({error}). "
+                "Make that folder writable, or retry if another process holds the lock."
+            ) from error
+        yield
