@@ -1,6 +1,8 @@
 """Back ends: where a vault keeps its bytes."""
 
+from .cosmos import CosmosBackend
+from .postgres import PostgresBackend
 from .protocol import VaultBackend
 from .sqlite import SQLiteBackend
 
-__all__ = ["SQLiteBackend", "VaultBackend"]
+__all__ = ["CosmosBackend", "PostgresBackend", "SQLiteBackend", "VaultBackend"]

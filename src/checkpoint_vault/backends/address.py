@@ -2,12 +2,16 @@
 
 import os
 import re
+from urllib.parse import parse_qsl, unquote
 
 from ..errors import SetupError
+from .cosmos import CosmosBackend
+from .postgres import PostgresBackend
 from .protocol import VaultBackend
 from .sqlite import SQLiteBackend
 
 _CHOICES = 'Give a file path, ":memory:", postgresql://USER@HOST/DATABASE or cosmos://HOST/DATABASE/CONTAINER.'
+_COSMOS_OPTIONS = {"key_env": r"[A-Za-z_]\w{0,63}", "timeout": r"[0-9]*\.?[0-9]+", "tls": "on|off"}
 # Taken for a path, any of these would make a new local vault with a password in its file name.
 _NOT_A_PATH = re.compile(
     r"""
@@ -24,7 +28,10 @@ def resolve_backend(location: str | os.PathLike[str] | VaultBackend) -> VaultBac
     """Return the back end for a path, `":memory:"` or a URL, without connecting. A back end is returned as it is."""
     if isinstance(location, str):
         location = _unquoted(location)
-        scheme, separator, rest = location.partition("://")
+        if location.lower().startswith(("postgresql://", "postgres://")):
+            return PostgresBackend(location)
+        if location.lower().startswith("cosmos://"):
+            return _cosmos(location)
     elif not isinstance(location, os.PathLike):
         if isinstance(location, VaultBackend) and not isinstance(location, type):
             return location
@@ -41,6 +48,24 @@ def resolve_backend(location: str | os.PathLike[str] | VaultBackend) -> VaultBac
             f"as it may hold a password. {_CHOICES} Pass a URL as a str; start a file name of that shape with ./"
         )
     return SQLiteBackend(location)
+
+
+def _cosmos(url: str) -> CosmosBackend:
+    found = re.fullmatch(r"(?i:cosmos)://([\w.-]+(?::\d+)?)/([^/?]+)/([^/?]+)/?(?:\?(.*))?", url)
+    options = dict(parse_qsl(found[4] or "", keep_blank_values=True)) if found else {}
+    if not found or not all(re.fullmatch(_COSMOS_OPTIONS.get(name, "(?!)"), text) for name, text in options.items()):
+        raise SetupError(
+            "The Cosmos DB address is not valid. It is not shown, as it may hold a key. Write "
+            "cosmos://HOST/DATABASE/CONTAINER, with any of ?key_env=VARIABLE_NAME, timeout=SECONDS and tls=off."
+        )
+    key = None
+    if variable := options.get("key_env"):
+        key = _unquoted(os.environ.get(variable, ""))
+        if not key:
+            raise SetupError(f"The environment variable {variable} is unset or empty. Set it to the account's key.")
+    endpoint = f"{'http' if options.get('tls') == 'off' else 'https'}://{found[1]}"
+    timeout = float(options.get("timeout", 10))
+    return CosmosBackend(endpoint, unquote(found[2]), unquote(found[3]), credential=key, timeout=timeout)
 
 
 def _unquoted(text: str) -> str:
