@@ -1,11 +1,218 @@
+import logging
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
 import pytest
 
+from checkpoint_vault.backends import PostgresBackend
 from checkpoint_vault.backends.address import resolve_backend
+from checkpoint_vault.backends.protocol import PAGE_BYTES
+from checkpoint_vault.errors import IntegrityError, SetupError, VaultUnavailableError
 from checkpoint_vault.testing import VaultBackendContract
+from tests.backends.checks import A, B, every_call_gives_up, everything_in, works_on_both_sides_of_a_fork
+from tests.servers.common import need_module
+from tests.servers.postgres import PostgresServer
+
+psycopg = need_module("psycopg")
+SESSIONS = (
+    "SELECT pid FROM pg_stat_activity WHERE application_name = 'checkpoint-vault' AND datname = current_database()"
+)
 
 
 class TestContract(VaultBackendContract):
     @pytest.fixture
     def open_backend(self, postgres):
-        url = postgres.new_url()
+        """The database's defaults are as awkward as can be: its collation puts "aa" last and 2 before 10."""
+        url = postgres.new_url("TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'da-u-kn'")
+        name = url.rpartition("/")[2]
+        for setting in ("default_transaction_isolation = serializable", "bytea_output = escape"):
+            postgres.execute(url, f"ALTER DATABASE {name} SET {setting}")
         return lambda: resolve_backend(url)
+
+
+@pytest.fixture
+def url(postgres, connect):
+    url = postgres.new_url()
+    backend = connect(url)
+    backend.swap_header(None, b"header")
+    backend.put({A: b"record"})
+    backend.close()
+    return url
+
+
+def test_reading_creates_nothing(postgres, connect):
+    url = postgres.new_url()
+    backend = connect(url)
+    assert backend.read_header() is None
+    for call in (lambda: backend.get(A), lambda: backend.put({A: b"x"}), lambda: backend.page("", 1)):
+        with pytest.raises(SetupError, match="is gone"):
+            call()
+    assert postgres.execute(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []
+
+
+def test_records_without_a_header_are_damage(postgres, url, connect):
+    postgres.execute(url, "DELETE FROM checkpoint_vault_header")
+    with pytest.raises(IntegrityError, match="no header"):
+        connect(url).read_header()
+
+
+def test_a_page_of_large_records_ends_early(url, connect):
+    backend = connect(url)
+    ids = [f"b{number:031x}" for number in range(4)]
+    backend.put({ids[0]: bytes(PAGE_BYTES + 1), **dict.fromkeys(ids[1:], bytes(PAGE_BYTES // 2))})
+    pages = [[record_id for record_id, _ in backend.page(after, 1000)] for after in (A, ids[0], ids[2])]
+    assert pages == [ids[:1], ids[1:3], ids[3:]]
+
+
+def test_large_batches_in_opposite_orders_do_not_deadlock(url, connect):
+    backend = connect(url)
+    ids = [secrets.token_hex(16) for _ in range(1000)]
+
+    def work(order):
+        for _ in range(3):
+            backend.put(dict.fromkeys(order, b"old"))
+            backend.replace([(record_id, b"old", b"new") for record_id in order])
+            backend.delete(order)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, [ids, ids[::-1]] * 2))
+    assert backend.page("", 10) == [(A, b"record")]
+
+
+def test_fails_while_stopped_and_works_at_once_afterwards(postgres, url, connect):
+    backend, idle = connect(url), connect(url)
+    assert backend.get(A) == idle.get(A) == b"record"
+    postgres.stop()
+    try:
+        errors = every_call_gives_up(backend)
+    finally:
+        postgres.start()
+    assert not any(postgres.password in everything_in(error) for error in errors)
+    assert idle.swap_header(b"header", b"new") is True
+    assert backend.read_header() == b"new"
+
+
+def test_gives_up_on_a_frozen_server(postgres, url, connect):
+    backend = connect(url + "?timeout=1")
+    backend.get(A)
+    with postgres.frozen():
+        every_call_gives_up(backend)
+    assert connect(url).page("", 10) == [(A, b"record")]
+    assert backend.get(A) == b"record"
+
+
+def test_gives_up_on_a_lock(url, connect):
+    backend = connect(url + "?timeout=1")
+    with psycopg.connect(url) as holder:
+        holder.execute("LOCK checkpoint_vault_header, checkpoint_vault_records")
+        every_call_gives_up(backend)
+    assert backend.get(A) == b"record"
+
+
+def test_keeps_to_its_pool_size(postgres, url, connect):
+    backend = connect(PostgresBackend(url, pool_size=2))
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(backend.get, [A] * 100)) == {b"record"}
+    assert 1 <= len(postgres.execute(url, SESSIONS)) <= 2
+    backend.close()
+    with pytest.raises(SetupError, match="closed"):
+        backend.get(A)
+
+
+def test_a_write_survives_a_crash_where_commits_are_asynchronous(connect):
+    with PostgresServer(synchronous_commit="off", wal_writer_delay="10s") as server:
+        url = server.new_url()
+        backend = connect(url)
+        backend.swap_header(None, b"header")
+        backend.put({A: b"record"})
+        server.stop(crash=True)
+        server.start()
+        assert (backend.read_header(), backend.get(A)) == (b"header", b"record")
+
+        server.stop()
+        (server.data / "standby.signal").touch()
+        server.start()
+        with pytest.raises(VaultUnavailableError, match="standby"):
+            backend.get(A)
+
+
+def test_a_fork_leaves_the_parents_connection_alone(postgres, url, connect):
+    backend = connect(url)
+    backend.get(A)
+    before = set(postgres.execute(url, SESSIONS))
+    works_on_both_sides_of_a_fork(backend)
+    assert before & set(postgres.execute(url, SESSIONS))
+
+
+def test_a_role_with_the_least_privileges_and_an_awkward_password(postgres, url, connect):
+    role, password = f"worker_{secrets.token_hex(4)}", "p@ss/w?rd&=% #é"
+    postgres.execute(url, f"CREATE ROLE {role} LOGIN PASSWORD '{password}'")
+    backend = connect(url.replace(f"{postgres.user}:{postgres.password}", f"{role}:{quote(password, safe='')}"))
+    with pytest.raises(SetupError, match="needs SELECT, INSERT"):
+        backend.read_header()
+    tables = "checkpoint_vault_header, checkpoint_vault_records"
+    postgres.execute(url, f"GRANT SELECT, INSERT, UPDATE, DELETE ON {tables} TO {role}")
+    assert backend.swap_header(None, b"second") is False
+    backend.put({B: b"old"})
+    assert backend.replace([(B, b"old", b"new")]) == 1
+    backend.delete([B])
+
+
+def test_a_schema_keeps_vaults_apart(postgres, url, connect):
+    backend = connect(url + "?options=-csearch_path%3Dsecond&timeout=20")
+    with pytest.raises(SetupError, match="CREATE on a schema"):
+        backend.swap_header(None, b"second")
+    postgres.execute(url, "CREATE SCHEMA second")
+    assert backend.swap_header(None, b"second") is True
+    assert backend.get(A) is None
+
+
+@pytest.mark.parametrize("mistake", ["password", "no password", "database"])
+def test_a_refused_login_is_not_an_outage(postgres, connect, caplog, mistake):
+    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "psycopg")
+    url = {
+        "password": postgres.url("postgres").replace("@", "x@"),
+        "no password": postgres.url("postgres").replace(f":{postgres.password}", ""),
+        "database": postgres.url("misspelt"),
+    }[mistake]
+    backend = connect(url)
+    with pytest.raises(SetupError, match="was refused") as caught:
+        backend.read_header()
+    assert postgres.password not in f"{everything_in(caught.value)} {backend} {backend!r} {caplog.text}"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "me:hun@ter2@127.0.0.1/db",
+        "me:hun/ter2@127.0.0.1/db",
+        "me:hunter2/db",
+        "me:hun%ter2@127.0.0.1/db",
+        "me:hun%ffter2@127.0.0.1/db",
+        "me:hunter2@[::1/db",
+        "me:hunter2@127.0.0.1/db?unknown=1",
+        "me:hunter2@127.0.0.1/db\nOTHER=1",
+        "127.0.0.1?password=hun@ter2",
+        "127.0.0.1/db?password=hun&ter2",
+        *(f"me:hunter2@127.0.0.1/db?timeout={value}" for value in ("0", "-1", "nan", "inf", "", "hunter2")),
+    ],
+)
+def test_a_bad_url_is_refused_unquoted(rest):
+    with pytest.raises(SetupError) as caught:
+        resolve_backend("postgresql://" + rest)
+    assert "hun" not in everything_in(caught.value)
+    assert "ter2" not in everything_in(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("postgres://me:hunter2@127.0.0.1:1/db", "postgresql://me@127.0.0.1:1/db"),
+        (' "postgresql://me:hunter2@[::1]:1/db?timeout=3"\r\n', "postgresql://me@[::1]:1/db"),
+        ("\ufeff'POSTGRESQL://127.0.0.1/db?password=hunter2&sslpassword=hunter2'", "postgresql://127.0.0.1/db"),
+    ],
+)
+def test_the_location_has_no_password(url, shown):
+    assert str(resolve_backend(url)) == shown

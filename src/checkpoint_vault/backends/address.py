@@ -17,7 +17,7 @@ _NOT_A_PATH = re.compile(
     r"""
       ://
     | ^(postgres|postgresql|cosmos|sqlite|https?|file|env|keyring|passphrase):   # pathlib turns "//" into "/"
-    | ^[^/\\:]+:[^/\\]*@                                                         # user:password@host
+    | ^([\w+]{2,}:/)?[^/\\:]+:[^/\\]*@                                           # user:password@host
     | (^|[\s;])(host|hostaddr|port|dbname|service|user|password|pwd|server|accountendpoint|accountkey)\s*=
     """,
     re.IGNORECASE | re.VERBOSE,

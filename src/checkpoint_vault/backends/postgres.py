@@ -63,8 +63,9 @@ class PostgresBackend:
     """
 
     def __init__(self, url: str, *, timeout: float | None = None, pool_size: int = 8) -> None:
+        with needs_extra("postgres", "A PostgreSQL vault"):
+            self._parameters, self._timeout = _parse(url, timeout)
         self._connection_type = _connection_type()
-        self._parameters, self._timeout = _parse(url, timeout)
         if pool_size < 1:
             raise SetupError("pool_size must be at least 1.")
         self._pool_size = pool_size
@@ -288,8 +289,7 @@ def _parse(url: str, timeout: float | None) -> tuple[dict[str, str], float]:
 
 @functools.cache
 def _connection_type() -> Any:
-    with needs_extra("postgres", "A PostgreSQL vault"):
-        import psycopg
+    import psycopg
 
     class Connection(psycopg.Connection[Any]):
         """Gives up at `deadline`. No server setting can do that once the server itself hangs."""
