@@ -5,9 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 
 from ..errors import KeyMissingError, KeyUnavailableError, RootKeyError, SetupError, raise_detached
+from .aws import AwsKmsKey
+from .azure import AzureKeyVaultKey
 from .env import EnvKey
 from .file import FileKey
+from .hashicorp import HashiCorpVaultKey
 from .os_keyring import KeyringKey
+from .passphrase import PassphraseKey
 from .protocol import KeyProvider
 from .text import unquote
 
@@ -22,6 +26,10 @@ _SCHEMES: dict[str, Callable[[str], KeyProvider]] = {
     "env": EnvKey,
     "file": FileKey,
     "keyring": KeyringKey,
+    "passphrase": lambda name: PassphraseKey(env=name or None),
+    "azurekeyvault": AzureKeyVaultKey.from_address,
+    "awskms": AwsKmsKey.from_address,
+    "hashivault": HashiCorpVaultKey.from_address,
 }
 
 

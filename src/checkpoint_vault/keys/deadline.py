@@ -9,6 +9,7 @@ from ..errors import KeyUnavailableError, SetupError
 
 T = TypeVar("T")
 
+THREAD_NAME = "checkpoint-vault-key"
 _MAX_TIMEOUT = 3600
 
 
@@ -29,7 +30,7 @@ def call_within(timeout: float, call: Callable[[], T], message: str) -> T:
             outcome.set_exception(error)
 
     # Not an executor: the interpreter waits for an executor's threads when it exits.
-    thread = threading.Thread(target=run, name="checkpoint-vault-key", daemon=True)
+    thread = threading.Thread(target=run, name=THREAD_NAME, daemon=True)
     thread.start()
     thread.join(timeout)
     if not outcome.done():

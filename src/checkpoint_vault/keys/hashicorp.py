@@ -1,0 +1,132 @@
+"""A root key in the transit engine of HashiCorp Vault or OpenBao."""
+
+import base64
+import contextlib
+import os
+import re
+from typing import Any, Self
+
+from .._extras import needs_extra
+from ..errors import SetupError, VaultError, WrongKeyError
+from .local import wrong_key
+from .remote import DEFAULT_TIMEOUT, RemoteKey
+from .text import looks_like_key, unquote
+from .urls import check_endpoint, check_part, join_address, split_address
+
+_NAME = r"\w[\w.-]{0,127}"
+_PATH = rf"{_NAME}(?:/{_NAME})*/?"
+_NOT_FOUND = "encryption key not found"
+
+
+class HashiCorpVaultKey(RemoteKey):
+    """`hashivault://HOST/KEY`, or `hashivault://KEY` at VAULT_ADDR. `client` is an `hvac.Client`."""
+
+    _service = "HashiCorp Vault"
+    _tag = b"H1"
+    _shape = re.compile(rb"vault:v\d{1,9}:[A-Za-z0-9+/]{1,4000}={0,2}")
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        url: str | None = None,
+        mount: str = "transit",
+        namespace: str | None = None,
+        token: str | None = None,
+        client: Any = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._key = check_part(key, rf"(?!hv[sbr]\.){_NAME}", "the name of a transit key")
+        if looks_like_key(key):
+            raise SetupError("hashivault:// takes the name of a transit key, never a key itself.")
+        self._mount = check_part(mount, _PATH, "the path of a transit mount").rstrip("/")
+        self._namespace = None if namespace is None else check_part(namespace, _PATH, "a namespace")
+        self._url = None if url is None else check_endpoint(url, "The HashiCorp Vault address")
+        self._token = token
+        if client is not None and (url, namespace, token) != (None, None, None):
+            raise SetupError("HashiCorpVaultKey takes url=, namespace= and token=, or a client= that holds them.")
+        scheme, _, host = (self._url or "").partition("://")
+        name = join_address(
+            f"hashivault://{host}/{key}" if host else f"hashivault://{key}",
+            mount=None if self._mount == "transit" else self._mount,
+            namespace=namespace,
+            scheme="http" if scheme == "http" else None,
+        )
+        super().__init__(name, client, timeout)
+        with needs_extra("hashicorp", "A HashiCorp Vault key"):
+            import hvac  # noqa: F401
+
+    @classmethod
+    def from_address(cls, rest: str) -> Self:
+        """The provider for what follows the scheme and its colon. Users call `resolve_key`."""
+        place, options = split_address(rest, "hashivault://HOST[:PORT]/KEY", ["mount", "namespace", "scheme"])
+        host, _, key = place.rpartition("/")
+        if "/" in host or ("scheme" in options and not host):
+            raise SetupError("The key address must read hashivault://HOST[:PORT]/KEY. Give a mount as ?mount=PATH.")
+        return cls(key, url=f"{options.pop('scheme', 'https')}://{host}" if host else None, **options)
+
+    def _connect(self, cleanup: contextlib.ExitStack) -> Any:
+        import hvac
+
+        url = self._url or check_endpoint(unquote(os.environ.get("VAULT_ADDR", "")), f"VAULT_ADDR, for {self._name},")
+        client = hvac.Client(
+            url,
+            token=self._token,
+            namespace=self._namespace or os.environ.get("VAULT_NAMESPACE"),
+            verify=os.environ.get("VAULT_CACERT") or None,
+            timeout=self._timeout,
+            allow_redirects=False,  # the token and the data key would follow one to any host
+        )
+        cleanup.callback(client.adapter.close)
+        client.token = unquote(client.token or "")
+        if not (client.token.isascii() and client.token.isprintable()):
+            raise self._denied("the token is malformed", "Check VAULT_TOKEN.")
+        client.adapter.session.trust_env = url.startswith("https:")  # never plain http through a proxy
+        return client
+
+    def _encrypt(self, client: Any, plaintext: bytes, context: bytes) -> bytes:
+        # Encrypting creates a key that does not exist. Decrypting does not, and needs no further permission.
+        with contextlib.suppress(WrongKeyError):
+            self._decrypt(client, b"vault:v1:" + base64.b64encode(bytes(60)), context)
+        answer = client.secrets.transit.encrypt_data(plaintext=_base64(plaintext), **self._arguments(context))
+        return str(self._data(answer)["ciphertext"]).encode()
+
+    def _decrypt(self, client: Any, body: bytes, context: bytes) -> bytes:
+        from hvac.exceptions import InternalServerError, InvalidRequest
+
+        try:
+            answer = client.secrets.transit.decrypt_data(ciphertext=body.decode(), **self._arguments(context))
+        except (InvalidRequest, InternalServerError) as error:
+            if "too old" in str(error):
+                raise wrong_key(self._name, " Or its version is below the key's min_decryption_version.") from None
+            if re.search("authentication failed|invalid ciphertext|invalid key version|RSA decrypt|base64", str(error)):
+                raise wrong_key(self._name) from None
+            raise
+        return base64.b64decode(self._data(answer)["plaintext"])
+
+    def _arguments(self, context: bytes) -> dict[str, str]:
+        # Keys made with derived=true require `context`; the others ignore it.
+        return {"name": self._key, "mount_point": self._mount, "context": _base64(self._binding(context))}
+
+    def _data(self, answer: Any) -> Any:
+        if isinstance(answer, dict):
+            return answer["data"]
+        if answer.status_code != 200:
+            raise self._unavailable(f"HTTP {answer.status_code}; redirects are not followed")
+        return answer.json()["data"]
+
+    def _explain(self, error: Exception) -> VaultError:
+        from hvac import exceptions as hvac
+
+        if isinstance(error, hvac.Forbidden | hvac.Unauthorized):
+            paths = f"{self._mount}/encrypt/{self._key} and {self._mount}/decrypt/{self._key}"
+            return self._denied(type(error).__name__, f"Set VAULT_TOKEN to a live token that may update {paths}.")
+        if isinstance(error, hvac.InvalidPath) or (isinstance(error, hvac.InvalidRequest) and _NOT_FOUND in str(error)):
+            return self._missing()
+        if isinstance(error, hvac.InvalidRequest):
+            return SetupError(f"{self._service} cannot encrypt or decrypt with {self._name}. Use an aes256-gcm96 key.")
+        return self._unavailable("it is sealed or down" if isinstance(error, hvac.VaultDown) else type(error).__name__)
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,102 @@
+"""What the key services share: one time-out, a bound context, and errors that hold nothing of the exchange."""
+
+import abc
+import contextlib
+import re
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from cryptography.hazmat.primitives import constant_time, hashes
+
+from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, VaultError, raise_detached
+from .deadline import call_within, check_timeout
+from .local import wrong_key
+
+DEFAULT_TIMEOUT = 15.0
+
+
+class RemoteKey(abc.ABC):
+    """A root key that never leaves its service.
+
+    Calls are rare, so each one makes and closes its own client unless the user gave one. No connection is
+    inherited by a forked child, and renewed credentials are picked up.
+    """
+
+    _service: ClassVar[str]
+    _tag: ClassVar[bytes]
+    _shape: ClassVar[re.Pattern[bytes]]  # what may follow the tag; nothing else is sent to the service
+
+    def __init__(self, name: str, client: Any, timeout: float) -> None:
+        self._name = name
+        self._client = client
+        self._timeout = check_timeout(timeout)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name}>"
+
+    def wrap(self, data_key: bytes, context: bytes) -> bytes:
+        plaintext = data_key + self._binding(context)
+        return self._tag + self._call(lambda client: self._encrypt(client, plaintext, context))
+
+    def unwrap(self, wrapped: bytes, context: bytes) -> bytes:
+        body = wrapped[len(self._tag) :]
+        if not wrapped.startswith(self._tag) or not self._may_be_mine(body):
+            raise wrong_key(self._name)
+        plaintext = self._call(lambda client: self._decrypt(client, body, context))
+        if not constant_time.bytes_eq(plaintext[32:], self._binding(context)):
+            raise wrong_key(self._name)
+        return plaintext[:32]
+
+    def _may_be_mine(self, body: bytes) -> bool:
+        return self._shape.fullmatch(body) is not None
+
+    def _binding(self, context: bytes) -> bytes:
+        """Encrypted after the data key, because not every service or key type takes associated data."""
+        digest = hashes.Hash(hashes.SHA256())
+        digest.update(self._tag + context)
+        return digest.finalize()
+
+    def _call(self, use: Callable[[Any], bytes]) -> bytes:
+        def call() -> bytes:
+            try:
+                with contextlib.ExitStack() as cleanup:
+                    return use(self._connect(cleanup) if self._client is None else self._client)
+            except VaultError as error:
+                raise_detached(error)
+            except Exception as error:
+                # A client's exception holds its request: the token and the data key.
+                raise_detached(self._explain(error))
+
+        return call_within(self._timeout, call, str(self._unavailable(f"no answer within {self._timeout:g} s")))
+
+    def _unavailable(self, cause: str) -> VaultError:
+        return KeyUnavailableError(
+            f"{self._service} is unavailable for {self._name} ({cause}). "
+            "Check the address, the network and the certificate, or retry when it is back."
+        )
+
+    def _denied(self, cause: str, remedy: str) -> VaultError:
+        return KeyDeniedError(f"{self._service} denied the use of {self._name} ({cause}). {remedy}")
+
+    def _missing(self) -> VaultError:
+        return KeyMissingError(
+            f"{self._service} has no key {self._name}. Correct the address, or create or recover the key there."
+        )
+
+    @abc.abstractmethod
+    def _connect(self, cleanup: contextlib.ExitStack) -> Any:
+        """Make a client, and have `cleanup` close it."""
+
+    @abc.abstractmethod
+    def _encrypt(self, client: Any, plaintext: bytes, context: bytes) -> bytes: ...
+
+    @abc.abstractmethod
+    def _decrypt(self, client: Any, body: bytes, context: bytes) -> bytes: ...
+
+    @abc.abstractmethod
+    def _explain(self, error: Exception) -> VaultError:
+        """Our error for the client's, with its type or code and none of its text."""

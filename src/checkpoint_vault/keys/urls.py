@@ -1,0 +1,67 @@
+"""The parts of a key service's address. Errors never echo them: a credential may have been pasted in."""
+
+import ipaddress
+import re
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from ..errors import SetupError, raise_detached
+
+_ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?", re.ASCII | re.IGNORECASE)
+
+
+def split_address(rest: str, usage: str, allowed: Collection[str]) -> tuple[str, dict[str, Any]]:
+    """Split what follows `scheme:` into the place and its options. `timeout` is always allowed."""
+    place, _, query = rest.removeprefix("//").partition("?")
+    pairs = parse_qsl(query, keep_blank_values=True)
+    options: dict[str, Any] = dict(pairs)
+    names = [*allowed, "timeout"]
+    known = all(name in names and value for name, value in pairs) and len(options) == len(pairs)
+    if not rest.startswith("//") or "@" in place or not known:
+        raise SetupError(
+            f"The key address must read {usage}, with any of these options once after a '?': {', '.join(names)}. "
+            "Credentials come from the environment, never from the address."
+        )
+    if "timeout" in options:
+        try:
+            options["timeout"] = float(options["timeout"])
+        except ValueError:
+            raise_detached(SetupError("The timeout in a key address is a number of seconds, as in ?timeout=10."))
+    return place.strip("/"), options
+
+
+def join_address(place: str, **options: str | None) -> str:
+    query = urlencode({name: value for name, value in options.items() if value}, safe=":/")
+    return f"{place}?{query}" if query else place
+
+
+def check_part(value: str, pattern: str, what: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(pattern, value, re.ASCII):
+        raise SetupError(f"The key address or argument does not give {what}.")
+    return value
+
+
+def check_endpoint(url: str, what: str) -> str:
+    """Return `url` as scheme://host[:port]. Data keys travel over it, so plain http is for loopback only."""
+    match = _ENDPOINT.fullmatch(url) if isinstance(url, str) else None
+    if match is None or int(match[1] or 0) > 65535 or not _hostname(url):
+        raise SetupError(f"{what} must read https://HOST or https://HOST:PORT, with no user, password or path.")
+    url = url.lower().rstrip("/")
+    if url.startswith("http:") and not _is_loopback(_hostname(url)):
+        raise SetupError(f"{what} uses plain http, which is allowed for a loopback address only. Use https.")
+    return url
+
+
+def _hostname(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
