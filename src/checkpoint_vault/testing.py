@@ -103,10 +103,10 @@ class VaultBackendContract:
         assert won.count(True) == 1
         assert {connection.read_header() for connection in connections} == {b"%d" % won.index(True)}
 
-    @pytest.mark.parametrize("turn", range(2), ids=["own connections", "one connection"])
-    def test_one_of_many_swaps_wins(self, backend: VaultBackend, connections: list[VaultBackend], turn: int) -> None:
+    @pytest.mark.parametrize("shared", [False, True], ids=["own connections", "one connection"])
+    def test_one_of_many_swaps_wins(self, backend: VaultBackend, connections: list[VaultBackend], shared: bool) -> None:
         def contest(old: bytes) -> bytes:
-            won = _race(lambda racer: (backend if turn else connections[racer]).swap_header(old, old + b"%d" % racer))
+            won = _race(lambda racer: (backend if shared else connections[racer]).swap_header(old, old + b"%d" % racer))
             assert won.count(True) == 1
             return old + b"%d" % won.index(True)
 

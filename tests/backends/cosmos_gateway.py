@@ -32,7 +32,7 @@ class Gateway(ThreadingHTTPServer):
         is_query = "query" in headers.get("content-type", "")
         with self.lock:
             as_of, stale = self.answers.get((path, body), (-1, None))
-            if is_query and self.level == "Session" and int(headers.get(TOKEN, "#0").rpartition("#")[2]) <= as_of:
+            if is_query and self.level == "Session" and int(headers.get(TOKEN, "").rpartition("#")[2] or 0) <= as_of:
                 return stale
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.cosmos.port)) as upstream:
                 upstream.request(method, path, body, dict(headers))

@@ -132,7 +132,7 @@ def test_no_item_inherits_the_containers_time_to_live(client, connect):
     assert {item["ttl"] for item in container.read_all_items()} == {-1}
 
 
-@pytest.mark.parametrize(("path", "mode"), [("/workflow_name", "consistent"), ("/part", "lazy")])
+@pytest.mark.parametrize(("path", "mode"), [("/workflow_name", "consistent"), ("/part", "none")])
 def test_another_kind_of_container_is_refused(client, connect, path, mode):
     client.create_database(mode).create_container("c", sdk.PartitionKey(path), indexing_policy={"indexingMode": mode})
     with pytest.raises(SetupError, match="a container of its own"):
@@ -187,7 +187,7 @@ def test_a_batch_runs_in_parallel(gateway, connect):
 
 def test_throttling_is_waited_out(gateway, connect):
     backend = filled(connect(gateway.new_url()))
-    faults = [(429, 3200)] * 3
+    faults = [(429, 3200)] * 15
     gateway.fault = lambda method, path: faults and faults.pop()
     assert backend.get(A) == b"record"
     assert not faults

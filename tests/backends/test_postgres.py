@@ -1,5 +1,6 @@
 import logging
 import secrets
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -51,9 +52,10 @@ def test_reading_creates_nothing(postgres, connect):
     assert postgres.execute(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []
 
 
-def test_records_without_a_header_are_damage(postgres, url, connect):
-    postgres.execute(url, "DELETE FROM checkpoint_vault_header")
-    with pytest.raises(IntegrityError, match="no header"):
+@pytest.mark.parametrize("damage", ["DELETE FROM {}_header", "DROP TABLE {}_header", "DROP TABLE {}_records"])
+def test_half_a_vault_is_not_taken_for_none(postgres, url, connect, damage):
+    postgres.execute(url, damage.format("checkpoint_vault"))
+    with pytest.raises(IntegrityError, match="lost its header or a table"):
         connect(url).read_header()
 
 
@@ -100,6 +102,12 @@ def test_gives_up_on_a_frozen_server(postgres, url, connect):
         every_call_gives_up(backend)
     assert connect(url).page("", 10) == [(A, b"record")]
     assert backend.get(A) == b"record"
+
+
+def test_a_silent_host_leaves_time_for_the_next(url, connect):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        both = url.replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
+        assert connect(both + "?timeout=4").get(A) == b"record"
 
 
 def test_gives_up_on_a_lock(url, connect):
@@ -209,6 +217,7 @@ def test_a_bad_url_is_refused_unquoted(rest):
 @pytest.mark.parametrize(
     ("url", "shown"),
     [
+        ("postgres://me:hunter2@127.0.0.1:1,[::1]:2/db", "postgresql://me@127.0.0.1:1,[::1]:2/db"),
         ("postgres://me:hunter2@127.0.0.1:1/db", "postgresql://me@127.0.0.1:1/db"),
         (' "postgresql://me:hunter2@[::1]:1/db?timeout=3"\r\n', "postgresql://me@[::1]:1/db"),
         ("\ufeff'POSTGRESQL://127.0.0.1/db?password=hunter2&sslpassword=hunter2'", "postgresql://127.0.0.1/db"),

@@ -259,6 +259,7 @@ class CosmosBackend:
             transport=RequestsTransport(session=session, session_owner=False),
             connection_timeout=self._timeout,
             read_timeout=self._timeout,
+            retry_total=100,  # so that the time-out ends throttling, not the default of 9 tries
             enable_endpoint_discovery=self._account.lower().startswith("https"),
         )
         return self._owned.enter_context(client)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import re
 import threading
@@ -46,6 +47,10 @@ SELECT id, data FROM (
     FROM (SELECT id, data FROM checkpoint_vault_records WHERE id > %s ORDER BY id LIMIT %s) AS next
 ) AS measured WHERE bytes_before < %s ORDER BY id
 """
+_ONE_TABLE_MISSING = """
+SELECT count(*) = 1 FROM pg_class
+WHERE relname IN ('checkpoint_vault_header', 'checkpoint_vault_records') AND pg_table_is_visible(oid)
+"""
 _UNDEFINED_TABLE, _NO_PRIVILEGE, _NO_SCHEMA = "42P01", "42501", "3F000"
 # libpq gives no error code for a failed log-in.
 _REFUSED = re.compile(r"authentication failed|no password supplied|pg_hba|does not exist|permission denied|invalid ")
@@ -75,17 +80,21 @@ class PostgresBackend:
 
     def __str__(self) -> str:
         user, hosts, ports, database = (self._parameters.get(name, "") for name in ("user", "host", "port", "dbname"))
-        hosts = f"[{hosts}]" if ":" in hosts else hosts
-        return printable(f"postgresql://{user and user + '@'}{hosts}{ports and ':' + ports}/{database}")
+        servers = ",".join(
+            (f"[{host}]" if ":" in host else host) + (port and f":{port}")
+            for host, port in zip(hosts.split(","), itertools.cycle(ports.split(",")))
+        )
+        return printable(f"postgresql://{user and user + '@'}{servers}/{database}")
 
     def read_header(self) -> bytes | None:
         query = "SELECT (SELECT data FROM checkpoint_vault_header), EXISTS (SELECT FROM checkpoint_vault_records)"
         try:
             [(header, has_records)] = self._read(query)
+            damaged = header is None and has_records
         except _NoTablesError:
-            return None
-        if header is None and has_records:
-            raise IntegrityError(f"The vault at {self} has records but no header. Restore it from a backup.")
+            header, [(damaged,)] = None, self._read(_ONE_TABLE_MISSING)
+        if damaged:
+            raise IntegrityError(f"The vault at {self} has lost its header or a table. Restore it from a backup.")
         return None if header is None else bytes(header)
 
     def swap_header(self, expected: bytes | None, new: bytes) -> bool:
@@ -283,7 +292,8 @@ def _parse(url: str, timeout: float | None) -> tuple[dict[str, str], float]:
     if parameters.get("target_session_attrs") != "read-write":
         parameters["target_session_attrs"] = "primary"
     share = math.ceil(seconds / (parameters.get("host", "").count(",") + 1))
-    defaults = {"connect_timeout": str(share), "fallback_application_name": "checkpoint-vault"}
+    # Keep-alives stop a firewall from silently dropping an idle connection, which would cost the next save.
+    defaults = {"connect_timeout": str(share), "keepalives_idle": "60", "fallback_application_name": "checkpoint-vault"}
     return defaults | parameters | {"client_encoding": "UTF8"}, seconds
 
 
