@@ -1,0 +1,45 @@
+import pytest
+
+from checkpoint_vault.errors import KeyDeniedError, KeyUnavailableError, SetupError, WrongKeyError
+from checkpoint_vault.keys import AwsKmsKey
+from checkpoint_vault.keys.address import resolve_key
+from tests.keys.helpers import failure, opens, set_environment, wrap
+
+
+def test_id_alias_and_arn_are_one_key(kms, monkeypatch):
+    set_environment(monkeypatch, kms.environment)
+    key = kms.client().create_key()["KeyMetadata"]
+    kms.client().create_alias(AliasName="alias/my-app", TargetKeyId=key["KeyId"])
+    wrapped = wrap(kms.provider("alias/my-app"))
+    assert opens(kms.provider("alias/my-app"), wrapped)
+    assert opens(kms.provider(key["KeyId"]), wrapped)
+    assert opens(resolve_key(f"awskms://{key['Arn']}?endpoint={kms.url}"), wrapped)
+
+
+def test_a_missing_region_is_a_setup_error(kms, monkeypatch):
+    set_environment(monkeypatch, kms.environment)
+    assert "?region=" in failure(SetupError, wrap, AwsKmsKey("alias/my-app", endpoint=kms.url))
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "kind"),
+    [
+        ("IncorrectKeyException", 400, WrongKeyError),
+        ("AccessDeniedException", 400, KeyDeniedError),
+        ("DisabledException", 400, KeyDeniedError),
+        ("KMSInvalidStateException", 400, KeyDeniedError),
+        ("ExpiredTokenException", 400, KeyDeniedError),
+        ("InvalidKeyUsageException", 400, SetupError),
+        ("ThrottlingException", 400, KeyUnavailableError),
+        ("KMSInternalException", 500, KeyUnavailableError),
+    ],
+)
+def test_answers_that_moto_does_not_give(kms, code, status, kind):
+    from botocore.stub import Stubber
+
+    name, client = kms.create_key(), kms.client()
+    wrapped = wrap(kms.provider(name))
+    with Stubber(client) as stubber:
+        for operation in ("decrypt", "encrypt"):
+            stubber.add_client_error(operation, code, "the service's own text", status)
+        assert "own text" not in failure(kind, opens, AwsKmsKey(name, client=client), wrapped)

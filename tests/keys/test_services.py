@@ -1,0 +1,84 @@
+"""What all three key services must do."""
+
+import base64
+import logging
+import multiprocessing
+
+import pytest
+
+from checkpoint_vault.errors import KeyMissingError, KeyUnavailableError, WrongKeyError
+from checkpoint_vault.keys import FileKey
+from checkpoint_vault.keys.address import resolve_key
+from checkpoint_vault.vault.vault import Vault
+from tests.keys.helpers import DATA_KEY, failure, opens, set_environment, wrap
+from tests.servers.azure_keyvault import StaticCredential
+from tests.servers.common import free_port
+
+
+@pytest.fixture(params=["hashicorp", "kms", "azure"])
+def server(request, monkeypatch):
+    server = request.getfixturevalue(request.param)
+    set_environment(monkeypatch, server.environment)
+    if request.param == "azure":
+        monkeypatch.setattr("azure.identity.DefaultAzureCredential", StaticCredential)
+    return server
+
+
+def test_an_address_and_an_own_client_open_the_same_vault(server, tmp_path):
+    name = server.create_key()
+    Vault(tmp_path / "vault.db", key=server.address(name)).close()
+    Vault(tmp_path / "vault.db", key=server.provider(name)).close()
+    assert server.address(name) in failure(WrongKeyError, Vault, tmp_path / "vault.db", key=server.provider())
+
+
+def test_a_missing_key_is_not_a_wrong_key(server):
+    wrapped, missing = wrap(server.provider()), server.provider("1234abcd-12ab-34cd-56ef-1234567890ab")
+    assert missing.name in failure(KeyMissingError, wrap, missing)
+    failure(KeyMissingError, opens, missing, wrapped)
+
+
+def test_a_closed_port_is_unavailable(server):
+    key = resolve_key(server.address().replace(f":{server.port}", f":{free_port()}"))
+    assert "unavailable" in failure(KeyUnavailableError, wrap, key)
+
+
+def test_a_silent_service_times_out_and_work_resumes(server):
+    name = server.create_key()
+    address, wrapped = server.address(name), wrap(server.provider(name))
+    by_address = resolve_key(f"{address}{'&' if '?' in address else '?'}timeout=0.2")
+    own_client = server.provider(name, timeout=2)
+    with server.outage():
+        failure(KeyUnavailableError, opens, by_address, wrapped)
+        assert "no answer within 2 s" in failure(KeyUnavailableError, opens, own_client, wrapped)
+    assert opens(own_client, wrapped)
+
+
+def test_another_kinds_wrapped_key_needs_no_answer(server, tmp_path):
+    local, key = FileKey(tmp_path / "key"), server.provider()
+    local.create_if_absent()
+    with server.outage():
+        failure(WrongKeyError, opens, key, wrap(local))
+
+
+def test_debug_logs_hold_no_data_key(server, caplog):
+    key = resolve_key(server.address())
+    with caplog.at_level(logging.DEBUG):
+        assert opens(key, wrap(key))
+    assert caplog.records
+    for form in (DATA_KEY, base64.b64encode(DATA_KEY)[:40], b"dummy-azure-token"):
+        assert form.decode() not in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_parent_and_forked_child_share_no_connection(server):
+    key = resolve_key(server.address())
+    wrapped = wrap(key)
+
+    def work():
+        assert all(opens(key, wrapped) for _ in range(2))
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    work()
+    child.join(60)
+    assert child.exitcode == 0
