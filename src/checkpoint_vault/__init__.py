@@ -1,1 +1,49 @@
 """Keeps credentials out of Microsoft Agent Framework checkpoints and sessions."""
+
+from .adapters.checkpoints import VaultedCheckpointStorage
+from .adapters.sessions import VaultedSessionStore
+from .backends.protocol import VaultBackend
+from .errors import (
+    ConfigMissingError,
+    DamagedCheckpointError,
+    FormatVersionError,
+    IntegrityError,
+    KeyDeniedError,
+    KeyMissingError,
+    KeyUnavailableError,
+    RecordMissingError,
+    RestoreError,
+    RootKeyError,
+    SetupError,
+    StorageError,
+    UnprotectableError,
+    VaultError,
+    VaultUnavailableError,
+    WrongKeyError,
+)
+from .keys.protocol import KeyProvider
+from .vault.vault import Vault
+
+__all__ = [
+    "ConfigMissingError",
+    "DamagedCheckpointError",
+    "FormatVersionError",
+    "IntegrityError",
+    "KeyDeniedError",
+    "KeyMissingError",
+    "KeyProvider",
+    "KeyUnavailableError",
+    "RecordMissingError",
+    "RestoreError",
+    "RootKeyError",
+    "SetupError",
+    "StorageError",
+    "UnprotectableError",
+    "Vault",
+    "VaultBackend",
+    "VaultError",
+    "VaultUnavailableError",
+    "VaultedCheckpointStorage",
+    "VaultedSessionStore",
+    "WrongKeyError",
+]

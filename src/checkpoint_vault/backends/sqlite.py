@@ -30,7 +30,7 @@ class SQLiteBackend:
     """A vault in the file at `path`, or in this process for `":memory:"`. A lock is waited for `timeout` seconds."""
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
-        self._path = None if path == MEMORY else Path(path).expanduser().resolve()
+        self.path = None if path == MEMORY else Path(path).expanduser().resolve()
         self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -38,13 +38,13 @@ class SQLiteBackend:
         watch_forks(self, hold=self._lock)
 
     def __str__(self) -> str:
-        return str(self._path or MEMORY)
+        return str(self.path or MEMORY)
 
     def read_header(self) -> bytes | None:
         if not self._exists():
             return None
         rows = self._run(lambda db: db.execute("SELECT CAST(data AS BLOB) FROM vault_header").fetchall())
-        if not rows and self._path is not None:
+        if not rows and self.path is not None:
             raise self._damaged("it has no header")
         return rows[0][0] if rows else None
 
@@ -52,16 +52,16 @@ class SQLiteBackend:
         if expected is not None:
             update = "UPDATE vault_header SET data = ? WHERE data = ?"
             return self._exists() and self._write(update, [(new, expected)]) == 1
-        if self._path is None:
+        if self.path is None:
             return self._write(_INSERT_HEADER, [(new,)]) == 1
         # The file appears with its header in place, so an empty one is always damage and never a creation under way.
         try:
-            make_private_folders(self._path.parent)
-            with private_temporary(self._path) as temporary:
+            make_private_folders(self.path.parent)
+            with private_temporary(self.path) as temporary:
                 with contextlib.closing(sqlite3.connect(temporary, isolation_level=None)) as db:
                     db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA)
                     db.execute(_INSERT_HEADER, (new,))
-                return publish(temporary, self._path)
+                return publish(temporary, self.path)
         except (OSError, sqlite3.Error) as error:
             raise self._explain(error) from error
 
@@ -104,12 +104,12 @@ class SQLiteBackend:
             self._disconnect()
 
     def after_fork(self) -> None:
-        if self._path is not None:
+        if self.path is not None:
             self._disconnect()
 
     def _exists(self) -> bool:
         try:
-            return self._path is None or self._connection is not None or self._path.exists()
+            return self.path is None or self._connection is not None or self.path.exists()
         except OSError as error:
             raise self._explain(error) from error
 
@@ -121,13 +121,13 @@ class SQLiteBackend:
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
             raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
-        target = MEMORY if self._path is None else f"{self._path.as_uri()}?mode=rw"
+        target = MEMORY if self.path is None else f"{self.path.as_uri()}?mode=rw"
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
         try:
             # Not WAL: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose commits in it.
             db.executescript(
                 "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF;" + (_SCHEMA if self._path is None else "")
+                "PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF;" + (_SCHEMA if self.path is None else "")
             )
         except BaseException:
             db.close()

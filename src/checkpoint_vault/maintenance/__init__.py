@@ -1,1 +1,24 @@
-"""Offline operations on a vault and its folders. Each returns a report."""
+"""Offline operations on a vault and its folders. Each returns a report: a dataclass of plain data, with `ok`."""
+
+from .cleanup import expire, gc
+from .overview import init, status
+from .root_keys import add_key, list_keys, remove_key
+from .rotation import rotate
+from .scanning import scan
+from .transfer import backup, copy
+from .verification import verify
+
+__all__ = [
+    "add_key",
+    "backup",
+    "copy",
+    "expire",
+    "gc",
+    "init",
+    "list_keys",
+    "remove_key",
+    "rotate",
+    "scan",
+    "status",
+    "verify",
+]

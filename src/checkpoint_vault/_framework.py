@@ -1,0 +1,26 @@
+"""Everything private that this package takes from the framework. CI runs it on the oldest and the newest version."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from agent_framework import FileSessionStore
+from agent_framework._workflows import _checkpoint_encoding as _codec
+
+RestrictedUnpickler = _codec._RestrictedUnpickler
+CODEC_KEYS = frozenset({_codec._PICKLE_MARKER, _codec._TYPE_MARKER})
+"""The codec pickles a dict whole if it has one of these keys."""
+
+
+def allowed_types(extra: Iterable[str]) -> frozenset[str]:
+    """Return `extra` with what `register_checkpoint_type` has been given so far."""
+    return frozenset(extra) | _codec._REGISTERED_CHECKPOINT_TYPE_KEYS
+
+
+def types_allowed_by(storage: object) -> frozenset[str]:
+    """Return the `allowed_checkpoint_types` that one of the framework's storages was made with."""
+    allowed = getattr(storage, "_allowed_types", None)
+    return allowed if isinstance(allowed, frozenset) else frozenset()
+
+
+def session_file_name(store: FileSessionStore, session_id: str) -> str:
+    return Path(store._session_file_name(session_id)).name

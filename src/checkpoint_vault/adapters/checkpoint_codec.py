@@ -1,0 +1,86 @@
+"""Turns a checkpoint into its stored form and back."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from agent_framework import WorkflowCheckpoint
+
+from ..errors import IntegrityError
+from ..redaction.capture import Medium
+from ..redaction.fill import fill
+from ..redaction.marker import attach, detach
+from ..redaction.payload import open_payload, unpickle_body
+from ..vault.record import Owner
+from .protector import Body, Protected, Protector
+
+_BODY = ("state", "messages", "pending_request_info_events", "metadata")
+_AUTHENTICATED = (
+    "workflow_name",
+    "graph_signature_hash",
+    "checkpoint_id",
+    "previous_checkpoint_id",
+    "timestamp",
+    "iteration_count",
+    "version",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckpointCodec:
+    protector: Protector
+    medium: Medium
+    allowed_types: Iterable[str]
+    encrypt_state: bool
+    allow_unencrypted: bool
+
+    def owner(self, workflow_name: object, checkpoint_id: object) -> Owner:
+        return Owner("checkpoint", self.protector.scope, str(workflow_name), str(checkpoint_id))
+
+    async def protect(self, checkpoint: WorkflowCheckpoint) -> tuple[WorkflowCheckpoint, Protected | None]:
+        """Return what the wrapped storage is given. The vault is not yet written."""
+        routing = checkpoint.to_dict()
+        body = {name: routing.pop(name) for name in _BODY}
+        protected: Protected | None
+        if self.encrypt_state:
+            protected = await self.protector.encrypt(body, routing, _authenticated(checkpoint), self.allowed_types)
+        else:
+            protected = await self.protector.strip(body, routing, self.medium, holder="metadata")
+        if protected is None:
+            return checkpoint, None
+        stored = dataclasses.replace(checkpoint, **routing, **protected.body)
+        if protected.marker is not None:
+            stored.metadata = attach(stored.metadata, protected.marker)
+        return stored, protected
+
+    async def restore(self, stored: WorkflowCheckpoint, checkpoint_id: str) -> WorkflowCheckpoint:
+        """`checkpoint_id` is the id that was asked for, so that one checkpoint cannot pass for another."""
+        owner = self.owner(stored.workflow_name, checkpoint_id)
+        body: Body = {name: getattr(stored, name) for name in _BODY}
+        body["metadata"], marker = detach(stored.metadata)
+        if self.encrypt_state and not self.allow_unencrypted and (marker is None or marker.payload is None):
+            raise unencrypted(owner)
+        if marker is None:
+            await self.protector.check_unmarked(body, owner)
+            return stored
+        if marker.record is not None:
+            values = await self.protector.fetch(marker.record, marker, owner)
+            if stored.checkpoint_id != checkpoint_id:
+                raise IntegrityError(f"The {owner} was changed to carry another id. Restore it from a backup.")
+            key = values.contents.payload_key
+            if key is None and marker.payload is None:
+                body = fill(body, values, in_place=self.medium is Medium.MEMORY)
+            else:
+                data = open_payload(key, marker.payload, marker.record, _authenticated(stored))
+                body = unpickle_body(data, values, self.allowed_types)
+        return dataclasses.replace(stored, **body)
+
+
+def unencrypted(owner: Owner) -> IntegrityError:
+    return IntegrityError(
+        f"The {owner} is not encrypted, and encrypt_state=True accepts nothing else. Run `checkpoint-vault migrate "
+        "--encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
+    )
+
+
+def _authenticated(checkpoint: WorkflowCheckpoint) -> list[object]:
+    return [getattr(checkpoint, name) for name in _AUTHENTICATED]

@@ -1,0 +1,192 @@
+"""What the checkpoint and the session wrapper share: from data to a record and back."""
+
+import asyncio
+import contextlib
+import copy
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent_framework.exceptions import WorkflowCheckpointException
+
+from .._text import utf8
+from ..config.declared import Config, Declared
+from ..errors import IntegrityError, SetupError, UnprotectableError, VaultError, raise_detached
+from ..redaction.capture import Capture, Medium
+from ..redaction.contents import Contents, decode_contents, encode_contents
+from ..redaction.entries import Entry
+from ..redaction.fill import Found, Values
+from ..redaction.marker import Marker, has_marker
+from ..redaction.matcher import Matcher, matcher_for
+from ..redaction.payload import pickle_body, seal_payload
+from ..redaction.probe import Probe
+from ..redaction.references import REFERENCE
+from ..redaction.refusal import Refusal, explain
+from ..redaction.secret_types import reveal
+from ..redaction.slots import Slots, refuse_copy
+from ..redaction.strip import looks_protected, strip
+from ..vault.record import Home, Owner, draft_record, new_record_id
+from ..vault.vault import Vault, keeper_of, writer_of
+
+logger = logging.getLogger("checkpoint_vault")
+
+Body = dict[str, Any]
+OnSaveError = Callable[[WorkflowCheckpointException, str], object]
+
+
+@dataclass(frozen=True)
+class Protected:
+    """`body` is safe to hand to the wrapped storage, with the marker attached, once the record is in the vault."""
+
+    body: Body
+    marker: Marker | None
+    contents: Contents | None
+
+    @property
+    def record(self) -> tuple[str, Contents] | None:
+        """The id and contents of the record to write, if one is needed."""
+        return (self.marker.record, self.contents) if self.marker and self.marker.record and self.contents else None
+
+
+class Protector:
+    """`body` is the data to protect, by field. `routing` is the rest, which stays readable and must hold no secret."""
+
+    def __init__(
+        self, vault: Vault, config: Config | None, config_only: bool, scope: str, on_save_error: OnSaveError | None
+    ) -> None:
+        if not isinstance(scope, str):
+            raise SetupError("`scope` must be a str, such as a tenant's id.")
+        if on_save_error is not None and not callable(on_save_error):
+            raise SetupError("`on_save_error` must be a function that takes the error and the id.")
+        self.scope = scope
+        self._keeper = keeper_of(vault)
+        self._writer = writer_of(vault)
+        self._config = Declared(config)
+        self._config_only = config_only
+        self._on_save_error = on_save_error
+
+    async def strip(
+        self, body: Body, routing: Body, medium: Medium, *, holder: str, always: bool = False
+    ) -> Protected | None:
+        """Unless `always`, return `None`, before any yield to the event loop, if `body` can be stored as it is."""
+        roots = [routing, body]
+        async with self._explaining(roots):
+            capture, fixed = Capture(body, medium), _Routing(routing)
+            needs_marker = has_marker(body[holder]) or looks_protected(capture)
+            if not (always or capture.secrets or self._config or needs_marker or self.also_protected([])):
+                return None
+            if medium is Medium.MEMORY:
+                capture = Capture(_deep_copy(body, capture), medium, private=True)
+            roots.append(capture.root)
+            config = await self._config.for_save()
+            record_id = new_record_id()
+            slots = Slots(record_id, self.also_protected([*capture.secret_values(), *config.values()]))
+            fixed.check(slots.matcher)
+            stripped = strip(capture, slots)
+            if not stripped.placed:
+                return Protected(stripped.body, Marker() if needs_marker else None, None)
+            contents = Contents(await self._entries(slots, config), stripped.placed)
+            return Protected(stripped.body, Marker(record_id, stripped.packs), contents)
+
+    async def encrypt(self, body: Body, routing: Body, bound: list[object], allowed: Iterable[str]) -> Protected:
+        """Pickle and encrypt `body`. The values in `bound` are authenticated with it."""
+        async with self._explaining([routing, body]):
+            record_id = new_record_id()
+            slots, fixed = Slots(record_id, Matcher([])), _Routing(routing)
+            data = pickle_body(body, slots, allowed)
+            config = await self._config.for_save()
+            matcher = matcher_for([*map(reveal, slots.originals.values()), *config.values()])
+            fixed.check(matcher)
+            if self._config_only and matcher.search(data):
+                raise refuse_copy(matcher)
+            key, payload = seal_payload(data, record_id, bound)
+            contents = Contents(await self._entries(slots, config), payload_key=key)
+            return Protected({name: {} for name in body}, Marker(record_id, payload=payload), contents)
+
+    def also_protected(self, values: list[str | bytes]) -> Matcher:
+        """Return the matcher for plain values that move into the vault. Migration widens it."""
+        return matcher_for(values)
+
+    async def commit(self, record_id: str, contents: Contents, owner: Owner, home: Home) -> None:
+        """Return when the record is durable."""
+        await asyncio.wrap_future(self._writer.submit(draft_record(record_id, owner, home, encode_contents(contents))))
+
+    async def fetch(self, record_id: str, marker: Marker, owner: Owner) -> Values:
+        self._writer.require_open()
+        contents = decode_contents(await asyncio.to_thread(self._keeper.read, record_id, owner))
+        names = contents.config_names
+        return Values(record_id, contents, await self._config.for_load(names) if names else {}, marker.packs)
+
+    async def check_unmarked(self, body: Body, owner: Owner) -> None:
+        """Data without a marker predates the wrapper or has no secret, unless it refers to a record of its own."""
+        matches = map(REFERENCE.fullmatch, Found(body, "vault:", in_place=True).references)
+        for record_id in {match[1] for match in matches if match}:
+            if await asyncio.to_thread(self._keeper.belongs_to, record_id, owner):
+                raise IntegrityError(
+                    f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
+                    "the storage keeps every field."
+                )
+
+    async def discard(self, record_id: str, owner: Owner) -> None:
+        await asyncio.to_thread(self._keeper.discard, record_id, owner)
+
+    async def tidy(self, record_id: str, owner: Owner) -> None:
+        """Discard a record that nothing needs. Failing to is no reason to fail a save."""
+        try:
+            await self.discard(record_id, owner)
+        except VaultError as error:
+            logger.warning("Record %s is no longer needed and is left for `checkpoint-vault gc`. %s", record_id, error)
+
+    async def report(self, error: WorkflowCheckpointException, saved_id: str) -> None:
+        try:
+            if self._on_save_error and inspect.isawaitable(result := self._on_save_error(error, saved_id)):
+                await result
+        except Exception:
+            logger.exception("on_save_error failed")
+
+    async def _entries(self, slots: Slots, config: Mapping[str, str | bytes]) -> list[Entry]:
+        with contextlib.suppress(Refusal):
+            return slots.entries(config, config_only=self._config_only)
+        # A credential may have changed since it was cached.
+        return slots.entries(await self._config.for_save(fresh=True), config_only=self._config_only)
+
+    @contextlib.asynccontextmanager
+    async def _explaining(self, roots: list[Body]) -> AsyncIterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            config = await self._config.for_save()
+            raise_detached(UnprotectableError(explain(refusal, roots, config.values())))
+
+
+class _Routing:
+    def __init__(self, fields: Body) -> None:
+        self._fields = fields
+        for value in fields.values():
+            if not isinstance(value, str | int | None) and Probe([value]).secrets:
+                raise self._refusal(value)
+
+    def check(self, matcher: Matcher) -> None:
+        for value in self._fields.values():
+            if isinstance(value, str) and matcher.search(utf8(value)):
+                raise self._refusal(value)
+
+    def _refusal(self, value: object) -> Refusal:
+        return Refusal.of(
+            value, "holds a secret, and this field is always stored readable. Put the secret in the state."
+        )
+
+
+def _deep_copy(body: Body, capture: Capture) -> Body:
+    try:
+        return copy.deepcopy(body)
+    except Exception as error:
+        reason = f"cannot be copied ({type(error).__name__}). Store plain data there."
+    for _, _, value in capture.places:
+        try:
+            copy.deepcopy(value)
+        except Exception:
+            raise Refusal.of(value, reason) from None
+    raise Refusal.of(body.get("state"), reason)

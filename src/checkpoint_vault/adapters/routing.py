@@ -1,0 +1,135 @@
+"""Lists a checkpoint folder by routing fields alone, without hiding damaged files."""
+
+import json
+import logging
+import os
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._text import printable
+from ..errors import DamagedCheckpointError
+from .stored_files import kind_of, open_regular, read_document
+
+logger = logging.getLogger("checkpoint_vault")
+
+_FIELDS = ("workflow_name", "graph_signature_hash", "checkpoint_id", "previous_checkpoint_id", "timestamp")
+_STRING = r'"(?:[^"\\\x00-\x1f]|\\.)*+"'
+# How the framework starts every file. Anything else is parsed in full.
+_HEAD = re.compile((r"\{" + ",".join(rf'\s*"{name}":\s*(?:{_STRING}|null)' for name in _FIELDS)).encode())
+_HEAD_SIZE = 1024
+
+
+class Listed(NamedTuple):
+    """One file. `workflow` and `timestamp` are `None` where damage hides them."""
+
+    name: str
+    modified: float
+    workflow: str | None
+    checkpoint_id: str = ""
+    previous: object = None
+    timestamp: datetime | None = None
+
+
+def list_folder(folder: Path, workflow_name: str) -> list[Listed]:
+    """Return the workflow's files, and those too damaged to tell whose they are."""
+    with os.scandir(folder) as entries:
+        files = [_describe(entry) for entry in entries if entry.name.endswith(".json")]
+    return [file for file in files if file is not None and file.workflow in (workflow_name, None)]
+
+
+def ids_of(files: list[Listed], folder: Path) -> list[str]:
+    """Ids are file names, since those are what `load` and `delete` take."""
+    _warn_of_unowned(files, folder)
+    return [file.name for file in files if file.workflow is not None]
+
+
+def pick_latest(files: list[Listed], folder: Path) -> Listed | None:
+    """Choose as the framework does. Raise if a file that cannot be placed in the order was written later."""
+    dated = {file: file.timestamp for file in files if file.timestamp is not None}
+    latest = None
+    if dated:
+        newest = max(dated.values())
+        ties = [file for file, timestamp in dated.items() if timestamp == newest]
+        parents = {file.previous for file in ties}
+        leaves = [file for file in ties if file.checkpoint_id not in parents]
+        latest = max(leaves or ties, key=lambda file: (file.checkpoint_id, file.name == file.checkpoint_id))
+    for file in files:
+        if file.timestamp is None and (latest is None or file.modified >= latest.modified):
+            raise damaged(folder, file.name, "It may be the latest checkpoint, and its routing fields cannot be read.")
+    _warn_of_unowned(files, folder)
+    return latest
+
+
+def looks_like_checkpoint(document: object) -> bool:
+    """One damaged field name does not turn a checkpoint into somebody else's JSON file."""
+    return kind_of(document) == "checkpoint" or (
+        isinstance(document, dict) and sum(field in document for field in _FIELDS) >= len(_FIELDS) - 1
+    )
+
+
+def _parse_timestamp(text: Any) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def damaged(folder: Path, name: str, reason: str) -> DamagedCheckpointError:
+    return DamagedCheckpointError(
+        printable(
+            f"Checkpoint {name!r} in {folder} cannot be loaded. {reason} If the file is damaged, restore it from a "
+            f"backup or remove it with delete({name!r})."
+        )
+    )
+
+
+def _warn_of_unowned(files: list[Listed], folder: Path) -> None:
+    for file in files:
+        if file.workflow is None:
+            path = printable(str(folder / f"{file.name}.json"))
+            logger.warning("%s is too damaged to tell whose checkpoint it is. Restore it or delete it.", path)
+
+
+def _describe(entry: os.DirEntry[str]) -> Listed | None:
+    name = entry.name.removesuffix(".json")
+    try:
+        modified = entry.stat().st_mtime
+        try:
+            fields = _routing_fields(entry.path)
+        except PermissionError:
+            fields = {}
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+    if fields is None:
+        return None
+    workflow, checkpoint_id, previous = (fields.get(field) for field in (_FIELDS[0], *_FIELDS[2:4]))
+    if not isinstance(workflow, str):
+        return Listed(name, modified, None)
+    checkpoint_id = checkpoint_id if isinstance(checkpoint_id, str) else name
+    previous = previous if isinstance(previous, str) else None
+    return Listed(name, modified, workflow, checkpoint_id, previous, _parse_timestamp(fields.get("timestamp")))
+
+
+def _routing_fields(path: str) -> dict[str, Any] | None:
+    """Return as much as can be read, or `None` for a JSON file that is no checkpoint."""
+    with open_regular(path) as file:
+        head = file.read(_HEAD_SIZE)
+    if (match := _HEAD.match(head)) and (fields := _parse(match[0] + b"}")):
+        return dict(fields)
+    try:
+        document = read_document(Path(path))
+    except ValueError:
+        # Only the outermost object's fields count; the framework indents those by two spaces.
+        salvaged = re.findall(rf'(?:^\{{\s*|\n  )"({"|".join(_FIELDS)})":\s*({_STRING})'.encode(), head)
+        return {name.decode(): _parse(value) for name, value in salvaged}
+    return document if looks_like_checkpoint(document) else None
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except ValueError:
+        return None

@@ -1,0 +1,65 @@
+"""One config name's source, with its cache."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+
+from agent_framework import SecretString
+from pydantic import SecretBytes, SecretStr
+
+from ..errors import ConfigMissingError, VaultError, raise_detached
+
+ConfigValue = str | bytes | SecretString | SecretStr | SecretBytes | None
+Reader = Callable[[], ConfigValue | Awaitable[ConfigValue]]
+
+CACHE_SECONDS = 60.0
+TIMEOUT_SECONDS = 30.0
+
+
+class Cache:
+    """The last value read, and when. It outlives wrappers, which hosts make for each request."""
+
+    def __init__(self, seconds: float = CACHE_SECONDS) -> None:
+        self.seconds = seconds
+        self.last: tuple[float, str | bytes | None] | None = None
+
+
+class Source:
+    """Reads a value off the event loop. Saves may use the cache; loads never do."""
+
+    def __init__(self, read: Reader, cache: Cache) -> None:
+        self._read = read
+        self._cache = cache
+
+    async def value(self, name: str, *, fresh: bool) -> str | bytes | None:
+        last, now = self._cache.last, time.monotonic()
+        if not fresh and last is not None and now - last[0] < self._cache.seconds:
+            return last[1]
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                answer = await asyncio.to_thread(self._read)
+                if inspect.isawaitable(answer):
+                    answer = await answer
+        except VaultError as error:
+            raise ConfigMissingError(f"The config name {name!r} cannot be read. {error}") from None
+        except Exception as error:
+            raise_detached(
+                ConfigMissingError(
+                    f"The source of the config name {name!r} raised {type(error).__name__}, whose text is withheld "
+                    "because it may hold a secret. Check that source; it returns None for a value that is not set."
+                )
+            )
+        value = plain_value(name, answer)
+        if self._cache.seconds > 0:
+            self._cache.last = now, value
+        return value
+
+
+def plain_value(name: str, value: object) -> str | bytes | None:
+    """Unwrap a config value. An empty one counts as not set."""
+    if isinstance(value, SecretString | SecretStr | SecretBytes):
+        value = value.get_secret_value()
+    if value is None or isinstance(value, str | bytes):
+        return value or None
+    raise ConfigMissingError(f"The config name {name!r} gives a {type(value).__name__}. Give a str, bytes or a secret.")

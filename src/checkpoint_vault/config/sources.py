@@ -1,0 +1,66 @@
+"""Ready-made sources. Each reads only the names that it is given."""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from .._text import decode_saved
+from ..errors import SetupError
+from ..keys.os_keyring import read_keyring
+from .source import CACHE_SECONDS, Cache, ConfigValue, Source
+
+
+class EnvSource(Source):
+    """Needs neither a thread nor a cache."""
+
+    def __init__(self) -> None:
+        pass
+
+    async def value(self, name: str, *, fresh: bool) -> str | None:
+        return os.environ.get(name) or None
+
+
+def from_env(*names: str) -> dict[str, Source]:
+    """Read environment variables, at every save and load."""
+    return dict.fromkeys(names, EnvSource())
+
+
+def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, Source]:
+    """Read `folder/<name>` at every save and load, as Docker and Kubernetes mount secrets.
+
+    Text loses its byte order mark and its final line ends. A file that is not text is taken as it is.
+    """
+    root = Path(folder).expanduser().absolute()
+    if not root.is_dir():
+        raise SetupError(f"The folder of secret files {root} does not exist. Check the path and the mount.")
+    if any(Path(name).name != name or name == ".." for name in names):
+        raise SetupError("A config name for from_files must be a file's name, with no folder in it.")
+    return from_callable(lambda name: _read_file(root / name), *names, cache_seconds=0)
+
+
+def from_keyring(service: str, *names: str, cache_seconds: float = CACHE_SECONDS) -> dict[str, Source]:
+    """Read the OS keyring's entries for `service`, with each name as the user name."""
+    return from_callable(lambda name: read_keyring(service, name), *names, cache_seconds=cache_seconds)
+
+
+def from_callable(
+    read: Callable[[str], ConfigValue | Awaitable[ConfigValue]], *names: str, cache_seconds: float = CACHE_SECONDS
+) -> dict[str, Source]:
+    """Call `read(name)`, plain or async: at every load, and for saves once in `cache_seconds`."""
+    if not names:
+        raise SetupError("A config source needs the names to read. Pass them after its first argument.")
+    return {name: Source(functools.partial(read, name), Cache(cache_seconds)) for name in names}
+
+
+def _read_file(path: Path) -> str | bytes | None:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}. Check the file and its mode.") from None
+    try:
+        return decode_saved(data).rstrip("\r\n")
+    except UnicodeDecodeError:
+        return data

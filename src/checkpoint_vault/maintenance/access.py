@@ -1,0 +1,53 @@
+"""Lets every operation take either an open `Vault` or a location. None of them but `init` creates a vault."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from ..keys.protocol import KeyProvider
+from ..vault.keeper import Keeper
+from ..vault.root_keys import Keys, resolve_keys
+from ..vault.shelf import Location, Shelf
+from ..vault.vault import Vault, keeper_of
+
+Target = Vault | Location
+Progress = Callable[[float], object]
+"""Called now and then with the share of the work that is done, from 0 to 1."""
+
+
+@contextlib.contextmanager
+def shelf_of(vault: Target) -> Iterator[Shelf]:
+    if isinstance(vault, Vault):
+        yield keeper_of(vault).shelf
+    else:
+        with contextlib.closing(Shelf(vault)) as shelf:
+            yield shelf
+
+
+def providers_of(vault: Target, key: Keys | None) -> list[KeyProvider]:
+    return list(keeper_of(vault).providers) if isinstance(vault, Vault) and key is None else resolve_keys(key)
+
+
+@contextlib.contextmanager
+def unlocked(vault: Target, key: Keys | None) -> Iterator[Keeper]:
+    if isinstance(vault, Vault) and key is None:
+        yield keeper_of(vault)
+    else:
+        providers = resolve_keys(key)
+        with shelf_of(vault) as shelf:
+            yield Keeper(shelf, providers, create=False)
+
+
+def pages(shelf: Shelf, progress: Progress | None) -> Iterator[list[tuple[str, bytes]]]:
+    """Record ids are random, so the last id of a page tells how far the walk has come without a count."""
+    for page in shelf.pages():
+        yield page
+        if progress is not None:
+            with contextlib.suppress(ValueError):
+                progress(int(page[-1][0][:4], 16) / 0x10000)
+    if progress is not None:
+        progress(1.0)
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

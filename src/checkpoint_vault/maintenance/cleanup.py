@@ -1,0 +1,113 @@
+"""Removes records: those that a folder provably no longer needs, or all past an age."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ..errors import IntegrityError, SetupError
+from ..vault.keeper import Keeper
+from ..vault.record import Label, key_number
+from ..vault.root_keys import Keys
+from .access import Progress, Target, pages, unlocked
+from .folders import Folder, Survey, require_folder, stored_files
+from .records import RecordInfo, label_of
+
+_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class CleanupReport:
+    """Of `records`, `removable` were removed, or with `dry_run` would be. `listed` names the first 1,000 of those.
+
+    `damaged` ones were due but fail authentication, so their labels were not trusted. `notes` are for the operator.
+    """
+
+    dry_run: bool
+    records: int
+    removable: int
+    listed: list[RecordInfo]
+    damaged: list[RecordInfo]
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damaged and not (self.dry_run and self.removable)
+
+
+def gc(
+    vault: Target,
+    folder: Folder,
+    *,
+    key: Keys | None = None,
+    grace: timedelta = timedelta(hours=1),
+    dry_run: bool = True,
+    progress: Progress | None = None,
+) -> CleanupReport:
+    """Remove the records that were written for this very folder, and whose file is gone or overwritten.
+
+    `grace` must outlast any save: a record is written before its checkpoint.
+    """
+    root, before = require_folder(folder), _moment(grace, "grace")
+    with unlocked(vault, key) as keeper:
+        files = list(stored_files(root))
+        survey = Survey(root, files)
+        notes = [f"{file.path} cannot be read, so its records are kept." for file in files if not file.readable]
+        if not survey.identity:
+            notes.append(f"{root} is empty, or no wrapper has saved a secret in it. That proves nothing gone.")
+        return _remove(keeper, lambda id_, label: survey.has_dropped(id_, label, before), dry_run, notes, progress)
+
+
+def expire(
+    vault: Target,
+    older_than: timedelta,
+    *,
+    key: Keys | None = None,
+    dry_run: bool = True,
+    progress: Progress | None = None,
+) -> CleanupReport:
+    """Remove every record saved more than `older_than` ago. Their checkpoints and sessions will no longer load."""
+    before = _moment(older_than, "older_than")
+    notes = ["The checkpoints and sessions of expired records will no longer load, in any storage that uses the vault."]
+    with unlocked(vault, key) as keeper:
+        return _remove(keeper, lambda _, label: label.created < before, dry_run, notes, progress)
+
+
+def _moment(age: timedelta, name: str) -> float:
+    if not isinstance(age, timedelta) or age < timedelta(0):
+        raise SetupError(f"`{name}` must be a timedelta that is not negative.")
+    return time.time() - age.total_seconds()
+
+
+def _remove(
+    keeper: Keeper, is_due: Callable[[str, Label], bool], dry_run: bool, notes: list[str], progress: Progress | None
+) -> CleanupReport:
+    records = removable = 0
+    listed: list[RecordInfo] = []
+    damaged: list[RecordInfo] = []
+    for page in pages(keeper.shelf, progress):
+        due: list[RecordInfo] = []
+        for record_id, record in page:
+            label = label_of(record_id, record)
+            if label is not None and is_due(record_id, label):
+                (due if _is_trusted(keeper, record_id, record) else damaged).append(
+                    RecordInfo(record_id, str(label.owner))
+                )
+        if not dry_run:
+            keeper.shelf.delete([info.record for info in due])
+        records += len(page)
+        removable += len(due)
+        listed += due[: _LISTED - len(listed)]
+    if removable and not dry_run:
+        keeper.shelf.compact()
+    return CleanupReport(dry_run, records, removable, listed, damaged, notes)
+
+
+def _is_trusted(keeper: Keeper, record_id: str, record: bytes) -> bool:
+    """A label counts if it is authentic, or if the record's data key is destroyed and nothing can be lost."""
+    try:
+        keeper.decrypt(record_id, record)
+    except IntegrityError:
+        number, header = key_number(record_id, record), keeper.keys.header
+        return number < header.primary and number not in header.data_keys
+    return True

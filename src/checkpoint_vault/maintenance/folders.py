@@ -1,0 +1,82 @@
+"""What a folder of checkpoints or sessions says about records. Nothing is unpickled."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..adapters.folder import folder_identity
+from ..adapters.routing import looks_like_checkpoint
+from ..adapters.stored_files import SUFFIXES, kind_of, read_document, record_in
+from ..errors import SetupError, VaultError
+from ..vault.record import Label
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A checkpoint or session file. `readable` is false where the record that it names cannot be told."""
+
+    path: Path
+    readable: bool
+    record: str | None = None
+    workflow: str = ""
+
+
+def require_folder(folder: Folder) -> Path:
+    path = Path(folder).expanduser()
+    if not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
+        raise SetupError(f"{path} is not a folder that can be read. Give the folder of the checkpoints or sessions.")
+    return path
+
+
+def inspect_file(path: Path) -> StoredFile | None:
+    """Return `None` for a file that is absent or is some other JSON."""
+    try:
+        document = read_document(path)
+        kind = kind_of(document)
+        if kind is None:
+            return StoredFile(path, readable=False) if looks_like_checkpoint(document) else None
+        return StoredFile(path, True, record_in(document), document["workflow_name"] if kind == "checkpoint" else "")
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+    except (OSError, ValueError, VaultError):
+        return StoredFile(path, readable=False)
+
+
+def stored_files(folder: Path) -> Iterator[StoredFile]:
+    for name in sorted(os.listdir(folder)):
+        if name.endswith(SUFFIXES) and (file := inspect_file(folder / name)):
+            yield file
+
+
+class Survey:
+    """Decides which records a folder has provably let go of."""
+
+    def __init__(self, folder: Path, files: list[StoredFile]) -> None:
+        self._folder = folder
+        # An empty folder proves nothing: its files may have been moved, or its volume may not be mounted.
+        self.identity = folder_identity(folder) if any(file.readable for file in files) else ""
+        self._named = {file.record for file in files}
+        # FileSessionStore moves a damaged session aside as `.<name>.<hex>.corrupt`.
+        self._set_aside = {name[1:].rsplit(".", 2)[0] for name in os.listdir(folder) if name.endswith(".corrupt")}
+
+    def is_home_of(self, label: Label) -> bool:
+        return bool(self.identity) and label.home.folder == self.identity
+
+    def has_dropped(self, record_id: str, label: Label, before: float) -> bool:
+        """Whether the record's own file is gone or names another record, and neither is from `before` or later."""
+        if not self.is_home_of(label) or label.created >= before:
+            return False
+        if record_id in self._named or label.home.file in self._set_aside:
+            return False
+        path = self._folder / label.home.file
+        try:
+            modified = path.lstat().st_mtime
+        except FileNotFoundError:
+            return folder_identity(self._folder) == self.identity
+        except (OSError, ValueError):
+            return False
+        file = inspect_file(path)
+        return file is not None and file.readable and file.record != record_id and modified < before

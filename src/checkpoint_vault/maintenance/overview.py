@@ -1,0 +1,92 @@
+"""Creating a vault, and describing one without its key."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from ..errors import IntegrityError
+from ..vault.header import FORMAT, Header, parse_header
+from ..vault.keeper import Keeper
+from ..vault.record import key_number
+from ..vault.root_keys import Keys, resolve_keys
+from ..vault.shelf import Location
+from .access import Target, iso, shelf_of
+
+
+@dataclass(frozen=True)
+class RootKeyInfo:
+    id: str
+    name: str
+    added: str
+
+
+@dataclass(frozen=True)
+class DataKeyInfo:
+    number: int
+    created: str
+    age_seconds: int
+    records: int
+    primary: bool
+
+
+@dataclass(frozen=True)
+class InitReport:
+    location: str
+    created: bool
+    root_keys: list[RootKeyInfo]
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class StatusReport:
+    """Nothing in it is authenticated. `other_records` are damaged, or under a data key that the vault does not have."""
+
+    location: str
+    format: int
+    vault_id: str
+    root_keys: list[RootKeyInfo]
+    data_keys: list[DataKeyInfo]
+    records: int
+    other_records: int
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+
+def init(vault: Location, *, key: Keys | None = None) -> InitReport:
+    """Create a vault. One that exists is left as it is, and must open with `key`."""
+    providers = resolve_keys(key)
+    with shelf_of(vault) as shelf:
+        keeper = Keeper(shelf, providers, create=True)
+        return InitReport(str(shelf), keeper.created, root_keys_of(keeper.keys.header))
+
+
+def status(vault: Target) -> StatusReport:
+    """Describe the vault's keys and count its records. Needs no key."""
+    with shelf_of(vault) as shelf:
+        header = parse_header(shelf.require_header())
+        counts = Counter(_number_or_none(record_id, record) for record_id, record in shelf.records())
+    now = int(time.time())
+    data_keys = [
+        DataKeyInfo(number, iso(created), max(0, now - created), counts[number], number == header.primary)
+        for number, created in sorted(header.data_keys.items())
+    ]
+    other = counts.total() - sum(key.records for key in data_keys)
+    return StatusReport(
+        str(shelf), FORMAT, header.vault_id.hex(), root_keys_of(header), data_keys, counts.total(), other
+    )
+
+
+def root_keys_of(header: Header) -> list[RootKeyInfo]:
+    return [RootKeyInfo(key.id, key.name, iso(key.added)) for key in header.root_keys]
+
+
+def _number_or_none(record_id: str, record: bytes) -> int | None:
+    try:
+        return key_number(record_id, record)
+    except IntegrityError:
+        return None

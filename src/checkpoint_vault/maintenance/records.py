@@ -1,0 +1,45 @@
+"""Records as reports name them."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..errors import FormatVersionError, IntegrityError
+from ..redaction.contents import decode_contents
+from ..redaction.entries import COPIES
+from ..redaction.secret_types import BASES
+from ..vault.record import Label, read_label
+from ..vault.vault import Vault, keeper_of
+
+
+@dataclass(frozen=True)
+class RecordInfo:
+    """`owner` is what the record's label says, such as `checkpoint 'c1' of workflow 'w'`."""
+
+    record: str
+    owner: str
+
+
+def label_of(record_id: str, record: bytes) -> Label | None:
+    with contextlib.suppress(IntegrityError, FormatVersionError):
+        return read_label(record_id, record)
+    return None
+
+
+def describe(record_id: str, record: bytes) -> RecordInfo:
+    label = label_of(record_id, record)
+    return RecordInfo(record_id, str(label.owner) if label else "unknown")
+
+
+def vault_values(vault: Vault) -> Iterator[str | bytes]:
+    """Yield the secrets and copies that the vault holds. Records that `verify` would name are left out."""
+    keeper = keeper_of(vault)
+    for record_id, record in keeper.shelf.records():
+        try:
+            plaintext = keeper.decrypt(record_id, record)
+            entries = decode_contents(plaintext).entries if plaintext is not None else []
+        except IntegrityError:
+            continue
+        for entry in entries:
+            if entry.config is None and entry.kind in (*BASES, *COPIES):
+                yield entry.value.decode("utf-8", "surrogatepass") if entry.is_text else entry.value

@@ -1,0 +1,87 @@
+"""Adding, removing and listing root keys. Only the header is rewritten."""
+
+import dataclasses
+
+from ..errors import SetupError
+from ..keys.address import resolve_key
+from ..keys.protocol import KeyProvider
+from ..vault.header import Header, RootKeyEntry, parse_header
+from ..vault.keyset import Keyset
+from ..vault.root_keys import Keys, create_key, enrol, entry_of
+from .access import Target, shelf_of, unlocked
+from .overview import RootKeyInfo, root_keys_of
+
+
+@dataclasses.dataclass(frozen=True)
+class KeysReport:
+    """`root_keys` are the vault's afterwards. `created_keys` names the key files or keyring entries that were made."""
+
+    root_keys: list[RootKeyInfo]
+    added: list[RootKeyInfo]
+    removed: list[RootKeyInfo]
+    created_keys: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+
+def list_keys(vault: Target) -> KeysReport:
+    """List the root keys. Needs no key."""
+    with shelf_of(vault) as shelf:
+        header = parse_header(shelf.require_header())
+    return compare_keys(header, header, [])
+
+
+def add_key(vault: Target, new_key: str | KeyProvider, *, key: Keys | None = None) -> KeysReport:
+    """Let `new_key` open the vault too. A `file:` or `keyring:` key is made if it is absent."""
+    provider = resolve_key(new_key)
+
+    def change(keys: Keyset) -> Keyset:
+        header = enrol(keys.header, keys.primary_key, provider)
+        return keys if header is keys.header else Keyset.build(header, keys.keys)
+
+    with unlocked(vault, key) as keeper:
+        before = keeper.refresh().header
+        created = [provider.name] if create_key(provider) else []
+        return compare_keys(before, keeper.change_header(change).header, created)
+
+
+def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysReport:
+    """Remove the root key with the id or name `which`. Whoever has used it knows the data keys until `rotate`.
+
+    One of the keys given must still open the vault afterwards, which proves that the caller is not locked out.
+    """
+    with unlocked(vault, key) as keeper:
+
+        def change(keys: Keyset) -> Keyset:
+            doomed = _choose(keys.header, which)
+            remaining = tuple(entry for entry in keys.header.root_keys if entry != doomed)
+            header = dataclasses.replace(keys.header, root_keys=remaining)
+            if not remaining:
+                raise SetupError(f"{doomed} is the last root key and cannot be removed. Add another one first.")
+            if not any(entry_of(header, provider) for provider in keeper.providers):
+                raise SetupError(
+                    f"Nothing shows that the vault would still open without {doomed}. Give a key that stays, with "
+                    f"--key: {' or '.join(map(str, remaining))}."
+                )
+            return Keyset.build(header, keys.keys)
+
+        before = keeper.refresh().header
+        after = keeper.change_header(change).header
+        keeper.shelf.compact()
+        return compare_keys(before, after, [])
+
+
+def compare_keys(before: Header, after: Header, created: list[str]) -> KeysReport:
+    old, new = ({key.id: key for key in root_keys_of(header)} for header in (before, after))
+    added, removed = [new[id_] for id_ in new if id_ not in old], [old[id_] for id_ in old if id_ not in new]
+    return KeysReport(list(new.values()), added, removed, created)
+
+
+def _choose(header: Header, which: str) -> RootKeyEntry:
+    matches = [entry for entry in header.root_keys if which in (entry.id, entry.name)]
+    if len(matches) != 1:
+        problem = "Several root keys have that name" if matches else "No root key has that id or name"
+        raise SetupError(f"{problem}. Give the id of one of: {', '.join(map(str, header.root_keys))}.")
+    return matches[0]

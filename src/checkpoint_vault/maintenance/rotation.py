@@ -1,0 +1,191 @@
+"""Rotation: a new data key for every record, and optionally new root keys.
+
+Three steps, each safe to stop after or to run beside another rotation:
+
+1. One header change brings in the new data key and the new root keys, and keeps the old data keys.
+2. Each older record is re-encrypted by compare-and-swap, until a whole walk finds nothing left to do.
+3. A second header change destroys the old data keys. `Keeper.write` sees to records that arrive meanwhile.
+"""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+
+from ..errors import IntegrityError, SetupError, VaultUnavailableError
+from ..keys.protocol import KeyProvider
+from ..vault.header import Header, RootKeyEntry
+from ..vault.keeper import ATTEMPTS, Keeper
+from ..vault.keyset import Keyset, new_key
+from ..vault.record import LEAD_SIZE, key_number, lead_for
+from ..vault.root_keys import Keys, create_key, enrol, entry_of, resolve_keys
+from ..vault.shelf import Shelf
+from .access import Progress, Target, pages, providers_of, shelf_of
+from .overview import RootKeyInfo, root_keys_of
+from .records import RecordInfo, describe
+
+_Successors = list[tuple[KeyProvider, RootKeyEntry | None]]
+
+
+@dataclasses.dataclass(frozen=True)
+class RotateReport:
+    """With `dry_run`, what would happen.
+
+    `damaged` records fail authentication; their data keys are in `kept_data_keys`. `stranded` ones were under an
+    already destroyed key: they are left from saves that never finished.
+    """
+
+    dry_run: bool
+    data_key: int
+    rotated: int
+    damaged: list[RecordInfo]
+    dropped: list[RecordInfo]
+    stranded: list[RecordInfo]
+    destroyed_data_keys: list[int]
+    kept_data_keys: list[int]
+    root_keys: list[str]
+    removed_root_keys: list[RootKeyInfo]
+    created_keys: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damaged
+
+
+def rotate(
+    vault: Target,
+    *,
+    key: Keys | None = None,
+    new_key: Keys | None = None,
+    dry_run: bool = False,
+    drop_damaged: bool = False,
+    progress: Progress | None = None,
+) -> RotateReport:
+    """Re-encrypt every record under a new data key, and destroy the old ones. Workers may keep running.
+
+    Args:
+        vault: An open `Vault` or a location.
+        key: The vault's root keys. All of them are needed, here or in `new_key`.
+        new_key: The root keys that the vault has afterwards. A `file:` or `keyring:` key is made if it is absent.
+        dry_run: Authenticate and report, but write nothing.
+        drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed.
+        progress: Called with the share of the records that is done.
+    """
+    given = providers_of(vault, key)
+    wanted = resolve_keys(new_key) if new_key is not None else []
+    with shelf_of(vault) as shelf:
+        # The new keys are tried too, so that the same command opens the vault after an earlier run has switched it.
+        keeper = Keeper(shelf, [*given, *wanted], create=False)
+        before = keeper.keys.header
+        successors = _successors(before, given, wanted)
+        created = [] if dry_run else [provider.name for provider in wanted if create_key(provider)]
+
+        def begin(keys: Keyset) -> Keyset:
+            return _with_new_key(keys, successors if keys.header == before else _successors(keys.header, given, wanted))
+
+        keys = _with_new_key(keeper.keys, []) if dry_run else keeper.change_header(begin)
+        walk = _Walk(shelf, keys, write=not dry_run)
+        walk.finish(progress)
+        damaged, dropped = walk.damaged, []
+        if drop_damaged:
+            damaged, dropped, walk.needed = [], damaged, set()
+        older = keys.keys.keys() - {keys.header.primary}
+        if not dry_run:
+            shelf.delete([info.record for info in dropped])
+            keeper.change_header(lambda current: _without(current, older - walk.needed))
+            shelf.compact()
+    kept = {entry.id for _, entry in successors if entry}
+    return RotateReport(
+        dry_run=dry_run,
+        data_key=keys.header.primary,
+        rotated=walk.rotated,
+        damaged=damaged,
+        dropped=dropped,
+        stranded=walk.stranded,
+        destroyed_data_keys=sorted(older - walk.needed),
+        kept_data_keys=sorted(older & walk.needed),
+        root_keys=[provider.name for provider, _ in successors],
+        removed_root_keys=[info for info in root_keys_of(before) if info.id not in kept],
+        created_keys=created,
+    )
+
+
+def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[KeyProvider]) -> _Successors:
+    """Return the providers that wrap the new data key, each with the entry that it has now."""
+    old, new = ([(provider, entry_of(header, provider)) for provider in group] for group in (given, wanted))
+    for entry in header.root_keys:
+        if not any(entry == its for _, its in old + new):
+            keep = "Give it with --new-key to keep it, or with --key to replace it" if wanted else "Give it with --key"
+            raise SetupError(
+                f"The root key {entry} was not given, and would no longer open the vault. {keep}; or drop it first "
+                "with `checkpoint-vault key remove`."
+            )
+    if not wanted:
+        return list({entry: (provider, entry) for provider, entry in old if entry}.values())
+    if all(entry and any(entry == its for _, its in new) for _, entry in old):
+        raise SetupError("The new key is the same key as the old one. Give another, or leave --new-key out.")
+    return new
+
+
+def _with_new_key(keys: Keyset, successors: _Successors) -> Keyset:
+    number, data_key = keys.header.primary + 1, new_key()
+    header = Header(keys.header.vault_id, (), keys.header.data_keys | {number: int(time.time())})
+    for provider, entry in successors:
+        header = enrol(header, data_key, provider, was=entry)
+    return Keyset.build(header, {**keys.keys, number: data_key})
+
+
+def _without(keys: Keyset, doomed: set[int]) -> Keyset:
+    data_keys = {number: created for number, created in keys.header.data_keys.items() if number not in doomed}
+    return Keyset.build(dataclasses.replace(keys.header, data_keys=data_keys), keys.keys)
+
+
+class _Walk:
+    """Moves records up to the primary data key of `keys`, and never down: a later rotation's records are left alone."""
+
+    def __init__(self, shelf: Shelf, keys: Keyset, *, write: bool) -> None:
+        self.rotated = 0
+        self.damaged: list[RecordInfo] = []
+        self.stranded: list[RecordInfo] = []
+        self.needed: set[int] = set()
+        self._shelf = shelf
+        self._keys = keys
+        self._write = write
+
+    def finish(self, progress: Progress | None) -> None:
+        for _ in range(ATTEMPTS):
+            if not self._once(progress) or not self._write:
+                return
+            progress = None
+        raise VaultUnavailableError(
+            f"Records under an old data key keep appearing in {self._shelf}, so no key was destroyed. Check that the "
+            "back end's reads see its writes, and run rotate again."
+        )
+
+    def _once(self, progress: Progress | None) -> bool:
+        """Walk every record, and say whether any needed re-encrypting."""
+        self.damaged, self.stranded, self.needed = [], [], set()
+        done, found = lead_for(self._keys.header.primary), False
+        for page in pages(self._shelf, progress):
+            changes = []
+            for record_id, record in page:
+                if record[:LEAD_SIZE] != done:
+                    try:
+                        changes.append((record_id, record, self._keys.reencrypt_record(record_id, record)))
+                    except IntegrityError:
+                        self._set_aside(record_id, record)
+            found = found or bool(changes)
+            self.rotated += self._shelf.replace(changes) if self._write else len(changes)
+        return found
+
+    def _set_aside(self, record_id: str, record: bytes) -> None:
+        try:
+            number = key_number(record_id, record)
+        except IntegrityError:
+            self.needed.update(self._keys.keys)  # it could be under any of them
+        else:
+            if number not in self._keys.keys:
+                if number < self._keys.header.primary:
+                    self.stranded.append(describe(record_id, record))
+                return
+            self.needed.add(number)
+        self.damaged.append(describe(record_id, record))

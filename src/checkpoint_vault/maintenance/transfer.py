@@ -1,0 +1,97 @@
+"""Copies a vault's encrypted bytes: to a backup file, or to another back end."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._files import make_private_folders, private_temporary, publish
+from ..errors import SetupError, VaultUnavailableError
+from ..vault.header import parse_header
+from ..vault.keeper import ATTEMPTS, Keeper
+from ..vault.root_keys import Keys
+from ..vault.shelf import Location, Shelf
+from .access import Progress, Target, pages, shelf_of, unlocked
+from .verification import Problem, authenticate
+
+
+@dataclass(frozen=True)
+class CopyReport:
+    destination: str
+    records: int
+    findings: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+def backup(vault: Target, path: str | os.PathLike[str], *, progress: Progress | None = None) -> CopyReport:
+    """Write a new SQLite vault at `path` that opens with today's root keys. Needs no key, and workers may run.
+
+    It holds every record that exists from the start of the call to its end.
+    """
+    target = Path(path).expanduser()
+    taken = SetupError(f"{target} exists, and a backup replaces nothing. Give the path of a new file.")
+    with shelf_of(vault) as source:
+        parse_header(source.require_header())
+        if os.path.lexists(target):
+            raise taken
+        try:
+            make_private_folders(target.parent)
+            for _ in range(ATTEMPTS):
+                with private_temporary(target) as temporary:
+                    records = _snapshot(source, temporary, progress)
+                    if records is not None:
+                        if not publish(temporary, target):
+                            raise taken
+                        return CopyReport(str(target), records, [])
+        except OSError as error:
+            raise SetupError(f"{target} cannot be written: {error.strerror}. Give another path.") from error
+        raise VaultUnavailableError(f"The keys of {source} keep changing. Back it up when rotation ends.")
+
+
+def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Progress | None = None) -> CopyReport:
+    """Copy the vault to a location that has none, and check every record there. The source is not changed.
+
+    Run it again to finish after an interruption, or to add what workers have saved since.
+    """
+    with unlocked(vault, key) as keeper, shelf_of(to) as destination:
+        source, header = keeper.shelf, keeper.refresh().raw
+        if destination.is_same_place(source):
+            raise SetupError(f"{destination} is the vault itself. Give another location.")
+        if destination.read_header() != header and not destination.swap_header(None, header):
+            raise SetupError(
+                f"{destination} holds another vault, or this one with other keys. Give a location that has none."
+            )
+        for page in pages(source, progress):
+            destination.put({id_: record for id_, record in page if len(record) <= destination.max_record_size})
+        arrived = Keeper(destination, keeper.providers, create=False)
+        findings: list[Problem] = []
+        records = 0
+        for record_id, record in source.records():
+            records += 1
+            if destination.get(record_id) != record:
+                large = len(record) > destination.max_record_size
+                cause = "It is past the record size limit there." if large else "Stop the workers and copy again."
+                findings.append(Problem("missing-record", record_id, f"It did not arrive. {cause}"))
+            elif problem := authenticate(arrived, record_id, record):
+                findings.append(problem)
+        if source.require_header() != header:
+            raise VaultUnavailableError(f"The keys of {source} changed meanwhile. Remove {destination} and copy again.")
+        return CopyReport(str(destination), records, findings)
+
+
+def _snapshot(source: Shelf, path: Path, progress: Progress | None) -> int | None:
+    """Return the number of records, or `None` if a rotation began and the header copied may not open them all."""
+    header, records = source.require_header(), 0
+    path.unlink()
+    try:
+        with contextlib.closing(Shelf(path)) as destination:
+            destination.swap_header(None, header)
+            for page in pages(source, progress):
+                destination.put(dict(page))
+                records += len(page)
+    finally:
+        Path(f"{path}-journal").unlink(missing_ok=True)
+    return records if parse_header(source.require_header()).primary == parse_header(header).primary else None

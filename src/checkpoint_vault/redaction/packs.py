@@ -1,0 +1,120 @@
+"""Packs: how an object that holds a secret is stored.
+
+A pack is the object's pickle with each secret cut out. No object is ever built around a reference, where a constructor
+or `__setstate__` could reject or transform it. Classes are cut out too and travel beside the pickle as real classes, so
+the wrapped storage applies its own allow-list to them, and a storage in memory keeps local classes and lambdas.
+"""
+
+import io
+import pickle
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from cryptography.hazmat.primitives.hashes import SHA256, Hash
+
+from .objects import ATOMS, BY_NAME, PROTOCOL, reduce_object
+from .probe import Probe
+from .refusal import Refusal, too_deep
+from .slots import Slots
+
+_CONTAINERS = frozenset({dict, list, tuple, set, frozenset})
+# A storage's allow-list admits `getattr`, but not for fetching a method. This makes it say so at save, not at load.
+_A_BOUND_METHOD = "".join
+
+
+class Pack(NamedTuple):
+    pickle: bytes
+    types: tuple[object, ...]
+
+    @property
+    def digest(self) -> bytes:
+        digest = Hash(SHA256())
+        digest.update(self.pickle)
+        return digest.finalize()
+
+
+def make_pack(objects: Sequence[object], slots: Slots, shared: Collection[int] = ()) -> tuple[Pack, list[str]]:
+    """Pack `objects`, leaving out those whose id is in `shared`. Also return every reference written, with repeats."""
+    buffer = io.BytesIO()
+    packer = _Packer(buffer, slots, shared)
+    try:
+        packer.dump(list(objects))
+    except Refusal:
+        raise
+    except Exception as error:
+        raise cannot_restore(objects[0], error) from None
+    return Pack(buffer.getvalue(), tuple(packer.types)), packer.references
+
+
+def open_pack(pack: Pack, value_of: Callable[[str], object]) -> list[object]:
+    objects: list[object] = _Unpacker(pack, value_of).load()
+    return objects
+
+
+def cannot_restore(culprit: object, error: Exception) -> Refusal:
+    if isinstance(error, RecursionError):
+        return too_deep(culprit)
+    return Refusal.of(
+        culprit,
+        f"holds a secret and does not survive pickling ({type(error).__name__}). Keep the secret in plain data.",
+    )
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, buffer: io.BytesIO, slots: Slots, shared: Collection[int]) -> None:
+        super().__init__(buffer, PROTOCOL)
+        self.types: list[object] = []
+        self.references: list[str] = []
+        self._slots = slots
+        self._shared = shared
+        self._decided: dict[int, tuple[object, str | int | None]] = {}
+        self._recipes: dict[int, object] = {}
+
+    def persistent_id(self, value: object) -> str | int | None:
+        cls = type(value)
+        if cls in ATOMS or (cls in _CONTAINERS and id(value) not in self._shared):
+            return None
+        decided = self._decided.get(id(value))
+        if decided is None:
+            decided = self._decided[id(value)] = value, self._decide(value)
+        if isinstance(decided[1], str):
+            self.references.append(decided[1])
+        return decided[1]
+
+    def reducer_override(self, value: object) -> Any:
+        return self._recipes[id(value)]
+
+    def _decide(self, value: object) -> str | int | None:
+        reference = self._slots.reference_for(value)
+        if reference is not None or type(value) in (str, bytes):
+            return reference
+        if id(value) in self._shared or isinstance(value, BY_NAME):
+            return self._carry(value)
+        recipe = reduce_object(value)
+        if recipe is None and Probe([value]).is_sensitive(self._slots.matcher):
+            raise cannot_restore(value, pickle.PicklingError())
+        if not isinstance(recipe, tuple):
+            return self._carry(value)
+        if recipe[0] is getattr:
+            if isinstance(recipe[1][0], type):
+                return self._carry(value)
+            self._carry(_A_BOUND_METHOD)
+        self._recipes[id(value)] = recipe
+        return None
+
+    def _carry(self, value: object) -> int:
+        self.types.append(value)
+        return len(self.types) - 1
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, pack: Pack, value_of: Callable[[str], object]) -> None:
+        super().__init__(io.BytesIO(pack.pickle))
+        self._types = pack.types
+        self._value_of = value_of
+
+    def persistent_load(self, persistent_id: str | int) -> object:
+        return self._value_of(persistent_id) if isinstance(persistent_id, str) else self._types[persistent_id]
+
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError("a pack imports nothing")

@@ -1,0 +1,141 @@
+"""Reads and writes records while another process may be changing the keys."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+
+from .._fork import watch_forks
+from ..errors import IntegrityError, RecordMissingError, RootKeyError, SetupError, VaultError, VaultUnavailableError
+from ..keys.protocol import KeyProvider
+from .header import parse_header
+from .keyset import Keyset
+from .record import Draft, Owner, key_number, read_label
+from .root_keys import new_vault, unlock
+from .shelf import Shelf
+
+ATTEMPTS = 20
+
+
+class Keeper:
+    """The working part of a `Vault`. Synchronous and thread-safe."""
+
+    def __init__(self, shelf: Shelf, providers: Sequence[KeyProvider], *, create: bool) -> None:
+        self.shelf = shelf
+        self.providers = providers
+        self.created = create and shelf.read_header() is None and self._create()
+        self.keys, self._entry = unlock(shelf.require_header(), providers)
+        self._lock = threading.Lock()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def refresh(self) -> Keyset:
+        """Return the keys of the header as it is now. A provider is asked only if our wrapped key has changed."""
+        keys = self.keys
+        if self.shelf.require_header() == keys.raw:
+            return keys
+        with self._lock:
+            raw = self.shelf.require_header()
+            header, known = parse_header(raw), self.keys.header
+            if header.vault_id != known.vault_id or header.primary < known.primary:
+                raise IntegrityError(
+                    f"The vault at {self.shelf} was replaced by another one or by an older copy while it was open. "
+                    "If that was a restore, restart this process."
+                )
+            if self._entry in header.root_keys:
+                self.keys = Keyset.open(raw, self.keys.primary_key)
+            else:
+                self.keys, self._entry = unlock(raw, self.providers)
+            return self.keys
+
+    def change_header(self, change: Callable[[Keyset], Keyset]) -> Keyset:
+        """Store what `change` makes of the current header, starting over if someone else changes it first."""
+        for _ in range(ATTEMPTS):
+            current = self.refresh()
+            changed = change(current)
+            if changed is current or self.shelf.swap_header(current.raw, changed.raw):
+                return changed
+        raise self._restless()
+
+    def write(self, drafts: Sequence[Draft]) -> None:
+        """Store the records under a data key that no rotation can destroy without first re-encrypting them.
+
+        A rotation changes the header, then walks the records. So a record is safe if the header still names its data
+        key after it was written. Otherwise the walk may have passed it, and it is written again.
+        """
+        keys = self.refresh()
+        for _ in range(ATTEMPTS):
+            used = keys
+            self.shelf.put({draft.id: used.encrypt_record(draft) for draft in drafts})
+            try:
+                keys = self.refresh()
+            except RootKeyError:
+                with contextlib.suppress(VaultError):
+                    self.shelf.delete([draft.id for draft in drafts])
+                raise
+            if keys.primary_key == used.primary_key:
+                return
+        raise self._restless()
+
+    def read(self, record_id: str, owner: Owner) -> bytes:
+        record = self.shelf.get(record_id)
+        plaintext = None if record is None else self.decrypt(record_id, record)
+        if record is None or plaintext is None:
+            raise RecordMissingError(
+                f"The vault at {self.shelf} has no record {record_id}, which holds the secrets of {owner}. It was "
+                "deleted or has expired, or this is another vault. Check the location, or restore a backup."
+            )
+        actual = read_label(record_id, record).owner
+        if actual != owner:
+            # The true owner is not named: it may be another tenant's.
+            parts = [part for part, ours, its in zip(Owner._fields, owner, actual, strict=True) if ours != its]
+            raise IntegrityError(
+                f"Record {record_id} does not belong to {owner}: its {' and '.join(parts)} differs. Use the scope that "
+                "saved it, and copy or rename stored data only by loading and saving it through the wrapper."
+            )
+        return plaintext
+
+    def decrypt(self, record_id: str, record: bytes) -> bytes | None:
+        """Decrypt a record that was read a moment ago. Return `None` if it has been deleted since."""
+        keys = self.keys
+        while not keys.holds_key_of(record):
+            number = key_number(record_id, record)
+            keys = self.refresh()
+            if keys.holds_key_of(record):
+                break
+            current = self.shelf.get(record_id)
+            if current is None:
+                return None
+            if current == record:
+                raise IntegrityError(
+                    f"Record {record_id} is under data key {number}, which this vault does not have. It is left from "
+                    "a save that never finished, or was copied from a backup. Restore a backup only as a whole."
+                )
+            record = current
+        return keys.decrypt_record(record_id, record)
+
+    def belongs_to(self, record_id: str, owner: Owner) -> bool:
+        """Whether the record exists and is labelled as `owner`'s."""
+        record = self.shelf.get(record_id)
+        try:
+            return record is not None and read_label(record_id, record).owner == owner
+        except IntegrityError:
+            return False
+
+    def discard(self, record_id: str, owner: Owner) -> None:
+        """Delete a record, unless it is someone else's: a marker can be copied."""
+        if self.belongs_to(record_id, owner):
+            self.shelf.delete([record_id])
+
+    def _create(self) -> bool:
+        try:
+            occupied = next(self.shelf.pages(), None) is not None
+        except (SetupError, VaultUnavailableError):  # nothing to page through yet
+            occupied = False
+        if occupied and self.shelf.read_header() is None:
+            raise IntegrityError(f"The vault at {self.shelf} has records but no header. Restore it from a backup.")
+        return not occupied and self.shelf.swap_header(None, new_vault(self.providers).raw)
+
+    def _restless(self) -> VaultUnavailableError:
+        return VaultUnavailableError(f"The keys of the vault at {self.shelf} keep changing. Retry when rotation ends.")

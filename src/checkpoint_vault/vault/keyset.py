@@ -1,0 +1,86 @@
+"""An unlocked header: the data keys, and all encryption done with them."""
+
+import os
+from collections.abc import Mapping
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from .._text import utf8
+from .header import Header, damaged_header, encode_header, parse_header, split_header
+from .record import LEAD_SIZE, NONCE_SIZE, TAG_SIZE, Draft, damaged_record, label_end, lead_for
+
+KEY_SIZE = 32
+
+
+def new_key() -> bytes:
+    return AESGCM.generate_key(KEY_SIZE * 8)
+
+
+def encrypt(cipher: AESGCM, plaintext: bytes, associated: bytes) -> bytes:
+    nonce = os.urandom(NONCE_SIZE)
+    return nonce + cipher.encrypt(nonce, plaintext, associated)
+
+
+def decrypt(cipher: AESGCM, sealed: bytes, associated: bytes) -> bytes | None:
+    """Return `None` for anything that is not authentic."""
+    if len(sealed) < NONCE_SIZE + TAG_SIZE:
+        return None
+    try:
+        return cipher.decrypt(sealed[:NONCE_SIZE], sealed[NONCE_SIZE:], associated)
+    except InvalidTag:
+        return None
+
+
+class Keyset:
+    """Immutable. Root keys wrap the primary data key, which in turn encrypts the older ones inside the header."""
+
+    def __init__(self, raw: bytes, header: Header, keys: Mapping[int, bytes]) -> None:
+        self.raw = raw
+        self.header = header
+        self.keys = keys
+        self.primary_key = keys[header.primary]
+        self._ciphers = {lead_for(number): AESGCM(key) for number, key in keys.items()}
+        self._lead = lead_for(header.primary)
+
+    @classmethod
+    def build(cls, header: Header, keys: Mapping[int, bytes]) -> "Keyset":
+        """Make a new header. Of `keys`, it keeps those that `header` lists."""
+        keys = {number: keys[number] for number in sorted(header.data_keys)}
+        *older, primary = keys.values()
+        raw = encode_header(header, lambda public: encrypt(AESGCM(primary), b"".join(older), public))
+        return cls(raw, header, keys)
+
+    @classmethod
+    def open(cls, raw: bytes, primary_key: bytes) -> "Keyset":
+        header = parse_header(raw)
+        public, sealed = split_header(raw)
+        older = decrypt(AESGCM(primary_key), sealed, public) if len(primary_key) == KEY_SIZE else None
+        if older is None or len(older) != KEY_SIZE * (len(header.data_keys) - 1):
+            raise damaged_header()
+        keys = [older[at : at + KEY_SIZE] for at in range(0, len(older), KEY_SIZE)] + [primary_key]
+        return cls(raw, header, dict(zip(sorted(header.data_keys), keys, strict=True)))
+
+    def holds_key_of(self, record: bytes) -> bool:
+        return record[:LEAD_SIZE] in self._ciphers
+
+    def encrypt_record(self, draft: Draft) -> bytes:
+        return self._encrypt(utf8(draft.id), draft.label, draft.plaintext)
+
+    def decrypt_record(self, record_id: str, record: bytes) -> bytes:
+        cipher = self._ciphers.get(record[:LEAD_SIZE])
+        end = label_end(record)
+        associated = self.header.vault_id + utf8(record_id) + record[:end]
+        plaintext = None if cipher is None else decrypt(cipher, record[end:], associated)
+        if plaintext is None:
+            raise damaged_record(record_id)
+        return plaintext
+
+    def reencrypt_record(self, record_id: str, record: bytes) -> bytes:
+        """Return the same record under the primary data key."""
+        plaintext = self.decrypt_record(record_id, record)
+        return self._encrypt(utf8(record_id), record[LEAD_SIZE : label_end(record)], plaintext)
+
+    def _encrypt(self, record_id: bytes, label: bytes, plaintext: bytes) -> bytes:
+        public = self._lead + label
+        return public + encrypt(self._ciphers[self._lead], plaintext, self.header.vault_id + record_id + public)

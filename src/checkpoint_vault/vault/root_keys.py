@@ -1,0 +1,131 @@
+"""Matches key providers with the header's root keys, and enrols new ones."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Sequence
+
+from .._text import printable
+from ..errors import (
+    KeyDeniedError,
+    KeyMissingError,
+    KeyUnavailableError,
+    RootKeyError,
+    SetupError,
+    VaultError,
+    WrongKeyError,
+    raise_detached,
+)
+from ..keys.address import default_key, resolve_key
+from ..keys.protocol import CreatableKey, KeyProvider
+from .header import MAX_ROOT_KEYS, MAX_WRAPPED_SIZE, Header, RootKeyEntry, parse_header
+from .keyset import Keyset, new_key
+
+logger = logging.getLogger("checkpoint_vault")
+
+Keys = str | KeyProvider | Sequence[str | KeyProvider]
+
+
+def resolve_keys(keys: Keys | None) -> list[KeyProvider]:
+    if keys is None:
+        return [default_key()]
+    if not isinstance(keys, list | tuple):
+        return [resolve_key(keys)]  # type: ignore[arg-type]
+    if not keys:
+        raise SetupError("The list of keys is empty. Name at least one, or leave `key` out to use the default.")
+    return [resolve_key(key) for key in keys]
+
+
+def unlock(raw: bytes, providers: Sequence[KeyProvider]) -> tuple[Keyset, RootKeyEntry]:
+    """Open the header with the first provider that can, and say which root key it was."""
+    header = parse_header(raw)
+    failures: list[VaultError] = []
+    for provider in providers:
+        try:
+            entry, primary_key = find_entry(header, provider)
+        except VaultError as error:
+            failures.append(error)
+        else:
+            return Keyset.open(raw, primary_key), entry
+    # The failure that a retry or a permission could cure decides the type.
+    kinds = (KeyUnavailableError, KeyDeniedError, WrongKeyError, VaultError)
+    decisive = next(error for kind in kinds for error in failures if isinstance(error, kind))
+    wanted = " or ".join(map(str, header.root_keys))
+    raise type(decisive)(f"{' '.join(map(str, failures))} The vault wants the root key {wanted}.")
+
+
+def find_entry(header: Header, provider: KeyProvider) -> tuple[RootKeyEntry, bytes]:
+    """Return the root key entry that `provider` unwraps, with the primary data key."""
+    failure: VaultError = WrongKeyError(f"The key {printable(provider.name)} does not open this vault.")
+    for entry in sorted(header.root_keys, key=lambda entry: entry.name != provider.name):
+        try:
+            return entry, _ask(provider, provider.unwrap, entry.wrapped, header.context)
+        except WrongKeyError:
+            continue
+        except KeyDeniedError as error:  # a service may deny the use of a key that is not the provider's own
+            failure = error
+    raise failure
+
+
+def entry_of(header: Header, provider: KeyProvider) -> RootKeyEntry | None:
+    """Return `provider`'s entry, or `None` if its key is absent or is not one of the vault's."""
+    try:
+        return find_entry(header, provider)[0]
+    except (WrongKeyError, KeyMissingError):
+        return None
+
+
+def create_key(provider: KeyProvider) -> bool:
+    return isinstance(provider, CreatableKey) and provider.create_if_absent()
+
+
+def enrol(header: Header, data_key: bytes, provider: KeyProvider, was: RootKeyEntry | None = None) -> Header:
+    """Add `provider` as a root key of `header`, unless it is one. It keeps the id and age of the entry it `was`."""
+    if header.root_keys and entry_of(header, provider):
+        return header
+    if len(header.root_keys) >= MAX_ROOT_KEYS:
+        raise SetupError(f"A vault has at most {MAX_ROOT_KEYS} root keys. Remove one first.")
+    wrapped = _ask(provider, provider.wrap, data_key, header.context)
+    # A key that may encrypt but not decrypt would otherwise lock the vault for good.
+    if len(wrapped) > MAX_WRAPPED_SIZE or _ask(provider, provider.unwrap, wrapped, header.context) != data_key:
+        raise RootKeyError(
+            f"The key {printable(provider.name)} does not give back what it wraps in at most {MAX_WRAPPED_SIZE} bytes, "
+            "so it was not used. Check the provider with checkpoint_vault.testing.KeyProviderContract."
+        )
+    key_id, added = (was.id, was.added) if was else (secrets.token_hex(4), int(time.time()))
+    entry = RootKeyEntry(key_id, provider.name, added, wrapped)
+    return Header(header.vault_id, (*header.root_keys, entry), header.data_keys)
+
+
+def new_vault(providers: Sequence[KeyProvider]) -> Keyset:
+    """Make the header of a brand-new vault. Every listed key that exists or can be made becomes a root key."""
+    header, data_key = Header(secrets.token_bytes(16), (), {1: int(time.time())}), new_key()
+    missing: list[KeyMissingError] = []
+    for provider in providers:
+        try:
+            create_key(provider)
+            header = enrol(header, data_key, provider)
+        except KeyMissingError as error:
+            missing.append(error)
+    if not header.root_keys:
+        raise KeyMissingError(" ".join(map(str, missing)))
+    for failure in missing:
+        logger.warning("A listed key does not become a root key of the new vault. %s", failure)
+    return Keyset.build(header, {1: data_key})
+
+
+def _ask(provider: KeyProvider, method: Callable[[bytes, bytes], bytes], data: bytes, context: bytes) -> bytes:
+    try:
+        answer = method(data, context)
+    except VaultError:
+        raise
+    except Exception as error:
+        raise_detached(
+            KeyUnavailableError(
+                f"The key provider {printable(provider.name)} raised {type(error).__name__}, whose text is withheld "
+                "because it may hold a key. Check the provider's service and credentials."
+            )
+        )
+    if not isinstance(answer, bytes):
+        raise RootKeyError(f"The key provider {printable(provider.name)} must return bytes.")
+    return answer

@@ -1,0 +1,98 @@
+"""A back end as the rest of the package uses it: only our errors come out, and records can be walked."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from ..backends.address import resolve_backend
+from ..backends.protocol import MAX_RECORD_SIZE, VaultBackend
+from ..backends.sqlite import MEMORY, SQLiteBackend
+from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Location = str | os.PathLike[str] | VaultBackend
+PAGE_SIZE = 1000
+
+
+class Shelf:
+    """Closes the back end only if it made it from an address."""
+
+    def __init__(self, location: Location) -> None:
+        self._backend = resolve_backend(location)
+        self._owned = self._backend is not location
+        self.max_record_size: int = getattr(self._backend, "max_record_size", MAX_RECORD_SIZE)
+
+    def __str__(self) -> str:
+        cls = type(self._backend)
+        # A generated repr, such as a dataclass's, could print a connection string.
+        return cls.__name__ if cls.__str__ is object.__str__ else str(self._backend)
+
+    def files(self) -> list[Path]:
+        """The vault's file, if it is one on this machine."""
+        return [self._backend.path] if isinstance(self._backend, SQLiteBackend) and self._backend.path else []
+
+    def is_same_place(self, other: "Shelf") -> bool:
+        named = type(self._backend).__str__ is not object.__str__ and str(self) != MEMORY
+        return self._backend is other._backend or (named and str(self) == str(other))
+
+    def read_header(self) -> bytes | None:
+        return self._call(self._backend.read_header)
+
+    def require_header(self) -> bytes:
+        raw = self.read_header()
+        if raw is None:
+            raise SetupError(f"There is no vault at {self}. Check the location, or run `checkpoint-vault init`.")
+        return raw
+
+    def swap_header(self, expected: bytes | None, new: bytes) -> bool:
+        return self._call(self._backend.swap_header, expected, new)
+
+    def put(self, records: Mapping[str, bytes]) -> None:
+        if records:
+            self._call(self._backend.put, records)
+
+    def get(self, record_id: str) -> bytes | None:
+        return self._call(self._backend.get, record_id)
+
+    def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
+        return self._call(self._backend.replace, changes) if changes else 0
+
+    def delete(self, record_ids: Sequence[str]) -> None:
+        if record_ids:
+            self._call(self._backend.delete, record_ids)
+
+    def pages(self) -> Iterator[list[tuple[str, bytes]]]:
+        after = ""
+        while page := self._call(self._backend.page, after, PAGE_SIZE):
+            if page[-1][0] <= after:
+                raise VaultUnavailableError(f"The back end {self} returns records out of order. It may be damaged.")
+            after = page[-1][0]
+            yield page
+
+    def records(self) -> Iterator[tuple[str, bytes]]:
+        for page in self.pages():
+            yield from page
+
+    def compact(self) -> None:
+        if compact := getattr(self._backend, "compact", None):
+            self._call(compact)
+
+    def close(self) -> None:
+        if self._owned:
+            self._call(self._backend.close)
+
+    def _call(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except VaultError:
+            raise
+        except Exception as error:
+            raise_detached(
+                VaultUnavailableError(
+                    f"The back end {self} raised {type(error).__name__}, whose text is withheld because it may hold a "
+                    "password. Check that the back end is reachable, and retry."
+                )
+            )

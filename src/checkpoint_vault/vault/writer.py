@@ -1,0 +1,77 @@
+"""Lets saves that arrive together share one commit."""
+
+import threading
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from .._fork import watch_forks
+from ..backends.protocol import PAGE_BYTES
+from ..errors import SetupError, UnprotectableError, VaultUnavailableError
+from .keeper import Keeper
+from .record import Draft
+
+_BATCH = 256
+
+
+class Writer:
+    """One thread of its own, so that a stalled vault never fills the event loop's executor."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self._closed = False
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._queue: deque[tuple[Draft, Future[None]]] = deque()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint-vault")
+
+    def submit(self, draft: Draft) -> "Future[None]":
+        """The future ends when the record is durable. Cancelling it before its turn means that nothing is written."""
+        shelf = self._keeper.shelf
+        if draft.size > shelf.max_record_size:
+            raise UnprotectableError(
+                f"The secrets and their copies need a record of {draft.size:,} bytes, and the record size limit of "
+                f"{shelf} is {shelf.max_record_size:,}. Keep large values out of the state, or use encrypt_state=True."
+            )
+        future: Future[None] = Future()
+        with self._lock:
+            self.require_open()
+            self._queue.append((draft, future))
+            self._thread.submit(self._write_batch)
+        return future
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise SetupError("The vault is closed. Keep it open for as long as its wrappers are in use.")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._thread.shutdown()
+
+    def _take(self) -> "list[tuple[Draft, Future[None]]]":
+        batch: list[tuple[Draft, Future[None]]] = []
+        size = 0
+        while self._queue and len(batch) < _BATCH and size < PAGE_BYTES:
+            draft, future = self._queue.popleft()
+            if future.set_running_or_notify_cancel():
+                batch.append((draft, future))
+                size += draft.size
+        return batch
+
+    def _write_batch(self) -> None:
+        batch = self._take()
+        try:
+            if batch:
+                self._keeper.write([draft for draft, _ in batch])
+        except BaseException as error:
+            # Saves that queued during an outage have done their waiting, and do not sit through a second time-out.
+            while isinstance(error, VaultUnavailableError) and self._queue:
+                batch += self._take()
+            for _, future in batch:
+                future.set_exception(error)
+        else:
+            for _, future in batch:
+                future.set_result(None)

@@ -1,0 +1,71 @@
+"""Checkpoints to save, and a search for secrets in whatever was written."""
+
+import base64
+import contextlib
+import re
+import sqlite3
+import stat
+from pathlib import Path
+
+from agent_framework import SecretString, WorkflowCheckpoint
+
+TOKEN = "tok-4f9c1e7ab2d84c06"
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]{12,}")
+
+
+def checkpoint(checkpoint_id="c1", state=None, workflow="flow", **fields):
+    state = {"token": SecretString(TOKEN)} if state is None else state
+    return WorkflowCheckpoint(workflow, "graph", checkpoint_id, state=state, **fields)
+
+
+def holds(data, secret, depth=2):
+    """Whether `data` has the secret raw, or inside base64 at any alignment, or inside base64 in that."""
+    if secret in data:
+        return True
+    runs = (run[shift:] for run in _BASE64.findall(data) for shift in range(4))
+    return depth > 0 and any(holds(base64.b64decode(run + b"A" * (-len(run) % 4)), secret, depth - 1) for run in runs)
+
+
+def files_holding(root, *secrets):
+    files = [path for path in Path(root).rglob("*") if path.is_file()]
+    assert files, f"nothing was written under {root}"
+    needles = [secret if isinstance(secret, bytes) else secret.encode("utf-8", "surrogatepass") for secret in secrets]
+    return [path for path in files if any(holds(path.read_bytes(), needle) for needle in needles)]
+
+
+def assert_no_cleartext(root, *secrets):
+    assert files_holding(root, *(secrets or [TOKEN])) == []
+
+
+def mode(path):
+    return stat.S_IMODE(Path(path).stat().st_mode)
+
+
+def sql(vault_path, statement, *parameters):
+    with contextlib.closing(sqlite3.connect(vault_path, isolation_level=None)) as db:
+        return db.execute(statement, parameters).fetchall()
+
+
+def records(vault_path):
+    return dict(sql(vault_path, "SELECT id, data FROM vault_records"))
+
+
+def set_record(vault_path, record_id, data):
+    sql(vault_path, "UPDATE vault_records SET data = ? WHERE id = ?", data, record_id)
+
+
+def flipped(data, at):
+    changed = bytearray(data)
+    changed[at] ^= 1
+    return bytes(changed)
+
+
+def error_chain_text(error):
+    """Everything that a logger or an error tracker could print, hidden context included."""
+    parts, pending, seen = [], [error], set()
+    while pending:
+        if (error := pending.pop()) is not None and id(error) not in seen:
+            seen.add(id(error))
+            parts += [str(error), repr(error)]
+            pending += [error.__cause__, error.__context__]
+    return "\n".join(parts)
