@@ -7,7 +7,9 @@ from agent_framework import FileSessionStore
 from agent_framework._workflows import _checkpoint_encoding as _codec
 
 RestrictedUnpickler = _codec._RestrictedUnpickler
-CODEC_KEYS = frozenset({_codec._PICKLE_MARKER, _codec._TYPE_MARKER})
+encode_checkpoint_value = _codec.encode_checkpoint_value
+PICKLE_KEY, TYPE_KEY = _codec._PICKLE_MARKER, _codec._TYPE_MARKER
+CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
 """The codec pickles a dict whole if it has one of these keys."""
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import re
 import sqlite3
 import stat
@@ -10,6 +11,7 @@ from pathlib import Path
 from agent_framework import SecretString, WorkflowCheckpoint
 
 TOKEN = "tok-4f9c1e7ab2d84c06"
+MARKER = "__checkpoint_vault__"
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{12,}")
 
 
@@ -69,3 +71,19 @@ def error_chain_text(error):
             parts += [str(error), repr(error)]
             pending += [error.__cause__, error.__context__]
     return "\n".join(parts)
+
+
+async def round_trip(storage, value):
+    await storage.save(checkpoint(state={"value": value}))
+    return (await storage.load("c1")).state["value"]
+
+
+def edit(path, change):
+    """Change a stored JSON file, as someone with write access to the folder could."""
+    document = json.loads(path.read_text(encoding="utf-8"))
+    change(document)
+    path.write_text(json.dumps(document, indent=2), encoding="utf-8")
+
+
+def marker_of(path):
+    return json.loads(path.read_text(encoding="utf-8"))["metadata"][MARKER]

@@ -82,8 +82,9 @@ class Protector:
             roots.append(capture.root)
             config = await self._config.for_save()
             record_id = new_record_id()
-            slots = Slots(record_id, self.also_protected([*capture.secret_values(), *config.values()]))
-            fixed.check(slots.matcher)
+            matcher = self.also_protected([*capture.secret_values(), *config.values()])
+            fixed.check(matcher)
+            slots = Slots(record_id, matcher, config_only=self._config_only)
             stripped = strip(capture, slots)
             if not stripped.placed:
                 return Protected(stripped.body, Marker() if needs_marker else None, None)
@@ -94,7 +95,7 @@ class Protector:
         """Pickle and encrypt `body`. The values in `bound` are authenticated with it."""
         async with self._explaining([routing, body]):
             record_id = new_record_id()
-            slots, fixed = Slots(record_id, Matcher([])), _Routing(routing)
+            slots, fixed = Slots(record_id, Matcher([]), config_only=self._config_only), _Routing(routing)
             data = pickle_body(body, slots, allowed)
             config = await self._config.for_save()
             matcher = matcher_for([*map(reveal, slots.originals.values()), *config.values()])
@@ -148,9 +149,9 @@ class Protector:
 
     async def _entries(self, slots: Slots, config: Mapping[str, str | bytes]) -> list[Entry]:
         with contextlib.suppress(Refusal):
-            return slots.entries(config, config_only=self._config_only)
+            return slots.entries(config)
         # A credential may have changed since it was cached.
-        return slots.entries(await self._config.for_save(fresh=True), config_only=self._config_only)
+        return slots.entries(await self._config.for_save(fresh=True))
 
     @contextlib.asynccontextmanager
     async def _explaining(self, roots: list[Body]) -> AsyncIterator[None]:

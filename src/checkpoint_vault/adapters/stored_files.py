@@ -28,9 +28,12 @@ def open_regular(path: str | Path) -> BinaryIO:
 def read_document(path: Path) -> Any:
     """Raise `OSError` for a file that cannot be read and `ValueError` for one that cannot be parsed."""
     with open_regular(path) as file:
-        data = file.read()
+        return parse_document(file.read(), path.suffix)
+
+
+def parse_document(data: bytes, suffix: str) -> Any:
     try:
-        return msgspec.msgpack.decode(data) if path.suffix == ".msgpack" else json.loads(decode_saved(data))
+        return msgspec.msgpack.decode(data) if suffix == ".msgpack" else json.loads(decode_saved(data))
     except (RecursionError, msgspec.DecodeError):
         raise ValueError from None
 

@@ -30,7 +30,9 @@ class SQLiteBackend:
     """A vault in the file at `path`, or in this process for `":memory:"`. A lock is waited for `timeout` seconds."""
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
-        self.path = None if path == MEMORY else Path(path).expanduser().resolve()
+        if not 0 < timeout <= 86400:
+            raise SetupError("The vault's timeout must be a number of seconds, above 0 and at most 86400.")
+        self.path = None if path == MEMORY else Path(os.path.realpath(os.path.expanduser(path)))
         self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -167,7 +169,9 @@ class SQLiteBackend:
             return self._damaged(str(error))
         if "no such table" in str(error):
             return self._damaged("it is empty or is another program's database")
-        if code == sqlite3.SQLITE_BUSY:
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_DBMOVED":
+            remedy = "The file was deleted, moved or replaced while it was open. Put it back, and restart this process."
+        elif code == sqlite3.SQLITE_BUSY:
             remedy = f"Another process has held its lock for {self._timeout:g} s: end that process and retry."
         else:
             remedy = "Check that the disk has room, and that the file and its folder exist and are writable."

@@ -16,16 +16,19 @@ MAX_SECRETS = 100_000
 class Slots:
     """Hands out references to one record. `matcher` tells which plain values are copies of a secret."""
 
-    def __init__(self, record_id: str, matcher: Matcher) -> None:
+    def __init__(self, record_id: str, matcher: Matcher, *, config_only: bool = False) -> None:
         self.prefix = reference_prefix(record_id)
         self.matcher = matcher
         self.originals: dict[str, object] = {}
         self._numbers: dict[Entry, int] = {}
         self._secrets = 0
+        self._config_only = config_only
 
     def number(self, entry: Entry, original: object) -> int:
         number = self._numbers.get(entry)
         if number is None:
+            if self._config_only and entry.kind in COPIES:
+                raise refuse_copy(Matcher([], [entry.value]), original)
             number = self._numbers[entry] = len(self._numbers)
             self.originals[f"{self.prefix}{number}"] = original
             self._secrets += entry.is_secret
@@ -44,19 +47,17 @@ class Slots:
             return self.add(copy_entry(value), value) if self.matcher.search(utf8(value)) else None
         return self.add(secret_entry(value), value) if is_secret(value) else None
 
-    def entries(self, config: Mapping[str, str | bytes], *, config_only: bool) -> list[Entry]:
+    def entries(self, config: Mapping[str, str | bytes]) -> list[Entry]:
         """Return the entries in slot order. A secret that equals exactly one config value is kept as that name."""
         names: dict[bytes, list[str]] = {}
         for name, value in config.items():
             names.setdefault(utf8(value), []).append(name)
         entries = []
-        for entry, original in zip(self._numbers, self.originals.values(), strict=True):
+        for entry in self._numbers:
             matches = names.get(entry.value, []) if entry.is_secret else []
             if len(matches) == 1:
                 entry = dataclasses.replace(entry, value=b"", config=matches[0])
-            elif config_only and entry.kind in COPIES:
-                raise refuse_copy(Matcher([], [entry.value]), original)
-            elif config_only and entry.is_secret:
+            elif self._config_only and entry.is_secret:
                 raise _refuse_secret(entry.value, matches)
             entries.append(entry)
         return entries

@@ -56,15 +56,13 @@ def unlock(raw: bytes, providers: Sequence[KeyProvider]) -> tuple[Keyset, RootKe
 
 def find_entry(header: Header, provider: KeyProvider) -> tuple[RootKeyEntry, bytes]:
     """Return the root key entry that `provider` unwraps, with the primary data key."""
-    failure: VaultError = WrongKeyError(f"The key {printable(provider.name)} does not open this vault.")
+    failures: list[VaultError] = []
     for entry in sorted(header.root_keys, key=lambda entry: entry.name != provider.name):
         try:
             return entry, _ask(provider, provider.unwrap, entry.wrapped, header.context)
-        except WrongKeyError:
-            continue
-        except KeyDeniedError as error:  # a service may deny the use of a key that is not the provider's own
-            failure = error
-    raise failure
+        except (WrongKeyError, KeyDeniedError) as error:  # a service may deny a key that is not the provider's own
+            failures.append(error)
+    raise next((error for error in failures if isinstance(error, KeyDeniedError)), failures[0])
 
 
 def entry_of(header: Header, provider: KeyProvider) -> RootKeyEntry | None:

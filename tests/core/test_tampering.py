@@ -1,0 +1,226 @@
+"""Changed, swapped or missing data is an error, never another value."""
+
+import base64
+import json
+import shutil
+
+import pytest
+from agent_framework import SecretString
+
+from checkpoint_vault import (
+    FormatVersionError,
+    IntegrityError,
+    RecordMissingError,
+    RestoreError,
+    UnprotectableError,
+    VaultedCheckpointStorage,
+)
+from checkpoint_vault.redaction import payload
+from tests.core.models import Box, Unregistered
+from tests.support.data import (
+    MARKER,
+    TOKEN,
+    assert_no_cleartext,
+    checkpoint,
+    edit,
+    flipped,
+    marker_of,
+    records,
+    set_record,
+    sql,
+)
+
+
+@pytest.fixture
+async def saved(bare, vault, encrypt_state):
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    await storage.save(checkpoint("a"))
+    await storage.save(checkpoint("b", {"token": SecretString("the-other-secret")}))
+    return storage
+
+
+async def test_two_records_swapped(saved, vault_path):
+    (first, one), (second, other) = records(vault_path).items()
+    set_record(vault_path, first, other)
+    set_record(vault_path, second, one)
+    with pytest.raises(IntegrityError, match="fails authentication"):
+        await saved.load("a")
+
+
+async def test_a_marker_copied_to_another_checkpoint_opens_nothing_and_deletes_nothing(saved, folder):
+    shutil.copy(folder / "a.json", folder / "b.json")
+    with pytest.raises(IntegrityError, match="its id differs"):
+        await saved.load("b")
+    edit(folder / "b.json", lambda document: document.update(checkpoint_id="b"))
+    with pytest.raises(IntegrityError, match="its id differs"):
+        await saved.load("b")
+    assert await saved.delete("b")
+    assert (await saved.load("a")).state["token"].get_secret_value() == TOKEN
+
+
+@pytest.mark.parametrize("field", ["workflow_name", "checkpoint_id"])
+async def test_a_checkpoint_moved_to_another_workflow_or_id(saved, folder, field):
+    edit(folder / "a.json", lambda document: document.update({field: "other"}))
+    with pytest.raises(IntegrityError):
+        await saved.load("a")
+
+
+async def test_another_scope(bare, vault, encrypt_state):
+    await VaultedCheckpointStorage(bare, vault, scope="tenant-a", encrypt_state=encrypt_state).save(checkpoint())
+    for scope in ("", "tenant-b"):
+        with pytest.raises(IntegrityError, match="its scope differs") as caught:
+            await VaultedCheckpointStorage(bare, vault, scope=scope).load("c1")
+        assert "tenant-a" not in str(caught.value)
+
+
+@pytest.mark.parametrize("plaintext", [b"", TOKEN, b'{"entries":[{"type":"SecretString","value":"eA=="}],"placed":1}'])
+async def test_a_record_replaced_by_plaintext(saved, folder, vault_path, plaintext):
+    set_record(vault_path, marker_of(folder / "a.json")["record"], plaintext)
+    with pytest.raises(IntegrityError):
+        await saved.load("a")
+
+
+async def test_every_byte_of_a_record_is_authenticated(storage, vault_path):
+    await storage.save(checkpoint())
+    [(record_id, record)] = records(vault_path).items()
+    for changed in [*(flipped(record, at) for at in range(len(record))), record[:-1], record + b" "]:
+        set_record(vault_path, record_id, changed)
+        with pytest.raises(IntegrityError):
+            await storage.load("c1")
+
+
+async def test_the_newest_record_is_gone(saved, folder, vault_path):
+    sql(vault_path, "DELETE FROM vault_records WHERE id = ?", marker_of(folder / "b.json")["record"])
+    for call in (saved.get_latest(workflow_name="flow"), saved.list_checkpoints(workflow_name="flow")):
+        with pytest.raises(RecordMissingError, match="checkpoint 'b'"):
+            await call
+    assert await saved.delete("b")
+
+
+async def test_the_newest_record_is_gone_on_another_storage(in_memory, vault_path):
+    await in_memory.save(checkpoint())
+    sql(vault_path, "DELETE FROM vault_records")
+    with pytest.raises(RecordMissingError):
+        await in_memory.get_latest(workflow_name="flow")
+
+
+async def test_a_newer_marker_says_to_upgrade(saved, folder):
+    edit(folder / "a.json", lambda document: document["metadata"].update({MARKER: {"format": 2}}))
+    with pytest.raises(FormatVersionError, match="Upgrade"):
+        await saved.load("a")
+
+
+def change_pack(document):
+    pack = document["metadata"][MARKER]["packs"][0]
+    pack["pickle"] = base64.b64encode(base64.b64decode(pack["pickle"]).replace(b"item", b"evil")).decode()
+
+
+CHANGES = {
+    "marker removed": lambda document: document["metadata"].clear(),
+    "reference removed": lambda document: document["state"].update(token=None),
+    "reference to no slot": lambda document: document["state"].update(token=document["state"]["token"] + "9"),
+    "reference to another record": lambda document: document["state"].update(token=f"vault:{'0' * 32}:0"),
+    "record id": lambda document: document["metadata"][MARKER].update(record="../x"),
+    "pack changed": change_pack,
+    "pack removed": lambda document: document["metadata"][MARKER].pop("packs"),
+    "payload added": lambda document: document["metadata"][MARKER].update(payload="AAAA"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+async def test_a_changed_checkpoint_never_loads_with_a_reference_in_it(storage, folder, change):
+    await storage.save(checkpoint(state={"token": SecretString(TOKEN), "box": Box(SecretString("x"))}))
+    edit(folder / "c1.json", CHANGES[change])
+    with pytest.raises(IntegrityError):
+        await storage.load("c1")
+
+
+async def test_references_reveal_neither_length_nor_reuse(storage, bare, vault_path):
+    for checkpoint_id, text in [("a", "x"), ("b", "x"), ("c", "x" * 100)]:
+        await storage.save(checkpoint(checkpoint_id, {"k": SecretString(text)}))
+    references = {(await bare.load(checkpoint_id)).state["k"] for checkpoint_id in "abc"}
+    assert len(references) == 3
+    assert len(set(map(len, references))) == len(set(map(len, records(vault_path).values()))) == 1
+
+
+class TestEncryptedState:
+    @pytest.fixture
+    async def storage(self, bare, vault):
+        storage = VaultedCheckpointStorage(bare, vault, encrypt_state=True)
+        await storage.save(checkpoint(state={"note": "never-wrapped-text", "k": SecretString(TOKEN)}))
+        return storage
+
+    @pytest.fixture
+    def unpickled(self, storage, monkeypatch):
+        calls, load = [], payload._Reader.load
+        monkeypatch.setattr(payload._Reader, "load", lambda self: calls.append(self) or load(self))
+        return calls
+
+    async def test_only_routing_fields_are_readable(self, storage, folder, tmp_path, unpickled):
+        assert_no_cleartext(tmp_path, "never-wrapped-text", TOKEN)
+        assert json.loads((folder / "c1.json").read_text())["workflow_name"] == "flow"
+        assert (await storage.load("c1")).state["note"] == "never-wrapped-text"
+        assert len(unpickled) == 1
+
+    async def test_every_byte_and_character_of_the_payload(self, storage, folder, unpickled):
+        text = marker_of(folder / "c1.json")["payload"]
+        data = base64.b64decode(text)
+        by_byte = [base64.b64encode(flipped(data, at)).decode() for at in range(len(data))]
+        by_character = [flipped(text.encode(), at).decode() for at in range(len(text))]
+        for changed in [*by_byte, *by_character, "", None]:
+            edit(folder / "c1.json", lambda document: document["metadata"][MARKER].update(payload=changed))  # noqa: B023
+            with pytest.raises(IntegrityError):
+                await storage.load("c1")
+        assert unpickled == []
+
+    @pytest.mark.parametrize(
+        ("field", "value"),
+        [
+            ("workflow_name", "other"),
+            ("graph_signature_hash", "other"),
+            ("checkpoint_id", "other"),
+            ("previous_checkpoint_id", "other"),
+            ("timestamp", "2031-01-01T00:00:00+00:00"),
+            ("iteration_count", 5),
+            ("version", "2.0"),
+        ],
+    )
+    async def test_every_routing_field(self, storage, folder, unpickled, field, value):
+        edit(folder / "c1.json", lambda document: document.update({field: value}))
+        with pytest.raises(IntegrityError):
+            await storage.load("c1")
+        assert unpickled == []
+
+    async def test_a_removed_payload_is_no_empty_checkpoint(self, storage, bare, vault, folder):
+        edit(folder / "c1.json", lambda document: document["metadata"][MARKER].pop("payload"))
+        with pytest.raises(IntegrityError):
+            await VaultedCheckpointStorage(bare, vault).load("c1")
+
+    async def test_deleting_kills_a_backup_of_the_file(self, storage, folder):
+        backup = (folder / "c1.json").read_bytes()
+        await storage.delete("c1")
+        (folder / "c1.json").write_bytes(backup)
+        with pytest.raises(RecordMissingError):
+            await storage.load("c1")
+
+    async def test_unencrypted_checkpoints_need_the_option(self, storage, bare, vault):
+        await bare.save(checkpoint("bare", {"n": 1}))
+        await VaultedCheckpointStorage(bare, vault).save(checkpoint("default"))
+        lenient = VaultedCheckpointStorage(bare, vault, encrypt_state=True, allow_unencrypted=True)
+        for checkpoint_id in ("bare", "default"):
+            with pytest.raises(IntegrityError, match="allow_unencrypted"):
+                await storage.load(checkpoint_id)
+            assert (await lenient.load(checkpoint_id)).state
+
+    async def test_a_wrapper_without_the_mode_opens_it(self, storage, bare, vault):
+        assert (await VaultedCheckpointStorage(bare, vault).load("c1")).state["k"].get_secret_value() == TOKEN
+
+    async def test_allowed_types_hold_at_save_and_at_load(self, storage, bare, vault):
+        saved, allowed = checkpoint(state={"a": [Unregistered(1)]}), ["tests.core.models:Unregistered"]
+        with pytest.raises(UnprotectableError, match=r"state\['a'\]\[0\] uses tests.core.models:Unregistered"):
+            await storage.save(saved)
+        allowing = VaultedCheckpointStorage(bare, vault, encrypt_state=True, allowed_checkpoint_types=allowed)
+        await allowing.save(saved)
+        assert await allowing.load("c1") == saved
+        with pytest.raises(RestoreError, match="Unregistered"):
+            await storage.load("c1")
