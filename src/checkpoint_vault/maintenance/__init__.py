@@ -1,6 +1,7 @@
 """Offline operations on a vault and its folders. Each returns a report: a dataclass of plain data, with `ok`."""
 
 from .cleanup import expire, gc
+from .migration import migrate, migrate_storage
 from .overview import init, status
 from .root_keys import add_key, list_keys, remove_key
 from .rotation import rotate
@@ -16,6 +17,8 @@ __all__ = [
     "gc",
     "init",
     "list_keys",
+    "migrate",
+    "migrate_storage",
     "remove_key",
     "rotate",
     "scan",

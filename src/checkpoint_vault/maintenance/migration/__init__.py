@@ -1,0 +1,7 @@
+"""Protects checkpoints and sessions that were stored without the wrapper, in place."""
+
+from .folder import migrate
+from .report import MigrateReport
+from .storage import migrate_storage
+
+__all__ = ["MigrateReport", "migrate", "migrate_storage"]

@@ -1,0 +1,200 @@
+"""Migrates the files in a folder."""
+
+import asyncio
+import contextlib
+import importlib
+import itertools
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..._files import TEMPORARY_PREFIX, is_wide, private_temporary, sync
+from ...adapters.folder import home_in, make_file_private, make_folder_private
+from ...adapters.stored_files import SUFFIXES, kind_of, open_regular, parse_document
+from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
+from ...redaction.matcher import matcher_for
+from ...vault.record import Home
+from ...vault.root_keys import Keys
+from ...vault.vault import Vault
+from ..access import Progress, Target
+from ..folders import Folder, require_folder
+from ..records import vault_values
+from ..scanning import limits, scan
+from ..verification import Problem
+from .documents import Rewriter
+from .mover import credentials_in
+from .report import MigrateReport
+
+_LEFTOVER = "It holds cleartext and is not a checkpoint or session that can be rewritten. Delete it or move it away."
+
+
+def migrate(
+    vault: Target,
+    folder: Folder,
+    *,
+    key: Keys | None = None,
+    encrypt_state: bool = False,
+    imports: Iterable[str] = (),
+    allowed_checkpoint_types: Iterable[str] = (),
+    scope: str = "",
+    dry_run: bool = True,
+    progress: Progress | None = None,
+) -> MigrateReport:
+    """Move everything that `scan` finds in a folder's checkpoints and sessions into the vault, and tighten modes.
+
+    Each file is checked before it atomically replaces the old one. It can be killed, and run again.
+
+    Args:
+        vault: An open `Vault` or a location.
+        folder: A file storage's folder. Folders inside it are migrated too.
+        key: The root key, for a location.
+        encrypt_state: Rewrite every file as `encrypt_state=True` would save it.
+        imports: Modules to import. The classes that they define or register may then be unpickled.
+        allowed_checkpoint_types: More `"module:qualname"` types that may be unpickled.
+        scope: The scope of the wrapper that will load the folder.
+        dry_run: Report, but write nothing.
+        progress: Called with the share of the files that is done.
+    """
+    root, modules = require_folder(folder), _import(imports)
+    with contextlib.ExitStack() as stack:
+        opened = vault if isinstance(vault, Vault) else stack.enter_context(Vault(vault, key=key, create=False))
+        paths = sorted(Path(parent, name) for parent, _, names in os.walk(root) for name in names)
+        candidates = [path for path in paths if path.suffix in SUFFIXES]
+        known = matcher_for(itertools.chain(vault_values(opened), *map(credentials_in, _contents(candidates))))
+        rewriter = Rewriter(opened, scope, encrypt_state, dry_run, known, set(allowed_checkpoint_types), modules)
+        run = _Run(rewriter)
+        for path in paths:
+            if path.name.startswith(TEMPORARY_PREFIX) and not dry_run:
+                with contextlib.suppress(OSError):  # left by a run that was killed; it holds no cleartext
+                    path.unlink()
+        _outside_event_loop(lambda: run.rewrite(candidates, progress))
+        run.sweep(root)
+    return MigrateReport(dry_run, run.migrated, run.unchanged, list(run.failed.values()), run.tightened)
+
+
+class _Run:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.migrated: list[str] = []
+        self.unchanged = 0
+        self.failed: dict[str, Problem] = {}
+        self.tightened: list[str] = []
+        self._rewriter = rewriter
+
+    def rewrite(self, paths: list[Path], progress: Progress | None) -> None:
+        for done, path in enumerate(paths, 1):
+            try:
+                self._rewrite(path)
+            except (VaultUnavailableError, RootKeyError):
+                raise
+            except VaultError as error:
+                self._fail(str(path), str(error))
+            except OSError as error:
+                if os.path.lexists(path):
+                    self._fail(str(path), f"{error.strerror}. Fix that, and run migrate again.")
+            if progress is not None:
+                progress(done / len(paths))
+
+    def sweep(self, root: Path) -> None:
+        """Tighten modes, and name whatever a scan still objects to."""
+        report = scan(root, vault=self._rewriter.vault)
+        due = set(self.migrated) if self._rewriter.dry_run else set()
+        for finding in report.findings:
+            if finding.kind == "wide-mode":
+                self._tighten(Path(finding.file))
+            elif finding.file not in due:
+                self._fail(finding.file, _LEFTOVER)
+        for unreadable in report.unreadable:
+            self._fail(unreadable.file, f"It cannot be searched: {unreadable.reason}. Restore it or delete it.")
+
+    def _rewrite(self, path: Path) -> None:
+        before, data = path.lstat(), _read(path)
+        try:
+            document = parse_document(data, path.suffix)
+        except ValueError:
+            return  # the scan at the end names it
+        kind, rewriter = kind_of(document), self._rewriter
+        if kind is None:
+            return
+        if not rewriter.is_due(data, document.get("metadata" if kind == "checkpoint" else "state")):
+            self.unchanged += 1
+            return
+        if not stat.S_ISREG(before.st_mode) or before.st_nlink > 1:
+            raise UnprotectableError("It is a link, so its cleartext would stay under the other name. Remove one name.")
+        home = Home() if rewriter.dry_run else home_in(path.parent, path.name)
+        if kind == "checkpoint":
+            _, new = asyncio.run(rewriter.checkpoint(data, rewriter.decode(document), path.stem, home))
+        else:
+            new = asyncio.run(rewriter.session(data, document, path, home))
+        if not rewriter.dry_run:
+            _replace(path, before, new)
+        self.migrated.append(str(path))
+
+    def _tighten(self, path: Path) -> None:
+        try:
+            if is_wide(path.lstat().st_mode) and not self._rewriter.dry_run:
+                (make_folder_private if path.is_dir() else make_file_private)(path)
+        except FileNotFoundError:
+            return
+        except (OSError, SetupError) as error:
+            self._fail(str(path), f"Its mode is wide and stays so. {getattr(error, 'strerror', error)}")
+        else:
+            self.tightened.append(str(path))
+
+    def _fail(self, subject: str, detail: str) -> None:
+        self.failed.setdefault(subject, Problem("not-migrated", subject, detail))
+
+
+def _outside_event_loop(work: Callable[[], None]) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work).result()
+    return work()
+
+
+def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
+    with private_temporary(path, data) as temporary:
+        if temporary.stat().st_uid != before.st_uid:
+            os.chown(temporary, before.st_uid, before.st_gid)
+        # `get_latest` compares these times when a file is damaged.
+        os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))
+        sync(temporary)
+        now = path.lstat()
+        if (now.st_ino, now.st_mtime_ns, now.st_size) != (before.st_ino, before.st_mtime_ns, before.st_size):
+            raise UnprotectableError("It was saved again meanwhile. Stop the workers, and run migrate again.")
+        os.replace(temporary, path)
+    sync(path.parent)
+
+
+def _read(path: Path) -> bytes:
+    with open_regular(path) as file:
+        return file.read() if os.fstat(file.fileno()).st_size <= limits.MAX_FILE_BYTES else b""
+
+
+def _contents(paths: list[Path]) -> Iterator[bytes]:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            yield _read(path)
+
+
+def _import(modules: Iterable[str]) -> list[str]:
+    """The working directory is searched too, last, as an installed command does not have it on its path."""
+    names = [modules] if isinstance(modules, str) else list(modules)
+    sys.path.append(here := os.getcwd())
+    try:
+        for name in names:
+            importlib.import_module(name)
+    except Exception as error:
+        raise SetupError(
+            f"The module {name!r} cannot be imported ({type(error).__name__}). Run migrate in the application's own "
+            "environment and folder."
+        ) from error
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
+    return names

@@ -1,0 +1,89 @@
+"""Decodes a checkpoint as the framework does, and also where a pickled `SecretString` stops the framework."""
+
+import base64
+import io
+import pickle
+import sys
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar
+
+from agent_framework import SecretString, WorkflowCheckpoint
+
+from ..._framework import PICKLE_KEY, TYPE_KEY, RestrictedUnpickler, allowed_types
+from ..._text import printable
+from ...errors import RestoreError, raise_detached
+from ...redaction.secret_types import is_secret_type
+
+_STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
+
+
+def decode_checkpoint(document: Any, allowed: Collection[str], modules: Collection[str]) -> WorkflowCheckpoint:
+    """Beyond the framework's allow-list, admit `allowed` types, those of `modules`, and loaded secret types."""
+
+    def decode(node: Any) -> Any:
+        if isinstance(node, list):
+            return [decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if PICKLE_KEY in node and TYPE_KEY in node:
+            return _Recovering(base64.b64decode(node[PICKLE_KEY], validate=True), allowed, modules).load()
+        return {key: decode(item) for key, item in node.items()}
+
+    try:
+        return WorkflowCheckpoint(**decode(document))
+    except RestoreError:
+        raise
+    except Exception as error:
+        raise_detached(RestoreError(f"It cannot be decoded ({type(error).__name__}). Restore it or delete it."))
+
+
+class _Recovering(pickle._Unpickler):
+    """The standard library's unpickler in Python, since only there can single opcodes be replaced."""
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_STANDARD)
+    stack: list[Any]
+
+    def __init__(self, data: bytes, allowed: Collection[str], modules: Collection[str]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._allowed = allowed
+        self._modules = modules
+
+    def find_class(self, module: str, name: str) -> Any:
+        key = f"{module}:{name}"
+        trusted = module in self._modules or _is_loaded_secret_type(module, name)
+        try:
+            found = RestrictedUnpickler(b"", allowed_types([*self._allowed, *[key] * trusted])).find_class(module, name)
+        except (pickle.UnpicklingError, ImportError, AttributeError):
+            found = None
+        # A module also exposes whatever it has imported.
+        if found is None or (module in self._modules and found.__module__ != module):
+            raise RestoreError(
+                printable(f"It holds a {key}, which is not an allowed type. If you trust it, add --import {module}.")
+            )
+        return found
+
+    def _new_object(self) -> None:
+        cls, arguments = self.stack[-2:]
+        if isinstance(cls, type) and issubclass(cls, SecretString) and arguments:
+            # Up to core 1.17 it was a str, whose text is the constructor's argument.
+            self.stack[-2:] = [object.__new__(cls)]
+            SecretString.__init__(self.stack[-1], *arguments)
+        else:
+            _STANDARD[pickle.NEWOBJ[0]](self)
+
+    def _build(self) -> None:
+        if not isinstance(self.stack[-2], SecretString):
+            _STANDARD[pickle.BUILD[0]](self)
+            return
+        state = self.stack.pop()
+        for fields in state if isinstance(state, tuple) else [state]:
+            for name, value in (fields or {}).items():
+                object.__setattr__(self.stack[-1], name, value)
+
+    dispatch[pickle.NEWOBJ[0]] = _new_object
+    dispatch[pickle.BUILD[0]] = _build
+
+
+def _is_loaded_secret_type(module: str, name: str) -> bool:
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return isinstance(found, type) and is_secret_type(found)

@@ -1,0 +1,117 @@
+"""Decodes a file by its content: JSON, JSON lines, MessagePack, or length-prefixed MessagePack records."""
+
+import codecs
+import json
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+
+from checkpoint_vault._text import decode_saved
+from checkpoint_vault.maintenance.scanning.limits import TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError
+from checkpoint_vault.maintenance.scanning.nodes import Table
+
+_JSON = json.JSONDecoder(object_pairs_hook=Table, strict=False)
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_GAP = re.compile(r"[\s\ufeff]*")
+
+# MessagePack's lead bytes: those followed by a fixed number of bytes, and those followed by a length of some width.
+_FIXED = dict(zip(range(0xCA, 0xD9), (4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17), strict=True))
+_WIDTH = dict(zip(b"\xc4\xc5\xc6\xc7\xc8\xc9\xd9\xda\xdb\xdc\xdd\xde\xdf", (1, 2, 4) * 3 + (2, 4) * 2, strict=True))
+
+
+@dataclass(repr=False)
+class Decoded:
+    """A file's records. If `problem` is set they are not all of it, and `rest` is what could not be decoded."""
+
+    records: list[object] = field(default_factory=list)
+    problem: str = ""
+    rest: str | bytes = ""
+
+
+def decode_file(data: bytes, budget: Budget) -> Decoded:
+    if data and (0x80 <= data[0] <= 0x9F or 0xDC <= data[0] <= 0xDF):
+        return _msgpack(data, budget, prefixed=False)
+    if len(data) > 4 and data[0] <= 4 and data[4] >= 0x80:
+        return _msgpack(data, budget, prefixed=True)
+    try:
+        text = decode_saved(data)
+    except UnicodeDecodeError:
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        decoded = decode_json(data.decode("utf-16" if wide else "utf-8-sig", "replace"), budget)
+        decoded.problem = "it is not UTF-8, UTF-16 with a byte order mark, or MessagePack"
+        return decoded
+    return decode_json(text, budget)
+
+
+def decode_json(text: str, budget: Budget) -> Decoded:
+    """Decode one JSON object or array, or several in a row, as far as they go."""
+    # Counted first because the parser cannot be stopped, and two characters can cost it a hundred bytes.
+    if _punctuation(text) > budget.values and _punctuation(_STRING.sub("", text, budget.values)) > budget.values:
+        raise LimitError(TOO_MANY_VALUES)
+    records: list[object] = []
+    position = _skip_gap(text, 0)
+    while position < len(text):
+        budget.spend(1)
+        try:
+            record, end = _JSON.raw_decode(text, position)
+        except RecursionError:
+            return Decoded(records, TOO_DEEP, text[position:])
+        except ValueError as error:
+            line = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+            return Decoded(records, f"it is not valid JSON{line}", text[position:])
+        if not isinstance(record, (Table, list)):
+            return Decoded(records, "it is not a JSON object or array", text[position:])
+        records.append(record)
+        position = _skip_gap(text, end)
+    return Decoded(records, "" if records else "it is empty")
+
+
+def _punctuation(text: str) -> int:
+    return text.count(",") + text.count("[") + text.count("{")
+
+
+def _skip_gap(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
+
+
+def _msgpack(data: bytes, budget: Budget, *, prefixed: bool) -> Decoded:
+    records: list[object] = []
+    position = 0
+    while position < len(data):
+        start = position + 4 * prefixed
+        end = start + int.from_bytes(data[position:start]) if prefixed else len(data)
+        record = data[start:end]
+        try:
+            _count_msgpack(record, budget)
+            records.append(msgspec.msgpack.decode(record, ext_hook=lambda _, content: bytes(content)))
+        except RecursionError:
+            return Decoded(records, TOO_DEEP, data[position:])
+        except (msgspec.DecodeError, IndexError, OverflowError, TypeError, ValueError):
+            return Decoded(records, "it is not valid MessagePack", data[position:])
+        position = end
+    return Decoded(records, "its last record is cut short" if position > len(data) else "")
+
+
+def _count_msgpack(data: bytes, budget: Budget) -> None:
+    """Charge for every value before msgspec builds any: one byte can become a list."""
+    position, pending = 0, 1
+    budget.spend(1)
+    while pending:
+        lead = data[position]
+        width = _WIDTH.get(lead, 0)
+        length = int.from_bytes(data[position + 1 : position + 1 + width])
+        position += 1 + width + _FIXED.get(lead, 0)
+        pending -= 1
+        if 0x80 <= lead <= 0x9F or 0xDC <= lead <= 0xDF:
+            is_map = lead <= 0x8F or lead >= 0xDE
+            inside = (length if width else lead & 0x0F) * (2 if is_map else 1)
+            if inside > len(data):
+                raise IndexError
+            budget.spend(inside)
+            pending += inside
+        elif 0xA0 <= lead <= 0xBF:
+            position += lead & 0x1F
+        else:
+            position += length + (0xC7 <= lead <= 0xC9)

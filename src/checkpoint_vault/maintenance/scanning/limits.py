@@ -1,0 +1,41 @@
+"""What one file may cost to scan."""
+
+from checkpoint_vault.errors import StorageError
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_UNPACKED_BYTES = 4 * MAX_FILE_BYTES
+MAX_DEPTH = 500
+MAX_VALUES = 4_000_000
+MAX_HITS = 100_000
+
+TOO_LARGE = f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
+TOO_PACKED = f"its pickles and embedded JSON add up to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB"
+TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_MANY_VALUES = f"it holds more than the limit of {MAX_VALUES:,} values"
+TOO_MANY_HITS = f"it holds more than the limit of {MAX_HITS:,} credentials"
+
+
+class UnreadableError(StorageError):
+    """Stored data could not be searched whole. The message is a reason, and quotes nothing from the data."""
+
+
+class LimitError(UnreadableError):
+    """The data is over a limit, so the search of it stops."""
+
+
+class Budget:
+    """The work left for one file. All its pickles share it, so that nesting and sharing cannot multiply the work."""
+
+    def __init__(self) -> None:
+        self.values = MAX_VALUES
+        self._bytes = MAX_UNPACKED_BYTES
+
+    def spend(self, values: int) -> None:
+        self.values -= values
+        if self.values < 0:
+            raise LimitError(TOO_MANY_VALUES)
+
+    def unpack(self, size: int) -> None:
+        self._bytes -= size
+        if self._bytes < 0:
+            raise LimitError(TOO_PACKED)

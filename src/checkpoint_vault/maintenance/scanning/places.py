@@ -1,0 +1,93 @@
+"""Paths inside a document, and the censor that keeps credentials out of them."""
+
+import enum
+from collections.abc import Iterator
+
+from checkpoint_vault._text import printable, utf8
+from checkpoint_vault.maintenance.scanning.shapes import find_shapes
+from checkpoint_vault.redaction.matcher import Matcher, matcher_for
+
+_HEAD, _TAIL = 8, 24  # the steps shown of a longer path
+_LONGEST_KEY = 80
+
+
+class Step(enum.Enum):
+    INDEX = enum.auto()
+    ITEM = enum.auto()
+    ATTRIBUTE = enum.auto()
+    PART = enum.auto()  # a part of an object that has no name in the stored data
+
+
+class Place:
+    """One step down from `parent`. It holds stored keys as they are, so only a `Censor` turns it into text."""
+
+    __slots__ = ("depth", "head", "key", "parent", "step")
+
+    def __init__(self, parent: "Place | None", step: Step, key: object) -> None:
+        self.parent, self.step = parent, step
+        # Any other key would keep its whole pickle alive until the report is written.
+        self.key = key if isinstance(key, (str, bytes)) or (isinstance(key, int) and key.bit_length() <= 64) else None
+        self.depth: int = parent.depth + 1 if parent else 1
+        self.head: Place | None = parent if parent is None or parent.depth <= _HEAD else parent.head
+
+
+class Censor:
+    """Withholds any name that has a credential's shape, holds a vault's value, or holds a credential it was told of."""
+
+    def __init__(self, vault_values: Matcher | None) -> None:
+        self._vault_values = vault_values
+        self._credentials: set[bytes] = set()
+        self._matcher: Matcher | None = None
+        self._verdicts: dict[str | bytes, bool] = {}
+
+    def add(self, credential: str | bytes) -> None:
+        if credential:
+            self._credentials.add(utf8(credential))
+            self._matcher = None
+            self._verdicts.clear()
+
+    def withholds(self, name: str | bytes) -> bool:
+        if name not in self._verdicts:
+            if self._matcher is None:
+                self._matcher = matcher_for(self._credentials)
+            data = utf8(name)
+            self._verdicts[name] = (
+                data in self._credentials
+                or self._matcher.search(data)
+                or (self._vault_values is not None and self._vault_values.search(data))
+                or any(find_shapes(data.decode("latin-1")))
+            )
+        return self._verdicts[name]
+
+    def path(self, place: Place | None) -> str:
+        if place is None:
+            return ""
+        if place.depth <= _HEAD + _TAIL:
+            return self._text(place, place.depth)
+        return f"{self._text(place.head, _HEAD)}...{self._text(place, _TAIL)}"
+
+    def _text(self, place: Place | None, steps: int) -> str:
+        return "".join(reversed(list(self._steps(place, steps)))).removeprefix(".")
+
+    def _steps(self, place: Place | None, steps: int) -> Iterator[str]:
+        while place is not None and steps:
+            yield self._step(place)
+            place, steps = place.parent, steps - 1
+
+    def _step(self, place: Place) -> str:
+        key = place.key
+        if place.step is Step.INDEX:
+            return f"[{key!r}]"
+        if place.step is Step.PART:
+            return f".<{key!s}>"
+        if key is None:
+            return "[<object>]"
+        if self.withholds(str(key) if isinstance(key, int) else key):
+            return "[<withheld>]"
+        if isinstance(key, int):
+            return f"[{key}]"
+        if len(key) > _LONGEST_KEY:
+            return f"[{key[:_LONGEST_KEY]!r}...]"
+        if isinstance(key, str) and key.isidentifier() and (place.step is Step.ATTRIBUTE or place.parent is None):
+            return f".{printable(key)}"
+        return f"[{key!r}]"

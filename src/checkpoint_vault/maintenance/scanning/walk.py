@@ -1,0 +1,194 @@
+"""Reaches every piece of text in a decoded document: through pickles, packs, and JSON kept inside a string."""
+
+import base64
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from checkpoint_vault.maintenance.scanning.formats import decode_json
+from checkpoint_vault.maintenance.scanning.limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
+from checkpoint_vault.maintenance.scanning.names import Hint, hint_of
+from checkpoint_vault.maintenance.scanning.nodes import Instance, Table
+from checkpoint_vault.maintenance.scanning.objects import Contents
+from checkpoint_vault.maintenance.scanning.pickles import read_pickle
+from checkpoint_vault.maintenance.scanning.places import Place, Step
+from checkpoint_vault.redaction.references import MARKER_KEY
+
+_PICKLE_KEY = "__pickled__"
+_MARKER_FORMAT = 1
+_WANTED = (str, bytes, list, tuple, dict, Table, Instance)
+
+
+class Visit(NamedTuple):
+    value: object
+    place: Place | None = None
+    hint: Hint = Hint.NONE
+    holder: str | bytes | None = None  # the application's own string or bytes that `value` was decoded from
+    pickled: bool = False
+    secret: bool = False  # `value` is the content of a secret object
+
+    def down(self, value: object, step: Step, key: object, hint: Hint = Hint.NONE) -> "Visit":
+        return Visit(value, Place(self.place, step, key), hint, self.holder, self.pickled)
+
+
+class Walk:
+    """Goes breadth first, so an object that a pickle shares is searched once, at its shortest path."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.problems: list[tuple[str, Place | None]] = []
+        self._budget = budget
+        self._seen: dict[tuple[int, Hint], object] = {}  # holding the object keeps its id from being used again
+
+    def texts(self, document: object) -> Iterator[Visit]:
+        """Yield every str and bytes, keys included, and the content of every secret object."""
+        queue = deque([Visit(document)])
+        while queue:
+            for visit in self._children(queue.popleft()):
+                if visit.place is not None and visit.place.depth > MAX_DEPTH:
+                    raise LimitError(TOO_DEEP)
+                is_text = visit.secret or isinstance(visit.value, (str, bytes))
+                if is_text:
+                    yield visit
+                if (not visit.secret and _may_embed(visit.value)) if is_text else visit.value:
+                    queue.append(visit)
+
+    def _is_new(self, value: object, hint: Hint = Hint.NONE) -> bool:
+        known = len(self._seen)
+        self._seen[id(value), hint] = value
+        return len(self._seen) > known
+
+    def _children(self, at: Visit) -> Iterable[Visit]:
+        value = at.value
+        if at.pickled and not self._is_new(value, at.hint if isinstance(value, list) else Hint.NONE):
+            return ()
+        if isinstance(value, (list, tuple)):
+            return self._sequence(at, value)
+        if isinstance(value, (Table, dict)):
+            return self._table(at, value if isinstance(value, Table) else Table(list(value.items())))
+        if isinstance(value, Instance):
+            return self._instance(at, value)
+        return self._embedded(at, value) if isinstance(value, (str, bytes)) else ()
+
+    def _sequence(self, at: Visit, items: Sequence[object]) -> Iterator[Visit]:
+        self._budget.spend(len(items))
+        header = _header_hint(at, items)
+        for index, item in enumerate(items):
+            if isinstance(item, _WANTED):
+                yield at.down(item, Step.INDEX, index, header if header and index else at.hint)
+
+    def _pairs(self, at: Visit, pairs: Sequence[tuple[object, object]], step: Step) -> Iterator[Visit]:
+        self._budget.spend(len(pairs))
+        for key, value in pairs:
+            if isinstance(key, _WANTED):
+                yield at.down(key, Step.PART, "key")
+            if isinstance(value, _WANTED):
+                yield at.down(value, step, key, hint_of(key))
+
+    def _table(self, at: Visit, table: Table) -> Iterator[Visit]:
+        pairs = table.pairs
+        encoded = table.get(_PICKLE_KEY)
+        if encoded is not None and table.get("__type__") is not None:
+            # The framework pickles a user's dict that has these keys, so inside a pickle they promise nothing.
+            users = at.pickled or at.holder is not None
+            inside = at._replace(holder=at.holder or encoded) if users and isinstance(encoded, str) else at
+            if roots := self._unpickle(at, encoded, required=not users):
+                yield from _roots(inside, roots)
+                pairs = [pair for pair in pairs if pair[1] is not encoded]
+        elif _is_marker(at.place) and table.get("record") is not None:
+            yield from self._marker(at, table)
+            return
+        elif (hint := hint_of(table.get("name"))) and isinstance(value := table.get("value"), str):
+            yield at.down(value, Step.ITEM, "value", hint)
+            pairs = [pair for pair in pairs if pair[0] != "value" or pair[1] is not value]
+        yield from self._pairs(at, pairs, Step.ITEM)
+
+    def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
+        if marker.get("format") != _MARKER_FORMAT:
+            self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
+        packs = marker.get("packs")
+        own = ("payload", "packs") if isinstance(packs, list) else ("payload",)
+        yield from self._pairs(at, [pair for pair in marker.pairs if pair[0] not in own], Step.ITEM)
+        for index, pack in enumerate(packs if isinstance(packs, list) else ()):
+            self._budget.spend(1)
+            inside = at.down(packs, Step.ITEM, "packs").down(pack, Step.INDEX, index)
+            types = self._field(self._field(pack, "types"), _PICKLE_KEY)
+            classes = next(iter(self._unpickle(inside, types, required=False)), None)
+            roots = self._unpickle(inside, self._field(pack, "pickle"), classes if isinstance(classes, list) else ())
+            yield from _roots(inside, roots)
+
+    def _field(self, mapping: object, name: str) -> object:
+        if isinstance(mapping, Table):
+            self._budget.spend(len(mapping.pairs))
+        return mapping.get(name) if isinstance(mapping, (Table, dict)) else None
+
+    def _instance(self, at: Visit, instance: Instance) -> Iterator[Visit]:
+        contents = Contents(instance, self._budget)
+        for value in contents.secret:
+            yield at._replace(value=value, secret=True)
+        yield from self._pairs(at, contents.attributes, Step.ATTRIBUTE)
+        yield from self._pairs(at, instance.pairs, Step.ITEM)
+        yield from self._sequence(at, instance.items)
+        # A subclass of str or tuple is allocated from its content, so the name above it still applies.
+        yield at.down(contents.arguments, Step.PART, "args", at.hint if contents.allocated else Hint.NONE)
+        yield at.down(instance.keywords, Step.PART, "kwargs")
+        yield at.down(contents.maker, Step.PART, "class")
+        for state in contents.unnamed:
+            yield at.down(state, Step.PART, "state")
+
+    def _embedded(self, at: Visit, value: str | bytes) -> Iterator[Visit]:
+        """Look inside text that is itself JSON, as a tool call's arguments are, or itself a pickle."""
+        inside = at._replace(holder=at.holder or value, hint=Hint.NONE)
+        if isinstance(value, bytes) and value.startswith(b"\x80"):
+            yield from _roots(inside, self._unpickle(at, value, required=False))
+            return
+        self._budget.unpack(len(value))
+        decoded = decode_json(value if isinstance(value, str) else value.decode(errors="replace"), self._budget)
+        for record in decoded.records:
+            yield inside._replace(value=record, pickled=False)
+
+    def _unpickle(
+        self, at: Visit, encoded: object, classes: Sequence[object] = (), *, required: bool = True
+    ) -> list[object]:
+        self._budget.unpack(len(encoded) if isinstance(encoded, str) else 0)
+        try:
+            if isinstance(encoded, str):
+                encoded = base64.b64decode("".join(encoded.split()), validate=True)
+            if isinstance(encoded, bytes):
+                return read_pickle(encoded, self._budget, classes)
+        except LimitError:
+            raise
+        except (UnreadableError, ValueError):
+            pass
+        if required:
+            self.problems.append(("a pickle is damaged", at.place))
+        return []
+
+
+def _roots(at: Visit, roots: list[object]) -> Iterator[Visit]:
+    if roots:
+        at = at._replace(pickled=True)
+        yield at._replace(value=roots[0])
+        yield at.down(roots[1:], Step.PART, "discarded")
+
+
+def _may_embed(value: object) -> bool:
+    if isinstance(value, str):
+        return value[:16].lstrip().startswith(("{", "["))
+    return isinstance(value, bytes) and value.startswith((b"{", b"[", b"\x80"))
+
+
+def _is_marker(place: Place | None) -> bool:
+    if place is None or place.key != MARKER_KEY or place.parent is None:
+        return False
+    # The marker is in a checkpoint's `metadata` or a session's `state`, alone in the file or in an exported list.
+    above = place.parent.parent
+    return place.parent.key in ("metadata", "state") and (above is None or above.step is Step.INDEX)
+
+
+def _header_hint(at: Visit, items: Sequence[object]) -> Hint:
+    """Recognise `[("Authorization", value), ...]`, but not a list of field names such as `["password", "user"]`."""
+    if len(items) != 2 or at.place is None or at.place.step is not Step.INDEX:
+        return Hint.NONE
+    name = items[0].decode("latin-1") if isinstance(items[0], bytes) and len(items[0]) < 100 else items[0]
+    hint = hint_of(name)
+    return hint if hint and isinstance(name, str) and ("-" in name or name.lower() == "authorization") else Hint.NONE
