@@ -1,0 +1,226 @@
+"""Providers that wrap a Foundry host's own stores, with one scope per host scope."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any, Self, cast
+
+from agent_framework import AgentSession, CheckpointStorage, InMemoryCheckpointStorage, SessionStore, WorkflowCheckpoint
+
+from .._extras import needs_extra
+from .._framework import encode_checkpoint_value
+from ..config.declared import Config, declare
+from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
+from ..redaction.capture import Capture, Medium
+from ..redaction.matcher import Matcher
+from ..redaction.payload import pickle_body
+from ..redaction.refusal import Refusal, explain
+from ..redaction.slots import Slots
+from ..redaction.strip import strip
+from ..vault.record import new_record_id
+from ..vault.vault import Vault
+from .checkpoints import VaultedCheckpointStorage
+from .protector import OnSaveError
+from .sessions import VaultedSessionStore
+
+with needs_extra("foundry", "Foundry hosting"):
+    from agent_framework_foundry_hosting import (
+        AgentSessionStoreProvider,
+        CheckpointStoreProvider,
+        ContextScopedStoreProvider,
+        FoundryAgentSessionStore,
+        FoundryRequestScope,
+        StoreProvider,
+    )
+    from azure.ai.agentserver.core import AgentConfig, FoundryAgentRequestContext
+    from azure.ai.agentserver.core.storage import FoundryStorageConflictError, FoundryStoragePreconditionError
+
+
+class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorage]):
+    """For a host's `checkpoint_store_provider=`. Wraps each store of `provider`, by default the host's own.
+
+    The options are those of `VaultedCheckpointStorage`. Records are bound to `scope` and to the host's user and
+    sandbox. `allowed_checkpoint_types` is also given to the default provider.
+    """
+
+    def __new__(cls, vault: Vault, provider: object = None, **options: Any) -> Self:
+        # Hosts choose by `isinstance` which methods to call, so the wrapper has to be of the same kind as `provider`.
+        native = cls is VaultedCheckpointStoreProvider and isinstance(provider, CheckpointStoreProvider | None)
+        return cast(Self, object.__new__(_NativeProvider if native else cls))
+
+    def __init__(
+        self,
+        vault: Vault,
+        provider: ContextScopedStoreProvider[CheckpointStorage] | None = None,
+        *,
+        config: Config | None = None,
+        config_only: bool = False,
+        encrypt_state: bool = False,
+        allow_unencrypted: bool = False,
+        allowed_checkpoint_types: Iterable[str] | None = None,
+        scope: str = "",
+        private_files: bool = True,
+        verify_saves: bool = False,
+        on_save_error: OnSaveError | None = None,
+    ) -> None:
+        allowed = list(allowed_checkpoint_types or ())
+        self._vault, self._scope = vault, scope
+        self._options: dict[str, Any] = {
+            "config": declare(config),
+            "config_only": config_only,
+            "encrypt_state": encrypt_state,
+            "allow_unencrypted": allow_unencrypted,
+            "allowed_checkpoint_types": allowed,
+            "private_files": private_files,
+            "verify_saves": verify_saves,
+            "on_save_error": on_save_error,
+        }
+        # A wrong option fails now, not at the first request.
+        VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, scope=scope, **self._options)
+        self._provider = CheckpointStoreProvider(allowed_checkpoint_types=allowed) if provider is None else provider
+        _require_provider(self._provider)
+
+    def get_store(
+        self, *, config: AgentConfig, context_id: str, platform_context: FoundryAgentRequestContext
+    ) -> CheckpointStorage:
+        """Return the provider's store for this request, wrapped."""
+        host_scope = _host_scope(config, platform_context)
+        store = self._provider.get_store(config=config, context_id=context_id, platform_context=platform_context)
+        return self._wrap(store, host_scope)
+
+    def _wrap(self, store: CheckpointStorage, host_scope: FoundryRequestScope | None) -> CheckpointStorage:
+        return _TurnStorage(store, self._vault, scope=_label(self._scope, host_scope), **self._options)
+
+
+class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
+    _provider: CheckpointStoreProvider
+
+    def get_store_for_scope(
+        self, *, scope: FoundryRequestScope | None, context_id: str, platform_context: FoundryAgentRequestContext
+    ) -> CheckpointStorage:
+        """Return the provider's store for a scope that the host has validated, wrapped."""
+        store = self._provider.get_store_for_scope(
+            scope=scope, context_id=context_id, platform_context=platform_context
+        )
+        return self._wrap(store, scope)
+
+    def validate_checkpoint_value(self, value: object) -> None:
+        """Check an input or a reply against the allow-list, without its secrets: the host's own check refuses those."""
+        body, slots = {"input": {"value": value}}, Slots(new_record_id(), Matcher([]))
+        try:
+            if self._options["encrypt_state"]:
+                hosts = getattr(self._provider, "_allowed_checkpoint_types", None) or ()
+                pickle_body(body, slots, [*hosts, *self._options["allowed_checkpoint_types"]])
+            else:
+                stripped = strip(Capture(body, Medium.PICKLE), slots)
+                self._provider.validate_checkpoint_value([stripped.body, *(pack.types for pack in stripped.packs)])
+        except Refusal as refusal:
+            raise_detached(UnprotectableError(explain(refusal, [body], [])))
+
+
+class _TurnStorage(VaultedCheckpointStorage):
+    """The storage of one request. A host calls `load_with_hash` to bind its answer to the last checkpoint saved."""
+
+    def __init__(self, storage: CheckpointStorage, vault: Vault, **options: Any) -> None:
+        super().__init__(storage, vault, **options)
+        self._failure: Exception | None = None
+        self.load_with_hash = self._load_for_binding
+
+    async def save(self, checkpoint: WorkflowCheckpoint) -> str:
+        try:
+            saved_id = await super().save(checkpoint)
+        except Exception as error:
+            self._failure = error
+            raise
+        self._failure = None
+        return saved_id
+
+    async def _load_for_binding(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
+        # The framework only logs a failed save. The host would report success, and keep an older checkpoint.
+        if self._failure is not None:
+            raise StorageError(f"This turn's newest checkpoint was not saved. {self._failure}") from self._failure
+        if callable(getattr(self._storage, "load_with_hash", None)):
+            return await self._load_with_hash(checkpoint_id)
+        return await self._restore(checkpoint_id, self._read_and_hash)
+
+    async def _read_and_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
+        # The host's own formula, but over the stored form. It would hash the filled checkpoint, without salt: a secret
+        # could be guessed against that, and a changed config value would break it.
+        stored, _ = await self._stored.load(checkpoint_id)
+        text = json.dumps(encode_checkpoint_value(stored.to_dict()), sort_keys=True)
+        return stored, hashlib.sha256(text.encode()).hexdigest()
+
+
+class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
+    """For a host's `agent_session_store_provider=`. Wraps each store of `provider`.
+
+    The options are those of `VaultedSessionStore`. The default provider is the Responses host's. The Invocations host
+    keeps its sessions in `AgentSessionStoreProvider(store_name="invocation_sessions")`: pass that to go on using them.
+    """
+
+    def __init__(
+        self,
+        vault: Vault,
+        provider: StoreProvider[SessionStore] | None = None,
+        *,
+        config: Config | None = None,
+        config_only: bool = False,
+        encrypt_state: bool = False,
+        allow_unencrypted: bool = False,
+        scope: str = "",
+        private_files: bool = True,
+        verify_saves: bool = False,
+        on_save_error: OnSaveError | None = None,
+    ) -> None:
+        self._vault, self._scope = vault, scope
+        self._options: dict[str, Any] = {
+            "config": declare(config),
+            "config_only": config_only,
+            "encrypt_state": encrypt_state,
+            "allow_unencrypted": allow_unencrypted,
+            "private_files": private_files,
+            "verify_saves": verify_saves,
+            "on_save_error": on_save_error,
+        }
+        VaultedSessionStore(SessionStore(), vault, scope=scope, **self._options)
+        self._provider = AgentSessionStoreProvider() if provider is None else provider
+        _require_provider(self._provider)
+
+    def get_store(self, *, config: AgentConfig, platform_context: FoundryAgentRequestContext) -> SessionStore:
+        """Return the provider's store for this request, wrapped."""
+        label = _label(self._scope, _host_scope(config, platform_context))
+        store = self._provider.get_store(config=config, platform_context=platform_context)
+        wrapper = _VersionedSessions if isinstance(store, FoundryAgentSessionStore) else VaultedSessionStore
+        return wrapper(store, self._vault, scope=label, **self._options)
+
+
+class _VersionedSessions(VaultedSessionStore):
+    """Keeps the way in which the host's store settles two requests that write one session."""
+
+    async def set(self, session_id: str, session: AgentSession) -> None:
+        # Looking up the superseded record would read the session, and so turn the store's "create" into "overwrite".
+        self._stored._named.setdefault(session_id, None)
+        try:
+            return await super().set(session_id, session)
+        except StorageError as error:
+            conflict = error.__cause__
+            if not conflict or not isinstance(
+                conflict.__cause__, FoundryStorageConflictError | FoundryStoragePreconditionError
+            ):
+                raise
+        # The Responses host recognises a conflict by this error's type and text.
+        raise conflict
+
+
+def _host_scope(config: AgentConfig, context: FoundryAgentRequestContext) -> FoundryRequestScope | None:
+    return FoundryRequestScope.from_context(config, context) if config.is_hosted else None
+
+
+def _label(scope: str, host_scope: FoundryRequestScope | None) -> str:
+    """Stored records are bound to this text, so it is part of the format."""
+    return f"{scope}/foundry/{'local' if host_scope is None else host_scope.storage_key}"
+
+
+def _require_provider(provider: object) -> None:
+    if isinstance(provider, type) or not callable(getattr(provider, "get_store", None)):
+        raise SetupError("`provider` must be a store provider object, with get_store(). Leave it out for the host's.")
