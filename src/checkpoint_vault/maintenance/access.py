@@ -1,9 +1,11 @@
 """Lets every operation take either an open `Vault` or a location. None of them but `init` creates a vault."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from ..errors import SetupError
 from ..keys.protocol import KeyProvider
 from ..vault.keeper import Keeper
 from ..vault.root_keys import Keys, resolve_keys
@@ -47,6 +49,12 @@ def pages(shelf: Shelf, progress: Progress | None) -> Iterator[list[tuple[str, b
                 progress(int(page[-1][0][:4], 16) / 0x10000)
     if progress is not None:
         progress(1.0)
+
+
+def ago(age: timedelta, name: str) -> float:
+    if not isinstance(age, timedelta) or age < timedelta(0):
+        raise SetupError(f"`{name}` must be a timedelta that is not negative.")
+    return time.time() - age.total_seconds()
 
 
 def iso(seconds: float) -> str:

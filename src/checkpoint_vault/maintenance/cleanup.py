@@ -1,15 +1,14 @@
 """Removes records: those that a folder provably no longer needs, or all past an age."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ..errors import IntegrityError, SetupError
+from ..errors import IntegrityError
 from ..vault.keeper import Keeper
 from ..vault.record import Label, key_number
 from ..vault.root_keys import Keys
-from .access import Progress, Target, pages, unlocked
+from .access import Progress, Target, ago, pages, unlocked
 from .folders import Folder, Survey, require_folder, stored_files
 from .records import RecordInfo, label_of
 
@@ -48,14 +47,21 @@ def gc(
 
     `grace` must outlast any save: a record is written before its checkpoint.
     """
-    root, before = require_folder(folder), _moment(grace, "grace")
+    root, before = require_folder(folder), ago(grace, "grace")
     with unlocked(vault, key) as keeper:
         files = list(stored_files(root))
-        survey = Survey(root, files)
+        survey, is_known = Survey(root, files, keeper.shelf), False
+
+        def is_due(record_id: str, label: Label) -> bool:
+            nonlocal is_known
+            is_known = is_known or survey.is_home_of(label)
+            return survey.has_dropped(record_id, label, before)
+
         notes = [f"{file.path} cannot be read, so its records are kept." for file in files if not file.readable]
-        if not survey.identity:
-            notes.append(f"{root} is empty, or no wrapper has saved a secret in it. That proves nothing gone.")
-        return _remove(keeper, lambda id_, label: survey.has_dropped(id_, label, before), dry_run, notes, progress)
+        report = _remove(keeper, is_due, dry_run, notes, progress)
+    if report.records and not is_known:
+        report.notes.append(f"{root} proves nothing gone: it is empty, is a copy, or no record was written for it.")
+    return report
 
 
 def expire(
@@ -67,16 +73,10 @@ def expire(
     progress: Progress | None = None,
 ) -> CleanupReport:
     """Remove every record saved more than `older_than` ago. Their checkpoints and sessions will no longer load."""
-    before = _moment(older_than, "older_than")
+    before = ago(older_than, "older_than")
     notes = ["The checkpoints and sessions of expired records will no longer load, in any storage that uses the vault."]
     with unlocked(vault, key) as keeper:
         return _remove(keeper, lambda _, label: label.created < before, dry_run, notes, progress)
-
-
-def _moment(age: timedelta, name: str) -> float:
-    if not isinstance(age, timedelta) or age < timedelta(0):
-        raise SetupError(f"`{name}` must be a timedelta that is not negative.")
-    return time.time() - age.total_seconds()
 
 
 def _remove(

@@ -1,15 +1,19 @@
 """What a folder of checkpoints or sessions says about records. Nothing is unpickled."""
 
+import contextlib
 import os
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..adapters.folder import folder_identity
+from ..adapters.folder import ID_FILE, folder_identity
 from ..adapters.routing import looks_like_checkpoint
 from ..adapters.stored_files import SUFFIXES, kind_of, read_document, record_in
 from ..errors import SetupError, VaultError
 from ..vault.record import Label
+from ..vault.shelf import Shelf
+from .records import label_of
 
 Folder = str | os.PathLike[str]
 
@@ -25,8 +29,8 @@ class StoredFile:
 
 
 def require_folder(folder: Folder) -> Path:
-    path = Path(folder).expanduser()
-    if not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
+    path = Path(os.path.expanduser(folder))
+    if not os.fspath(folder) or not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
         raise SetupError(f"{path} is not a folder that can be read. Give the folder of the checkpoints or sessions.")
     return path
 
@@ -54,10 +58,11 @@ def stored_files(folder: Path) -> Iterator[StoredFile]:
 class Survey:
     """Decides which records a folder has provably let go of."""
 
-    def __init__(self, folder: Path, files: list[StoredFile]) -> None:
+    def __init__(self, folder: Path, files: list[StoredFile], shelf: Shelf) -> None:
         self._folder = folder
+        self._shelf = shelf
         # An empty folder proves nothing: its files may have been moved, or its volume may not be mounted.
-        self.identity = folder_identity(folder) if any(file.readable for file in files) else ""
+        self.identity = _sole_identity(folder) if any(file.readable for file in files) else ""
         self._named = {file.record for file in files}
         # FileSessionStore moves a damaged session aside as `.<name>.<hex>.corrupt`.
         self._set_aside = {name[1:].rsplit(".", 2)[0] for name in os.listdir(folder) if name.endswith(".corrupt")}
@@ -78,5 +83,26 @@ class Survey:
             return folder_identity(self._folder) == self.identity
         except (OSError, ValueError):
             return False
+        return modified < before and self._is_overwritten(path, record_id, label)
+
+    def _is_overwritten(self, path: Path, record_id: str, label: Label) -> bool:
+        """Damage to a marker can leave valid JSON that names no record or a wrong one, and looks like an overwrite."""
         file = inspect_file(path)
-        return file is not None and file.readable and file.record != record_id and modified < before
+        if file is None or not file.readable or file.record == record_id:
+            return False
+        if file.record is None:
+            with contextlib.suppress(OSError):
+                return record_id.encode() not in path.read_bytes()
+            return False
+        record = self._shelf.get(file.record)
+        successor = None if record is None else label_of(file.record, record)
+        return successor is not None and successor.home.file == label.home.file
+
+
+def _sole_identity(folder: Path) -> str:
+    """A copy made of links shares the id file with its original, and then neither can be told from the other."""
+    with contextlib.suppress(OSError):
+        status = (folder / ID_FILE).lstat()
+        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+            return folder_identity(folder)
+    return ""

@@ -11,8 +11,8 @@ import dataclasses
 import time
 from collections.abc import Sequence
 
-from ..errors import IntegrityError, SetupError, VaultUnavailableError
-from ..keys.protocol import KeyProvider
+from ..errors import IntegrityError, KeyMissingError, SetupError, VaultUnavailableError
+from ..keys.protocol import CreatableKey, KeyProvider
 from ..vault.header import Header, RootKeyEntry
 from ..vault.keeper import ATTEMPTS, Keeper
 from ..vault.keyset import Keyset, new_key
@@ -77,7 +77,7 @@ def rotate(
         keeper = Keeper(shelf, [*given, *wanted], create=False)
         before = keeper.keys.header
         successors = _successors(before, given, wanted)
-        created = [] if dry_run else [provider.name for provider in wanted if create_key(provider)]
+        created = [new.name for new in wanted if (_would_create(new, before) if dry_run else create_key(new))]
 
         def begin(keys: Keyset) -> Keyset:
             return _with_new_key(keys, successors if keys.header == before else _successors(keys.header, given, wanted))
@@ -122,8 +122,22 @@ def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[K
     if not wanted:
         return list({entry: (provider, entry) for provider, entry in old if entry}.values())
     if all(entry and any(entry == its for _, its in new) for _, entry in old):
-        raise SetupError("The new key is the same key as the old one. Give another, or leave --new-key out.")
+        raise SetupError(
+            "The new key is the same key as the old one, so no root key would be replaced. Give another, or leave "
+            "--new-key out. To add a key, use `checkpoint-vault key add`."
+        )
     return new
+
+
+def _would_create(provider: KeyProvider, header: Header) -> bool:
+    """Try `provider` on a throwaway data key, so that a dry run fails where the real one would."""
+    try:
+        enrol(dataclasses.replace(header, root_keys=()), new_key(), provider)
+    except KeyMissingError:
+        if isinstance(provider, CreatableKey):
+            return True
+        raise
+    return False
 
 
 def _with_new_key(keys: Keyset, successors: _Successors) -> Keyset:

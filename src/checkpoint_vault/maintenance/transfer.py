@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._files import make_private_folders, private_temporary, publish
+from ..backends.sqlite import MEMORY
 from ..errors import SetupError, VaultUnavailableError
 from ..vault.header import parse_header
 from ..vault.keeper import ATTEMPTS, Keeper
@@ -31,7 +32,7 @@ def backup(vault: Target, path: str | os.PathLike[str], *, progress: Progress | 
 
     It holds every record that exists from the start of the call to its end.
     """
-    target = Path(path).expanduser()
+    target = _require_path(path)
     taken = SetupError(f"{target} exists, and a backup replaces nothing. Give the path of a new file.")
     with shelf_of(vault) as source:
         parse_header(source.require_header())
@@ -56,6 +57,8 @@ def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Prog
 
     Run it again to finish after an interruption, or to add what workers have saved since.
     """
+    if to == MEMORY:
+        raise SetupError(f"A copy in {MEMORY} would be gone at once. Give a path or a URL.")
     with unlocked(vault, key) as keeper, shelf_of(to) as destination:
         source, header = keeper.shelf, keeper.refresh().raw
         if destination.is_same_place(source):
@@ -80,6 +83,14 @@ def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Prog
         if source.require_header() != header:
             raise VaultUnavailableError(f"The keys of {source} changed meanwhile. Remove {destination} and copy again.")
         return CopyReport(str(destination), records, findings)
+
+
+def _require_path(path: str | os.PathLike[str]) -> Path:
+    """A URL taken for a path would put its password in a folder's name."""
+    with contextlib.suppress(SetupError), contextlib.closing(Shelf(path)) as shelf:
+        if shelf.files():
+            return Path(os.path.expanduser(path))
+    raise SetupError("A backup is a file, so give a path. To fill another back end, use `checkpoint-vault copy`.")
 
 
 def _snapshot(source: Shelf, path: Path, progress: Progress | None) -> int | None:

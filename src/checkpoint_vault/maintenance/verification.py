@@ -2,7 +2,6 @@
 
 import contextlib
 import stat
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,7 +12,7 @@ from ..errors import FormatVersionError, IntegrityError
 from ..redaction.contents import decode_contents
 from ..vault.keeper import Keeper
 from ..vault.root_keys import Keys
-from .access import Progress, Target, pages, unlocked
+from .access import Progress, Target, ago, pages, unlocked
 from .folders import Folder, StoredFile, Survey, inspect_file, require_folder, stored_files
 from .records import describe, label_of
 
@@ -56,9 +55,9 @@ def verify(
     root = None if folder is None else require_folder(folder)
     findings: list[Problem] = []
     with unlocked(vault, key) as keeper:
-        before = time.time() - grace.total_seconds()
+        before = ago(grace, "grace")
         files = [] if root is None else list(stored_files(root))
-        survey = None if root is None else Survey(root, files)
+        survey = None if root is None else Survey(root, files, keeper.shelf)
         records = 0
         for page in pages(keeper.shelf, progress):
             records += len(page)

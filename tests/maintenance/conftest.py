@@ -1,0 +1,13 @@
+import pytest
+
+from tests.maintenance.helpers import Site
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path, count=5)
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.vault.shelf.PAGE_SIZE", 2)

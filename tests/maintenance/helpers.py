@@ -1,0 +1,181 @@
+"""A small deployment to operate on, a back end that can be interrupted, and forked workers."""
+
+import asyncio
+import contextlib
+import itertools
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+
+from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString
+
+from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance
+from checkpoint_vault.backends.address import resolve_backend
+from tests.support.data import TOKEN, checkpoint
+
+FORK = multiprocessing.get_context("fork")
+WRITES = ("swap_header", "put", "replace", "delete", "compact")
+
+
+def holding(name):
+    return checkpoint(name, {"token": SecretString(f"{TOKEN}-{name}")})
+
+
+async def check_loads(storage, name):
+    assert (await storage.load(name)).state["token"].get_secret_value() == f"{TOKEN}-{name}"
+
+
+class Site:
+    """A vault, its root key and a folder of checkpoints under `root`. No vault stays open between calls."""
+
+    def __init__(self, root, location=None, count=0):
+        self.root = Path(root)
+        self.root.mkdir(exist_ok=True)
+        self.vault = location or str(self.root / "vault.db")
+        self.key, self.new_key = f"file:{self.root / 'root.key'}", f"file:{self.root / 'new.key'}"
+        self.folder, self.sessions = self.root / "checkpoints", self.root / "sessions"
+        self.ids = [f"c{number}" for number in range(count)]
+        self.options = ["--vault", self.vault, "--key", self.key]
+        maintenance.init(self.vault, key=self.key)
+        self.save(*self.ids)
+
+    @contextlib.contextmanager
+    def storage(self, key=None, vault=None, folder=None):
+        with Vault(vault or self.vault, key=key or self.key, create=False) as opened:
+            yield VaultedCheckpointStorage(FileCheckpointStorage(folder or self.folder), opened)
+
+    def save(self, *names, **where):
+        with self.storage(**where) as storage, asyncio.Runner() as runner:
+            for name in names:
+                runner.run(storage.save(holding(name)))
+
+    def assert_loads(self, *names, **where):
+        assert names or self.ids
+        with self.storage(**where) as storage, asyncio.Runner() as runner:
+            for name in names or self.ids:
+                runner.run(check_loads(storage, name))
+
+    @contextlib.contextmanager
+    def session_store(self, **options):
+        with Vault(self.vault, key=self.key, create=False) as opened:
+            yield VaultedSessionStore(FileSessionStore(self.sessions, **options), opened)
+
+    def set_sessions(self, *names, **options):
+        with self.session_store(**options) as store:
+            for name in names:
+                session = AgentSession(session_id=name)
+                session.state["token"] = SecretString(TOKEN)
+                asyncio.run(store.set(name, session))
+
+    def file(self, name):
+        return self.folder / f"{name}.json"
+
+    def snapshot(self):
+        """Every file's content and mode, to show that nothing was written."""
+        paths = self.root.rglob("*")
+        return {path: (path.is_file() and path.read_bytes(), path.stat().st_mode) for path in paths}
+
+    def data_keys(self):
+        return {key.number: key.records for key in maintenance.status(self.vault).data_keys}
+
+
+class Hooked:
+    """A real back end that calls `hook(method, "before" or "after")` around each call."""
+
+    def __init__(self, location, hook):
+        self._backend, self._hook = resolve_backend(location), hook
+        for method in (*WRITES, "read_header", "get", "page", "close"):
+            if hasattr(self._backend, method):
+                setattr(self, method, self._around(method))
+
+    def _around(self, method):
+        def call(*arguments):
+            self._hook(method, "before")
+            result = getattr(self._backend, method)(*arguments)
+            self._hook(method, "after")
+            return result
+
+        return call
+
+
+def hooked(location, hook):
+    return contextlib.closing(Hooked(location, hook))
+
+
+class At:
+    """A hook that runs `action` once, at event number `number` of those with one of `methods` and `phases`."""
+
+    def __init__(self, action, number=0, methods=WRITES, phases=("before", "after")):
+        self._action, self._left, self._methods, self._phases = action, number, methods, phases
+        self.fired = None
+
+    def __call__(self, method, phase):
+        if method in self._methods and phase in self._phases:
+            self._left -= 1
+            if self._left == -1:
+                self.fired = (method, phase)
+                self._action()
+
+
+def fail():
+    raise ConnectionError("injected")
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def forked(*jobs):
+    processes = [FORK.Process(target=job) for job in jobs]
+    try:
+        for process in processes:
+            process.start()
+        yield processes
+    finally:
+        for process in processes:
+            if process.pid is not None:
+                process.kill()
+                process.join()
+
+
+def exit_codes(processes):
+    for process in processes:
+        process.join(120)
+    return [process.exitcode for process in processes]
+
+
+@contextlib.contextmanager
+def workers(site, keys, count=3):
+    """Processes that save, load and delete. Yields a function that waits until each has done another round.
+
+    Afterwards `site.ids` also has every checkpoint that they saved and did not delete.
+    """
+    stop, rounds = FORK.Event(), FORK.Array("i", count)
+
+    async def work(worker):
+        with site.storage(keys) as storage:
+            for number in itertools.count():
+                kept, doomed = f"kept-{worker}-{number}", f"doomed-{worker}-{number}"
+                for name in (kept, doomed):
+                    await storage.save(holding(name))
+                for name in (kept, doomed, f"kept-{worker}-{number // 2}"):
+                    await check_loads(storage, name)
+                assert await storage.delete(doomed)
+                rounds[worker] = number + 1
+                if stop.wait(0.005):
+                    return
+
+    def advance():
+        for worker, seen in enumerate(rounds[:]):
+            while rounds[worker] == seen:
+                processes[worker].join(0.005)
+                assert processes[worker].exitcode is None
+
+    with forked(*(lambda worker=worker: asyncio.run(work(worker)) for worker in range(count))) as processes:
+        advance()
+        yield advance
+        stop.set()
+        assert exit_codes(processes) == [0] * count
+    site.ids += [f"kept-{worker}-{number}" for worker in range(count) for number in range(rounds[worker])]
