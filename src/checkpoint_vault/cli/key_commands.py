@@ -1,0 +1,125 @@
+"""The commands that make, show and change keys."""
+
+from dataclasses import dataclass
+
+import click
+
+from .. import maintenance
+from ..keys.text import generate_key_text
+from .console import Console
+from .options import examples, json_option, key_option, new_key, unused_key_option, vault_option
+
+Addresses = tuple[str, ...] | None
+
+
+@dataclass(frozen=True, repr=False)
+class GeneratedKey:
+    key: str
+    ok: bool = True
+
+
+@click.command(epilog=examples("init --vault vault.db --key file:root.key"))
+@vault_option
+@key_option
+@json_option
+def init(vault: str, key: Addresses) -> object:
+    """Create a vault. No other command does.
+
+    A file: or keyring: key is made if it is absent. A vault that exists is left as it is.
+    """
+    return maintenance.init(vault, key=key)
+
+
+@click.command(epilog=examples("keygen"))
+@click.option("--vault", hidden=True, expose_value=False)
+@unused_key_option
+@json_option
+def keygen() -> object:
+    """Print a new root key for an environment variable."""
+    return GeneratedKey(generate_key_text())
+
+
+@click.command(epilog=examples("status --vault vault.db"))
+@vault_option
+@unused_key_option
+@json_option
+def status(vault: str) -> object:
+    """Show the keys and count the records. Needs no key."""
+    return maintenance.status(vault)
+
+
+@click.command(
+    epilog=examples(
+        "rotate --vault vault.db --key file:root.key",
+        "rotate --vault vault.db --key file:old.key --new-key file:new.key",
+    )
+)
+@vault_option
+@key_option
+@click.option(
+    "--new-key",
+    "new_keys",
+    multiple=True,
+    metavar="ADDRESS",
+    help="A root key that the vault has afterwards. Can be repeated. A file: or keyring: key is made if it is absent.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
+@click.option("--drop-damaged", is_flag=True, help="Delete the records that fail authentication.")
+@json_option
+@click.pass_obj
+def rotate(
+    console: Console, vault: str, key: Addresses, new_keys: tuple[str, ...], dry_run: bool, drop_damaged: bool
+) -> object:
+    """Re-encrypt every record under a new data key.
+
+    The old data keys are then destroyed. Give every root key of the vault, with --key or --new-key. Workers may keep
+    running. If it is stopped, run the same command again.
+    """
+    wanted = [new_key(address) for address in new_keys] or None
+    return maintenance.rotate(
+        vault, key=key, new_key=wanted, dry_run=dry_run, drop_damaged=drop_damaged, progress=console.progress
+    )
+
+
+@click.group("key", epilog=examples("key list --vault vault.db", "key add --help"))
+def key_group() -> None:
+    """Add, remove and list root keys."""
+
+
+@key_group.command(epilog=examples("key add file:recovery.key --vault vault.db --key file:root.key"))
+@click.argument("addresses", nargs=-1, metavar="[ADDRESS]")
+@vault_option
+@key_option
+@click.option("--new-key", "new_keys", multiple=True, metavar="ADDRESS", help="The same as the argument.")
+@json_option
+def add(addresses: tuple[str, ...], vault: str, key: Addresses, new_keys: tuple[str, ...]) -> object:
+    """Let another root key open the vault.
+
+    A file: or keyring: key is made if it is absent.
+    """
+    given = addresses + new_keys
+    if len(given) != 1:
+        raise click.BadParameter("Give one key to add, as the argument or with --new-key.", param_hint="ADDRESS")
+    return maintenance.add_key(vault, new_key(given[0]), key=key)
+
+
+@key_group.command(epilog=examples("key remove file:old.key --vault vault.db --key file:new.key"))
+@click.argument("id_or_name")
+@vault_option
+@key_option
+@json_option
+def remove(id_or_name: str, vault: str, key: Addresses) -> object:
+    """Remove a root key, by the id or name that `key list` shows.
+
+    --key must give a key that stays. Whoever has used the removed key knows the data keys until `rotate`.
+    """
+    return maintenance.remove_key(vault, id_or_name, key=key)
+
+
+@key_group.command("list", epilog=examples("key list --vault vault.db"))
+@vault_option
+@unused_key_option
+@json_option
+def list_keys(vault: str) -> object:
+    """List the root keys. Needs no key."""
+    return maintenance.list_keys(vault)

@@ -1,0 +1,135 @@
+"""Reports as lines of text."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ..maintenance.cleanup import CleanupReport
+from ..maintenance.migration import MigrateReport
+from ..maintenance.overview import InitReport, RootKeyInfo, StatusReport
+from ..maintenance.records import RecordInfo
+from ..maintenance.root_keys import KeysReport
+from ..maintenance.rotation import RotateReport
+from ..maintenance.scanning import ScanReport
+from ..maintenance.transfer import CopyReport
+from ..maintenance.verification import Problem, VerifyReport
+from .key_commands import GeneratedKey
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+
+
+def lines_of(report: object) -> Iterable[str]:
+    return _WRITERS[type(report)](report)
+
+
+def _init(report: InitReport) -> Iterator[str]:
+    yield f"Created a vault at {report.location}." if report.created else f"The vault at {report.location} exists."
+    yield from _root_keys(report.root_keys)
+
+
+def _status(report: StatusReport) -> Iterator[str]:
+    yield f"Vault {report.vault_id} at {report.location}: format {report.format}, {_count(report.records, 'record')}."
+    yield from _root_keys(report.root_keys)
+    yield "Data keys:"
+    for key in report.data_keys:
+        unit, seconds = next((unit for unit in _UNITS if key.age_seconds >= unit[1]), ("second", 1))
+        age, role = _count(key.age_seconds // seconds, unit), "primary" if key.primary else "old: run `rotate`"
+        yield f"  {key.number}  {age} old  {_count(key.records, 'record')}  ({role})"
+    if report.other_records:
+        yield f"Under none of these keys: {_count(report.other_records, 'record')}. Run `verify`."
+
+
+def _keys(report: KeysReport) -> Iterator[str]:
+    yield from (f"Made the key {name}. Back it up." for name in report.created_keys)
+    yield from (f"Added the root key {key.name}." for key in report.added)
+    yield from (f"Removed the root key {key.name}. Run `rotate` if it may have leaked." for key in report.removed)
+    yield from _root_keys(report.root_keys)
+
+
+def _rotate(report: RotateReport) -> Iterator[str]:
+    def did(past: str, verb: str) -> str:
+        return f"Would {verb}" if report.dry_run else past
+
+    yield from (f"{did('Made', 'make')} the key {name}. Back it up." for name in report.created_keys)
+    yield f"{did('Re-encrypted', 're-encrypt')} {_count(report.rotated, 'record')} under data key {report.data_key}."
+    yield from (f"{did('Destroyed', 'destroy')} data key {number}." for number in report.destroyed_data_keys)
+    yield from (f"{did('Removed', 'remove')} the root key {key.name}." for key in report.removed_root_keys)
+    yield f"Root keys afterwards: {', '.join(report.root_keys)}"
+    yield from _records(f"{did('Deleted', 'delete')} these damaged records:", report.dropped)
+    yield from _records("Under a data key destroyed earlier, and left for `gc` or `expire`:", report.stranded)
+    yield from _records("Damaged, and not re-encrypted:", report.damaged)
+    yield from (f"{did('Kept', 'keep')} data key {number} for them." for number in report.kept_data_keys)
+    if report.damaged:
+        yield "Restore the vault from a backup, or give them up with --drop-damaged."
+
+
+def _verify(report: VerifyReport) -> Iterator[str]:
+    yield from _problems(report.findings)
+    checked = f"{_count(report.records, 'record')} and {_count(report.files, 'file')}"
+    yield f"Checked {checked}: {_count(len(report.findings), 'finding')}."
+
+
+def _cleanup(report: CleanupReport) -> Iterator[str]:
+    verb = "Would remove" if report.dry_run else "Removed"
+    yield from _records(f"{verb}:", report.listed)
+    if report.removable > len(report.listed):
+        yield f"  and {report.removable - len(report.listed):,} more"
+    yield from _records("Due, but damaged and so kept:", report.damaged)
+    yield from report.notes
+    hint = " Add --yes to do it." if report.dry_run and report.removable else ""
+    yield f"{verb} {report.removable:,} of {_count(report.records, 'record')}.{hint}"
+
+
+def _copy(report: CopyReport) -> Iterator[str]:
+    yield from _problems(report.findings)
+    findings = "" if report.ok else f", with {_count(len(report.findings), 'finding')}"
+    yield f"Copied {_count(report.records, 'record')} to {report.destination}{findings}."
+
+
+def _scan(report: ScanReport) -> Iterator[str]:
+    yield from (": ".join(filter(None, (found.file, found.path, found.kind))) for found in report.findings)
+    yield from (f"{file.file}: unreadable: {file.reason}" for file in report.unreadable)
+    yield from (f"{file.file}: skipped: {file.reason}" for file in report.skipped)
+    yield (
+        f"Scanned {_count(report.scanned, 'file')}: {_count(len(report.findings), 'finding')}, "
+        f"{len(report.unreadable):,} unreadable, {len(report.skipped):,} skipped."
+    )
+
+
+def _migrate(report: MigrateReport) -> Iterator[str]:
+    migrate, tighten = ("Would migrate", "Would make private") if report.dry_run else ("Migrated", "Made private")
+    yield from (f"{migrate}: {path}" for path in report.migrated)
+    yield from (f"{tighten}: {path}" for path in report.tightened)
+    yield from _problems(report.failed)
+    hint = " Add --yes to do it." if report.dry_run and (report.migrated or report.tightened) else ""
+    others = f"{report.unchanged:,} unchanged, {len(report.failed):,} failed"
+    yield f"{migrate} {_count(len(report.migrated), 'file')}; {others}.{hint}"
+
+
+def _root_keys(keys: list[RootKeyInfo]) -> list[str]:
+    return ["Root keys:", *(f"  {key.id}  {key.name}  (added {key.added})" for key in keys)]
+
+
+def _records(heading: str, records: list[RecordInfo]) -> list[str]:
+    return [heading, *(f"  {info.record}  {info.owner}" for info in records)] if records else []
+
+
+def _problems(problems: list[Problem]) -> Iterator[str]:
+    return (f"{problem.kind}: {problem.subject}: {problem.detail}" for problem in problems)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+_WRITERS: dict[type, Callable[[Any], Iterable[str]]] = {
+    CleanupReport: _cleanup,
+    CopyReport: _copy,
+    GeneratedKey: lambda report: [report.key],
+    InitReport: _init,
+    KeysReport: _keys,
+    MigrateReport: _migrate,
+    RotateReport: _rotate,
+    ScanReport: _scan,
+    StatusReport: _status,
+    VerifyReport: _verify,
+}

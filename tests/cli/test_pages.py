@@ -1,0 +1,70 @@
+"""Runs every command block of the reference and the runbook, and the walk-through."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from checkpoint_vault import maintenance
+from checkpoint_vault.cli.main import commands
+from tests.maintenance.helpers import Site
+from tests.support.data import flipped, records, set_record
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs/commands.md").read_text("utf-8")
+
+
+def sections():
+    for page in ("commands.md", "runbook.md"):
+        for section in re.split(r"^## ", (ROOT / "docs" / page).read_text("utf-8"), flags=re.MULTILINE):
+            if lines := "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL)).splitlines():
+                title = section.partition("\n")[0]
+                yield pytest.param(title, lines, id=f"{page}: {title}")
+
+
+@pytest.mark.parametrize(("title", "lines"), list(sections()))
+def test_a_section_runs_and_leaves_the_checkpoints_loading(cli, monkeypatch, tmp_path, title, lines):
+    maintenance.init("vault.db", key="file:root.key")
+    site = Site(tmp_path, count=3)
+    site.set_sessions("chat")
+    monkeypatch.setenv("CHECKPOINT_VAULT_URL", "vault.db")
+    monkeypatch.setenv("CHECKPOINT_VAULT_KEY", "file:root.key")
+    monkeypatch.setenv("NEW_VAULT_URL", "moved/vault.db")
+    if "damaged" in title:
+        maintenance.backup(site.vault, "backups/last.db")
+        [(record_id, record)] = [item for item in records(site.vault).items() if b"c2.json" in item[1]]
+        set_record(site.vault, record_id, flipped(record, -1))
+        if "no backup" in title:
+            site.ids.remove("c2")
+    for line in lines:
+        expanded = re.sub(r"\$\(checkpoint-vault (\w+)\)", lambda found: cli(found[1]).out.strip(), line)
+        program, *arguments = shlex.split(os.path.expandvars(expanded), comments=True)
+        if program == "checkpoint-vault":
+            cli(*arguments, code=1 if line.endswith("# exit 1") else 0)
+        elif program == "export":
+            monkeypatch.setenv(*arguments[0].split("=", 1))
+        else:
+            subprocess.run(line, shell=True, check=True)
+    site.assert_loads(vault=os.environ["CHECKPOINT_VAULT_URL"], key=os.environ["CHECKPOINT_VAULT_KEY"])
+
+
+def test_the_reference_names_every_command_and_option():
+    pending = list(commands.commands.items())
+    for name, command in pending:
+        assert f"checkpoint-vault {name}" in REFERENCE
+        assert not [
+            flag for option in command.params for flag in option.opts if flag[0] == "-" and flag not in REFERENCE
+        ]
+        if isinstance(command, click.Group):
+            pending += [(f"{name} {inner}", each) for inner, each in command.commands.items()]
+
+
+def test_the_walk_through(tmp_path):
+    command = [sys.executable, ROOT / "examples/rotation.py"]
+    out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert (out.count(": True"), "its save fails" in out, list(tmp_path.iterdir())) == (2, True, [])
