@@ -1,0 +1,61 @@
+"""Forked processes, which need no imports of their own."""
+
+import multiprocessing
+import traceback
+
+FORK = multiprocessing.get_context("fork")
+PATIENCE = 300
+"""Seconds after which a wait counts as a hang."""
+
+
+class Child:
+    def __init__(self, work, *arguments):
+        self._answer, sender = FORK.Pipe(duplex=False)
+
+        def main():
+            try:
+                sender.send((True, work(*arguments)))
+            except BaseException:
+                sender.send((False, traceback.format_exc()))
+
+        self._process = FORK.Process(target=main, daemon=True)
+        self._process.start()
+        sender.close()
+
+    def has_ended(self):
+        return self._answer.poll()
+
+    def result(self):
+        """Return what the work returned, or fail with its traceback."""
+        try:
+            assert self._answer.poll(PATIENCE), "the child hangs"
+            succeeded, value = self._answer.recv()
+        except EOFError:
+            self._process.join()
+            succeeded, value = False, f"the child died with exit code {self._process.exitcode}"
+        finally:
+            self._end()
+        if not succeeded:
+            raise AssertionError(value)
+        return value
+
+    def kill(self):
+        """Send SIGKILL. Fail if the work had already failed."""
+        if self.has_ended():
+            self.result()
+        else:
+            self._end()
+
+    def abandon(self):
+        if not self._answer.closed:
+            self._end()
+
+    def _end(self):
+        self._process.kill()
+        self._process.join()
+        self._process.close()
+        self._answer.close()
+
+
+def in_child(work, *arguments):
+    return Child(work, *arguments).result()

@@ -1,0 +1,189 @@
+"""Processes at work on one vault, and the killing of one in the middle of a chosen operation.
+
+Each process notes in shared memory what it is doing and what was acknowledged, so the notes outlive it.
+"""
+
+import asyncio
+import collections
+import contextlib
+import random
+import time
+from datetime import timedelta
+
+from checkpoint_vault import Vault, VaultError
+from checkpoint_vault.maintenance import add_key, gc, migrate, rotate, verify
+from tests.faults.children import FORK, PATIENCE, Child
+from tests.faults.ledger import ABSENT, KINDS, Ledger, OldFolder, names
+
+WRITES = (
+    *(f"{verb} {kind}" for verb in ("save", "overwrite") for kind in KINDS),
+    "delete checkpoint",
+    "delete session",
+)
+ROTATIONS = ("rotate", "rotate to a new root key")
+MIGRATIONS = ("migrate", "migrate encrypted")
+OPERATIONS = (*WRITES, *ROTATIONS, "gc", *MIGRATIONS)
+WRITERS = ("a", "b")
+_IDLE = -1
+
+
+class Crew:
+    """Each writer has names of its own. They all overwrite the `common` names, and none touches the `kept` ones."""
+
+    def __init__(self, site, seed, kept):
+        self.kills = collections.Counter()
+        self.site, self._random, self._children = site, random.Random(seed), {}
+        self._common = names("common")
+        self._kept = Ledger(site, names("kept", kept))
+        Ledger(site, self._common)
+        self._old = OldFolder(site.root / "old", 4)
+        roles = (*WRITERS, "rotator", "collector", "migrator")
+        self._doing = {role: FORK.RawValue("i", _IDLE) for role in roles}
+        self._since = {role: FORK.RawValue("d", time.time()) for role in roles}
+        self._takes = {operation: FORK.RawValue("d", 0.05) for operation in OPERATIONS}
+        self._acknowledged = {name: FORK.RawValue("q") for role in WRITERS for name in names(role)}
+        self._attempted = {name: FORK.RawValue("q") for name in self._acknowledged}
+        self._generation = FORK.RawValue("i")
+        add_key(site.vault_path, key=site.key, new_key=self._spares()[0])
+
+    def __enter__(self):
+        for role in (*WRITERS, "rotator", "collector"):
+            self._start(role)
+        return self
+
+    def __exit__(self, *exc_info):
+        for child in self._children.values():
+            child.abandon()
+
+    def kill_during(self, operation):
+        """Kill until one lands in `operation`, checking after each. A kill counts for what its victim was doing."""
+        wanted = self.kills[operation] + 1
+        while self.kills[operation] < wanted:
+            role = self._role_for(operation)
+            if role == "migrator":
+                self._start(role, operation)
+            self._await(role, operation)
+            time.sleep(self._random.uniform(0, self._takes[operation].value))
+            self._kill(role)
+            if role != "migrator":
+                self._start(role)
+
+    def finish(self):
+        """Stop everyone. The interrupted commands then finish, and leave a vault that verifies."""
+        for role in list(self._children):
+            self._kill(role)
+        self._rotate(ROTATIONS[1])
+        self._migrate(MIGRATIONS[0], None)
+        with self.site.open(key=self._spares()[0]) as stores:
+            assert self._old.check(stores.vault) == 0
+            for folder in (*self.site.folders, *self._old.path.iterdir()):
+                assert gc(stores.vault, folder, grace=timedelta(0), dry_run=False).ok
+            for folder in self.site.folders:
+                # The storage makes a file with the umask's mode, and a kill can come before it is tightened.
+                assert [found for found in verify(stores.vault, folder).findings if found.kind != "wide-mode"] == []
+            for role in WRITERS:
+                asyncio.run(self._check(stores, role))
+
+    def _role_for(self, operation):
+        if operation in WRITES:
+            return self._random.choice(WRITERS)
+        return "rotator" if operation in ROTATIONS else "migrator" if operation in MIGRATIONS else "collector"
+
+    def _start(self, role, operation=None):
+        work = {"rotator": self._keep_rotating, "collector": self._keep_collecting, "migrator": self._migrate}
+        self._doing[role].value = _IDLE
+        chance = random.Random(self._random.random())
+        self._children[role] = Child(work.get(role, self._keep_writing), operation or role, chance)
+
+    def _await(self, role, operation):
+        deadline = time.monotonic() + PATIENCE
+        while self._doing[role].value != OPERATIONS.index(operation) and not self._children[role].has_ended():
+            assert time.monotonic() < deadline, f"nobody starts to {operation}"
+            time.sleep(0.0005)
+
+    def _kill(self, role):
+        self._children.pop(role).kill()
+        if (doing := self._doing[role].value) != _IDLE:
+            self.kills[OPERATIONS[doing]] += 1
+        # Without the root key that stays, the vault has to open with the one being replaced or with its successor.
+        with self.site.open(key=self._spares() if role == "rotator" else None) as stores:
+            try:
+                asyncio.run(self._check(stores, role))
+            except VaultError as error:
+                raise AssertionError(f"acknowledged data does not load: {error}") from error
+            if role == "migrator" and self._old.check(stores.vault) == 0:
+                self._old.reset()
+                for folder in self._old.path.iterdir():
+                    gc(stores.vault, folder, grace=timedelta(0), dry_run=False)
+        assert self.site.cleartext() == [], "cleartext was written"
+
+    async def _check(self, stores, role):
+        for name in names(role) if role in WRITERS else ():
+            version, acknowledged = await stores.read(name), self._acknowledged[name].value
+            assert version in (acknowledged, self._attempted[name].value), f"acknowledged {name} is lost"
+            self._acknowledged[name].value = self._attempted[name].value = version
+        for name in self._common:
+            assert await stores.read(name) != ABSENT, f"acknowledged {name} is lost"
+        await self._kept.check(stores)
+
+    @contextlib.contextmanager
+    def _at_work(self, role, operation):
+        self._since[role].value = time.time()
+        self._doing[role].value = OPERATIONS.index(operation)
+        yield
+        self._doing[role].value = _IDLE
+        takes = self._takes[operation]
+        takes.value = (takes.value + time.time() - self._since[role].value) / 2
+
+    def _keep_writing(self, role, chance):
+        async def work(stores):
+            while True:
+                name, version = chance.choice(names(role)), chance.randrange(1, 2**40)
+                kind, acknowledged = name.rpartition("-")[0], self._acknowledged[name]
+                assert await stores.read(name) == acknowledged.value, f"acknowledged {name} is lost"
+                operation = f"{'save' if acknowledged.value == ABSENT else 'overwrite'} {kind}"
+                if acknowledged.value != ABSENT and chance.random() < 0.5:
+                    operation, version = f"delete {kind.partition('-')[0]}", ABSENT
+                self._attempted[name].value = version
+                with self._at_work(role, operation):
+                    await stores.write(name, version)
+                acknowledged.value = version
+                if chance.random() < 0.3:
+                    with self._at_work(role, f"overwrite {kind}"):
+                        await stores.write(f"{kind}-common0", chance.randrange(1, 2**40))
+
+        with self.site.open() as stores:
+            asyncio.run(work(stores))
+
+    def _spares(self):
+        """The root key that the next rotation replaces, and its successor. The writers have one that stays."""
+        number = self._generation.value
+        return [f"file:{self.site.root / 'keys' / f'spare-{each}.key'}" for each in (number, number + 1)]
+
+    def _rotate(self, operation):
+        stays, (old, new) = self.site.key, self._spares()
+        keys = {"key": [stays, old, new]} if operation == "rotate" else {"key": [stays, old], "new_key": [stays, new]}
+        with self._at_work("rotator", operation):
+            report = rotate(self.site.vault_path, **keys)
+        assert (report.damaged, report.kept_data_keys) == ([], [])
+        self._generation.value += operation != "rotate"
+
+    def _keep_rotating(self, role, chance):
+        while True:
+            self._rotate(chance.choice(ROTATIONS))
+            time.sleep(0.05)
+
+    def _keep_collecting(self, role, chance):
+        while True:
+            # The grace time has to outlast every save that is under way, however busy the machine is.
+            grace = timedelta(seconds=time.time() - min(self._since[each].value for each in WRITERS) + 0.3)
+            with self._at_work(role, "gc"):
+                folder = chance.choice(self.site.folders)
+                report = gc(self.site.vault_path, folder, key=self.site.key, grace=grace, dry_run=False)
+            assert report.damaged == []
+            time.sleep(0.05)
+
+    def _migrate(self, operation, chance):
+        with Vault(self.site.vault_path, key=self.site.key) as vault, self._at_work("migrator", operation):
+            report = migrate(vault, self._old.path, encrypt_state="encrypted" in operation, dry_run=False)
+        assert report.failed == []

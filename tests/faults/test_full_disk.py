@@ -1,0 +1,168 @@
+"""A disk that fills up at each point of an operation: a clear error, nothing lost, and work again once it has room."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import shutil
+import subprocess
+
+import pytest
+
+from checkpoint_vault import VaultError
+from checkpoint_vault.maintenance import backup, migrate, rotate
+from tests.faults.children import in_child
+from tests.faults.ledger import KINDS, Ledger, OldFolder, cleartext_in, names, scale
+
+PAGE = 4096
+
+
+class SmallDisk:
+    """A real file system, so writes fail with ENOSPC."""
+
+    step = PAGE
+
+    def __init__(self, folder):
+        self._filler = folder / "filler"
+
+    @contextlib.contextmanager
+    def leaving(self, room):
+        free = shutil.disk_usage(self._filler.parent).free
+        self._filler.write_bytes(bytes(max(0, free - room)))
+        try:
+            yield
+        finally:
+            self._filler.unlink()
+
+
+class SizeLimit:
+    """Needs no privilege. No file of the process can be written past `room` bytes."""
+
+    step = 512
+
+    @contextlib.contextmanager
+    def leaving(self, room):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture
+def disk(request, site):
+    """The parameter is the folder that fills up. Where nothing can be mounted, and for "limit", all of them do."""
+    folder = site.root / request.param
+    folder.mkdir(0o700)
+    mount = ["mount", "-t", "tmpfs", "-o", "size=1m,mode=700", "tmpfs", folder]
+    if request.param == "limit" or not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        yield SizeLimit()
+    else:
+        yield SmallDisk(folder)
+        subprocess.run(["umount", folder], check=True)
+
+
+def squeeze(disk, work, check):
+    """Give `work` more and more room until it succeeds."""
+    room = 0
+    while True:
+        try:
+            with disk.leaving(room):
+                done = work()
+        except VaultError as error:
+            done, message = False, str(error)
+        else:
+            message = None
+        assert message is None or any(word in message for word in ("disk", "space", "too large")), message
+        check()
+        if done:
+            assert room > 0, "the disk was never too full"
+            return
+        room += max(disk.step, room // scale(2, 16))
+        assert room < 2**20, "it still fails with room to spare"
+
+
+@pytest.mark.parametrize("disk", ["vault", "data", "limit"], indirect=True)
+def test_save(disk, site):
+    def scenario():
+        ledger = Ledger(site, names("kept"))
+        with site.open() as stores:
+            for name in (f"{kind}-{label}0" for kind in KINDS for label in scale(["kept"], ["kept", "new"])):
+                squeeze(disk, lambda name=name: asyncio.run(ledger.write(stores, name)) is None, ledger.check_afresh)
+
+    in_child(scenario)
+
+
+@pytest.mark.parametrize("disk", ["vault", "limit"], indirect=True)
+def test_delete(disk, site):
+    def scenario():
+        ledger = Ledger(site, names("kept"))
+        with site.open() as stores:
+            for name in names("kept"):
+                with pytest.raises(VaultError, match="disk"), disk.leaving(0):
+                    asyncio.run(ledger.write(stores, name, delete=True))
+                ledger.check_afresh()
+
+    in_child(scenario)
+
+
+@pytest.mark.parametrize("new_root_key", [False, True])
+@pytest.mark.parametrize("disk", ["vault", "limit"], indirect=True)
+def test_rotate(disk, site, new_root_key):
+    new_key = f"file:{site.vault_path.with_name('new.key')}" if new_root_key else None
+    either = [site.key, new_key or site.key]
+
+    def scenario():
+        ledger = Ledger(site, names("kept", 3))
+        squeeze(
+            disk,
+            lambda: rotate(site.vault_path, key=site.key, new_key=new_key).ok,
+            lambda: ledger.check_afresh(key=either),
+        )
+        ledger.check_afresh(key=either[1])
+
+    in_child(scenario)
+
+
+@pytest.mark.parametrize("disk", ["backups", "limit"], indirect=True)
+def test_backup(disk, site):
+    target = site.root / "backups" / "copy.db"
+
+    def scenario():
+        def check():
+            assert os.listdir(target.parent) in ([], [target.name]), "a partial backup was left"
+            ledger.check_afresh(location=target if target.exists() else None)
+
+        ledger = Ledger(site, names("kept", 3))
+        squeeze(disk, lambda: backup(site.vault_path, target).ok, check)
+        assert target.exists()
+
+    in_child(scenario)
+
+
+@pytest.mark.parametrize("encrypt_state", [False, True])
+@pytest.mark.parametrize("disk", ["vault", "old", "limit"], indirect=True)
+def test_migrate(disk, site, encrypt_state):
+    def scenario():
+        Ledger(site)
+        old = OldFolder(site.root / "old", 2)
+        with site.open() as stores:
+            squeeze(
+                disk,
+                lambda: migrate(stores.vault, old.path, encrypt_state=encrypt_state, dry_run=False).ok,
+                lambda: old.check(stores.vault),
+            )
+        assert cleartext_in(site.root) == []
+
+    in_child(scenario)
+
+
+@pytest.mark.parametrize("disk", ["vault", "limit"], indirect=True)
+def test_a_vault_is_created_whole_or_not_at_all(disk, site):
+    def check():
+        assert set(site.vault_path.parent.glob(".checkpoint-vault-tmp-*")) == set()
+        if site.vault_path.exists():
+            Ledger(site, names("new")).check_afresh()
+
+    in_child(squeeze, disk, lambda: bool(Ledger(site)), check)

@@ -1,0 +1,175 @@
+"""A vault file that is locked, cut short, deleted or replaced."""
+
+import asyncio
+import contextlib
+import os
+import random
+import shutil
+import sqlite3
+from datetime import timedelta
+
+import pytest
+
+from checkpoint_vault import RecordMissingError, SetupError, VaultError, VaultUnavailableError
+from checkpoint_vault.backends.sqlite import SQLiteBackend
+from checkpoint_vault.maintenance import backup, gc, rotate, status, verify
+from tests.faults.ledger import Ledger, names, scale
+
+PAGE = 4096
+LOCKS = {"exclusive": "BEGIN EXCLUSIVE", "writer": "BEGIN IMMEDIATE", "reader": "BEGIN"}
+
+
+@contextlib.contextmanager
+def locked(path, lock):
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute(LOCKS[lock])
+        db.execute("SELECT * FROM vault_header").fetchall()
+        yield
+
+
+@pytest.fixture
+def impatient(site, ledger):
+    with contextlib.closing(SQLiteBackend(site.vault_path, timeout=0.03)) as backend:
+        yield backend
+
+
+@pytest.mark.parametrize("lock", LOCKS)
+def test_a_lock_that_outlasts_the_timeout(site, ledger, impatient, lock):
+    with site.open(impatient) as stores:
+        with locked(site.vault_path, lock):
+            for name in names("kept"):
+                with pytest.raises(VaultUnavailableError, match="lock"):
+                    asyncio.run(ledger.write(stores, name))
+            with pytest.raises(VaultUnavailableError, match="lock"):
+                rotate(stores.vault)
+            if lock != "exclusive":
+                asyncio.run(ledger.check(stores))
+        asyncio.run(ledger.check(stores))
+        asyncio.run(ledger.write_all(stores, names("kept")))
+    ledger.check_afresh()
+
+
+def test_a_locked_vault_is_never_taken_for_an_empty_one(site, ledger, impatient):
+    with site.open(impatient) as stores, locked(site.vault_path, "exclusive"):
+        for name in names("kept"):
+            with pytest.raises(VaultUnavailableError, match="lock"):
+                asyncio.run(stores.read(name))
+        with pytest.raises(VaultUnavailableError, match="lock"):
+            asyncio.run(stores.storages[0].get_latest(workflow_name="flow"))
+        with pytest.raises(VaultUnavailableError, match="lock"), site.open(impatient, create=True):
+            pass
+    ledger.check_afresh()
+
+
+@pytest.mark.parametrize("lock", LOCKS)
+def test_a_lock_is_waited_for_while_the_event_loop_runs(site, ledger, lock):
+    async def scenario(stores):
+        with locked(site.vault_path, lock):
+            saves = asyncio.gather(*(ledger.write(stores, name) for name in names("kept")))
+            await asyncio.sleep(0.1)
+            assert not saves.done()
+        await saves
+
+    with site.open() as stores:
+        asyncio.run(scenario(stores))
+    ledger.check_afresh()
+
+
+def lengths(size):
+    edges = {at + near for at in range(0, size + 1, PAGE) for near in scale([0], [-1, 0, 1, 8, 100])}
+    chance = random.Random(1)
+    anywhere, last_page = (chance.sample(range(start, size), scale(4, 100)) for start in (0, size - PAGE))
+    return sorted(length for length in {1, 16, 99, 100, size - 1, *edges, *anywhere, *last_page} if 0 <= length < size)
+
+
+def use_damaged(site, ledger, stores):
+    """Whatever does not raise one of our errors has to be right."""
+
+    async def work():
+        for name, possible in ledger.possible.items():
+            with contextlib.suppress(VaultError):
+                assert {await stores.read(name)} == possible
+        try:
+            await stores.write("checkpoint-new", 1)
+        except VaultError:
+            assert "checkpoint-new" not in await stores.storages[0].list_checkpoint_ids(workflow_name="flow")
+        else:
+            assert await stores.read("checkpoint-new") == 1
+            (site.folders[0] / "checkpoint-new.json").unlink()
+
+    asyncio.run(work())
+    for command in (
+        status,
+        verify,
+        lambda vault: backup(vault, site.root / "copy.db"),
+        lambda vault: gc(vault, site.folders[0], grace=timedelta(0), dry_run=False),
+        rotate,
+    ):
+        with contextlib.suppress(VaultError):
+            command(stores.vault)
+    (site.root / "copy.db").unlink(missing_ok=True)
+
+
+def test_a_vault_cut_short_before_it_is_opened(site, ledger):
+    whole, refused = site.vault_path.read_bytes(), 0
+    for length in lengths(len(whole)):
+        site.vault_path.write_bytes(whole[:length])
+        with contextlib.ExitStack() as stack:
+            try:
+                stores = stack.enter_context(site.open(create=True))
+            except VaultError:
+                refused += 1
+                assert site.vault_path.read_bytes() == whole[:length], "the damaged file was changed"
+            else:
+                assert length > len(whole) - PAGE, "a vault that lacks whole pages was opened"
+                use_damaged(site, ledger, stores)
+    assert refused
+    site.vault_path.write_bytes(whole)
+    ledger.check_afresh()
+
+
+def test_a_vault_cut_short_while_it_is_open(site, ledger):
+    whole = site.vault_path.read_bytes()
+    for length in lengths(len(whole)):
+        with site.open() as stores:
+            asyncio.run(ledger.check(stores))
+            os.truncate(site.vault_path, length)
+            use_damaged(site, ledger, stores)
+        site.vault_path.write_bytes(whole)
+    ledger.check_afresh()
+
+
+@pytest.mark.parametrize("fate", ["deleted", "folder deleted", "replaced"])
+def test_no_save_is_acknowledged_into_a_file_that_is_gone(site, ledger, fate):
+    copy = site.root / "copy.db"
+    backup(site.vault_path, copy)
+    with site.open() as stores:
+        asyncio.run(ledger.write(stores, "checkpoint-warm"))
+        asyncio.run(ledger.write(stores, "checkpoint-warm", delete=True))
+        site.vault_path.unlink()
+        if fate == "folder deleted":
+            shutil.rmtree(site.vault_path.parent)
+        elif fate == "replaced":
+            shutil.copy(copy, site.vault_path)
+        for name in (*names("kept"), *names("new")):
+            with pytest.raises(VaultUnavailableError, match="deleted, moved or replaced"):
+                asyncio.run(ledger.write(stores, name))
+        assert site.vault_path.exists() == (fate == "replaced")
+    ledger.check_afresh(location=copy)
+
+
+def test_a_deleted_vault_is_an_error_and_its_backup_brings_all_back(site, ledger):
+    backup(site.vault_path, site.root / "copy.db")
+    site.vault_path.unlink()
+    for command in (verify, rotate):
+        with pytest.raises(SetupError, match="no vault"):
+            command(site.vault_path, key=site.key)
+    assert not site.vault_path.exists()
+
+    Ledger(site)
+    with site.open() as stores:
+        for name in ledger.possible:
+            with pytest.raises(RecordMissingError):
+                asyncio.run(stores.read(name))
+    os.replace(site.root / "copy.db", site.vault_path)
+    ledger.check_afresh()
