@@ -4,7 +4,6 @@ import pytest
 
 from tests.faults.ledger import Ledger, Site, names
 
-pytest.register_assert_rewrite("tests.faults.crew")
 collect_ignore_glob = [] if hasattr(os, "fork") else ["test_*.py"]
 
 

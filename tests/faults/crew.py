@@ -11,7 +11,7 @@ import time
 from datetime import timedelta
 
 from checkpoint_vault import Vault, VaultError
-from checkpoint_vault.maintenance import add_key, gc, migrate, rotate, verify
+from checkpoint_vault.maintenance import add_key, gc, migrate, rotate, status, verify
 from tests.faults.children import FORK, PATIENCE, Child
 from tests.faults.ledger import ABSENT, KINDS, Ledger, OldFolder, names
 
@@ -31,7 +31,8 @@ class Crew:
     """Each writer has names of its own. They all overwrite the `common` names, and none touches the `kept` ones."""
 
     def __init__(self, site, seed, kept):
-        self.kills = collections.Counter()
+        self.kills, self.halfway = collections.Counter(), collections.Counter()
+        self.collected, self._migrated = FORK.RawValue("q"), FORK.RawValue("d")
         self.site, self._random, self._children = site, random.Random(seed), {}
         self._common = names("common")
         self._kept = Ledger(site, names("kept", kept))
@@ -60,10 +61,12 @@ class Crew:
         wanted = self.kills[operation] + 1
         while self.kills[operation] < wanted:
             role = self._role_for(operation)
+            share, span = 0, self._takes[operation].value
             if role == "migrator":
+                share, span, self._migrated.value = self._random.uniform(-0.2, 1), 0.03, 0
                 self._start(role, operation)
-            self._await(role, operation)
-            time.sleep(self._random.uniform(0, self._takes[operation].value))
+            self._await(role, operation, share)
+            time.sleep(self._random.uniform(0, span))
             self._kill(role)
             if role != "migrator":
                 self._start(role)
@@ -95,9 +98,12 @@ class Crew:
         chance = random.Random(self._random.random())
         self._children[role] = Child(work.get(role, self._keep_writing), operation or role, chance)
 
-    def _await(self, role, operation):
+    def _await(self, role, operation, share):
+        """Wait until `role` is at `operation`, and that `share` of a migration is done."""
         deadline = time.monotonic() + PATIENCE
-        while self._doing[role].value != OPERATIONS.index(operation) and not self._children[role].has_ended():
+        while not self._children[role].has_ended():
+            if self._doing[role].value == OPERATIONS.index(operation) and self._migrated.value >= share:
+                return
             assert time.monotonic() < deadline, f"nobody starts to {operation}"
             time.sleep(0.0005)
 
@@ -111,11 +117,24 @@ class Crew:
                 asyncio.run(self._check(stores, role))
             except VaultError as error:
                 raise AssertionError(f"acknowledged data does not load: {error}") from error
-            if role == "migrator" and self._old.check(stores.vault) == 0:
-                self._old.reset()
-                for folder in self._old.path.iterdir():
-                    gc(stores.vault, folder, grace=timedelta(0), dry_run=False)
+            if role == "rotator":
+                self.halfway["rotations"] += len(status(stores.vault).data_keys) > 1
+            elif role == "migrator":
+                self._check_migration(stores.vault)
         assert self.site.cleartext() == [], "cleartext was written"
+
+    def _check_migration(self, vault):
+        """Half of the time a rerun finishes the job at once. Otherwise the rerun is the next victim."""
+        old = self._old.check(vault)
+        self.halfway["migrations"] += 0 < old < self._old.size
+        if old and self._random.random() < 0.5:
+            self._migrate(self._random.choice(MIGRATIONS), None)
+            old = self._old.check(vault)
+            assert old == 0
+        if not old:
+            self._old.reset()
+            for folder in self._old.path.iterdir():
+                gc(vault, folder, grace=timedelta(0), dry_run=False)
 
     async def _check(self, stores, role):
         for name in names(role) if role in WRITERS else ():
@@ -181,9 +200,14 @@ class Crew:
                 folder = chance.choice(self.site.folders)
                 report = gc(self.site.vault_path, folder, key=self.site.key, grace=grace, dry_run=False)
             assert report.damaged == []
+            self.collected.value += report.removable
             time.sleep(0.05)
 
     def _migrate(self, operation, chance):
+        def progress(share):
+            self._migrated.value = share
+
+        options = {"encrypt_state": "encrypted" in operation, "dry_run": False, "progress": progress}
         with Vault(self.site.vault_path, key=self.site.key) as vault, self._at_work("migrator", operation):
-            report = migrate(vault, self._old.path, encrypt_state="encrypted" in operation, dry_run=False)
+            report = migrate(vault, self._old.path, **options)
         assert report.failed == []

@@ -154,7 +154,8 @@ class OldFolder:
         for name in self._names:
             asyncio.run(Stores(None, path, str).write(name, 1))
         self._original = {file: file.read_bytes() for file in path.rglob("*.json")}
-        assert len(cleartext_in(path)) == len(self._names)
+        self.size = len(self._names)
+        assert len(cleartext_in(path)) == self.size
 
     def reset(self):
         for file, data in self._original.items():

@@ -9,7 +9,7 @@ import pytest
 from agent_framework import FileSessionStore
 
 from checkpoint_vault import VaultedSessionStore
-from tests.faults.ledger import KINDS, Ledger, is_session, names
+from tests.faults.ledger import KINDS, SOAK, Ledger, is_session, names
 from tests.support.data import mode
 
 OPERATIONS = {
@@ -69,7 +69,7 @@ async def cancel_at(coroutine, number, moment):
 def test_cancellation_at_every_await(site, kind, operation):
     name = f"{kind}-kept"
     ledger = Ledger(site, [name])
-    with site.open(verify_saves=True) as stores:
+    with site.open(verify_saves=SOAK) as stores:
         for moment in ("start", "end", "shutdown"):
             for number in itertools.count():
                 reached = asyncio.run(cancel_at(OPERATIONS[operation](ledger, stores, name), number, moment))

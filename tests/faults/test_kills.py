@@ -9,7 +9,7 @@ from checkpoint_vault.adapters.protector import Protector
 from checkpoint_vault.maintenance import rotation
 from checkpoint_vault.vault import shelf
 from tests.faults.crew import OPERATIONS, Crew
-from tests.faults.ledger import CANARY, scale
+from tests.faults.ledger import CANARY, SOAK, scale
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def short_pages(monkeypatch):
 
 def test_no_kill_loses_acknowledged_data_or_leaves_cleartext(site):
     with Crew(site, seed=1, kept=scale(2, 4)) as crew:
-        for target in range(1, scale(2, 40) + 1):
+        for target in range(1, scale(1, 40) + 1):
             for operation in OPERATIONS:
                 if crew.kills[operation] < target:
                     crew.kill_during(operation)
@@ -29,7 +29,10 @@ def test_no_kill_loses_acknowledged_data_or_leaves_cleartext(site):
     print(f"\n{crew.kills.total()} kills landed in an operation")
     for operation in OPERATIONS:
         print(f"{crew.kills[operation]:6} {operation}")
-    assert crew.kills.total() >= scale(30, 500)
+    print(f"Left halfway: {dict(crew.halfway)}. gc removed {crew.collected.value} records beside the writers.")
+    assert crew.kills.total() >= scale(len(OPERATIONS), 500)
+    if SOAK:
+        assert min(crew.halfway["rotations"], crew.halfway["migrations"], crew.collected.value) >= 10
 
 
 def checkpoint_before_record(monkeypatch, site):

@@ -12,7 +12,7 @@ import pytest
 from checkpoint_vault import SetupError, StorageError, VaultError, VaultUnavailableError
 from checkpoint_vault.maintenance import backup, gc, migrate, rotate, verify
 from tests.faults.children import in_child
-from tests.faults.ledger import Ledger, OldFolder, Site, names
+from tests.faults.ledger import OldFolder, Site, names
 
 NOBODY = 65534
 

@@ -1,0 +1,192 @@
+"""Damaged and hostile input to the parsers of the vault's formats, of key text and of addresses."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import struct
+import zlib
+
+import pytest
+
+from checkpoint_vault import Vault, VaultError
+from checkpoint_vault.backends.address import resolve_backend
+from checkpoint_vault.backends.sqlite import SQLiteBackend
+from checkpoint_vault.keys.address import resolve_key
+from checkpoint_vault.keys.text import looks_like_key, parse_key
+from checkpoint_vault.maintenance import gc, list_keys, rotate, status, verify
+from checkpoint_vault.redaction.contents import decode_contents
+from checkpoint_vault.redaction.marker import Marker, attach, detach
+from checkpoint_vault.redaction.packs import Pack
+from checkpoint_vault.vault.header import split_header
+from checkpoint_vault.vault.record import Home, Owner, draft_record
+from checkpoint_vault.vault.vault import keeper_of
+from tests.faults.ledger import Stores, names, scale
+from tests.faults.mutation import fuzz, mutate, mutate_document, mutate_json
+from tests.support.data import MARKER
+
+MANY, SOME = scale(600, 15_000), scale(100, 1500)
+KEY = bytes(range(100, 132))
+
+
+def with_checksum(data):
+    return data + zlib.crc32(data).to_bytes(4, "big")
+
+
+@pytest.fixture
+def stores(site):
+    with Vault(":memory:", key=site.key) as vault:
+        stores = Stores(vault, site.data)
+        for name in names("x"):
+            asyncio.run(stores.write(name, 1))
+        yield stores
+
+
+def test_the_fuzzer_reports_a_foreign_error_and_a_runaway():
+    with pytest.raises(AssertionError, match="JSONDecodeError"):
+        fuzz(lambda chance: mutate_json(chance, b'{"a": [1]}'), json.loads, 50)
+    with pytest.raises(AssertionError, match="MemoryError"):
+        fuzz(lambda chance: 2**60, bytearray, 1)
+
+
+def test_marker():
+    good = attach({"mine": 1}, Marker("a" * 32, [Pack(b"pickle", ("type",))], b"payload"))
+    assert fuzz(lambda chance: mutate_document(chance, good), detach, MANY)
+
+
+@pytest.mark.parametrize("name", names("x"))
+def test_markers_and_references_in_a_stored_file(site, stores, name):
+    [path] = site.data.rglob(f"{name}.json")
+    good = json.loads(path.read_text())
+
+    def make(chance):
+        field = chance.choice(["state"] if "session" in name else ["state", "metadata"])
+        return good | {field: mutate_document(chance, good[field])}
+
+    def load(document):
+        path.write_text(json.dumps(document))
+        wrapper = stores.wrapper(name)
+        asyncio.run(wrapper.get(name) if "session" in name else wrapper.load(name))
+
+    assert MARKER in str(good)
+    assert fuzz(make, load, SOME)
+
+
+def test_record(site, stores):
+    keeper, folder = keeper_of(stores.vault), site.folders[0]
+    good = dict(keeper.shelf.records())
+
+    def make(chance):
+        record_id = chance.choice(sorted(good))
+        record = good[record_id]
+        if chance.random() < 0.2:
+            return record_id, with_checksum(mutate(chance, record[:8])) + record[12:]
+        cut = chance.choice([24, 120, len(record)])
+        return record_id, mutate(chance, record[:cut]) + record[cut:]
+
+    def use(given):
+        record_id, record = given
+        keeper.shelf.put(good | {record_id: record})
+        for command in (status, lambda vault: rotate(vault, dry_run=True), lambda vault: gc(vault, folder)):
+            try:
+                command(stores.vault)
+            except VaultError as error:
+                assert "Upgrade" in str(error), "one bad record stopped a command"  # noqa: PT017
+        assert verify(stores.vault).ok == (record == good[record_id])
+        keeper.decrypt(record_id, record)
+        assert record == good[record_id], "a changed record was accepted"
+
+    assert fuzz(make, use, SOME * 2)
+
+
+def test_record_contents(stores):
+    keeper = keeper_of(stores.vault)
+    good = sorted(keeper.decrypt(*each) for each in keeper.shelf.records())
+    entry = {"type": "SecretStr", "config": "NAME", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}
+    good.append(json.dumps({"entries": [entry], "placed": 1}).encode())
+    assert fuzz(lambda chance: mutate_json(chance, chance.choice(good)), decode_contents, MANY)
+
+
+@pytest.mark.parametrize("name", ["checkpoint-x0", "session-encrypted-x0"])
+def test_an_authentic_record_with_wrong_contents(stores, name):
+    """Only a holder of the key can write one, such as another implementation of the format."""
+    keeper = keeper_of(stores.vault)
+    [record_id] = [record_id for record_id, record in keeper.shelf.records() if name.encode() in record]
+    good = keeper.decrypt(record_id, keeper.shelf.get(record_id))
+    owner = Owner("session", "", "", name) if "session" in name else Owner("checkpoint", "", "flow", name)
+
+    def load(plaintext):
+        keeper.write([draft_record(record_id, owner, Home(), plaintext)])
+        wrapper = stores.wrapper(name)
+        asyncio.run(wrapper.get(name) if "session" in name else wrapper.load(name))
+
+    load(good)
+    assert fuzz(lambda chance: mutate_json(chance, good), load, SOME)
+    for change in ({"type": "str", "value": "/w=="}, {"position": [0, 9]}, {"position": [-9, 0]}):
+        document = json.loads(good)
+        for entry in document["entries"]:
+            entry |= change
+        with contextlib.suppress(VaultError):
+            load(json.dumps(document).encode())
+
+
+@pytest.mark.parametrize("checksum", ["wrong", "right"])
+def test_header(site, stores, checksum):
+    good = keeper_of(stores.vault).keys.raw
+    public, sealed = split_header(good)
+
+    def make(chance):
+        if checksum == "wrong":
+            return mutate(chance, good)
+        if chance.random() < 0.3:
+            return with_checksum(mutate(chance, good[:-4]))
+        text = mutate_json(chance, public[8:])
+        return with_checksum(struct.pack(">3sBI", b"CVH", 1, len(text)) + text + sealed)
+
+    def use(header):
+        backend = SQLiteBackend(":memory:")
+        backend.swap_header(None, header)
+        try:
+            status(backend)
+            list_keys(backend)
+            Vault(backend, key=site.key).close()
+        finally:
+            backend.close()
+        assert header == good, "a changed header was accepted"
+
+    assert fuzz(make, use, MANY)
+
+
+def test_key_text():
+    texts = [KEY.hex(), base64.b64encode(KEY).decode(), f'\ufeff"{base64.urlsafe_b64encode(KEY).decode()}"\r\n', "${A}"]
+    good = [*texts, KEY, *(text.encode(encoding) for text in texts for encoding in ("utf-8", "utf-16"))]
+
+    def parse(saved):
+        if isinstance(saved, str):
+            looks_like_key(saved)
+        assert len(parse_key(saved)) == len(KEY)
+
+    assert fuzz(lambda chance: mutate(chance, chance.choice(good)), parse, MANY * 2)
+
+
+def test_key_addresses():
+    """An address is only parsed: no provider is asked for a key, so nothing is read and no client is built."""
+    good = [
+        *("env:APP_KEY", "file:keys/root.key", "file:~/root.key", "keyring:my-app", "passphrase:APP_PHRASE"),
+        "azurekeyvault://127.0.0.1:8443/keys/root/0123456789abcdef0123456789abcdef?timeout=5",
+        "awskms://alias/root?region=eu-west-1&endpoint=http://127.0.0.1:4566&timeout=5",
+        "hashivault://[::1]:8200/root?mount=transit&namespace=a/b&scheme=http&timeout=5",
+    ]
+    assert fuzz(lambda chance: mutate(chance, chance.choice(good)), lambda text: resolve_key(text).name, MANY * 2)
+
+
+def test_vault_addresses(monkeypatch, tmp_path):
+    """A back end connects on first use, and these are never used."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ACCOUNT_KEY", base64.b64encode(KEY).decode())
+    good = [
+        *("data/vault.db", "~/vault.db", ":memory:"),
+        "postgresql://app:word@127.0.0.1:5432,[::1]:5433/vault?sslmode=require&timeout=5",
+        "cosmos://127.0.0.1:8081/db/vault?key_env=ACCOUNT_KEY&timeout=5&tls=off",
+    ]
+    assert fuzz(lambda chance: mutate(chance, chance.choice(good)), lambda text: str(resolve_backend(text)), MANY * 2)
