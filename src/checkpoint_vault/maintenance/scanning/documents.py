@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from checkpoint_vault._text import utf8
-from checkpoint_vault.errors import raise_detached
-from checkpoint_vault.maintenance.scanning import limits
-from checkpoint_vault.maintenance.scanning.formats import decode_file
-from checkpoint_vault.maintenance.scanning.limits import Budget, LimitError, UnreadableError
-from checkpoint_vault.maintenance.scanning.names import Hint, named_credential
-from checkpoint_vault.maintenance.scanning.places import Censor, Place
-from checkpoint_vault.maintenance.scanning.shapes import find_shapes
-from checkpoint_vault.maintenance.scanning.walk import Visit, Walk
-from checkpoint_vault.redaction.matcher import Matcher
-from checkpoint_vault.redaction.references import is_reference
+from ..._text import utf8
+from ...errors import raise_detached
+from ...redaction.matcher import Matcher
+from ...redaction.references import is_reference
+from . import limits
+from .formats import decode_file
+from .limits import Budget, LimitError, UnreadableError
+from .names import Hint, named_credential
+from .places import Censor, Place
+from .shapes import find_shapes
+from .walk import Visit, Walk
 
 SECRET_OBJECT = "secret-object"  # noqa: S105
 NAMED_VALUE = "named-value"

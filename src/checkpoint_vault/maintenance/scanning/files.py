@@ -1,5 +1,7 @@
 """Walks files and folders, and builds the scan's report."""
 
+import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterable
@@ -9,16 +11,17 @@ from ..._files import TEMPORARY_PREFIX, is_wide
 from ...adapters.folder import ID_FILE
 from ...adapters.stored_files import open_regular
 from ...errors import SetupError
-from ...redaction.matcher import Matcher, matcher_for
-from ...vault.vault import Vault
+from ...redaction.matcher import matcher_for
+from ...vault.vault import Vault, keeper_of
 from ..records import vault_values
 from . import limits
 from .documents import Search, describe
-from .places import Censor
+from .filenames import is_database, is_stored, may_be_empty, spellings
+from .places import Censor, Place
 from .report import Finding, ScanReport, Skipped, Unreadable
 
 WIDE_MODE = "wide-mode"
-_STORED = (".json", ".jsonl", ".msgpack", ".tmp", ".corrupt")
+FILE_NAME = "file-name"
 
 AnyPath = str | os.PathLike[str]
 
@@ -31,7 +34,7 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
     given = [Path(os.path.expanduser(path)) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not given:
         raise SetupError("There is nothing to scan. Give a file or a folder.")
-    run = _Run(None if vault is None else matcher_for(vault_values(vault)))
+    run = _Run(vault)
     for path in given:
         if not os.path.lexists(path):
             raise SetupError(f"{run.shown(path)} does not exist. Give a file or a folder of checkpoints or sessions.")
@@ -44,67 +47,115 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
 
 
 class _Run:
-    def __init__(self, matcher: Matcher | None) -> None:
-        self._matcher = matcher
-        self._censor = Censor(matcher)
-        self._searches: dict[Path, Search | None] = {}
+    def __init__(self, vault: Vault | None) -> None:
+        self._matcher = None if vault is None else matcher_for(vault_values(vault))
+        self._vault_files = [] if vault is None else keeper_of(vault).shelf.files()
+        self._censor = Censor(self._matcher)
+        self._visited: set[str] = set()
+        self._searched: list[Path] = []
+        self._hits: dict[Path, list[tuple[Place | None, str]]] = {}
+        self._problems: dict[Path, tuple[str, Place | None]] = {}
         self._wide: set[Path] = set()
-        self._unreadable: dict[Path, str] = {}
         self._skipped: dict[Path, str] = {}
 
     def folder(self, root: Path) -> None:
-        for parent, folders, names in os.walk(root, onerror=lambda error: self._fail(Path(error.filename), error)):
-            for path in (Path(parent, name) for name in folders):
-                if path.is_symlink():
+        pending = [root]
+        while pending:
+            folder = pending.pop()
+            if not self._is_new(os.path.realpath(folder)):
+                continue
+            try:
+                paths = [folder / name for name in sorted(os.listdir(folder)) if name != ID_FILE]
+            except OSError as error:
+                self._fail(folder, error)
+                continue
+            for path in paths:
+                if os.path.isdir(path) and os.path.islink(path):
                     self._skipped[path] = "it is a link to a folder; name it to scan it"
-            paths = [Path(parent, name) for name in names if name != ID_FILE]
-            stored = [path for path in paths if path.suffix.lower() in _STORED or path.name.startswith(TEMPORARY_PREFIX)]
-            self._skipped |= dict.fromkeys(set(paths) - set(stored), "it is not named like stored state")
-            for path in stored:
-                self.file(path)
-            if stored:
-                self._check_mode(Path(parent))
+                elif os.path.isdir(path):
+                    pending.append(path)
+                elif is_stored(path.name) or self._is_vault(path):
+                    if self.file(path):
+                        self._check_mode(folder)
+                elif not os.access(folder, os.X_OK):  # so this may well be a folder
+                    self._problems[path] = ("its folder cannot be entered", None)
+                else:
+                    self._skipped[path] = "it is not named like stored state; name it to scan it"
 
-    def file(self, path: Path) -> None:
-        if path in self._searches:
-            return
+    def file(self, path: Path) -> bool:
+        """Search a file, and say whether it counts as stored state."""
+        if self._is_vault(path):
+            self._skipped[path] = "it is a database or a vault, which is never opened"
+            return False
+        if not self._is_new(os.path.join(os.path.realpath(path.parent), path.name)):
+            return True
         try:
-            with open_regular(path) as file:
-                status = os.fstat(file.fileno())
-                data = b"" if status.st_size > limits.MAX_FILE_BYTES else file.read()
+            data = _read(path)
         except OSError as error:
-            if os.path.lexists(path):  # or a worker has just deleted it
+            if os.path.lexists(path) or not isinstance(error, FileNotFoundError):  # else a worker has just deleted it
                 self._fail(path, error)
-            return
+            return True
         self._check_mode(path)
-        if status.st_size > limits.MAX_FILE_BYTES:
-            self._unreadable[path] = limits.TOO_LARGE
-        else:
+        self._searched.append(path)
+        if data is None:
+            self._problems[path] = (limits.TOO_LARGE, None)
+        elif data.strip() or not may_be_empty(path.name):
             search = Search(data, self._matcher, self._censor)
-            self._searches[path] = search if search.hits or search.problem else None
+            self._hits[path] = [(hit.place, hit.kind) for hit in search.hits]
+            if search.problem:
+                self._problems[path] = search.problem
+        return True
 
     def shown(self, path: Path) -> str:
-        return str(Path(*("<withheld>" if self._censor.withholds(part) else part for part in path.parts)))
+        parts = list(path.parts)
+        for index, part in enumerate(parts):
+            if any(map(self._censor.withholds, spellings(part))):
+                parts[index] = "<withheld>"
+                with contextlib.suppress(OSError):
+                    parts[index] = f"<withheld, inode {os.lstat(Path(*path.parts[: index + 1])).st_ino}>"
+        return str(Path(*parts))
 
     def report(self) -> ScanReport:
         """Names become text last, when the censor knows every credential."""
-        searches = {path: search for path, search in self._searches.items() if search}
-        findings = {Finding(self.shown(path), hit.path, hit.kind) for path in searches for hit in searches[path].hits}
-        findings |= {Finding(self.shown(path), "", WIDE_MODE) for path in self._wide}
-        partial = {path: describe(search.problem, self._censor) for path, search in searches.items() if search.problem}
-        return ScanReport(
-            len(self._searches) - len(partial),
-            tuple(sorted(findings)),
-            tuple(sorted(Unreadable(self.shown(path), why) for path, why in (self._unreadable | partial).items())),
-            tuple(sorted(Skipped(self.shown(path), why) for path, why in self._skipped.items())),
-        )
+        censor = self._censor
+        findings = {Finding(self.shown(path), "", WIDE_MODE) for path in self._wide}
+        for path in self._searched:
+            file = self.shown(path)
+            findings |= {Finding(file, censor.path(place), kind) for place, kind in self._hits.get(path, ())}
+            if any(map(censor.recognises, spellings(path.name))):
+                findings.add(Finding(file, "", FILE_NAME))
+        unreadable = (Unreadable(self.shown(path), describe(why, censor)) for path, why in self._problems.items())
+        searched = set(self._searched)
+        skipped = (Skipped(self.shown(path), why) for path, why in self._skipped.items() if path not in searched)
+        whole = len(searched - self._problems.keys())
+        return ScanReport(whole, tuple(sorted(findings)), tuple(sorted(unreadable)), tuple(sorted(skipped)))
+
+    def _is_new(self, location: str) -> bool:
+        known = location in self._visited
+        self._visited.add(location)
+        return not known
+
+    def _is_vault(self, path: Path) -> bool:
+        with contextlib.suppress(OSError):
+            # A new vault is linked into place, so a crash can leave it with a second, temporary name.
+            if path.name.startswith(TEMPORARY_PREFIX) and path.stat().st_nlink > 1:
+                return True
+            if any(map(path.samefile, self._vault_files)):
+                return True
+        return is_database(os.path.realpath(path))
 
     def _check_mode(self, path: Path) -> None:
-        try:
-            if is_wide(stat.S_IMODE(path.stat().st_mode)):
+        with contextlib.suppress(FileNotFoundError):
+            if is_wide(path.stat().st_mode):
                 self._wide.add(path)
-        except FileNotFoundError:
-            return
 
     def _fail(self, path: Path, error: OSError) -> None:
-        self._unreadable[path] = f"it cannot be read: {error.strerror}"
+        self._problems[path] = (f"it cannot be read: {error.strerror}", None)
+
+
+def _read(path: Path) -> bytes | None:
+    """Return None for a file over the limit."""
+    if not stat.S_ISREG(path.stat().st_mode):  # merely opening a device can have effects
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    with open_regular(path) as file:
+        return None if os.fstat(file.fileno()).st_size > limits.MAX_FILE_BYTES else file.read(limits.MAX_FILE_BYTES + 1)

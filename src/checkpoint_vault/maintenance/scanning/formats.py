@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from checkpoint_vault._text import decode_saved
-from checkpoint_vault.maintenance.scanning.limits import TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError
-from checkpoint_vault.maintenance.scanning.nodes import Table
+from ..._text import decode_saved
+from .limits import TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError
+from .nodes import Table
 
-_JSON = json.JSONDecoder(object_pairs_hook=Table, strict=False)
+_JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: Table([*pairs]), strict=False)
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _GAP = re.compile(r"[\s\ufeff]*")
 

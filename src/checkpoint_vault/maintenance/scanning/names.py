@@ -3,7 +3,7 @@
 import enum
 import re
 
-from checkpoint_vault.redaction.references import is_reference
+from ...redaction.references import is_reference
 
 _LONGEST_NAME = 100
 _TELLING = re.compile("pass|secret|key|token|pwd|pat|auth|credential|cookie|bearer|jwt")

@@ -2,9 +2,9 @@
 
 import re
 
-from checkpoint_vault.maintenance.scanning.limits import Budget
-from checkpoint_vault.maintenance.scanning.names import Hint, hint_of
-from checkpoint_vault.maintenance.scanning.nodes import Global, Instance, Table
+from .limits import Budget
+from .names import Hint, hint_of
+from .nodes import Global, Instance, Table
 
 _PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 _SECRET_CLASS = re.compile(r"Secret(?:String|Str|Bytes)?$")

@@ -4,9 +4,8 @@ import pickletools
 from collections.abc import Sequence
 from typing import Any
 
-from checkpoint_vault.errors import raise_detached
-from checkpoint_vault.maintenance.scanning.limits import Budget, LimitError, UnreadableError
-from checkpoint_vault.maintenance.scanning.nodes import Global, Instance, Table
+from .limits import Budget, LimitError, UnreadableError
+from .nodes import Global, Instance, Table
 
 _LITERALS = frozenset(
     {"INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "NONE"}
@@ -34,7 +33,7 @@ def read_pickle(data: bytes, budget: Budget, classes: Sequence[object] = ()) -> 
         raise
     except Exception:  # noqa: S110 (pickletools names no error types, and its messages quote the data)
         pass
-    raise_detached(UnreadableError("a pickle is damaged"))
+    raise UnreadableError("a pickle is damaged")
 
 
 class _Machine:

@@ -3,9 +3,9 @@
 import enum
 from collections.abc import Iterator
 
-from checkpoint_vault._text import printable, utf8
-from checkpoint_vault.maintenance.scanning.shapes import find_shapes
-from checkpoint_vault.redaction.matcher import Matcher, matcher_for
+from ..._text import printable, utf8
+from ...redaction.matcher import Matcher, matcher_for
+from .shapes import find_shapes
 
 _HEAD, _TAIL = 8, 24  # the steps shown of a longer path
 _LONGEST_KEY = 80
@@ -51,13 +51,14 @@ class Censor:
             if self._matcher is None:
                 self._matcher = matcher_for(self._credentials)
             data = utf8(name)
-            self._verdicts[name] = (
-                data in self._credentials
-                or self._matcher.search(data)
-                or (self._vault_values is not None and self._vault_values.search(data))
-                or any(find_shapes(data.decode("latin-1")))
-            )
+            self._verdicts[name] = data in self._credentials or self._matcher.search(data) or self.recognises(name)
         return self._verdicts[name]
+
+    def recognises(self, name: str | bytes) -> bool:
+        """Whether `name` holds a credential on its own evidence, whatever else was found."""
+        data = utf8(name)
+        in_vault = self._vault_values is not None and self._vault_values.search(data)
+        return in_vault or any(find_shapes(data.decode("latin-1")))
 
     def path(self, place: Place | None) -> str:
         if place is None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from checkpoint_vault.maintenance.scanning.names import is_placeholder, looks_generated
+from .names import is_placeholder, looks_generated
 
 _SHORTEST = 12
 # Not in the middle of a word, unless its last letter belongs to an escape such as \n or %20.

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from checkpoint_vault.maintenance.scanning.formats import decode_json
-from checkpoint_vault.maintenance.scanning.limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
-from checkpoint_vault.maintenance.scanning.names import Hint, hint_of
-from checkpoint_vault.maintenance.scanning.nodes import Instance, Table
-from checkpoint_vault.maintenance.scanning.objects import Contents
-from checkpoint_vault.maintenance.scanning.pickles import read_pickle
-from checkpoint_vault.maintenance.scanning.places import Place, Step
-from checkpoint_vault.redaction.references import MARKER_KEY
+from ...redaction.references import MARKER_KEY
+from .formats import decode_json
+from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
+from .names import Hint, hint_of
+from .nodes import Instance, Table
+from .objects import Contents
+from .pickles import read_pickle
+from .places import Place, Step
 
 _PICKLE_KEY = "__pickled__"
 _MARKER_FORMAT = 1
@@ -112,7 +112,7 @@ class Walk:
             self._budget.spend(1)
             inside = at.down(packs, Step.ITEM, "packs").down(pack, Step.INDEX, index)
             types = self._field(self._field(pack, "types"), _PICKLE_KEY)
-            classes = next(iter(self._unpickle(inside, types, required=False)), None)
+            classes = next(iter(self._unpickle(inside, types, required=types is not None)), None)
             roots = self._unpickle(inside, self._field(pack, "pickle"), classes if isinstance(classes, list) else ())
             yield from _roots(inside, roots)
 
