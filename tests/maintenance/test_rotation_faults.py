@@ -118,6 +118,18 @@ def test_a_whole_second_rotation_at_each_step_of_the_first(tmp_path, second):
     assert number > 10
 
 
+def test_records_that_an_earlier_rotation_rewrites_between_page_and_replace_are_not_left_behind(site):
+    ready, go = threading.Event(), threading.Event()
+    with hooked(site.vault, At(lambda: ready.set() or go.wait(60), methods=["replace"])) as slow:
+        earlier = threading.Thread(target=maintenance.rotate, args=[slow], kwargs={"key": site.key})
+        earlier.start()
+        assert ready.wait(60)
+        with hooked(site.vault, At(lambda: go.set() or earlier.join(), methods=["replace"])) as backend:
+            assert maintenance.rotate(backend, key=site.key).ok
+    assert site.data_keys() == {3: 5}
+    site.assert_loads()
+
+
 def test_rotations_in_several_processes_at_once(tmp_path):
     site, barrier = Site(tmp_path, count=20), FORK.Barrier(3)
 
