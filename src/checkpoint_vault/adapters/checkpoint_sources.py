@@ -55,7 +55,10 @@ class AnyStorage:
     async def every(self, workflow_name: str) -> list[Candidate]:
         with storage_errors("list checkpoints"):
             checkpoints = await self._storage.list_checkpoints(workflow_name=workflow_name)
-        return [(stored.checkpoint_id, stored) for stored in checkpoints]
+        listed = {stored.checkpoint_id: stored for stored in checkpoints}
+        # A storage may skip what it cannot decode, and still list its id.
+        skipped = [(id_, None) for id_ in await self.ids(workflow_name) if id_ not in listed]
+        return [*listed.items(), *skipped]
 
     async def latest(self, workflow_name: str) -> Candidate | None:
         with storage_errors("find the latest checkpoint"):

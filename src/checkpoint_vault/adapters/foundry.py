@@ -197,9 +197,10 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
 class _VersionedSessions(VaultedSessionStore):
     """Keeps the way in which the host's store settles two requests that write one session."""
 
+    # Looking up the superseded record would turn the store's "create" into "overwrite".
+    _may_read_before_set = False
+
     async def set(self, session_id: str, session: AgentSession) -> None:
-        # Looking up the superseded record would read the session, and so turn the store's "create" into "overwrite".
-        self._stored._named.setdefault(session_id, None)
         try:
             return await super().set(session_id, session)
         except StorageError as error:

@@ -38,6 +38,8 @@ class VaultedSessionStore(_Base):
     The options are those of `VaultedCheckpointStorage`. Each `set` removes the record that it supersedes.
     """
 
+    _may_read_before_set = True
+
     def __init__(
         self,
         store: SessionStore,
@@ -105,7 +107,7 @@ class VaultedSessionStore(_Base):
             if protected and protected.record:
                 await self._protector.commit(*protected.record, owner, await self._stored.home(session_id))
             # A record seen in the store has landed, so once this write has too, nothing can name it again.
-            superseded = await self._stored.named_record(session_id)
+            superseded = await self._stored.named_record(session_id, may_read=self._may_read_before_set)
             await self._stored.set(session_id, stored, durably=superseded is not None)
         if superseded is not None:
             await self._protector.tidy(superseded, owner)
@@ -145,9 +147,9 @@ class _AnyStore:
             await self._store.delete(session_id)
         self._named.pop(session_id, None)
 
-    async def named_record(self, session_id: str) -> str | None:
-        if session_id in self._named:
-            return self._named[session_id]
+    async def named_record(self, session_id: str, *, may_read: bool = True) -> str | None:
+        if session_id in self._named or not may_read:
+            return self._named.get(session_id)
         with contextlib.suppress(WorkflowCheckpointException):
             stored = await self.get(session_id)
             return None if stored is None else record_named_by(stored.state)
@@ -194,7 +196,7 @@ class _FolderStore(_AnyStore):
         # The store's write goes on after a cancellation, so what follows it must too.
         await asyncio.shield(write())
 
-    async def named_record(self, session_id: str) -> str | None:
+    async def named_record(self, session_id: str, *, may_read: bool = True) -> str | None:
         def read() -> str | None:
             with contextlib.suppress(OSError, ValueError, VaultError):
                 document = read_document(self._folder / session_file_name(self._file_store, session_id))

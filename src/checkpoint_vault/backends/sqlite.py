@@ -61,7 +61,7 @@ class SQLiteBackend:
             make_private_folders(self.path.parent)
             with private_temporary(self.path) as temporary:
                 with contextlib.closing(sqlite3.connect(temporary, isolation_level=None)) as db:
-                    db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA)
+                    db.executescript("PRAGMA page_size = 8192; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA)
                     db.execute(_INSERT_HEADER, (new,))
                 return publish(temporary, self.path)
         except (OSError, sqlite3.Error) as error:

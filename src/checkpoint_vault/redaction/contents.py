@@ -1,12 +1,15 @@
-"""A record's plaintext, which is JSON. docs/format.md is its specification."""
+"""A record's plaintext. docs/format.md is its specification."""
 
-import base64
 import json
+import struct
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import IntegrityError, raise_detached
 from .entries import KINDS, Entry
+
+_START = struct.Struct(">IIB")
+_ENTRY = struct.Struct(">BII")
 
 
 @dataclass(frozen=True)
@@ -22,56 +25,52 @@ class Contents:
         return {entry.config for entry in self.entries if entry.config is not None}
 
 
-def to_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode("ascii")
-
-
-def from_base64(text: str) -> bytes:
-    """Raise `ValueError` for all but the one canonical spelling, so that no changed character goes unnoticed."""
-    data = base64.b64decode(text, validate=True)
-    if (spare := len(data) % 3) and to_base64(data[-spare:]) != text[-4:]:
-        raise ValueError
-    return data
-
-
 def encode_contents(contents: Contents) -> bytes:
-    document: dict[str, object] = {"entries": [_describe(entry) for entry in contents.entries]}
-    if contents.payload_key is not None:
-        document["payload_key"] = to_base64(contents.payload_key)
-    return json.dumps(document | {"placed": contents.placed}, separators=(",", ":")).encode()
+    key = contents.payload_key or b""
+    parts = [_START.pack(len(contents.entries), contents.placed, len(key)), key]
+    for entry in contents.entries:
+        details = _details(entry)
+        parts += _ENTRY.pack(KINDS.index(entry.kind), len(entry.value), len(details)), entry.value, details
+    return b"".join(parts)
 
 
 def decode_contents(plaintext: bytes) -> Contents:
     try:
-        document = json.loads(plaintext)
-        key = from_base64(document["payload_key"]) if "payload_key" in document else None
-        return Contents([_parse(entry) for entry in document["entries"]], int(document["placed"]), key)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
-        raise_detached(
-            IntegrityError("A record decrypts to something that is not a list of entries. Restore a backup.")
-        )
+        count, placed, key_size = _START.unpack_from(plaintext)
+        at = _START.size + key_size
+        key, entries = plaintext[_START.size : at], []
+        for _ in range(count):
+            kind, value_size, details_size = _ENTRY.unpack_from(plaintext, at)
+            start, middle = at + _ENTRY.size, at + _ENTRY.size + value_size
+            at = middle + details_size
+            entries.append(_entry(KINDS[kind], plaintext[start:middle], plaintext[middle:at]))
+        if at > len(plaintext) or any(plaintext[at:]):
+            raise ValueError
+    except (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+        raise_detached(IntegrityError("A record decrypts to something other than entries. Restore it from a backup."))
+    return Contents(entries, placed, key or None)
 
 
-def _describe(entry: Entry) -> dict[str, object]:
-    # Base64, because JSON would join two lone surrogates into one character.
-    described: dict[str, object] = {"type": entry.kind}
-    described |= {"value": to_base64(entry.value)} if entry.config is None else {"config": entry.config}
+def _details(entry: Entry) -> bytes:
+    details: dict[str, object] = {}
+    if entry.config is not None:
+        details["config"] = entry.config
     if entry.subclass is not None:
-        described |= {"class": entry.subclass, "attributes": {name: item for name, _, item in entry.attributes}}
+        details |= {"class": entry.subclass, "attributes": {name: item for name, _, item in entry.attributes}}
     if entry.position is not None:
-        described["position"] = entry.position
-    return described
+        details["position"] = entry.position
+    if not details:
+        return b""
+    # Not escaped, because JSON would join two escaped lone surrogates into one character.
+    return json.dumps(details, separators=(",", ":"), ensure_ascii=False).encode("utf-8", "surrogatepass")
 
 
-def _parse(described: dict[str, Any]) -> Entry:
-    config, subclass, position = described.get("config"), described.get("class"), described.get("position")
-    if described["type"] not in KINDS or not isinstance(config, str | None) or not isinstance(subclass, str | None):
+def _entry(kind: str, value: bytes, encoded_details: bytes) -> Entry:
+    if not encoded_details:
+        return Entry(kind, value)
+    details: dict[str, Any] = json.loads(encoded_details.decode("utf-8", "surrogatepass"))
+    config, subclass, position = details.get("config"), details.get("class"), details.get("position")
+    if not isinstance(config, str | None) or not isinstance(subclass, str | None):
         raise ValueError
-    return Entry(
-        described["type"],
-        from_base64(described["value"]) if config is None else b"",
-        config,
-        subclass,
-        tuple((name, type(item).__name__, item) for name, item in described.get("attributes", {}).items()),
-        None if position is None else (int(position[0]), int(position[1])),
-    )
+    attributes = tuple((name, type(item).__name__, item) for name, item in details.get("attributes", {}).items())
+    return Entry(kind, value, config, subclass, attributes, position and (int(position[0]), int(position[1])))

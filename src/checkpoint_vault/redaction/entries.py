@@ -15,7 +15,8 @@ MAX_SECRET_SIZE = 1024 * 1024
 COPIES = ("str", "bytes")
 PACKED = "packed"
 ENCODED = "encoded"
-KINDS = (*BASES, *COPIES, PACKED, ENCODED)
+KINDS = ("SecretString", "SecretStr", "SecretBytes", *COPIES, PACKED, ENCODED)
+"""A kind is stored as its place here."""
 
 _BASE_FIELDS = {name: set(instance_fields(base(""))) for name, base in BASES.items()}
 # A class that is defined in a function can exist several times under one name. The one last saved is meant.

@@ -1,12 +1,12 @@
 """The marker: the one reserved key by which stored data names its record."""
 
+import base64
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._framework import CODEC_KEYS
 from ..errors import IntegrityError
 from ..vault.header import FORMAT, newer_format
-from .contents import from_base64, to_base64
 from .packs import Pack
 from .references import MARKER_KEY, RECORD_ID
 
@@ -26,9 +26,9 @@ def attach(holder: object, marker: Marker) -> dict[str, Any]:
     """Return `holder`, a checkpoint's metadata or a session's state, with the marker in it."""
     stored: dict[str, Any] = {"format": FORMAT, "record": marker.record}
     if marker.packs:
-        stored["packs"] = [{"pickle": to_base64(pack.pickle), "types": pack.types} for pack in marker.packs]
+        stored["packs"] = [{"pickle": _to_base64(pack.pickle), "types": pack.types} for pack in marker.packs]
     if marker.payload is not None:
-        stored["payload"] = to_base64(marker.payload)
+        stored["payload"] = _to_base64(marker.payload)
     if type(holder) is dict and all(type(key) is str and key not in _RESERVED for key in holder):
         return holder | {MARKER_KEY: stored}
     # The codec could pickle this holder whole, and the marker must stay readable without unpickling.
@@ -61,14 +61,26 @@ def detach(holder: Any) -> tuple[Any, Marker | None]:
         return holder, None
     record, stored = record_named_by(holder), holder[MARKER_KEY]
     try:
-        packs = [Pack(from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
-        payload = from_base64(stored["payload"]) if "payload" in stored else None
+        packs = [Pack(_from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
+        payload = _from_base64(stored["payload"]) if "payload" in stored else None
     except (ValueError, TypeError, LookupError):
         raise _damaged() from None
     if record is None and (packs or payload is not None):
         raise _damaged()
     own = stored["own"] if "own" in stored else {key: value for key, value in holder.items() if key != MARKER_KEY}
     return own, Marker(record, packs, payload)
+
+
+def _to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode("ascii")
+
+
+def _from_base64(text: str) -> bytes:
+    """Raise `ValueError` for all but the one canonical spelling, so that no changed character goes unnoticed."""
+    data = base64.b64decode(text, validate=True)
+    if len(text) % 4 or ((spare := len(data) % 3) and _to_base64(data[-spare:]) != text[-4:]):
+        raise ValueError
+    return data
 
 
 def _damaged() -> IntegrityError:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from .._text import utf8
 from .header import Header, damaged_header, encode_header, parse_header, split_header
 from .record import LEAD_SIZE, NONCE_SIZE, TAG_SIZE, Draft, damaged_record, label_end, lead_for
 
@@ -42,6 +41,7 @@ class Keyset:
         self.primary_key = keys[header.primary]
         self._ciphers = {lead_for(number): AESGCM(key) for number, key in keys.items()}
         self._lead = lead_for(header.primary)
+        self._primary = self._ciphers[self._lead]
 
     @classmethod
     def build(cls, header: Header, keys: Mapping[int, bytes]) -> "Keyset":
@@ -65,22 +65,24 @@ class Keyset:
         return record[:LEAD_SIZE] in self._ciphers
 
     def encrypt_record(self, draft: Draft) -> bytes:
-        return self._encrypt(utf8(draft.id), draft.label, draft.plaintext)
+        public = self._lead + draft.label
+        return public + encrypt(self._primary, draft.plaintext, self._place(draft.id) + public)
 
     def decrypt_record(self, record_id: str, record: bytes) -> bytes:
-        cipher = self._ciphers.get(record[:LEAD_SIZE])
-        end = label_end(record)
-        associated = self.header.vault_id + utf8(record_id) + record[:end]
-        plaintext = None if cipher is None else decrypt(cipher, record[end:], associated)
-        if plaintext is None:
-            raise damaged_record(record_id)
-        return plaintext
+        return self._decrypt(record_id, record, self._place(record_id), label_end(record))
 
     def reencrypt_record(self, record_id: str, record: bytes) -> bytes:
         """Return the same record under the primary data key."""
-        plaintext = self.decrypt_record(record_id, record)
-        return self._encrypt(utf8(record_id), record[LEAD_SIZE : label_end(record)], plaintext)
+        place, end = self._place(record_id), label_end(record)
+        public = self._lead + record[LEAD_SIZE:end]
+        return public + encrypt(self._primary, self._decrypt(record_id, record, place, end), place + public)
 
-    def _encrypt(self, record_id: bytes, label: bytes, plaintext: bytes) -> bytes:
-        public = self._lead + label
-        return public + encrypt(self._ciphers[self._lead], plaintext, self.header.vault_id + record_id + public)
+    def _place(self, record_id: str) -> bytes:
+        return self.header.vault_id + record_id.encode("ascii", "replace")
+
+    def _decrypt(self, record_id: str, record: bytes, place: bytes, end: int) -> bytes:
+        cipher = self._ciphers.get(record[:LEAD_SIZE])
+        plaintext = None if cipher is None else decrypt(cipher, record[end:], place + record[:end])
+        if plaintext is None:
+            raise damaged_record(record_id)
+        return plaintext

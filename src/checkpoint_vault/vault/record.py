@@ -68,11 +68,10 @@ def new_record_id() -> str:
 
 
 def draft_record(record_id: str, owner: Owner, home: Home, plaintext: bytes) -> Draft:
-    """`plaintext` is JSON, so it is padded with spaces."""
     label = _CREATED.pack(time.time_ns() // 1_000_000)
     for text in map(utf8, (*owner, *home)):
         label += _LENGTH.pack(len(text)) + text
-    return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + b" " * (-len(plaintext) % BLOCK))
+    return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + bytes(-len(plaintext) % BLOCK))
 
 
 def lead_for(number: int) -> bytes:

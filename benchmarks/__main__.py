@@ -1,0 +1,45 @@
+"""Run the benchmarks and print a Markdown table: `python -m benchmarks [NAME...] [--chart FILE.png]`."""
+
+import argparse
+import asyncio
+import os
+import platform
+import sqlite3
+from importlib.metadata import version
+
+from .chart import draw
+from .checkpoints import latest, many_workflows, near_empty, save_and_load
+from .langgraph_peer import peer
+from .processes import processes
+from .rotation import rotation
+from .scaling import scaling
+
+GROUPS = {
+    group.__name__: group
+    for group in (save_and_load, latest, near_empty, rotation, scaling, many_workflows, processes, peer)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of: {', '.join(GROUPS)}")
+    parser.add_argument("--chart")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(GROUPS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("agent-framework-core", "cryptography"))
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"{machine}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {packages}\n")
+    print("| Work | Baseline | Measured | Ratio | Must reach |\n|---|--:|--:|--:|---|")
+    rows = []
+    for name in arguments.names or GROUPS:
+        for row in asyncio.run(GROUPS[name]()):
+            verdict = "" if row.limit is None else f"{row.limit:.3g}: {'met' if row.ratio <= row.limit else 'missed'}"
+            print(f"| {row.work} | {row.baseline} | {row.ours} | {row.ratio:.3g} | {verdict} |", flush=True)
+            rows.append(row)
+    if arguments.chart:
+        draw(rows, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Test data, and timing that interleaves the sides of a comparison."""
+
+import contextlib
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent_framework import FileCheckpointStorage, Message, SecretString, WorkflowCheckpoint
+
+from checkpoint_vault import Vault, VaultedCheckpointStorage
+
+Work = Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Row:
+    """`ratio` is ours over the baseline. `limit` is the ratio that must be reached, where there is one."""
+
+    work: str
+    baseline: str
+    ours: str
+    ratio: float
+    limit: float | None = None
+
+
+def timed_row(work: str, baseline: float, ours: float, limit: float | None = None) -> Row:
+    return Row(work, milliseconds(baseline), milliseconds(ours), ours / baseline, limit)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.{2 if seconds < 0.1 else 0}f} ms"
+
+
+async def medians(rounds: int, *sides: Work) -> list[float]:
+    """Run every side once a round, in a shuffled order, after one round that is not counted."""
+    samples: list[list[float]] = [[] for _ in sides]
+    order, shuffler = list(range(len(sides))), random.Random(0)
+    for _ in range(rounds + 1):
+        shuffler.shuffle(order)
+        for index in order:
+            start = time.perf_counter()
+            await sides[index]()
+            samples[index].append(time.perf_counter() - start)
+    return [statistics.median(times[1:]) for times in samples]
+
+
+def texts(count: int) -> list[str]:
+    chooser = random.Random(1)
+    words = ["".join(chooser.choices("etaoinshrdlucmfw", k=chooser.randint(2, 9))) for _ in range(2000)]
+    return [" ".join(chooser.choices(words, k=90))[:450] for _ in range(count)]
+
+
+def tokens(count: int) -> list[str]:
+    chooser = random.Random(2)
+    return [f"sk-proj-{chooser.getrandbits(128):032x}" for _ in range(count)]
+
+
+def make_checkpoint(
+    wrap: Callable[[str], object] = SecretString, messages: int = 200, secrets: int = 5, shape: str = "objects"
+) -> WorkflowCheckpoint:
+    """The standard checkpoint. The baseline's is made with `wrap=str`."""
+    history: Any = [Message("user", [text]) for text in texts(messages)]
+    credentials = {f"service_{n}": wrap(token) for n, token in enumerate(tokens(secrets))}
+    if shape == "dicts":
+        history = [{"role": "user", "contents": [{"type": "text", "text": text}]} for text in texts(messages)]
+    state = {"history": history, "credentials": credentials}
+    return WorkflowCheckpoint(
+        "flow", "graph", "c", state={"agent": tuple(state.values())} if shape == "one object" else state
+    )
+
+
+@contextlib.contextmanager
+def workspace() -> Iterator[tuple[Path, Vault]]:
+    with tempfile.TemporaryDirectory() as temporary:
+        root = Path(temporary)
+        with Vault(root / "vault.db", key=f"file:{root}/root.key") as vault:
+            yield root, vault
+
+
+def wrapped(folder: Path, vault: Vault, **options: Any) -> VaultedCheckpointStorage:
+    return VaultedCheckpointStorage(FileCheckpointStorage(folder), vault, **options)
+
+
+async def save_new(storage: Any, checkpoint: WorkflowCheckpoint) -> None:
+    """The framework gives every checkpoint a new id, and replacing a file costs more than creating one."""
+    checkpoint.checkpoint_id = f"c{time.perf_counter_ns()}"
+    await storage.save(checkpoint)

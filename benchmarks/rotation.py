@@ -1,0 +1,83 @@
+"""Rotation, against `MultiFernet.rotate` over the same secrets in SQLite rows."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import re
+import sqlite3
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from agent_framework import InMemoryCheckpointStorage
+from cryptography.fernet import Fernet, MultiFernet
+
+from checkpoint_vault import Vault, VaultedCheckpointStorage
+from checkpoint_vault.maintenance import rotate
+from checkpoint_vault.vault.record import Home, Owner, draft_record, new_record_id
+from checkpoint_vault.vault.vault import keeper_of
+
+from .harness import Row, make_checkpoint, medians, timed_row, tokens, workspace
+
+RECORDS = 100_000
+
+
+async def fill(vault: Vault, count: int) -> None:
+    """Repeat what one real save writes, since 100,000 saves would take longer than all else here."""
+    await VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault).save(make_checkpoint(messages=0))
+    keeper = keeper_of(vault)
+    [(record_id, record)] = keeper.shelf.records()
+    plaintext = keeper.keys.decrypt_record(record_id, record)
+    keeper.shelf.delete([record_id])
+    for _ in range(count // 10_000):
+        ids = [new_record_id() for _ in range(10_000)]
+        labels = {id_: (Owner("checkpoint", "", "flow", id_), Home(f"{id_}-1234567", f"{id_}.json")) for id_ in ids}
+        keeper.write([draft_record(id_, *label, plaintext) for id_, label in labels.items()])
+
+
+async def rotation() -> list[Row]:
+    with (
+        workspace() as (root, vault),
+        workspace() as (small_root, small),
+        contextlib.closing(sqlite3.connect(root / "fernet.db")) as db,
+    ):
+        await fill(vault, RECORDS)
+        await fill(small, RECORDS // 10)
+        keys = [Fernet(Fernet.generate_key())]
+        with db:
+            db.execute("CREATE TABLE secrets (id INTEGER PRIMARY KEY, token BLOB)")
+            rows = ((keys[0].encrypt(token.encode()),) for token in tokens(5) * RECORDS)
+            db.executemany("INSERT INTO secrets (token) VALUES (?)", rows)
+
+        async def fernet() -> None:
+            keys[:] = [Fernet(Fernet.generate_key()), keys[0]]
+            both, after = MultiFernet(keys), 0
+            with db:
+                while page := db.execute("SELECT * FROM secrets WHERE id > ? LIMIT 5000", (after,)).fetchall():
+                    changes = [(both.rotate(token), id_) for id_, token in page]
+                    db.executemany("UPDATE secrets SET token = ? WHERE id = ?", changes)
+                    after = page[-1][0]
+
+        baseline, ours, tenth = await medians(
+            3, fernet, lambda: asyncio.to_thread(rotate, vault), lambda: asyncio.to_thread(rotate, small)
+        )
+        grown, grown_tenth = _in_new_process(root), _in_new_process(small_root)
+    return [
+        timed_row("rotate 100,000 records of 5 secrets, against `MultiFernet`", baseline, ours, 0.5),
+        Row("rotate: memory above an idle process, against the limit", "100 MB", f"{grown:.1f} MB", grown / 100, 1),
+        timed_row("10x the records: time to rotate", tenth, ours, 12),
+        Row("10x the records: memory to rotate", f"{grown_tenth:.1f} MB", f"{grown:.1f} MB", grown / grown_tenth, 12),
+    ]
+
+
+def _in_new_process(root: Path) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_megabytes_to_rotate, root).result()
+
+
+def _megabytes_to_rotate(root: Path) -> float:
+    def resident(field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    idle = resident("VmRSS")
+    rotate(root / "vault.db", key=f"file:{root}/root.key")
+    return (resident("VmHWM") - idle) / 1024
