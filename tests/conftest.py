@@ -11,9 +11,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# pip's own settings and caches live in the real home folder; only the tests that install packages use this.
-REAL_ENVIRONMENT = dict(os.environ)
-
 
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch, tmp_path_factory):

@@ -1,0 +1,51 @@
+# Each target makes its own virtual environment. Only Python 3.11+ and make are needed.
+PYTHON ?= python3
+EXTRAS ?= test
+PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
+
+comma := ,
+TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
+
+.PHONY: demo test test-oldest test-install soak lint bench clean
+.PRECIOUS: .venv-%/ready
+
+demo: .venv/ready
+	@.venv/bin/python -B examples/demo.py
+
+test: $(TEST_ENV)/ready
+	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS)
+
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows
+
+test-install:
+	$(PYTHON) tests/check_install.py
+
+soak: $(TEST_ENV)/ready
+	SOAK=1 $(TEST_ENV)/bin/python -m pytest -s tests/faults
+
+lint: .venv-lint/ready
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(BENCH_ARGS)
+
+clean:
+	rm -rf .venv .venv-* .tools
+
+define install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(1)
+	@touch $@
+endef
+
+.venv/ready: pyproject.toml
+	$(call install,-e .)
+
+.venv-oldest/ready: pyproject.toml
+	$(call install,-e '.[test]' 'agent-framework-core==1.19.0')
+
+.venv-%/ready: pyproject.toml
+	$(call install,-e '.[$(subst +,$(comma),$*)]')

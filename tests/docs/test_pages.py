@@ -1,0 +1,60 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.data import mode
+from tests.support.pages import PAGES, ROOT, blocks
+
+
+def run(folder, *arguments):
+    return subprocess.check_output([sys.executable, *arguments], cwd=folder, text=True)
+
+
+def run_command(folder, line):
+    return run(folder, "-m", "checkpoint_vault.cli", *shlex.split(line.removeprefix("$ "))[1:])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path):
+    assert run(tmp_path, "-c", "\n".join([*blocks(page, "python"), "print('the end')"])).endswith("the end\n")
+
+
+def test_the_readme_from_top_to_bottom(tmp_path):
+    readme = ROOT / "README.md"
+    assert run(tmp_path, "-c", blocks(readme, "python")[0]) == "sk-example-123\n"
+    stored = tmp_path / "checkpoints" / "paused.json"
+    shown = json.loads("{" + blocks(readme, "json")[0] + "}")["state"]
+    assert re.sub("[0-9a-f]{32}", "", str(json.loads(stored.read_text())["state"])) == re.sub(
+        "[0-9a-f]{32}", "", str(shown)
+    )
+    assert mode(stored) == 0o600
+    for line in blocks(readme, "console")[0].splitlines():
+        run_command(tmp_path, line)
+
+
+def test_the_migration_command(tmp_path):
+    (tmp_path / "my_app").mkdir()
+    (tmp_path / "my_app" / "models.py").touch()
+    run(tmp_path, "-c", blocks(ROOT / "README.md", "python")[0].replace("SecretString(", "str(").rpartition("print")[0])
+    run_command(tmp_path, blocks(ROOT / "docs" / "migrate.md", "sh")[0])
+    assert "sk-example" not in (tmp_path / "checkpoints" / "paused.json").read_text()
+
+
+def test_the_migration_example(tmp_path):
+    assert run(tmp_path, ROOT / "examples" / "migrate_folder.py").endswith("afterwards: True\nloads equal: True\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
