@@ -92,6 +92,12 @@ async def test_the_framework_cannot_load_what_core_1_18_wrote(bare, folder):
         await bare.load("core-1.18")
 
 
+async def test_an_empty_secret_string_is_recovered_too(storage, vault, folder):
+    (folder / "c1.json").write_bytes(documents.checkpoint_file(saved := checkpoint(state={"k": SecretString("")})))
+    assert migrate(vault, folder, dry_run=False).ok
+    assert await storage.load("c1") == saved
+
+
 async def test_an_allow_listed_pydantic_secret(folder, bare, vault, tmp_path):
     allowing = FileCheckpointStorage(folder, allowed_checkpoint_types=["pydantic.types:SecretStr"])
     await allowing.save(checkpoint(state={"k": SecretStr("short")}))

@@ -2,40 +2,23 @@
 
 import base64
 import contextlib
-import inspect
-import queue
-import re
 import secrets
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from .._extras import needs_extra
-from .._fork import watch_forks
-from .._text import printable
-from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
+from ..errors import SetupError
+from .cosmos_connection import PARTITION_PATH, CosmosConnection
 from .protocol import PAGE_BYTES
-
-if TYPE_CHECKING:
-    from azure.core.credentials import TokenCredential
-    from azure.cosmos import CosmosClient
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # An item's partition is the first character of its id: a hex digit for a record, "h" for the header.
 _HEADER = "header"
-_PARTITION_PATH = "/part"
 _RECORD_PARTITIONS = "0123456789abcdef"
 _ONE = "SELECT * FROM c WHERE c.part = @part AND c.id = @id"
 _PAGE = "SELECT c.id, c.data FROM c WHERE c.part = @part AND c.id > @after AND c.id < @before ORDER BY c.id"
-_REPLICA_BEHIND = 1002  # a sub-status of 404
 _FENCES = 16
-_THREADS = 8
-_ENDPOINT = re.compile(r"(https)://([a-z0-9.-]+(?::\d+)?)/?|(http)://((?:localhost|127\.0\.0\.1)(?::\d+)?)/?", re.I)
 
 
-class CosmosBackend:
+class CosmosBackend(CosmosConnection):
     """A vault in a container of its own. `account` is the account's endpoint, or your own synchronous client.
 
     With an endpoint, `credential` is the account key or a token credential; left out, it is `DefaultAzureCredential`.
@@ -44,40 +27,7 @@ class CosmosBackend:
 
     max_record_size = 1_490_000
     """In base64, and with the item's other fields, this stays under the service's 2 MB."""
-
-    def __init__(
-        self,
-        account: "str | CosmosClient",
-        database: str,
-        container: str,
-        *,
-        credential: "str | TokenCredential | None" = None,
-        timeout: float = 10,
-    ) -> None:
-        with needs_extra("azure", "A Cosmos DB vault"):
-            from azure.cosmos import CosmosClient
-
-        if isinstance(account, str):
-            self._host = _check_endpoint(account, credential)
-        elif isinstance(account, CosmosClient) and credential is None:
-            self._host = account.client_connection.url_connection.split("/")[2].rpartition("@")[2]
-        else:
-            raise SetupError("Give an endpoint and its credential, or else a CosmosClient that is not from .aio.")
-        if not all(re.fullmatch(r"[^/\\#?;=]{1,255}", name) for name in (database, container)):
-            raise SetupError("A Cosmos DB database or container name has 1 to 255 characters, none of / \\ # ? ; =")
-        if not 0 < timeout <= 86400:
-            raise SetupError("The vault's timeout must be a number of seconds, above 0 and at most 86400.")
-        self._account, self._credential, self._timeout = account, credential, timeout
-        self._database_name, self._container_name = database, container
-        self._client: Any = None if isinstance(account, str) else account
-        self._container: Any = None
-        self._needs_fence = True
-        self._exists = self._closed = False
-        self._lock, self._owned = threading.Lock(), contextlib.ExitStack()
-        watch_forks(self)
-
-    def __str__(self) -> str:
-        return printable(f"cosmos://{self._host}/{self._database_name}/{self._container_name}")
+    _exists = False
 
     def read_header(self) -> bytes | None:
         return self._run(lambda: _data(self._header()))
@@ -122,16 +72,6 @@ class CosmosBackend:
         self._run(self._confirm_vault)
         return []
 
-    def close(self) -> None:
-        """Close the client and credential that this back end made. Your own stay open."""
-        self._closed = True
-        self._owned.close()
-
-    def after_fork(self) -> None:
-        # The client's sockets are the parent's.
-        self._client = self._container = None
-        self._lock, self._owned = threading.Lock(), contextlib.ExitStack()
-
     def _header(self) -> Any:
         if not self._exists:
             if not self._has_container():
@@ -147,12 +87,12 @@ class CosmosBackend:
     def _has_container(self) -> bool:
         found = self._try("read", or_else=(404,))
         if found and (
-            found.get("partitionKey", {}).get("paths") != [_PARTITION_PATH]
+            found.get("partitionKey", {}).get("paths") != [PARTITION_PATH]
             or found.get("indexingPolicy", {}).get("indexingMode", "consistent").lower() != "consistent"
         ):
             raise SetupError(
                 f"The container at {self} cannot hold a vault. Give the vault a container of its own, with the "
-                f"partition key {_PARTITION_PATH} and the default, consistent indexing."
+                f"partition key {PARTITION_PATH} and the default, consistent indexing."
             )
         return bool(found)
 
@@ -209,142 +149,11 @@ class CosmosBackend:
             with contextlib.suppress(CosmosResourceExistsError):
                 self._client.get_database_client(self._database_name).create_container(
                     self._container_name,
-                    PartitionKey(_PARTITION_PATH),
+                    PartitionKey(PARTITION_PATH),
                     indexing_policy={"includedPaths": [{"path": "/*"}], "excludedPaths": [{"path": "/data/?"}]},
                 )
         self._call("upsert_item", _fence_item("h", 0))
         return bool(self._try("create_item", _item(_HEADER, header), or_else=(409,)))
-
-    def _call(self, method: str, *args: object, **options: object) -> Any:
-        return getattr(self._container, method)(*args, timeout=self._timeout, **options)
-
-    def _try(self, method: str, *args: object, or_else: Sequence[int], **options: Any) -> Any:
-        """Call the container, and return `False` for a status in `or_else`."""
-        from azure.cosmos.exceptions import CosmosHttpResponseError
-
-        try:
-            return self._call(method, *args, **options)
-        except CosmosHttpResponseError as error:
-            if error.status_code in or_else and error.sub_status != _REPLICA_BEHIND:
-                return False
-            raise
-
-    def _connect(self) -> None:
-        if not self._lock.acquire(timeout=self._timeout):
-            raise self._silent()
-        try:
-            if self._container is None:
-                self._client = self._client or self._new_client()
-                self._needs_fence = self._check_consistency() == "Session"
-                database = self._client.get_database_client(self._database_name)
-                self._container = database.get_container_client(self._container_name)
-        finally:
-            self._lock.release()
-
-    def _new_client(self) -> Any:
-        if not isinstance(self._account, str):
-            raise SetupError(f"The client given for {self} cannot be used after a fork. Open the vault in the child.")
-        with needs_extra("azure", "A Cosmos DB vault"):
-            import requests
-            from azure.core.pipeline.transport import RequestsTransport
-            from azure.cosmos import CosmosClient
-            from azure.identity import DefaultAzureCredential
-
-        session = self._owned.enter_context(requests.Session())
-        # The default of 10 connections would be opened and dropped over and over by parallel batches.
-        session.mount(self._account.partition("//")[0], requests.adapters.HTTPAdapter(pool_maxsize=8 * _THREADS))
-        client = CosmosClient(
-            self._account,
-            self._credential or self._owned.enter_context(DefaultAzureCredential()),
-            transport=RequestsTransport(session=session, session_owner=False),
-            connection_timeout=self._timeout,
-            read_timeout=self._timeout,
-            retry_total=100,  # so that the time-out ends throttling, not the default of 9 tries
-            enable_endpoint_discovery=self._account.lower().startswith("https"),
-        )
-        return self._owned.enter_context(client)
-
-    def _check_consistency(self) -> str:
-        account = self._client.get_database_account()
-        level: str = (
-            self._client.client_connection.default_headers.get("x-ms-consistency-level")
-            or account.ConsistencyPolicy["defaultConsistencyLevel"]
-        )
-        if len(account.WritableLocations) > 1:
-            problem = "its account writes in several regions, where two writers can both win a swap"
-        elif level == "BoundedStaleness" and len(account.ReadableLocations) > 1:
-            problem = "bounded staleness lets another region miss a finished write"
-        elif level not in ("Strong", "BoundedStaleness", "Session"):
-            problem = f"at the consistency level {printable(level)}, a read can miss a finished write"
-        else:
-            return level
-        raise SetupError(f"A vault cannot be kept at {self}: {problem}. Use one write region, and Session or Strong.")
-
-    def _run(self, action: Callable[[], R]) -> R:
-        return self._run_each(lambda _: action(), [None])[0]
-
-    def _run_each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Return the results in any order. Threads do the work, as the client's retries outlast its own time-out."""
-        if self._closed:
-            raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
-        waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
-        finished: queue.SimpleQueue[R | VaultError] = queue.SimpleQueue()
-        given_up = threading.Event()
-
-        def work() -> None:
-            try:
-                self._connect()
-                while not given_up.is_set():
-                    finished.put(action(waiting.get_nowait()))
-            except queue.Empty:
-                pass
-            except Exception as error:
-                finished.put(self._explain(error))
-
-        for item in items:
-            waiting.put(item)
-        results: list[R] = []
-        try:
-            for _ in items[:_THREADS]:
-                threading.Thread(target=work, name="checkpoint-vault-cosmos", daemon=True).start()
-            for _ in items:
-                if isinstance(result := finished.get(timeout=self._timeout), VaultError):
-                    raise result
-                results.append(result)
-        except queue.Empty:
-            raise_detached(self._silent())
-        finally:
-            given_up.set()
-        return results
-
-    def _explain(self, error: Exception) -> VaultError:
-        """Neither the client's error nor its text is passed on: they hold the request and its Authorization header."""
-        from azure.core.exceptions import ClientAuthenticationError
-
-        status, detail = getattr(error, "status_code", None), getattr(error, "sub_status", None)
-        reason = f"status {status}" + (f".{detail}" if detail else "") if status else type(error).__name__
-        if isinstance(error, VaultError):
-            return error
-        # These two kinds of 403 pass when a failover is over.
-        if isinstance(error, ClientAuthenticationError) or (status in (401, 403) and detail not in (3, 1008)):
-            return SetupError(
-                f"Access to {self} was refused ({reason}). Check the account key (?key_env=NAME), or the Entra ID "
-                "log-in and its Data Contributor role, and the account's firewall. Entra ID cannot create a container: "
-                f"create it first, with the partition key {_PARTITION_PATH}."
-            )
-        if status == 404 and detail != _REPLICA_BEHIND:
-            return self._gone()
-        remedy = "Raise the container's throughput, or retry." if status == 429 else "Retry when the service is back."
-        return VaultUnavailableError(f"The vault at {self} cannot be used ({reason}). {remedy}")
-
-    def _silent(self) -> VaultError:
-        return VaultUnavailableError(
-            f"The vault at {self} did not answer within {self._timeout:g} s: it is unreachable or is throttled. "
-            "Retry when the service is back."
-        )
-
-    def _gone(self) -> VaultError:
-        return SetupError(f"The vault at {self} is gone. Check the address, or restore the container from a backup.")
 
 
 def _item(item_id: str, data: bytes) -> dict[str, object]:
@@ -362,20 +171,3 @@ def _data(item: Any) -> bytes | None:
 
 def _fence_item(part: str, number: int) -> dict[str, object]:
     return {"id": f"x{part}{number}", "part": part, "ttl": -1}
-
-
-def _check_endpoint(endpoint: str, credential: object) -> str:
-    """Return the endpoint's host."""
-    found = _ENDPOINT.fullmatch(endpoint)
-    if not found:
-        raise SetupError("A Cosmos DB endpoint is https://HOST. Plain http is for localhost and 127.0.0.1 only.")
-    if isinstance(credential, str):
-        if not re.fullmatch(r"[A-Za-z0-9+/]+={0,2}", credential) or len(credential) % 4:
-            raise SetupError("The Cosmos DB account key is not base64. Give the key alone, not a connection string.")
-    elif found[3]:
-        raise SetupError("Plain http needs an account key (?key_env=NAME): an Entra ID token is sent over https only.")
-    elif credential is not None:
-        get_token = getattr(credential, "get_token", None)
-        if get_token is None or inspect.iscoroutinefunction(get_token):
-            raise SetupError("A Cosmos DB credential is the account key as a str, or a credential not from .aio.")
-    return found[2] or found[4]

@@ -24,6 +24,8 @@ CREATE TABLE vault_records (id TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROW
 _INSERT_HEADER = "INSERT OR IGNORE INTO vault_header VALUES (1, ?)"
 # SQLite's own wait backs off to 100 ms, which lets busy writers starve a patient one. Short waits are repeated instead.
 _BUSY_WAIT = 0.008
+# Damage can turn an id into any text, or into a blob, which sorts last. It is still paged, so that it is named.
+_BLOB_ID = "\U0010ffff"
 
 
 class SQLiteBackend:
@@ -61,18 +63,21 @@ class SQLiteBackend:
             make_private_folders(self.path.parent)
             with private_temporary(self.path) as temporary:
                 with contextlib.closing(sqlite3.connect(temporary, isolation_level=None)) as db:
-                    db.executescript("PRAGMA page_size = 8192; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA)
+                    db.executescript(
+                        "PRAGMA page_size = 8192; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA
+                    )
                     db.execute(_INSERT_HEADER, (new,))
                 return publish(temporary, self.path)
         except (OSError, sqlite3.Error) as error:
             raise self._explain(error) from error
 
     def put(self, records: Mapping[str, bytes]) -> None:
-        self._write("INSERT OR REPLACE INTO vault_records VALUES (?, ?)", list(records.items()))
+        rows = [(_id_bytes(record_id), record) for record_id, record in records.items()]
+        self._write("INSERT OR REPLACE INTO vault_records VALUES (CAST(? AS TEXT), ?)", rows)
 
     def get(self, record_id: str) -> bytes | None:
-        query = "SELECT CAST(data AS BLOB) FROM vault_records WHERE id = ?"
-        rows = self._run(lambda db: db.execute(query, (record_id,)).fetchall())
+        query = "SELECT CAST(data AS BLOB) FROM vault_records WHERE id IN (CAST(?1 AS TEXT), ?1)"
+        rows = self._run(lambda db: db.execute(query, (_id_bytes(record_id),)).fetchall())
         return rows[0][0] if rows else None
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
@@ -80,16 +85,18 @@ class SQLiteBackend:
         return self._write(update, [(new, record_id, expected) for record_id, expected, new in changes])
 
     def delete(self, record_ids: Sequence[str]) -> None:
-        self._write("DELETE FROM vault_records WHERE id = ?", [(record_id,) for record_id in record_ids])
+        rows = [(_id_bytes(record_id),) for record_id in record_ids]
+        self._write("DELETE FROM vault_records WHERE id IN (CAST(?1 AS TEXT), ?1)", rows)
 
     def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
         def read(db: sqlite3.Connection) -> list[tuple[str, bytes]]:
-            query = "SELECT id, CAST(data AS BLOB) FROM vault_records WHERE id > ? ORDER BY id LIMIT ?"
+            bound = "?" if after.startswith(_BLOB_ID) else "CAST(? AS TEXT)"
+            query = f"SELECT id, CAST(data AS BLOB) FROM vault_records WHERE id > {bound} ORDER BY id LIMIT ?"  # noqa: S608
             rows, size = [], 0
-            with contextlib.closing(db.execute(query, (after, limit))) as cursor:
-                for row in cursor:
-                    rows.append(row)
-                    size += len(row[1])
+            with contextlib.closing(db.execute(query, (_id_bytes(after), limit))) as cursor:
+                for record_id, record in cursor:
+                    rows.append((record_id if type(record_id) is str else _BLOB_ID + record_id.hex(), record))
+                    size += len(record)
                     if size > PAGE_BYTES:
                         break
             return rows
@@ -125,6 +132,7 @@ class SQLiteBackend:
             raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
         target = MEMORY if self.path is None else f"{self.path.as_uri()}?mode=rw"
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
+        db.text_factory = lambda text: text.decode("ascii", "surrogateescape")
         try:
             # Not WAL: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose commits in it.
             db.executescript(
@@ -182,6 +190,12 @@ class SQLiteBackend:
             f"The file {self} is not a vault, or is a damaged one: {reason}. Check the path, or restore the file from "
             "a backup. A new vault is made only where no file exists."
         )
+
+
+def _id_bytes(record_id: str) -> bytes:
+    if record_id.startswith(_BLOB_ID):
+        return bytes.fromhex(record_id[1:])
+    return record_id.encode("utf-8", "surrogateescape")
 
 
 def _code(error: Exception) -> int:

@@ -1,21 +1,12 @@
 """The commands that make, show and change keys."""
 
-from dataclasses import dataclass
-
 import click
 
 from .. import maintenance
-from ..keys.text import generate_key_text
 from .console import Console
 from .options import examples, json_option, key_option, new_key, unused_key_option, vault_option
 
 Addresses = tuple[str, ...] | None
-
-
-@dataclass(frozen=True, repr=False)
-class GeneratedKey:
-    key: str
-    ok: bool = True
 
 
 @click.command(epilog=examples("init --vault vault.db --key file:root.key"))
@@ -36,7 +27,7 @@ def init(vault: str, key: Addresses) -> object:
 @json_option
 def keygen() -> object:
     """Print a new root key for an environment variable."""
-    return GeneratedKey(generate_key_text())
+    return maintenance.keygen()
 
 
 @click.command(epilog=examples("status --vault vault.db"))

@@ -5,14 +5,13 @@ from typing import Any
 
 from ..maintenance.cleanup import CleanupReport
 from ..maintenance.migration import MigrateReport
-from ..maintenance.overview import InitReport, RootKeyInfo, StatusReport
+from ..maintenance.overview import InitReport, KeygenReport, RootKeyInfo, StatusReport
 from ..maintenance.records import RecordInfo
 from ..maintenance.root_keys import KeysReport
 from ..maintenance.rotation import RotateReport
 from ..maintenance.scanning import ScanReport
 from ..maintenance.transfer import CopyReport
 from ..maintenance.verification import Problem, VerifyReport
-from .key_commands import GeneratedKey
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
@@ -124,7 +123,7 @@ def _count(number: int, noun: str) -> str:
 _WRITERS: dict[type, Callable[[Any], Iterable[str]]] = {
     CleanupReport: _cleanup,
     CopyReport: _copy,
-    GeneratedKey: lambda report: [report.key],
+    KeygenReport: lambda report: [report.key],
     InitReport: _init,
     KeysReport: _keys,
     MigrateReport: _migrate,

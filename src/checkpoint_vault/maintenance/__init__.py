@@ -2,7 +2,7 @@
 
 from .cleanup import expire, gc
 from .migration import migrate, migrate_storage
-from .overview import init, status
+from .overview import init, keygen, status
 from .root_keys import add_key, list_keys, remove_key
 from .rotation import rotate
 from .scanning import scan
@@ -16,6 +16,7 @@ __all__ = [
     "expire",
     "gc",
     "init",
+    "keygen",
     "list_keys",
     "migrate",
     "migrate_storage",

@@ -1,10 +1,11 @@
-"""Creating a vault, and describing one without its key."""
+"""Creating a root key or a vault, and describing a vault without its key."""
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..errors import IntegrityError
+from ..keys.text import generate_key_text
 from ..vault.header import FORMAT, Header, parse_header
 from ..vault.keeper import Keeper
 from ..vault.record import key_number
@@ -55,6 +56,20 @@ class StatusReport:
     @property
     def ok(self) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class KeygenReport:
+    key: str = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+
+def keygen() -> KeygenReport:
+    """Make a new root key, as text for an environment variable."""
+    return KeygenReport(generate_key_text())
 
 
 def init(vault: Location, *, key: Keys | None = None) -> InitReport:

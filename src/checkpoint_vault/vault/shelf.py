@@ -1,5 +1,6 @@
 """A back end as the rest of the package uses it: only our errors come out, and records can be walked."""
 
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import ParamSpec, TypeVar
 from ..backends.address import resolve_backend
 from ..backends.protocol import MAX_RECORD_SIZE, VaultBackend
 from ..backends.sqlite import MEMORY, SQLiteBackend
-from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
+from ..errors import IntegrityError, SetupError, VaultError, VaultUnavailableError, raise_detached
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,9 +67,15 @@ class Shelf:
 
     def pages(self) -> Iterator[list[tuple[str, bytes]]]:
         after = ""
-        while page := self._call(self._backend.page, after, PAGE_SIZE):
-            if page[-1][0] <= after:
-                raise VaultUnavailableError(f"The back end {self} returns records out of order. It may be damaged.")
+        while page := self._call(self._backend.page, after, PAGE_SIZE + 1):
+            ids = [after, *(record_id for record_id, _ in page)]
+            if not all(map(operator.lt, ids, ids[1:])):
+                raise IntegrityError(
+                    f"The back end {self} returns records out of order, so a walk could miss some. Restore it from a "
+                    "backup, or repair it with its database's own tools."
+                )
+            # The next page starts after an id whose order was checked from both sides.
+            page = page[:PAGE_SIZE]
             after = page[-1][0]
             yield page
 

@@ -15,12 +15,14 @@ from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 from ..._framework import encode_checkpoint_value, session_file_name
 from ...adapters.checkpoint_codec import CheckpointCodec
 from ...adapters.session_codec import SessionCodec
-from ...errors import UnprotectableError
+from ...errors import UnprotectableError, VaultError
 from ...redaction.capture import Medium
 from ...redaction.fill import restoring
 from ...redaction.marker import record_named_by
 from ...redaction.matcher import Matcher
+from ...redaction.probe import Probe
 from ...redaction.references import MARKER_KEY
+from ...redaction.refusal import Refusal
 from ...vault.record import Home
 from ...vault.vault import Vault
 from ..scanning import find_hits
@@ -42,6 +44,13 @@ class Rewriter:
 
     def is_due(self, data: bytes, holder: object) -> bool:
         return any(find_hits(data, self.known)) or (self.encrypt_state and not _is_encrypted(holder))
+
+    def holds_secret(self, document: Any) -> bool:
+        """An empty `SecretString` is nothing for a scan to find, and still keeps the checkpoint from loading."""
+        try:
+            return bool(Probe([self.decode(document)]).secrets)
+        except (VaultError, Refusal):
+            return False
 
     def decode(self, document: Any) -> WorkflowCheckpoint:
         return decode_checkpoint(document, self.allowed, self.modules)

@@ -118,7 +118,8 @@ class _Run:
         kind, rewriter = kind_of(document), self._rewriter
         if kind is None:
             return
-        if not rewriter.is_due(data, document.get("metadata" if kind == "checkpoint" else "state")):
+        holder = document.get("metadata" if kind == "checkpoint" else "state")
+        if not rewriter.is_due(data, holder) and not (kind == "checkpoint" and rewriter.holds_secret(document)):
             self.unchanged += 1
             return
         if not stat.S_ISREG(before.st_mode) or before.st_nlink > 1:
