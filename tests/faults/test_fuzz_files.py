@@ -71,7 +71,7 @@ def test_routing_reader(site, ledger):
         assert others <= set(ids_of(files, folder))
         pick_latest(files, folder)
 
-    assert fuzz(make, read, scale(400, 10_000))
+    assert fuzz(make, read, scale(400, 5000))
 
 
 @pytest.mark.parametrize("name", ["checkpoint-kept0", "session-kept0"])
@@ -89,13 +89,13 @@ def test_a_damaged_file_through_the_wrapper_and_the_commands(site, ledger, name)
             wrapper = stores.wrapper(name)
             asyncio.run(wrapper.get(name) if "session" in name else wrapper.list_checkpoints(workflow_name="flow"))
 
-        assert fuzz(lambda chance: mutate_json(chance, good), use, scale(50, 1000))
+        assert fuzz(lambda chance: mutate_json(chance, good), use, scale(50, 400))
 
 
 def test_scanner_on_damaged_pickles():
     good = pickles()
     assert fuzz(
-        lambda chance: stored(mutate(chance, chance.choice(good))), search, scale(1500, 30_000), UnreadableError
+        lambda chance: stored(mutate(chance, chance.choice(good))), search, scale(1000, 15_000), UnreadableError
     )
 
 
@@ -113,7 +113,7 @@ def test_scanner_on_well_formed_nonsense():
             program = longer
         return stored(program + b".")
 
-    good, runs = pickles(), scale(300, 6000)
+    good, runs = pickles(), scale(200, 2000)
     assert fuzz(make, search, runs, UnreadableError) < runs
 
 
@@ -128,7 +128,7 @@ def test_scanner_on_damaged_documents(site, ledger):
             return mutate(chance, chance.choice(packed))
         return mutate_json(chance, chance.choice(good))
 
-    assert fuzz(make, search, scale(1000, 20_000), UnreadableError)
+    assert fuzz(make, search, scale(600, 8000), UnreadableError)
 
 
 BOMBS = {

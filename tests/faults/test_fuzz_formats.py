@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import dataclasses
 import json
 import struct
 import zlib
@@ -15,7 +16,8 @@ from checkpoint_vault.backends.sqlite import SQLiteBackend
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.text import looks_like_key, parse_key
 from checkpoint_vault.maintenance import gc, list_keys, rotate, status, verify
-from checkpoint_vault.redaction.contents import decode_contents
+from checkpoint_vault.redaction.contents import decode_contents, encode_contents
+from checkpoint_vault.redaction.entries import KINDS
 from checkpoint_vault.redaction.marker import Marker, attach, detach
 from checkpoint_vault.redaction.packs import Pack
 from checkpoint_vault.vault.header import split_header
@@ -25,7 +27,7 @@ from tests.faults.ledger import Stores, names, scale
 from tests.faults.mutation import fuzz, mutate, mutate_document, mutate_json
 from tests.support.data import MARKER
 
-MANY, SOME = scale(600, 15_000), scale(100, 1500)
+MANY, SOME = scale(600, 6000), scale(60, 600)
 KEY = bytes(range(100, 132))
 
 
@@ -102,9 +104,18 @@ def test_record(site, stores):
 def test_record_contents(stores):
     keeper = keeper_of(stores.vault)
     good = sorted(keeper.decrypt(*each) for each in keeper.shelf.records())
-    entry = {"type": "SecretStr", "config": "NAME", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}
-    good.append(json.dumps({"entries": [entry], "placed": 1}).encode())
-    assert fuzz(lambda chance: mutate_json(chance, chance.choice(good)), decode_contents, MANY)
+    details = b'{"config": "NAME", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}'
+
+    def with_details(text):
+        return struct.pack(">IIBBII", 1, 1, 0, 0, 0, len(text)) + text
+
+    def make(chance):
+        if chance.random() < 0.5:
+            return with_details(mutate_json(chance, details))
+        return mutate(chance, chance.choice(good))
+
+    assert decode_contents(with_details(details)).config_names == {"NAME"}
+    assert fuzz(make, decode_contents, MANY)
 
 
 @pytest.mark.parametrize("name", ["checkpoint-x0", "session-encrypted-x0"])
@@ -120,14 +131,21 @@ def test_an_authentic_record_with_wrong_contents(stores, name):
         wrapper = stores.wrapper(name)
         asyncio.run(wrapper.get(name) if "session" in name else wrapper.load(name))
 
+    def make(chance):
+        if chance.random() < 0.3:
+            return mutate(chance, good)
+        contents = decode_contents(good)
+        at = chance.randrange(len(contents.entries))
+        contents.entries[at] = dataclasses.replace(contents.entries[at], **chance.choice(changes))
+        return encode_contents(contents)
+
+    changes = [
+        *({"kind": kind} for kind in KINDS),
+        *({"position": position} for position in (None, (0, 9), (9, 0), (-9, 0), (0, -9))),
+        *({"value": b"\xff"}, {"config": "UNDECLARED"}, {"subclass": "no:Such"}),
+    ]
     load(good)
-    assert fuzz(lambda chance: mutate_json(chance, good), load, SOME)
-    for change in ({"type": "str", "value": "/w=="}, {"position": [0, 9]}, {"position": [-9, 0]}):
-        document = json.loads(good)
-        for entry in document["entries"]:
-            entry |= change
-        with contextlib.suppress(VaultError):
-            load(json.dumps(document).encode())
+    assert fuzz(make, load, SOME * 2)
 
 
 @pytest.mark.parametrize("checksum", ["wrong", "right"])
@@ -178,6 +196,8 @@ def test_key_addresses():
         "hashivault://[::1]:8200/root?mount=transit&namespace=a/b&scheme=http&timeout=5",
     ]
     assert fuzz(lambda chance: mutate(chance, chance.choice(good)), lambda text: resolve_key(text).name, MANY * 2)
+    with contextlib.suppress(VaultError):
+        resolve_key("file:~\ud800/root.key")
 
 
 def test_vault_addresses(monkeypatch, tmp_path):

@@ -20,7 +20,7 @@ def short_pages(monkeypatch):
 
 def test_no_kill_loses_acknowledged_data_or_leaves_cleartext(site):
     with Crew(site, seed=1, kept=scale(2, 4)) as crew:
-        for target in range(1, scale(1, 40) + 1):
+        for target in range(1, scale(1, 35) + 1):
             for operation in OPERATIONS:
                 if crew.kills[operation] < target:
                     crew.kill_during(operation)

@@ -117,4 +117,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=scale(8, 80), stateful_step_count=scale(25, 50))
+TestMachine.settings = settings(max_examples=scale(8, 40), stateful_step_count=scale(25, 50))

@@ -15,7 +15,6 @@ from checkpoint_vault.backends.sqlite import SQLiteBackend
 from checkpoint_vault.maintenance import backup, gc, rotate, status, verify
 from tests.faults.ledger import Ledger, names, scale
 
-PAGE = 4096
 LOCKS = {"exclusive": "BEGIN EXCLUSIVE", "writer": "BEGIN IMMEDIATE", "reader": "BEGIN"}
 
 
@@ -75,10 +74,15 @@ def test_a_lock_is_waited_for_while_the_event_loop_runs(site, ledger, lock):
     ledger.check_afresh()
 
 
-def lengths(size):
-    edges = {at + near for at in range(0, size + 1, PAGE) for near in scale([0], [-1, 0, 1, 8, 100])}
+def page_size(whole):
+    return int.from_bytes(whole[16:18], "big")
+
+
+def lengths(whole):
+    size, page = len(whole), page_size(whole)
+    edges = {at + near for at in range(0, size + 1, page) for near in scale([0], [-1, 0, 1, 8, 100])}
     chance = random.Random(1)
-    anywhere, last_page = (chance.sample(range(start, size), scale(4, 100)) for start in (0, size - PAGE))
+    anywhere, last_page = (chance.sample(range(start, size), scale(4, 100)) for start in (0, size - page))
     return sorted(length for length in {1, 16, 99, 100, size - 1, *edges, *anywhere, *last_page} if 0 <= length < size)
 
 
@@ -112,7 +116,7 @@ def use_damaged(site, ledger, stores):
 
 def test_a_vault_cut_short_before_it_is_opened(site, ledger):
     whole, refused = site.vault_path.read_bytes(), 0
-    for length in lengths(len(whole)):
+    for length in lengths(whole):
         site.vault_path.write_bytes(whole[:length])
         with contextlib.ExitStack() as stack:
             try:
@@ -121,7 +125,7 @@ def test_a_vault_cut_short_before_it_is_opened(site, ledger):
                 refused += 1
                 assert site.vault_path.read_bytes() == whole[:length], "the damaged file was changed"
             else:
-                assert length > len(whole) - PAGE, "a vault that lacks whole pages was opened"
+                assert length > len(whole) - page_size(whole), "a vault that lacks whole pages was opened"
                 use_damaged(site, ledger, stores)
     assert refused
     site.vault_path.write_bytes(whole)
@@ -130,7 +134,7 @@ def test_a_vault_cut_short_before_it_is_opened(site, ledger):
 
 def test_a_vault_cut_short_while_it_is_open(site, ledger):
     whole = site.vault_path.read_bytes()
-    for length in lengths(len(whole)):
+    for length in lengths(whole):
         with site.open() as stores:
             asyncio.run(ledger.check(stores))
             os.truncate(site.vault_path, length)
