@@ -10,7 +10,7 @@ from datetime import timedelta
 
 import pytest
 
-from checkpoint_vault import RecordMissingError, SetupError, VaultError, VaultUnavailableError
+from checkpoint_vault import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
 from checkpoint_vault.backends.sqlite import SQLiteBackend
 from checkpoint_vault.maintenance import backup, gc, rotate, status, verify
 from tests.faults.ledger import Ledger, names, scale
@@ -141,6 +141,14 @@ def test_a_vault_cut_short_while_it_is_open(site, ledger):
             use_damaged(site, ledger, stores)
         site.vault_path.write_bytes(whole)
     ledger.check_afresh()
+
+
+def test_no_save_is_acknowledged_into_a_file_cut_inside_its_last_page(site, ledger):
+    """SQLite reads the missing bytes as zeros, and a record stored on such a page can be damaged at once."""
+    with site.open() as stores:
+        os.truncate(site.vault_path, site.vault_path.stat().st_size - 100)
+        with pytest.raises(IntegrityError):
+            asyncio.run(stores.write("checkpoint-new", 1))
 
 
 @pytest.mark.parametrize("fate", ["deleted", "folder deleted", "replaced"])
