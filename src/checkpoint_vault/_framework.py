@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from agent_framework import FileSessionStore
+from agent_framework import FileCheckpointStorage, FileSessionStore
 from agent_framework._workflows import _checkpoint_encoding as _codec
 
 RestrictedUnpickler = _codec._RestrictedUnpickler
@@ -26,3 +26,8 @@ def types_allowed_by(storage: object) -> frozenset[str]:
 
 def session_file_name(store: FileSessionStore, session_id: str) -> str:
     return Path(store._session_file_name(session_id)).name
+
+
+def keeps_one_file_per_id(storage: FileCheckpointStorage) -> bool:
+    """False for a subclass that puts its files elsewhere than `<id>.json`."""
+    return type(storage)._validate_file_path is FileCheckpointStorage._validate_file_path

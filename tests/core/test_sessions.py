@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -239,3 +240,17 @@ async def test_verify_and_gc_understand_the_folder(on_disk, folder, vault):
     assert [finding.kind for finding in maintenance.verify(vault, folder).findings] == ["orphaned-record"]
     assert maintenance.gc(vault, folder, grace=timedelta(0), dry_run=False).removable == 1
     assert (await on_disk.get("kept/1")).state == {"k": SECRET}
+
+
+async def test_a_turn_on_a_copy_of_the_folder_leaves_the_original_whole(on_disk, folder, vault, tmp_path):
+    await on_disk.set("s", session(k=SECRET))
+    copied = VaultedSessionStore(FileSessionStore(shutil.copytree(folder, tmp_path / "copy")), vault)
+    await copied.set("s", await copied.get("s"))
+    assert (await on_disk.get("s")).state == (await copied.get("s")).state == {"k": SECRET}
+
+
+async def test_an_encrypted_session_that_lost_its_marker_is_not_empty(on_disk, folder, vault):
+    await VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=True).set("s", session(n=1))
+    edit(folder / "s.json", lambda document: document["state"].pop(MARKER))
+    with pytest.raises(IntegrityError, match="lost its marker"):
+        await on_disk.get("s")

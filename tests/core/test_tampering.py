@@ -5,7 +5,8 @@ import json
 import shutil
 
 import pytest
-from agent_framework import SecretString
+from agent_framework import SecretString, WorkflowBuilder, WorkflowContext, executor
+from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import (
     FormatVersionError,
@@ -195,6 +196,24 @@ class TestEncryptedState:
         edit(folder / "c1.json", lambda document: document["metadata"][MARKER].pop("payload"))
         with pytest.raises(IntegrityError):
             await VaultedCheckpointStorage(bare, vault).load("c1")
+
+    async def test_a_lost_marker_is_no_empty_checkpoint(self, storage, bare, vault, folder):
+        edit(folder / "c1.json", lambda document: document["metadata"].clear())
+        with pytest.raises(IntegrityError, match="lost its marker"):
+            await VaultedCheckpointStorage(bare, vault).load("c1")
+
+    async def test_the_framework_does_not_resume_it_without_the_wrapper(self, storage, bare):
+        @executor(id="asking")
+        async def asking(text: str, ctx: WorkflowContext) -> None:
+            ctx.set_state("text", text)
+
+        def build(storage):
+            return WorkflowBuilder(name="asks", start_executor=asking, checkpoint_storage=storage).build()
+
+        await build(storage).run("hello")
+        latest = await storage.get_latest(workflow_name="asks")
+        with pytest.raises(WorkflowCheckpointException, match="not a dictionary"):
+            await build(bare).run(checkpoint_id=latest.checkpoint_id)
 
     async def test_deleting_kills_a_backup_of_the_file(self, storage, folder):
         backup = (folder / "c1.json").read_bytes()

@@ -1,14 +1,25 @@
 """The storage protocol through the wrapper: order of writes, errors, isolation and options."""
 
 import asyncio
+import dataclasses
+import datetime
+import enum
 import logging
 import pickle
 import subprocess
 import sys
 import threading
+import uuid
 
 import pytest
-from agent_framework import InMemoryCheckpointStorage, Message, SecretString, WorkflowMessage
+from agent_framework import (
+    FileCheckpointStorage,
+    InMemoryCheckpointStorage,
+    Message,
+    SecretString,
+    WorkflowCheckpoint,
+    WorkflowMessage,
+)
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import (
@@ -20,6 +31,7 @@ from checkpoint_vault import (
     VaultUnavailableError,
 )
 from checkpoint_vault.backends import SQLiteBackend
+from checkpoint_vault.maintenance import gc
 from tests.core.models import Box, Unregistered
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, records, round_trip
 
@@ -317,3 +329,39 @@ def test_importing_loads_no_service_client_and_no_command_line():
     heavy = ["azure", "boto3", "botocore", "click", "hvac", "keyring", "psycopg", "pytest", "checkpoint_vault.cli"]
     code = f"import sys, checkpoint_vault; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True).strip() == "[]"
+
+
+class Names(str, enum.Enum):  # noqa: UP042
+    ORDERS = "orders"
+
+
+async def test_names_and_ids_that_are_not_plain_text(any_storage):
+    checkpoint_id = uuid.uuid4()
+    await any_storage.save(checkpoint(checkpoint_id, workflow=Names.ORDERS))
+    for loaded in (await any_storage.load(checkpoint_id), await any_storage.get_latest(workflow_name="orders")):
+        assert loaded.state["token"].get_secret_value() == TOKEN
+
+
+async def test_a_field_that_a_later_framework_adds_is_protected(vault, encrypt_state):
+    @dataclasses.dataclass
+    class Later(WorkflowCheckpoint):
+        extra: dict = dataclasses.field(default_factory=dict)
+
+    storage = VaultedCheckpointStorage(inner := InMemoryCheckpointStorage(), vault, encrypt_state=encrypt_state)
+    await storage.save(saved := Later("flow", "graph", "c1", state={"k": SecretString(TOKEN)}, extra={"h": TOKEN}))
+    assert TOKEN not in repr(await inner.load("c1"))
+    assert await storage.load("c1") == saved
+
+
+async def test_a_subclass_with_its_own_file_names_is_listed_and_never_collected(vault, folder):
+    class Sharded(FileCheckpointStorage):
+        def _validate_file_path(self, checkpoint_id):
+            return self.storage_path / f"shard-{checkpoint_id}.json"
+
+    storage = VaultedCheckpointStorage(Sharded(folder), vault)
+    await storage.save(checkpoint())
+    await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault).save(checkpoint("other", workflow="other"))
+    (folder / "shard-c1.json").rename(folder / "moved")
+    assert gc(vault, folder, grace=datetime.timedelta(0)).removable == 0
+    (folder / "moved").rename(folder / "shard-c1.json")
+    assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "c1"

@@ -6,7 +6,7 @@ import pytest
 
 from checkpoint_vault import SetupError, VaultUnavailableError, maintenance
 from tests.maintenance.helpers import At, Site, die, exit_codes, fail, forked, hooked, workers
-from tests.support.data import assert_no_cleartext, flipped, mode, records, set_record
+from tests.support.data import assert_no_cleartext, flipped, mode, records, set_record, sql
 
 pytestmark = pytest.mark.usefixtures("small_pages")
 
@@ -122,3 +122,21 @@ def test_a_copy_that_a_rotation_overtakes_is_an_error(site):
     hook = At(lambda: maintenance.rotate(site.vault, key=site.key), 1, ["put"])
     with hooked(site.root / "copy.db", hook) as backend, pytest.raises(VaultUnavailableError, match="changed"):
         maintenance.copy(site.vault, backend, key=site.key)
+
+
+def test_a_repair_from_a_backup_writes_over_damage_only(site):
+    backup = maintenance.backup(site.vault, site.root / "backup.db").destination
+    (first, one), (second, other), *_ = (whole := records(site.vault)).items()
+    set_record(site.vault, first, flipped(one, -1))
+    set_record(backup, second, flipped(other, -1))
+    assert maintenance.copy(backup, site.vault, key=site.key).ok
+    assert records(site.vault) == whole
+
+
+def test_a_repair_that_a_rotation_overtakes_loses_nothing(site):
+    backup = maintenance.backup(site.vault, site.root / "backup.db").destination
+    sql(site.vault, "DELETE FROM vault_records WHERE id = (SELECT min(id) FROM vault_records)")
+    hook = At(lambda: maintenance.rotate(site.vault, key=site.key), 0, ["put"])
+    with hooked(site.vault, hook) as backend, pytest.raises(VaultUnavailableError, match="changed"):
+        maintenance.copy(backup, backend, key=site.key)
+    assert maintenance.status(site.vault).data_keys[0].records == 4

@@ -42,7 +42,10 @@ def test_the_demo():
     [
         ("config_names", r"Loaded with: made-up-key-of-friday\n.*state\['password'\]"),
         ("copies", f'"header": "{REFERENCE}".*Loaded: Bearer made-up-token-7c1f'),
-        ("encrypted_state", r"'state': \{\}.*Loaded: .*My PIN.*After an edit: .*fails authentication"),
+        (
+            "encrypted_state",
+            r"'state': \{'_executor_state': 'vault:\w+:0'\}.*Loaded: .*My PIN.*After an edit: .*fails authentication",
+        ),
         ("sessions", f"Stored: {REFERENCE}\nLoaded: made-up-token-7c1f"),
     ],
     ids=lambda value: value if value.isidentifier() else "",

@@ -8,13 +8,14 @@ from agent_framework import WorkflowCheckpoint
 from ..errors import IntegrityError
 from ..redaction.capture import Medium
 from ..redaction.fill import fill
-from ..redaction.marker import attach, detach
+from ..redaction.marker import Marker, attach, detach
 from ..redaction.payload import open_payload, unpickle_body
+from ..redaction.references import reference_prefix
 from ..vault.record import Owner
 from .protector import Body, Protected, Protector
 
-_BODY = ("state", "messages", "pending_request_info_events", "metadata")
-_AUTHENTICATED = (
+# Every other field, also one that a later framework adds, is protected.
+_ROUTING = (
     "workflow_name",
     "graph_signature_hash",
     "checkpoint_id",
@@ -34,20 +35,19 @@ class CheckpointCodec:
     allow_unencrypted: bool
 
     def owner(self, workflow_name: object, checkpoint_id: object) -> Owner:
-        return Owner("checkpoint", self.protector.scope, str(workflow_name), str(checkpoint_id))
+        return Owner("checkpoint", self.protector.scope, text_of(workflow_name), text_of(checkpoint_id))
 
     async def protect(self, checkpoint: WorkflowCheckpoint) -> tuple[WorkflowCheckpoint, Protected | None]:
         """Return what the wrapped storage is given. The vault is not yet written."""
-        routing = checkpoint.to_dict()
-        body = {name: routing.pop(name) for name in _BODY}
+        routing, body = _split(checkpoint)
         protected: Protected | None
         if self.encrypt_state:
-            protected = await self.protector.encrypt(body, routing, _authenticated(checkpoint), self.allowed_types)
+            protected = await self.protector.encrypt(body, routing, self.allowed_types)
         else:
             protected = await self.protector.strip(body, routing, self.medium, holder="metadata")
         if protected is None:
             return checkpoint, None
-        stored = dataclasses.replace(checkpoint, **routing, **protected.body)
+        stored = dataclasses.replace(checkpoint, **routing, **(protected.body or _stand_in(body, protected.marker)))
         if protected.marker is not None:
             stored.metadata = attach(stored.metadata, protected.marker)
         return stored, protected
@@ -55,7 +55,7 @@ class CheckpointCodec:
     async def restore(self, stored: WorkflowCheckpoint, checkpoint_id: str) -> WorkflowCheckpoint:
         """`checkpoint_id` is the id that was asked for, so that one checkpoint cannot pass for another."""
         owner = self.owner(stored.workflow_name, checkpoint_id)
-        body: Body = {name: getattr(stored, name) for name in _BODY}
+        routing, body = _split(stored)
         body["metadata"], marker = detach(stored.metadata)
         if self.encrypt_state and not self.allow_unencrypted and (marker is None or marker.payload is None):
             raise unencrypted(owner)
@@ -64,13 +64,13 @@ class CheckpointCodec:
             return stored
         if marker.record is not None:
             values = await self.protector.fetch(marker.record, marker, owner)
-            if stored.checkpoint_id != checkpoint_id:
+            if text_of(stored.checkpoint_id) != owner.id:
                 raise IntegrityError(f"The {owner} was changed to carry another id. Restore it from a backup.")
             key = values.contents.payload_key
             if key is None and marker.payload is None:
                 body = fill(body, values, in_place=self.medium is Medium.MEMORY)
             else:
-                data = open_payload(key, marker.payload, marker.record, _authenticated(stored))
+                data = open_payload(key, marker.payload, marker.record, list(routing.values()))
                 body = unpickle_body(data, values, self.allowed_types)
         return dataclasses.replace(stored, **body)
 
@@ -82,5 +82,22 @@ def unencrypted(owner: Owner) -> IntegrityError:
     )
 
 
-def _authenticated(checkpoint: WorkflowCheckpoint) -> list[object]:
-    return [getattr(checkpoint, name) for name in _AUTHENTICATED]
+def stand_in_reference(marker: Marker | None) -> str:
+    """What stands in place of encrypted data, so that it never passes for empty data if the marker is lost."""
+    return f"{reference_prefix((marker and marker.record) or '')}0"
+
+
+def _stand_in(body: Body, marker: Marker | None) -> Body:
+    # The framework refuses to resume where the executors' state is not a dict, as it is here without the wrapper.
+    return {name: {} for name in body} | {"state": {"_executor_state": stand_in_reference(marker)}}
+
+
+def _split(checkpoint: WorkflowCheckpoint) -> tuple[Body, Body]:
+    fields = checkpoint.to_dict()
+    routing = {name: fields.pop(name) for name in _ROUTING}
+    return routing, {"state": fields.pop("state"), **fields}
+
+
+def text_of(value: object) -> str:
+    """Return the text that a storage keeps. For a `(str, Enum)` member, `str()` would give its name."""
+    return str.__str__(value) if isinstance(value, str) else str(value)

@@ -8,6 +8,7 @@ from pathlib import Path
 from agent_framework import CheckpointStorage, FileCheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
+from .._framework import keeps_one_file_per_id
 from ..errors import VaultError
 from ..redaction.marker import record_named_by
 from ..vault.record import Home
@@ -73,8 +74,6 @@ class FolderStorage(AnyStorage):
         super().__init__(storage)
         self._file_storage = storage
         self._private = private
-        if private:
-            make_folder_private(self._folder)
 
     @property
     def _folder(self) -> Path:
@@ -148,3 +147,11 @@ class FolderStorage(AnyStorage):
             return path.is_relative_to(self._folder.resolve()) and path.exists()
         except (OSError, ValueError):
             return False
+
+
+def access_to(storage: CheckpointStorage, private: bool) -> AnyStorage:
+    if not isinstance(storage, FileCheckpointStorage):
+        return AnyStorage(storage)
+    if private:
+        make_folder_private(Path(storage.storage_path).absolute())
+    return FolderStorage(storage, private) if keeps_one_file_per_id(storage) else AnyStorage(storage)

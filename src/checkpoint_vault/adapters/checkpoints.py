@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self
 
-from agent_framework import CheckpointStorage, FileCheckpointStorage, InMemoryCheckpointStorage, WorkflowCheckpoint
+from agent_framework import CheckpointStorage, InMemoryCheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._framework import types_allowed_by
@@ -14,7 +14,7 @@ from ..redaction.capture import Medium
 from ..redaction.marker import record_named_by
 from ..vault.vault import Vault
 from .checkpoint_codec import CheckpointCodec
-from .checkpoint_sources import AnyStorage, FolderStorage
+from .checkpoint_sources import access_to
 from .protector import OnSaveError, Protector
 from .wrapped import require_methods, storage_errors
 
@@ -71,9 +71,7 @@ class VaultedCheckpointStorage:
             encrypt_state,
             allow_unencrypted,
         )
-        self._stored = (
-            FolderStorage(storage, private_files) if isinstance(storage, FileCheckpointStorage) else AnyStorage(storage)
-        )
+        self._stored = access_to(storage, private_files)
         self._verify_saves = verify_saves
         if callable(getattr(storage, "load_with_hash", None)):
             self.load_with_hash = self._load_with_hash

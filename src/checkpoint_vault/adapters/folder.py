@@ -17,11 +17,14 @@ _swept: set[tuple[Path, int]] = set()
 
 
 def folder_identity(folder: Path) -> str:
-    """Return the id in the folder's id file with that file's inode, or `""`. A move keeps it and a copy does not."""
+    """Return the id in the folder's id file with that file's inode and change time, or `""`.
+
+    A rename of the folder keeps it, and no copy has it, not even one that is given a reused inode.
+    """
     try:
         with open(folder / ID_FILE, "rb") as file:
-            token = file.read(32).decode("ascii", "replace")
-            return f"{token}-{os.fstat(file.fileno()).st_ino}" if len(token) == 32 else ""
+            token, status = file.read(32).decode("ascii", "replace"), os.fstat(file.fileno())
+            return f"{token}-{status.st_ino:x}-{status.st_ctime_ns:x}" if len(token) == 32 else ""
     except OSError:
         return ""
 

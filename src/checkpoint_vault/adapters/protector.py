@@ -91,8 +91,8 @@ class Protector:
             contents = Contents(await self._entries(slots, config), stripped.placed)
             return Protected(stripped.body, Marker(record_id, stripped.packs), contents)
 
-    async def encrypt(self, body: Body, routing: Body, bound: list[object], allowed: Iterable[str]) -> Protected:
-        """Pickle and encrypt `body`. The values in `bound` are authenticated with it."""
+    async def encrypt(self, body: Body, routing: Body, allowed: Iterable[str]) -> Protected:
+        """Pickle and encrypt `body`, leaving nothing of it. The `routing` values are authenticated with it."""
         async with self._explaining([routing, body]):
             record_id = new_record_id()
             slots, fixed = Slots(record_id, Matcher([]), config_only=self._config_only), _Routing(routing)
@@ -102,9 +102,9 @@ class Protector:
             fixed.check(matcher)
             if self._config_only and matcher.search(data):
                 raise refuse_copy(matcher)
-            key, payload = seal_payload(data, record_id, bound)
+            key, payload = seal_payload(data, record_id, list(routing.values()))
             contents = Contents(await self._entries(slots, config), payload_key=key)
-            return Protected({name: {} for name in body}, Marker(record_id, payload=payload), contents)
+            return Protected({}, Marker(record_id, payload=payload), contents)
 
     def also_protected(self, values: list[str | bytes]) -> Matcher:
         """Return the matcher for plain values that move into the vault. Migration widens it."""
@@ -133,10 +133,10 @@ class Protector:
     async def discard(self, record_id: str, owner: Owner) -> None:
         await asyncio.to_thread(self._keeper.discard, record_id, owner)
 
-    async def tidy(self, record_id: str, owner: Owner) -> None:
+    async def tidy(self, record_id: str, owner: Owner, folder: str | None = None) -> None:
         """Discard a record that nothing needs. Failing to is no reason to fail a save."""
         try:
-            await self.discard(record_id, owner)
+            await asyncio.to_thread(self._keeper.discard, record_id, owner, folder)
         except VaultError as error:
             logger.warning("Record %s is no longer needed and is left for `checkpoint-vault gc`. %s", record_id, error)
 

@@ -13,7 +13,7 @@ from ..redaction.fill import fill, restoring
 from ..redaction.marker import Marker, attach, detach
 from ..redaction.payload import open_payload, seal_payload
 from ..vault.record import Owner, new_record_id
-from .checkpoint_codec import unencrypted
+from .checkpoint_codec import stand_in_reference, text_of, unencrypted
 from .protector import Body, Protected, Protector
 
 _BODY = ("state", "service_session_id")
@@ -27,7 +27,7 @@ class SessionCodec:
     allow_unencrypted: bool
 
     def owner(self, session_id: str) -> Owner:
-        return Owner("session", self.protector.scope, "", session_id)
+        return Owner("session", self.protector.scope, "", text_of(session_id))
 
     async def protect(self, session_id: str, session: AgentSession) -> tuple[AgentSession, Protected | None]:
         """Return what the wrapped store is given. The vault is not yet written."""
@@ -83,4 +83,5 @@ def _encrypted(stripped: AgentSession, protected: Protected) -> Protected:
     record_id = (protected.marker and protected.marker.record) or new_record_id()
     key, payload = seal_payload(data, record_id, [stripped.session_id])
     contents = dataclasses.replace(protected.contents or Contents([]), payload_key=key)
-    return Protected({"state": {}, "service_session_id": None}, Marker(record_id, payload=payload), contents)
+    marker = Marker(record_id, payload=payload)
+    return Protected({"state": {"encrypted": stand_in_reference(marker)}, "service_session_id": None}, marker, contents)

@@ -104,13 +104,16 @@ class VaultedSessionStore(_Base):
         stored, protected = await self._codec.protect(session_id, session)
         owner = self._codec.owner(session_id)
         async with self._turn(session_id):
+            home = None
             if protected and protected.record:
-                await self._protector.commit(*protected.record, owner, await self._stored.home(session_id))
+                home = await self._stored.home(session_id)
+                await self._protector.commit(*protected.record, owner, home)
             # A record seen in the store has landed, so once this write has too, nothing can name it again.
             superseded = await self._stored.named_record(session_id, may_read=self._may_read_before_set)
             await self._stored.set(session_id, stored, durably=superseded is not None)
         if superseded is not None:
-            await self._protector.tidy(superseded, owner)
+            # In a copy of a folder, the superseded record is still the original's.
+            await self._protector.tidy(superseded, owner, (home or await self._stored.home(session_id)).folder)
 
     def _turn(self, session_id: str) -> asyncio.Lock:
         """Writes to one session take turns, or each would remove the same superseded record and leave the others."""

@@ -1,11 +1,12 @@
 """A root key in a file."""
 
+import contextlib
 import logging
 import os
 import stat
 from pathlib import Path
 
-from .._files import create_private, is_wide
+from .._files import create_private, is_wide, sync
 from .._text import printable
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
 from .local import LocalKey
@@ -42,6 +43,14 @@ class FileKey(LocalKey):
             raise SetupError(
                 f"{self._label} cannot be created ({error.strerror}). Choose a folder that this user can write to."
             ) from error
+
+    def wrap(self, data_key: bytes, context: bytes) -> bytes:
+        # The file may have been written a moment ago, and the vault is about to depend on it. Mounts can refuse a sync.
+        with contextlib.suppress(OSError):
+            if self._path.is_file():
+                sync(self._path)
+                sync(self._path.resolve().parent)
+        return super().wrap(data_key, context)
 
     def _read(self) -> bytes:
         try:

@@ -21,8 +21,9 @@ from ..vault.root_keys import Keys, create_key, enrol, entry_of, resolve_keys
 from ..vault.shelf import Shelf
 from .access import Progress, Target, pages, providers_of, shelf_of
 from .overview import RootKeyInfo, root_keys_of
-from .records import RecordInfo, describe
+from .records import RecordInfo, describe, label_of
 
+_LONGEST_SAVE = 3600
 _Successors = list[tuple[KeyProvider, RootKeyEntry | None]]
 
 
@@ -67,7 +68,8 @@ def rotate(
         key: The vault's root keys. All of them are needed, here or in `new_key`.
         new_key: The root keys that the vault has afterwards. A `file:` or `keyring:` key is made if it is absent.
         dry_run: Authenticate and report, but write nothing.
-        drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed.
+        drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed, and stranded
+            ones that are over an hour old.
         progress: Called with the share of the records that is done.
     """
     given = providers_of(vault, key)
@@ -87,7 +89,7 @@ def rotate(
         walk.finish(progress)
         damaged, dropped = walk.damaged, []
         if drop_damaged:
-            damaged, dropped, walk.needed = [], damaged, set()
+            damaged, dropped, walk.needed = [], damaged + walk.abandoned, set()
         older = keys.keys.keys() - {keys.header.primary}
         if not dry_run:
             shelf.delete([info.record for info in dropped])
@@ -100,7 +102,7 @@ def rotate(
         rotated=walk.rotated,
         damaged=damaged,
         dropped=dropped,
-        stranded=walk.stranded,
+        stranded=[info for info in walk.stranded if info not in dropped],
         destroyed_data_keys=sorted(older - walk.needed),
         kept_data_keys=sorted(older & walk.needed),
         root_keys=[provider.name for provider, _ in successors],
@@ -160,6 +162,7 @@ class _Walk:
         self.rotated = 0
         self.damaged: list[RecordInfo] = []
         self.stranded: list[RecordInfo] = []
+        self.abandoned: list[RecordInfo] = []
         self.needed: set[int] = set()
         self._shelf = shelf
         self._keys = keys
@@ -177,7 +180,7 @@ class _Walk:
 
     def _once(self, progress: Progress | None) -> bool:
         """Walk every record, and say whether any needed re-encrypting."""
-        self.damaged, self.stranded, self.needed = [], [], set()
+        self.damaged, self.stranded, self.abandoned, self.needed = [], [], [], set()
         done, found = lead_for(self._keys.header.primary), False
         for page in pages(self._shelf, progress):
             changes = []
@@ -200,6 +203,9 @@ class _Walk:
             if number not in self._keys.keys:
                 if number < self._keys.header.primary:
                     self.stranded.append(describe(record_id, record))
+                    # A younger one may belong to a save that is about to write it again.
+                    if (label := label_of(record_id, record)) and label.created < time.time() - _LONGEST_SAVE:
+                        self.abandoned.append(self.stranded[-1])
                 return
             self.needed.add(number)
         self.damaged.append(describe(record_id, record))

@@ -63,25 +63,32 @@ def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Prog
         source, header = keeper.shelf, keeper.refresh().raw
         if destination.is_same_place(source):
             raise SetupError(f"{destination} is the vault itself. Give another location.")
-        if destination.read_header() != header and not destination.swap_header(None, header):
+        fresh = destination.read_header() != header
+        if fresh and not destination.swap_header(None, header):
             raise SetupError(
                 f"{destination} holds another vault, or this one with other keys. Give a location that has none."
             )
-        for page in pages(source, progress):
-            destination.put({id_: record for id_, record in page if len(record) <= destination.max_record_size})
         arrived = Keeper(destination, keeper.providers, create=False)
+        for page in pages(source, progress):
+            fitting = [(id_, record) for id_, record in page if len(record) <= destination.max_record_size]
+            there = {} if fresh else {id_: held for id_, _ in fitting if (held := destination.get(id_)) is not None}
+            destination.put({id_: record for id_, record in fitting if id_ not in there})
+            # The destination may be a live vault that is being repaired from a backup: only damage is written over.
+            differing = [(id_, there[id_], record) for id_, record in fitting if there.get(id_, record) != record]
+            destination.replace([change for change in differing if authenticate(arrived, *change[:2])])
         findings: list[Problem] = []
         records = 0
         for record_id, record in source.records():
             records += 1
-            if destination.get(record_id) != record:
+            if (held := destination.get(record_id)) is None:
                 large = len(record) > destination.max_record_size
                 cause = "It is past the record size limit there." if large else "Stop the workers and copy again."
                 findings.append(Problem("missing-record", record_id, f"It did not arrive. {cause}"))
-            elif problem := authenticate(arrived, record_id, record):
+            elif problem := authenticate(arrived, record_id, held):
                 findings.append(problem)
-        if source.require_header() != header:
-            raise VaultUnavailableError(f"The keys of {source} changed meanwhile. Remove {destination} and copy again.")
+        for side in (source, destination):
+            if side.require_header() != header:
+                raise VaultUnavailableError(f"The keys of {side} changed meanwhile. Copy again, to a new location.")
         return CopyReport(str(destination), records, findings)
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from .._fork import watch_forks
-from ..errors import IntegrityError, RecordMissingError, RootKeyError, SetupError, VaultError, VaultUnavailableError
+from ..errors import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
 from ..keys.protocol import KeyProvider
 from .header import parse_header
 from .keyset import Keyset
@@ -14,6 +15,8 @@ from .root_keys import new_vault, unlock
 from .shelf import Shelf
 
 ATTEMPTS = 20
+# How long reads trust the keys in memory. After that, a destroyed data key authenticates nothing more.
+_TRUST_SECONDS = 5
 
 
 class Keeper:
@@ -24,6 +27,7 @@ class Keeper:
         self.providers = providers
         self.created = create and shelf.read_header() is None and self._create()
         self.keys, self._entry = unlock(shelf.require_header(), providers)
+        self._confirmed = time.monotonic()
         self._lock = threading.Lock()
         watch_forks(self)
 
@@ -32,13 +36,15 @@ class Keeper:
 
     def refresh(self) -> Keyset:
         """Return the keys of the header as it is now. A provider is asked only if our wrapped key has changed."""
-        keys = self.keys
+        keys, now = self.keys, time.monotonic()
         if self.shelf.require_header() == keys.raw:
+            self._confirmed = now
             return keys
         with self._lock:
             raw = self.shelf.require_header()
             header, known = parse_header(raw), self.keys.header
-            if header.vault_id != known.vault_id or header.primary < known.primary:
+            revived = any(number < known.primary for number in header.data_keys.keys() - known.data_keys.keys())
+            if header.vault_id != known.vault_id or header.primary < known.primary or revived:
                 raise IntegrityError(
                     f"The vault at {self.shelf} was replaced by another one or by an older copy while it was open. "
                     "If that was a restore, restart this process."
@@ -70,9 +76,11 @@ class Keeper:
             self.shelf.put({draft.id: used.encrypt_record(draft) for draft in drafts})
             try:
                 keys = self.refresh()
-            except RootKeyError:
-                with contextlib.suppress(VaultError):
-                    self.shelf.delete([draft.id for draft in drafts])
+            except VaultError as error:
+                # The data key may be a leaked one by now. An unreachable back end is not waited for a second time.
+                if type(error) is not VaultUnavailableError:
+                    with contextlib.suppress(VaultError):
+                        self.shelf.delete([draft.id for draft in drafts])
                 raise
             if keys.primary_key == used.primary_key:
                 return
@@ -98,7 +106,7 @@ class Keeper:
 
     def decrypt(self, record_id: str, record: bytes) -> bytes | None:
         """Decrypt a record that was read a moment ago. Return `None` if it has been deleted since."""
-        keys = self.keys
+        keys = self.keys if time.monotonic() - self._confirmed < _TRUST_SECONDS else self.refresh()
         while not keys.holds_key_of(record):
             number = key_number(record_id, record)
             keys = self.refresh()
@@ -115,17 +123,18 @@ class Keeper:
             record = current
         return keys.decrypt_record(record_id, record)
 
-    def belongs_to(self, record_id: str, owner: Owner) -> bool:
-        """Whether the record exists and is labelled as `owner`'s."""
+    def belongs_to(self, record_id: str, owner: Owner, folder: str | None = None) -> bool:
+        """Whether the record exists and is labelled as `owner`'s, and as written for `folder` if that is given."""
         record = self.shelf.get(record_id)
         try:
-            return record is not None and read_label(record_id, record).owner == owner
+            label = None if record is None else read_label(record_id, record)
         except IntegrityError:
             return False
+        return label is not None and label.owner == owner and folder in (None, label.home.folder)
 
-    def discard(self, record_id: str, owner: Owner) -> None:
-        """Delete a record, unless it is someone else's: a marker can be copied."""
-        if self.belongs_to(record_id, owner):
+    def discard(self, record_id: str, owner: Owner, folder: str | None = None) -> None:
+        """Delete a record, unless it is someone else's: a marker can be copied, and so can a folder."""
+        if self.belongs_to(record_id, owner, folder):
             self.shelf.delete([record_id])
 
     def _create(self) -> bool:

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Iterable
 
-from agent_framework import CheckpointStorage, FileCheckpointStorage, WorkflowCheckpoint
+from agent_framework import CheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..._framework import types_allowed_by
-from ...adapters.checkpoint_sources import AnyStorage, FolderStorage
+from ...adapters.checkpoint_sources import access_to
 from ...adapters.checkpoints import VaultedCheckpointStorage
 from ...errors import DamagedCheckpointError, RootKeyError, SetupError, VaultError, VaultUnavailableError
 from ...redaction.matcher import matcher_for
@@ -37,11 +37,7 @@ async def migrate_storage(
     """
     if isinstance(storage, VaultedCheckpointStorage):
         raise SetupError("Give migrate_storage the bare storage, not its wrapper.")
-    source = (
-        FolderStorage(storage, private=not dry_run)
-        if isinstance(storage, FileCheckpointStorage)
-        else AnyStorage(storage)
-    )
+    source = access_to(storage, private=not dry_run)
     names = [workflow_names] if isinstance(workflow_names, str) else list(workflow_names)
     ids = [checkpoint_id for name in names for checkpoint_id in await source.ids(name)]
     migrated: list[str] = []
