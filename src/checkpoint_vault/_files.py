@@ -7,8 +7,18 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from .errors import SetupError
+
 POSIX = os.name == "posix"
 TEMPORARY_PREFIX = ".checkpoint-vault-tmp-"
+
+
+def user_path(path: str | os.PathLike[str], what: str) -> str:
+    """Expand `~`, and refuse what no file can be called."""
+    with contextlib.suppress(ValueError):
+        if b"\0" not in os.fsencode(path):
+            return os.path.expanduser(path)
+    raise SetupError(f"{what} has a character that no file name can have. Correct it.")
 
 
 def is_wide(mode: int) -> bool:

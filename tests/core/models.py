@@ -57,6 +57,17 @@ class Unwrapping:
         self.key = SecretString(text)
 
 
+class UnwrappingBelow:
+    def __init__(self, key):
+        self.keys = {"api": [key]}
+
+    def __getstate__(self):
+        return [self.keys["api"][0].get_secret_value()]
+
+    def __setstate__(self, state):
+        self.__init__(SecretString(state[0]))
+
+
 class Unloadable:
     def __init__(self, key):
         self.key = key
@@ -92,5 +103,5 @@ class Unregistered:
     item: typing.Any = None
 
 
-for cls in (Box, Slotted, Node, Pair, Settings, Strict, Unwrapping, Unloadable, Colour, Headers):
+for cls in (Box, Slotted, Node, Pair, Settings, Strict, Unwrapping, UnwrappingBelow, Unloadable, Colour, Headers):
     register_checkpoint_type(cls)

@@ -121,8 +121,8 @@ async def test_a_callable_is_cached_for_saves_across_wrappers_and_never_for_load
         return read()
 
     config = {"API_KEY": read_async if is_async else read}
-    for _ in range(5):
-        await wrap(config).save(checkpoint())
+    for _ in range(2):
+        await asyncio.gather(*(wrap(config).save(checkpoint()) for _ in range(5)))
     assert len(threads) == 1
     await token(wrap(config))
     assert len(threads) == 2

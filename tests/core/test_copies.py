@@ -28,7 +28,6 @@ COPIES = {
     "the bare value": TOKEN,
     "bytes": HEADER.encode(),
     "bytearray": bytearray(HEADER.encode()),
-    "str subclass": Scheme.BEARER,
     "key": {"a": 1, HEADER: 2, "z": 3},
     "bytes key": {HEADER.encode(): 1},
     "deep": {"a": [[{"b": HEADER}]]},
@@ -44,6 +43,23 @@ async def test_a_copy_comes_back_as_the_same_plain_value(any_storage, tmp_path, 
     assert type(loaded) is type(COPIES[case])
     assert repr(loaded) == repr(COPIES[case])
     assert_no_cleartext(tmp_path)
+
+
+async def test_a_str_subclass_that_is_a_copy(any_storage, tmp_path):
+    _, loaded, box = await round_trip(any_storage, [SecretString(TOKEN), Scheme.BEARER, Box(Scheme.BEARER)])
+    assert (loaded, type(box.item)) == (HEADER, Scheme)
+    assert_no_cleartext(tmp_path)
+
+
+async def test_a_copy_stays_protected_when_its_config_value_has_changed(bare, vault, tmp_path):
+    await VaultedCheckpointStorage(bare, vault, config={"K": TOKEN}).save(
+        checkpoint(state={"k": SecretString(TOKEN), "request": Box(HEADER)})
+    )
+    for turn in range(2):
+        resumed = VaultedCheckpointStorage(bare, vault, config={"K": f"todays-value-{turn}"})
+        await resumed.save(loaded := await resumed.load("c1"))
+        assert loaded.state["request"] == Box(HEADER)
+        assert_no_cleartext(tmp_path)
 
 
 async def test_a_copy_in_chat_text_of_a_secret_held_in_an_object(storage, tmp_path):

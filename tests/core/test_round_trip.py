@@ -2,9 +2,13 @@
 
 import collections
 import datetime
+import gc
+import http
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 
 import pydantic
@@ -337,3 +341,49 @@ async def test_an_error_from_a_changed_class_does_not_quote_the_secret(any_stora
     with pytest.raises(RestoreError, match="ValueError") as caught:
         await any_storage.load("c1")
     assert TOKEN not in error_chain_text(caught.value)
+
+
+@pytest.mark.parametrize("text", [TOKEN, "pin4711"])
+async def test_a_secret_that_getstate_unwraps_from_further_down(any_storage, tmp_path, text):
+    loaded = await round_trip(any_storage, models.UnwrappingBelow(SecretString(text)))
+    assert_secret(loaded.keys["api"][0], text=text)
+    assert_no_cleartext(tmp_path, text)
+
+
+@pytest.mark.parametrize("holds_secret", [False, True])
+async def test_a_handle_is_never_shared_with_a_copy_that_could_close_it(any_storage, tmp_path, holds_secret):
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as handle:
+        with pytest.raises(WorkflowCheckpointException):
+            await any_storage.save(checkpoint(state={"k": SECRET, "f": Box([handle, SECRET if holds_secret else 0])}))
+        gc.collect()
+        assert (handle.closed, os.path.exists(handle.name)) == (False, True)
+
+
+async def test_subclasses_of_scalars_need_no_permission(bare, vault, encrypt_state):
+    class Tagged(str):
+        def __new__(cls, text, tag):
+            return super().__new__(cls, text)
+
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    value = [SECRET, http.HTTPStatus.OK, Tagged("a", 1), Tagged(f"Bearer {TOKEN}", 1)]
+    loaded = await round_trip(storage, value)
+    assert (loaded, list(map(type, loaded))) == (value, [SecretString, int, str, str])
+
+
+async def test_objects_that_share_much_are_each_visited_a_few_times(in_memory, monkeypatch):
+    plan = Node([SECRET])
+    plan.item += [Node(plan) for _ in range(300)]
+    visits = []
+    monkeypatch.setattr(Node, "__getstate__", lambda self: visits.append(1) or self.__dict__, raising=False)
+    loaded = await round_trip(in_memory, list(plan.item))
+    assert loaded[1].item is loaded[300].item
+    assert_secret(loaded[1].item.item[0])
+    assert len(visits) < 300 * 10
+
+
+async def test_a_key_that_cannot_be_printed(in_memory):
+    class Mute(tuple):
+        def __str__(self):
+            raise ValueError
+
+    assert await round_trip(in_memory, {Mute(): SECRET}) == {(): SECRET}

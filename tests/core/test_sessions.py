@@ -4,13 +4,21 @@ import asyncio
 import base64
 import json
 import shutil
-from datetime import timedelta
+import types
+from datetime import date, timedelta
 
 import pytest
 from agent_framework import AgentSession, FileSessionStore, Message, SecretString, SessionStore, register_state_type
 from pydantic import BaseModel, ConfigDict, PrivateAttr, SecretStr
 
-from checkpoint_vault import IntegrityError, RecordMissingError, UnprotectableError, VaultedSessionStore, maintenance
+from checkpoint_vault import (
+    IntegrityError,
+    RecordMissingError,
+    UnprotectableError,
+    VaultedSessionStore,
+    VaultError,
+    maintenance,
+)
 from tests.core.models import Box
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, edit, error_chain_text, mode, records, sql
 
@@ -254,3 +262,77 @@ async def test_an_encrypted_session_that_lost_its_marker_is_not_empty(on_disk, f
     edit(folder / "s.json", lambda document: document["state"].pop(MARKER))
     with pytest.raises(IntegrityError, match="lost its marker"):
         await on_disk.get("s")
+
+
+class Connection:
+    """Its pickle hooks and its session codec disagree, and its finalizer has an effect."""
+
+    closed = 0
+
+    def __init__(self, token):
+        self.token = token
+
+    def __getstate__(self):
+        return {"token": None}
+
+    def __del__(self):
+        Connection.closed += self.token is None
+
+    def to_dict(self):
+        return {"token": self.token, "head": self.token[:10] if isinstance(self.token, str) else ""}
+
+    @classmethod
+    def from_dict(cls, data):
+        made = cls(data["token"])
+        made.head = data["head"]
+        return made
+
+
+register_state_type(Connection, type_id="tests.connection")
+
+
+@pytest.mark.parametrize("inner", ["json", "remote"], indirect=True)
+@pytest.mark.parametrize("token", ["plain text", f"Bearer {TOKEN}", SECRET], ids=["plain", "copy", "secret"])
+async def test_the_stores_codec_sees_the_real_object(store, tmp_path, token):
+    await store.set("s", session(k=SECRET, connection=Connection(token)))
+    loaded = (await store.get("s")).state["connection"]
+    assert (type(loaded.token), loaded.token, loaded.head) == (type(token), token, Connection(token).to_dict()["head"])
+    assert Connection.closed == 0
+    assert_no_cleartext(tmp_path)
+
+
+async def test_a_mapping_that_pickle_refuses(on_disk, tmp_path):
+    await on_disk.set(
+        "s", session(m=types.MappingProxyType({"k": SECRET}), h=types.MappingProxyType({"a": f"B {TOKEN}"}))
+    )
+    assert (await on_disk.get("s")).state == {"m": {"k": SECRET}, "h": {"a": f"B {TOKEN}"}}
+    assert_no_cleartext(tmp_path)
+
+
+async def test_a_secret_that_equals_a_fields_name(store):
+    await store.set("s", session(login=Login(key=SECRET, password="password")))
+    assert (await store.get("s")).state["login"].password.get_secret_value() == "password"
+
+
+async def test_each_occurrence_of_a_secret_comes_back(on_disk):
+    await on_disk.set("s", session(both=(SECRET, Message("user", ["hi"], additional_properties={"k": SECRET}))))
+    assert (await on_disk.get("s")).state["both"][1].additional_properties == {"k": SECRET}
+
+
+@pytest.mark.parametrize("bad", [{1: SECRET, "1": "x"}, {(SECRET,): 1}, {"at": date.min}, [float("nan")]], ids=str)
+async def test_what_the_store_cannot_keep_leaves_no_record(folder, vault, vault_path, encrypt_state, bad):
+    store = VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=encrypt_state)
+    with pytest.raises(VaultError, match=None if isinstance(bad, list) else r"state\['bad'\]"):
+        await store.set("s", session(k=SECRET, bad=bad))
+    assert (records(vault_path), await store.get("s")) == ({}, None)
+
+
+async def test_a_store_that_hands_out_its_own_objects_gets_no_secret(vault):
+    class Sharing(SessionStore):
+        async def get(self, session_id):
+            return self._sessions.get(session_id)
+
+    store = VaultedSessionStore(inner := Sharing(), vault)
+    await store.set("s", session(keys=[SECRET]))
+    assert (await store.get("s")).state == (await store.get("s")).state == {"keys": [SECRET]}
+    assert (await inner.get("s")).state["keys"][0].startswith("vault:")

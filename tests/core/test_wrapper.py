@@ -365,3 +365,16 @@ async def test_a_subclass_with_its_own_file_names_is_listed_and_never_collected(
     assert gc(vault, folder, grace=datetime.timedelta(0)).removable == 0
     (folder / "moved").rename(folder / "shard-c1.json")
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "c1"
+
+
+async def test_a_storage_that_keeps_naming_a_deleted_checkpoint(vault):
+    class Stale(InMemoryCheckpointStorage):
+        async def get_latest(self, *, workflow_name):
+            return stale
+
+    storage = VaultedCheckpointStorage(inner := Stale(), vault)
+    await storage.save(checkpoint())
+    stale = await inner.load("c1")
+    await storage.delete("c1")
+    with pytest.raises(StorageError, match="deleted 'c1'"):
+        await storage.get_latest(workflow_name="flow")

@@ -92,6 +92,15 @@ async def test_the_framework_cannot_load_what_core_1_18_wrote(bare, folder):
         await bare.load("core-1.18")
 
 
+async def test_a_resumed_workflow_does_not_write_migrated_values_in_cleartext_again(
+    bare, storage, vault, folder, tmp_path
+):
+    await bare.save(old())
+    assert migrate(vault, folder, dry_run=False).ok
+    await storage.save(checkpoint("next", (await storage.load("old")).state))
+    assert_no_cleartext(tmp_path, TOKEN, GITHUB, PASSWORD)
+
+
 async def test_an_empty_secret_string_is_recovered_too(storage, vault, folder):
     (folder / "c1.json").write_bytes(documents.checkpoint_file(saved := checkpoint(state={"k": SecretString("")})))
     assert migrate(vault, folder, dry_run=False).ok

@@ -15,7 +15,7 @@ from ..vault.record import Home
 from .folder import after_write, home_in, make_file_private, make_folder_private
 from .routing import Listed, damaged, ids_of, list_folder, pick_latest
 from .stored_files import is_stored_data, kind_of, read_document, record_in
-from .wrapped import storage_errors
+from .wrapped import inherits, storage_errors
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
 """A listed id, with the stored checkpoint if the listing has already loaded it."""
@@ -100,7 +100,7 @@ class FolderStorage(AnyStorage):
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
         # The framework's `save` raises its own error type only for a checkpoint that it refuses before writing.
-        return type(self._storage).save is FileCheckpointStorage.save and not isinstance(error, VaultError)
+        return inherits(self._storage, FileCheckpointStorage, "save") and not isinstance(error, VaultError)
 
     async def load(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
         # The storage has one error for "missing" and "undecodable". A file that is there now may just have appeared.

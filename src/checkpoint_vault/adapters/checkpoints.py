@@ -1,6 +1,7 @@
 """The wrapper around a checkpoint storage."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self
 
@@ -16,8 +17,9 @@ from ..vault.vault import Vault
 from .checkpoint_codec import CheckpointCodec
 from .checkpoint_sources import access_to
 from .protector import OnSaveError, Protector
-from .wrapped import require_methods, storage_errors
+from .wrapped import inherits, require_methods, storage_errors
 
+_RACES = 10
 _METHODS = ("save", "load", "list_checkpoints", "delete", "get_latest", "list_checkpoint_ids")
 
 
@@ -61,7 +63,7 @@ class VaultedCheckpointStorage:
         allowed = list(allowed_checkpoint_types or ())
         if not all(isinstance(name, str) and ":" in name for name in allowed):
             raise SetupError('`allowed_checkpoint_types` is a list of names such as "my_app.models:MyState".')
-        in_memory = getattr(type(storage), "save", None) is InMemoryCheckpointStorage.save
+        in_memory = inherits(storage, InMemoryCheckpointStorage, "save", "load", "get_latest", "list_checkpoints")
         self._storage = storage
         self._protector = Protector(vault, config, config_only, scope, on_save_error)
         self._codec = CheckpointCodec(
@@ -102,9 +104,13 @@ class VaultedCheckpointStorage:
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """Return the workflow's newest checkpoint. If that cannot be loaded it is an error, never an older one."""
+        deleted: Counter[str] = Counter()
         while latest := await self._stored.latest(workflow_name):
             with contextlib.suppress(_Deleted):
                 return await self._restore_listed(workflow_name, *latest)
+            deleted[latest[0]] += 1
+            if deleted[latest[0]] > _RACES:
+                raise StorageError(f"The wrapped storage keeps giving the deleted {latest[0]!r} as its latest. Retry.")
         return None
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:

@@ -24,6 +24,7 @@ from ..redaction.payload import pickle_body, seal_payload
 from ..redaction.probe import Probe
 from ..redaction.references import REFERENCE
 from ..redaction.refusal import Refusal, explain
+from ..redaction.remembered import Remembered
 from ..redaction.secret_types import reveal
 from ..redaction.slots import Slots, refuse_copy
 from ..redaction.strip import looks_protected, strip
@@ -66,6 +67,8 @@ class Protector:
         self._config = Declared(config)
         self._config_only = config_only
         self._on_save_error = on_save_error
+        self._remembered = Remembered()
+        self._also_protected: list[str | bytes] = []
 
     async def strip(
         self, body: Body, routing: Body, medium: Medium, *, holder: str, always: bool = False
@@ -75,14 +78,15 @@ class Protector:
         async with self._explaining(roots):
             capture, fixed = Capture(body, medium), _Routing(routing)
             needs_marker = has_marker(body[holder]) or looks_protected(capture)
-            if not (always or capture.secrets or self._config or needs_marker or self.also_protected([])):
+            known = [*self._remembered.values(), *capture.latent_values(), *self._also_protected]
+            if not (always or capture.secrets or self._config or needs_marker or known):
                 return None
             if medium is Medium.MEMORY:
                 capture = Capture(_deep_copy(body, capture), medium, private=True)
             roots.append(capture.root)
             config = await self._config.for_save()
             record_id = new_record_id()
-            matcher = self.also_protected([*capture.secret_values(), *config.values()])
+            matcher = matcher_for([*capture.secret_values(), *config.values()], exactly=known)
             fixed.check(matcher)
             slots = Slots(record_id, matcher, config_only=self._config_only)
             stripped = strip(capture, slots)
@@ -106,10 +110,6 @@ class Protector:
             contents = Contents(await self._entries(slots, config), payload_key=key)
             return Protected({}, Marker(record_id, payload=payload), contents)
 
-    def also_protected(self, values: list[str | bytes]) -> Matcher:
-        """Return the matcher for plain values that move into the vault. Migration widens it."""
-        return matcher_for(values)
-
     async def commit(self, record_id: str, contents: Contents, owner: Owner, home: Home) -> None:
         """Return when the record is durable."""
         await asyncio.wrap_future(self._writer.submit(draft_record(record_id, owner, home, encode_contents(contents))))
@@ -117,6 +117,7 @@ class Protector:
     async def fetch(self, record_id: str, marker: Marker, owner: Owner) -> Values:
         self._writer.require_open()
         contents = decode_contents(await asyncio.to_thread(self._keeper.read, record_id, owner))
+        self._remembered.note(contents)
         names = contents.config_names
         return Values(record_id, contents, await self._config.for_load(names) if names else {}, marker.packs)
 
@@ -164,15 +165,17 @@ class Protector:
 
 class _Routing:
     def __init__(self, fields: Body) -> None:
-        self._fields = fields
-        for value in fields.values():
-            if not isinstance(value, str | int | None) and Probe([value]).secrets:
-                raise self._refusal(value)
+        self._texts = [value for value in fields.values() if isinstance(value, str)]
+        self._probes = [Probe([value]) for value in fields.values() if not isinstance(value, str | int | None)]
+        self.check(Matcher([]))
 
     def check(self, matcher: Matcher) -> None:
-        for value in self._fields.values():
-            if isinstance(value, str) and matcher.search(utf8(value)):
-                raise self._refusal(value)
+        for text in self._texts:
+            if matcher.search(utf8(text)):
+                raise self._refusal(text)
+        for probe in self._probes:
+            if probe.is_sensitive(matcher):
+                raise self._refusal(probe.objects[0])
 
     def _refusal(self, value: object) -> Refusal:
         return Refusal.of(

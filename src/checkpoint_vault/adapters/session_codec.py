@@ -33,7 +33,7 @@ class SessionCodec:
         """Return what the wrapped store is given. The vault is not yet written."""
         stored = copy.copy(session)
         routing = {"session_id": session_id} | {name: item for name, item in vars(session).items() if name not in _BODY}
-        medium = Medium.SESSION_CODEC if self.encrypt_state else self.medium
+        medium = Medium.SESSION_JSON if self.encrypt_state else self.medium
         # Always a private copy, since the wrapper looks at the stored session before it writes.
         protected = await self.protector.strip(_body(session), routing, medium, holder="state", always=True)
         if protected is not None:

@@ -29,3 +29,8 @@ def require_methods(wrapped: object, kind: str, *methods: str) -> None:
             f"The first argument must be a {kind}, and a {type(wrapped).__name__} has no {missing[0]}(). "
             "Pass the storage object first and the vault second."
         )
+
+
+def inherits(wrapped: object, base: type, *methods: str) -> bool:
+    """Whether these methods are the framework's own, so that what they do is known."""
+    return all(getattr(getattr(wrapped, name, None), "__func__", None) is getattr(base, name) for name in methods)

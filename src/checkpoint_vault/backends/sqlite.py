@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from .._files import make_private_folders, private_temporary, publish
+from .._files import make_private_folders, private_temporary, publish, user_path
 from .._fork import watch_forks
 from ..errors import IntegrityError, SetupError, VaultError, VaultUnavailableError
 from .protocol import PAGE_BYTES
@@ -34,7 +34,7 @@ class SQLiteBackend:
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
         if not 0 < timeout <= 86400:
             raise SetupError("The vault's timeout must be a number of seconds, above 0 and at most 86400.")
-        self.path = None if path == MEMORY else Path(os.path.realpath(os.path.expanduser(path)))
+        self.path = None if path == MEMORY else Path(os.path.realpath(user_path(path, "The vault's path")))
         self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -148,6 +148,7 @@ class SQLiteBackend:
         def transaction(db: sqlite3.Connection) -> int:
             db.execute("BEGIN IMMEDIATE")
             try:
+                self._require_whole_pages(db)
                 changed = db.executemany(statement, rows).rowcount
                 # A commit that waits for readers keeps its place in the queue only while the transaction is open.
                 _while_busy(lambda: db.execute("COMMIT"), deadline)
@@ -159,12 +160,24 @@ class SQLiteBackend:
         deadline = time.monotonic() + self._timeout
         return self._run(transaction) if rows else 0
 
+    def _require_whole_pages(self, db: sqlite3.Connection) -> None:
+        """SQLite reads the missing end of a last page as zeros, and would write into it without complaint."""
+        with contextlib.suppress(OSError):
+            if self.path is not None and self.path.stat().st_size % db.execute("PRAGMA page_size").fetchone()[0]:
+                raise self._damaged("it is cut short")
+
     def _run(self, action: Callable[[sqlite3.Connection], T]) -> T:
         def attempt() -> T:
             with self._lock:
                 if self._connection is None:
                     self._connection = self._connect()
-                return action(self._connection)
+                try:
+                    return action(self._connection)
+                except sqlite3.Error as error:
+                    # SQLite silently opens a read-only file as such, and that connection would never write again.
+                    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY and self.path is not None:
+                        self._disconnect()
+                    raise
 
         try:
             return _while_busy(attempt, time.monotonic() + self._timeout)

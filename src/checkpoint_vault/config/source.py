@@ -23,6 +23,11 @@ class Cache:
     def __init__(self, seconds: float = CACHE_SECONDS) -> None:
         self.seconds = seconds
         self.last: tuple[float, str | bytes | None] | None = None
+        self.reading: asyncio.Task[str | bytes | None] | None = None
+
+    def forget_reading(self, task: "asyncio.Task[str | bytes | None]") -> None:
+        if self.reading is task:
+            self.reading = None
 
 
 class Source:
@@ -33,9 +38,20 @@ class Source:
         self._cache = cache
 
     async def value(self, name: str, *, fresh: bool) -> str | bytes | None:
-        last, now = self._cache.last, time.monotonic()
-        if not fresh and last is not None and now - last[0] < self._cache.seconds:
+        cache = self._cache
+        if fresh or cache.seconds <= 0:
+            return await self._fetch(name)
+        if (last := cache.last) is not None and time.monotonic() - last[0] < cache.seconds:
             return last[1]
+        # Saves that find the cache stale together share one read.
+        reading = cache.reading
+        if reading is None or reading.get_loop() is not asyncio.get_running_loop():
+            reading = cache.reading = asyncio.create_task(self._fetch(name))
+            reading.add_done_callback(cache.forget_reading)
+        return await asyncio.shield(reading)
+
+    async def _fetch(self, name: str) -> str | bytes | None:
+        now = time.monotonic()
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 answer = await asyncio.to_thread(self._read)

@@ -6,7 +6,7 @@ import os
 import stat
 from pathlib import Path
 
-from .._files import create_private, is_wide, sync
+from .._files import create_private, is_wide, sync, user_path
 from .._text import printable
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
 from .local import LocalKey
@@ -29,7 +29,7 @@ class FileKey(LocalKey):
                 "is not shown, as it may be a key. Start a path that looks like a key with ./"
             )
         super().__init__(f"file:{printable(text)}")
-        self._path = Path(os.path.expanduser(text)).absolute()
+        self._path = Path(user_path(text, "The key file's path")).absolute()
         self._label = f"The key file {printable(str(self._path))}"
         self._warned = False
 

@@ -40,19 +40,19 @@ class Values:
             return restoring(lambda: decode_object(entry.value, self.prefix, self.of))
         if entry.kind == PACKED:
             return self._unpack(entry)
-        if entry.config is None:
-            return rebuild(entry, entry.value)
         try:
-            return rebuild(entry, utf8(self._config[entry.config]))
+            return rebuild(entry, entry.value if entry.config is None else utf8(self._config[entry.config]))
         except UnicodeDecodeError:
+            if entry.config is None:
+                raise_detached(_changed("its record has text that is not UTF-8"))
             raise_detached(ConfigMissingError(f"The config name {entry.config!r} must hold text. Set it to UTF-8."))
 
     def _unpack(self, entry: Entry) -> object:
         number, item = entry.position or (len(self._packs), 0)
-        if number not in self._opened:
-            if number >= len(self._packs) or self._packs[number].digest != entry.value:
-                raise _changed("an object that holds a secret fails authentication")
+        if number not in self._opened and 0 <= number < len(self._packs) and self._packs[number].digest == entry.value:
             self._opened[number] = restoring(lambda: open_pack(self._packs[number], self.of))
+        if not 0 <= item < len(self._opened.get(number, ())):
+            raise _changed("an object that holds a secret fails authentication")
         return self._opened[number][item]
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import compress, count
+from itertools import chain, compress, count
 
 from .._text import utf8
 
@@ -13,7 +13,10 @@ _FEW = 48
 
 
 def matcher_for(values: Iterable[str | bytes], exactly: Iterable[str | bytes] = ()) -> "Matcher":
-    return Matcher((utf8(value) for value in values if len(value) >= SHORTEST), map(utf8, exactly))
+    """Match what contains one of `values` or `exactly`. The latter also count when they are short, as a whole value."""
+    exactly = list(exactly)
+    needles = (utf8(value) for value in chain(values, exactly) if len(value) >= SHORTEST)
+    return Matcher(needles, (utf8(value) for value in exactly if len(value) < SHORTEST))
 
 
 class Matcher:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
 from .objects import ATOMS, BY_NAME, PROTOCOL, reduce_object
-from .probe import Probe
 from .refusal import Refusal, too_deep
 from .slots import Slots
 
@@ -33,8 +32,8 @@ class Pack(NamedTuple):
         return digest.finalize()
 
 
-def make_pack(objects: Sequence[object], slots: Slots, shared: Collection[int] = ()) -> tuple[Pack, list[str]]:
-    """Pack `objects`, leaving out those whose id is in `shared`. Also return every reference written, with repeats."""
+def make_pack(objects: Sequence[object], slots: Slots, shared: Collection[int] = ()) -> Pack:
+    """Pack `objects`. Those whose id is in `shared` travel beside the pickle, as classes do."""
     buffer = io.BytesIO()
     packer = _Packer(buffer, slots, shared)
     try:
@@ -43,7 +42,7 @@ def make_pack(objects: Sequence[object], slots: Slots, shared: Collection[int] =
         raise
     except Exception as error:
         raise cannot_restore(objects[0], error) from None
-    return Pack(buffer.getvalue(), tuple(packer.types)), packer.references
+    return Pack(buffer.getvalue(), tuple(packer.types))
 
 
 def open_pack(pack: Pack, value_of: Callable[[str], object]) -> list[object]:
@@ -64,7 +63,6 @@ class _Packer(pickle.Pickler):
     def __init__(self, buffer: io.BytesIO, slots: Slots, shared: Collection[int]) -> None:
         super().__init__(buffer, PROTOCOL)
         self.types: list[object] = []
-        self.references: list[str] = []
         self._slots = slots
         self._shared = shared
         self._decided: dict[int, tuple[object, str | int | None]] = {}
@@ -77,8 +75,6 @@ class _Packer(pickle.Pickler):
         decided = self._decided.get(id(value))
         if decided is None:
             decided = self._decided[id(value)] = value, self._decide(value)
-        if isinstance(decided[1], str):
-            self.references.append(decided[1])
         return decided[1]
 
     def reducer_override(self, value: object) -> Any:
@@ -91,9 +87,9 @@ class _Packer(pickle.Pickler):
         if id(value) in self._shared or isinstance(value, BY_NAME):
             return self._carry(value)
         recipe = reduce_object(value)
-        if recipe is None and Probe([value]).is_sensitive(self._slots.matcher):
-            raise cannot_restore(value, pickle.PicklingError())
-        if not isinstance(recipe, tuple):
+        if recipe is None:
+            raise Refusal.of(value, "cannot be pickled, and it or its holder has a secret. Keep the two apart.")
+        if isinstance(recipe, str):
             return self._carry(value)
         if recipe[0] is getattr:
             if isinstance(recipe[1][0], type):

@@ -14,7 +14,7 @@ from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault.header import FORMAT
 from ..vault.keyset import KEY_SIZE, decrypt, encrypt, new_key
 from ..vault.record import BLOCK
-from .capture import Capture, Medium
+from .capture import Capture, Medium, plain_scalar
 from .entries import secret_entry
 from .fill import Values, restoring
 from .objects import PROTOCOL
@@ -55,9 +55,22 @@ def pickle_body(body: Mapping[str, object], slots: Slots, allowed: Iterable[str]
         return _checked_pickle(body, slots, allowed)
     except Refusal:
         raise
+    except Exception:
+        capture = Capture(body, Medium.PICKLE)
+    # As in the framework's codec, an enum member or the like needs no permission where its plain value will do.
+    for holder, key, scalar in capture.scalars:
+        try:
+            _checked_pickle(scalar, slots, allowed)
+        except Exception:
+            holder[key] = plain_scalar(scalar)
+    culprits = [*(value for _, _, value in capture.places), *(key for keyed in capture.odd_keyed for key in keyed)]
+    try:
+        return _checked_pickle(capture.root, slots, allowed)
+    except Refusal:
+        raise
     except Exception as error:
         failure = error
-    for _, _, value in Capture(body, Medium.PICKLE).places:
+    for value in culprits:
         try:
             _checked_pickle(value, slots, allowed)
         except Exception as error:

@@ -1,22 +1,26 @@
 """One pass of the C pickler over some objects: it finds their secrets, their text, and makes a snapshot."""
 
+import functools
 import io
 import pickle
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any
 
 from agent_framework import Content, Message
+from pydantic import BaseModel
 
 from .matcher import Matcher
 from .objects import BY_NAME, PROTOCOL, instance_fields, reduce_object
+from .reach import secrets_near
 from .refusal import Refusal, too_deep
-from .secret_types import is_secret, is_secret_type
+from .secret_types import is_secret_type
 
 
 class Probe:
     """What pickle can reach from `objects`, at the moment of the call.
 
-    `secrets` are those that a storage would write. `latent` ones are attributes of objects that choose their own
+    `secrets` are those that a storage would write. `latent` ones are in the attributes of objects that choose their own
     pickled state, which may leave them out or unwrap them; they count only as text to search for.
     """
 
@@ -29,13 +33,13 @@ class Probe:
         except Exception as error:
             raise self._refusal(error, "pickled") from None
         self.secrets, self.latent, self._kept = prober.secrets, prober.latent, prober.kept
-        self._pickle = buffer.getvalue()
+        self._pickle, self._opaque = buffer.getvalue(), bool(prober.opaque)
         self._texts = [self._pickle]
         # Storages that copy in memory take objects that pickle refuses, so the search goes on in their attributes.
         entered = _entered if _entered is not None else set()
         if opaque := [value for value in prober.opaque if id(value) not in entered]:
             entered.update(map(id, opaque))
-            inside = Probe([instance_fields(value) for value in opaque], entered)
+            inside = Probe([_contents(value) for value in opaque], entered)
             self.secrets += inside.secrets
             self._texts += inside._texts
 
@@ -47,7 +51,12 @@ class Probe:
         return any(map(matcher.may_occur_in, self._texts))
 
     def snapshot(self) -> Sequence[object]:
-        """Return copies of the objects as they were. Secrets, classes and what pickle refuses are shared."""
+        """Return copies of the objects as they were, which share only secrets and classes with them.
+
+        An object with a part that pickle refuses is returned itself: a copy's finalizer could close a shared handle.
+        """
+        if self._opaque:
+            return self.objects if len(self.objects) == 1 else [Probe([value]).snapshot()[0] for value in self.objects]
         try:
             copies: Sequence[object] = _Restorer(self._pickle, self._kept).load()
         except Exception as error:
@@ -80,6 +89,7 @@ class _Prober(pickle.Pickler):
         self.latent: list[object] = []
         self.opaque: list[object] = []
         self.kept: list[object] = []
+        self._looked_at: set[int] = set()
 
     def reducer_override(self, value: Any) -> Any:
         cls: Any = type(value)
@@ -97,7 +107,7 @@ class _Prober(pickle.Pickler):
             reduced = reduce_object(value)
             if isinstance(reduced, tuple):
                 if _chooses_its_state(cls):
-                    self.latent += filter(is_secret, instance_fields(value).values())
+                    self.latent += secrets_near(value, self._looked_at)
                 return reduced
             if reduced is None:
                 self.opaque.append(value)
@@ -105,9 +115,16 @@ class _Prober(pickle.Pickler):
         return _kept, (len(self.kept) - 1,)
 
 
+def _contents(opaque: object) -> object:
+    return dict(opaque) if type(opaque) is MappingProxyType else instance_fields(opaque)
+
+
+@functools.lru_cache(maxsize=4096)
 def _chooses_its_state(cls: type) -> bool:
+    """The hooks of these bases are known to unwrap nothing."""
     return any(
-        getattr(cls, hook) is not getattr(object, hook) for hook in ("__getstate__", "__reduce__", "__reduce_ex__")
+        all(getattr(cls, hook) is not getattr(base, hook) for base in (object, BaseModel, Message, Content))
+        for hook in ("__getstate__", "__reduce__", "__reduce_ex__")
     )
 
 

@@ -40,7 +40,7 @@ def explain(refusal: Refusal, roots: Iterable[Mapping[str, object]], config_valu
                 secrets.append(reveal(value))
             if found is None and refusal.is_culprit(value):
                 found = path
-    matcher = matcher_for(secrets, exactly=secrets)
+    matcher = matcher_for([], exactly=secrets)
     parts: list[str] = []
     while found is not None:
         found, template, key = found

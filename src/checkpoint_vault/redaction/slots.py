@@ -28,7 +28,7 @@ class Slots:
         number = self._numbers.get(entry)
         if number is None:
             if self._config_only and entry.kind in COPIES:
-                raise refuse_copy(Matcher([], [entry.value]), original)
+                raise refuse_copy(Matcher([], [entry.value]))
             number = self._numbers[entry] = len(self._numbers)
             self.originals[f"{self.prefix}{number}"] = original
             self._secrets += entry.is_secret
@@ -37,6 +37,12 @@ class Slots:
         elif entry.subclass and type(original) is not type(self.originals[f"{self.prefix}{number}"]):
             raise Refusal.of(original, "has a class with the same name as another secret's class. Rename one.")
         return number
+
+    def require_copies_allowed(self, holder: object) -> None:
+        if self._config_only:
+            raise Refusal.of(
+                holder, "has a codec that unwraps its secret, and config_only=True stores no secret. Keep it wrapped."
+            )
 
     def add(self, entry: Entry, original: object) -> str:
         return f"{self.prefix}{self.number(entry, original)}"
@@ -63,11 +69,11 @@ class Slots:
         return entries
 
 
-def refuse_copy(matcher: Matcher, original: object = None) -> Refusal:
+def refuse_copy(matcher: Matcher) -> Refusal:
     return Refusal(
         "is a plain str or bytes that contains a secret, and config_only=True stores no secret. Keep the secret "
         "wrapped in the state, and build this value where it is used.",
-        lambda value: matcher.search(utf8(value)) if isinstance(value, str | bytes) else value is original,
+        lambda value: isinstance(value, str | bytes) and matcher.search(utf8(value)),
     )
 
 

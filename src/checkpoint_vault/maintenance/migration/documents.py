@@ -78,7 +78,7 @@ class Rewriter:
         """Return the file of the protected session, whose record is in the vault."""
         mover = await Mover.prepare(self.vault, self.scope, data, document["state"], self.known)
         encrypt = self.encrypt_state or _is_encrypted(document["state"])
-        codec = SessionCodec(mover, Medium.SESSION_CODEC, encrypt, allow_unencrypted=True)
+        codec = SessionCodec(mover, Medium.SESSION_JSON, encrypt, allow_unencrypted=True)
         session_id = _store_id(path, document)
         original = await codec.restore(restoring(lambda: AgentSession.from_dict(document)), session_id)
         changed, protected = await codec.protect(session_id, original)

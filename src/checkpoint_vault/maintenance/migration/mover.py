@@ -5,12 +5,11 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Iterable
 
-from ..._text import utf8
 from ...adapters.protector import Protected, Protector
 from ...errors import UnprotectableError, VaultError
 from ...redaction.contents import decode_contents
 from ...redaction.marker import detach
-from ...redaction.matcher import SHORTEST, Matcher, matcher_for
+from ...redaction.matcher import Matcher
 from ...vault.record import Home, Owner, read_label
 from ...vault.vault import Vault, keeper_of
 from ..scanning import UnreadableError, find_hits
@@ -33,7 +32,7 @@ class Mover(Protector):
     def __init__(self, vault: Vault, scope: str, found: list[str | bytes], config_names: Iterable[str]) -> None:
         # The true values are not at hand. A secret that is loaded as its stand-in is saved as its name again.
         super().__init__(vault, {name: secrets.token_hex(16) for name in config_names}, False, scope, None)
-        self._found = found
+        self._also_protected = found
 
     @classmethod
     async def prepare(cls, vault: Vault, scope: str, data: bytes, holder: object, known: Matcher) -> "Mover":
@@ -46,9 +45,6 @@ class Mover(Protector):
             if record is not None and (plaintext := keeper.decrypt(marker.record, record)) is not None:
                 scope, names = read_label(marker.record, record).owner.scope, decode_contents(plaintext).config_names
         return cls(vault, scope, found, names)
-
-    def also_protected(self, values: list[str | bytes]) -> Matcher:
-        return matcher_for([*values, *self._found], exactly=(utf8(v) for v in self._found if len(v) < SHORTEST))
 
     @contextlib.asynccontextmanager
     async def on_trial(self, protected: Protected | None, owner: Owner, home: Home) -> AsyncIterator[None]:
