@@ -17,6 +17,7 @@ async def save_and_load() -> list[Row]:
     return [
         *await _pair("", "objects", {}, (1.25, 1.15)),
         *await _pair(", `encrypt_state=True`", "objects", {"encrypt_state": True}, (0.7, 0.7)),
+        *await _pair(", messages in lists of 20", "short lists", {}, (None, None)),
         *await _pair(", conversation of plain dicts", "dicts", {}, (None, None)),
         *await _pair(", messages and secrets in one object", "one object", {}, (None, None)),
     ]
@@ -41,7 +42,7 @@ async def latest() -> list[Row]:
                 checkpoint.timestamp = WorkflowCheckpoint("", "").timestamp
                 await save_new(storage, checkpoint)
         times = await medians(
-            3,
+            5,
             lambda: bare.get_latest(workflow_name="flow"),
             lambda: wrapped(root / "ours", vault).get_latest(workflow_name="flow"),
         )

@@ -1,6 +1,7 @@
 """Test data, and timing that interleaves the sides of a comparison."""
 
 import contextlib
+import gc
 import random
 import statistics
 import tempfile
@@ -43,6 +44,8 @@ async def medians(rounds: int, *sides: Work) -> list[float]:
     for _ in range(rounds + 1):
         shuffler.shuffle(order)
         for index in order:
+            if rounds < 10:  # or a long run's garbage would be collected on the next side's clock
+                gc.collect()
             start = time.perf_counter()
             await sides[index]()
             samples[index].append(time.perf_counter() - start)
@@ -68,6 +71,8 @@ def make_checkpoint(
     credentials = {f"service_{n}": wrap(token) for n, token in enumerate(tokens(secrets))}
     if shape == "dicts":
         history = [{"role": "user", "contents": [{"type": "text", "text": text}]} for text in texts(messages)]
+    elif shape == "short lists":
+        history = [history[at : at + 20] for at in range(0, messages, 20)]
     state = {"history": history, "credentials": credentials}
     return WorkflowCheckpoint(
         "flow", "graph", "c", state={"agent": tuple(state.values())} if shape == "one object" else state

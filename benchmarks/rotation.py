@@ -58,7 +58,7 @@ async def rotation() -> list[Row]:
                     after = page[-1][0]
 
         baseline, ours, tenth = await medians(
-            3, fernet, lambda: asyncio.to_thread(rotate, vault), lambda: asyncio.to_thread(rotate, small)
+            5, fernet, lambda: asyncio.to_thread(rotate, vault), lambda: asyncio.to_thread(rotate, small)
         )
         grown, grown_tenth = _in_new_process(root), _in_new_process(small_root)
     return [

@@ -25,6 +25,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from pydantic import SecretBytes, SecretStr
 
 from checkpoint_vault import RestoreError, UnprotectableError, VaultedCheckpointStorage
+from checkpoint_vault.maintenance.migration.equality import same
 from checkpoint_vault.redaction import slots
 from tests.core import models
 from tests.core.models import Box, Node
@@ -297,16 +298,17 @@ async def test_a_secret_in_a_routing_field_is_refused(any_storage, fields):
     assert TOKEN not in error_chain_text(caught.value)
 
 
-async def test_a_secret_in_an_object_that_pickle_refuses_never_reaches_the_storage(in_memory):
+@pytest.mark.parametrize("reduces", [False, True])
+async def test_a_secret_in_an_object_that_pickle_refuses_never_reaches_the_storage(in_memory, reduces):
     class Client:
         def __init__(self):
-            self.key = SECRET
+            self.key, self.lock = SECRET, threading.Lock()
 
         def __deepcopy__(self, memo):
             return self
 
-        def __reduce__(self):
-            raise TypeError
+        def __getstate__(self):
+            return self.__dict__ if reduces else 1 / 0
 
     with pytest.raises(UnprotectableError, match=r"state\['client'\]"):
         await in_memory.save(checkpoint(state={"client": Client()}))
@@ -387,3 +389,35 @@ async def test_a_key_that_cannot_be_printed(in_memory):
             raise ValueError
 
     assert await round_trip(in_memory, {Mute(): SECRET}) == {(): SECRET}
+
+
+async def test_long_conversations_come_back_as_lists_and_stay_readable_without_the_vault(storage, bare, tmp_path):
+    chat = [Message("user", [f"line {n}"]) for n in range(40)]
+    agent = {"chat": chat, f"for {TOKEN}": list(chat), 7: list(chat), "repeats": chat[:1] * 40}
+    state = {"k": SECRET, "a": agent, "again": agent, "tuple": tuple(chat), "leak": [*chat, Message("user", [TOKEN])]}
+    await storage.save(checkpoint(state=state))
+    assert type(agent["chat"]) is list
+    assert (await bare.load("c1")).state["a"]["chat"][39].text == "line 39"
+    loaded = (await storage.load("c1")).state
+    for messages in [*loaded["a"].values(), *loaded["again"].values(), loaded["leak"][:40]]:
+        assert (type(messages), len(set(map(id, messages))), messages[0].text) == (list, 40, "line 0")
+    assert (type(loaded["tuple"]), loaded["leak"][40].text) == (tuple, TOKEN)
+    assert_no_cleartext(tmp_path)
+
+
+async def test_every_kind_of_message_content_comes_back_as_from_the_bare_storage(storage, bare):
+    call = Content.from_function_call("1", "search", arguments={"q": ["a", {"n": 1.5}], "raw_representation": 2})
+    cited = Content.from_text("b", annotations=[{"type": "citation", "raw_representation": "dropped"}])
+    contents = [call, Content.from_function_approval_request("r", call), Content.from_data(b"\0", "image/png"), cited]
+    chat = [Message("assistant", [each], raw_representation="dropped") for each in contents]
+    chat.append(Message("user", [], additional_properties={1: (2,), "at": datetime.date.min}))
+    await bare.save(checkpoint("bare", {"chat": chat}))
+    await storage.save(checkpoint(state={"chat": chat, "k": SECRET}))
+    assert same((await storage.load("c1")).state["chat"], (await bare.load("bare")).state["chat"])
+
+
+async def test_encrypted_state_checks_what_a_message_holds(bare, vault):
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=True)
+    for held in (models.Unregistered(), models.Unloadable(SECRET)):
+        with pytest.raises(UnprotectableError, match=r"state\['m'\]"):
+            await storage.save(checkpoint(state={"m": Message("user", [], additional_properties={"k": held})}))

@@ -124,6 +124,7 @@ CHANGES = {
     "record id": lambda document: document["metadata"][MARKER].update(record="../x"),
     "pack changed": change_pack,
     "pack removed": lambda document: document["metadata"][MARKER].pop("packs"),
+    "list that is not there": lambda document: document["metadata"][MARKER].update(lists=[["token"], []]),
     "payload added": lambda document: document["metadata"][MARKER].update(payload="AAAA"),
 }
 

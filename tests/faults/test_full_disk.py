@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import os
 import resource
 import shutil
 import subprocess
@@ -27,6 +28,9 @@ class SmallDisk:
 
     @contextlib.contextmanager
     def leaving(self, room):
+        # Between saves the journal keeps its size, which would be room to write in.
+        for journal in self._filler.parent.glob("*-journal"):
+            os.truncate(journal, 0)
         free = shutil.disk_usage(self._filler.parent).free
         self._filler.write_bytes(bytes(max(0, free - room)))
         try:

@@ -40,7 +40,7 @@ def checkpoint_before_record(monkeypatch, site):
         stored, protected = await self._codec.protect(checkpoint)
         owner = self._codec.owner(stored.workflow_name, stored.checkpoint_id)
         await self._stored.save(stored)
-        await self._protector.commit(*protected.record, owner, await self._stored.home(stored.checkpoint_id))
+        await self._protector.commit(*protected.record, owner, lambda: self._stored.home(stored.checkpoint_id))
         return stored.checkpoint_id
 
     monkeypatch.setattr(VaultedCheckpointStorage, "_save", save)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from agent_framework import WorkflowCheckpoint
 
 from ..errors import IntegrityError
+from ..redaction.bundles import bundle, unbundle
 from ..redaction.capture import Medium
 from ..redaction.fill import fill
 from ..redaction.marker import Marker, attach, detach
@@ -33,6 +34,7 @@ class CheckpointCodec:
     allowed_types: Iterable[str]
     encrypt_state: bool
     allow_unencrypted: bool
+    bundles: bool = False
 
     def owner(self, workflow_name: object, checkpoint_id: object) -> Owner:
         return Owner("checkpoint", self.protector.scope, text_of(workflow_name), text_of(checkpoint_id))
@@ -48,8 +50,10 @@ class CheckpointCodec:
         if protected is None:
             return checkpoint, None
         stored = dataclasses.replace(checkpoint, **routing, **(protected.body or _stand_in(body, protected.marker)))
-        if protected.marker is not None:
-            stored.metadata = attach(stored.metadata, protected.marker)
+        if (marker := protected.marker) is not None:
+            if self.bundles and marker.record is not None:
+                marker = dataclasses.replace(marker, lists=bundle(stored.state))
+            stored.metadata = attach(stored.metadata, marker)
         return stored, protected
 
     async def restore(self, stored: WorkflowCheckpoint, checkpoint_id: str) -> WorkflowCheckpoint:
@@ -68,6 +72,7 @@ class CheckpointCodec:
                 raise IntegrityError(f"The {owner} was changed to carry another id. Restore it from a backup.")
             key = values.contents.payload_key
             if key is None and marker.payload is None:
+                unbundle(body["state"], marker.lists)
                 body = fill(body, values, in_place=self.medium is Medium.MEMORY)
             else:
                 data = open_payload(key, marker.payload, marker.record, list(routing.values()))

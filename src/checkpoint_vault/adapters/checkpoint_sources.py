@@ -25,7 +25,7 @@ class AnyStorage:
     def __init__(self, storage: CheckpointStorage) -> None:
         self._storage = storage
 
-    async def home(self, checkpoint_id: str) -> Home:
+    def home(self, checkpoint_id: str) -> Home:
         return Home()
 
     async def save(self, stored: WorkflowCheckpoint) -> str:
@@ -72,15 +72,11 @@ class FolderStorage(AnyStorage):
 
     def __init__(self, storage: FileCheckpointStorage, private: bool) -> None:
         super().__init__(storage)
-        self._file_storage = storage
+        self._folder = Path(storage.storage_path).absolute()
         self._private = private
 
-    @property
-    def _folder(self) -> Path:
-        return Path(self._file_storage.storage_path).absolute()
-
-    async def home(self, checkpoint_id: str) -> Home:
-        return await asyncio.to_thread(home_in, self._folder, f"{checkpoint_id}.json")
+    def home(self, checkpoint_id: str) -> Home:
+        return home_in(self._folder, f"{checkpoint_id}.json")
 
     async def save(self, stored: WorkflowCheckpoint) -> str:
         name = f"{stored.checkpoint_id}.json"

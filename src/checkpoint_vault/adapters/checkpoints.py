@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self
 
-from agent_framework import CheckpointStorage, InMemoryCheckpointStorage, WorkflowCheckpoint
+from agent_framework import CheckpointStorage, FileCheckpointStorage, InMemoryCheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._framework import types_allowed_by
@@ -72,6 +72,7 @@ class VaultedCheckpointStorage:
             types_allowed_by(storage).union(allowed),
             encrypt_state,
             allow_unencrypted,
+            bundles=inherits(storage, FileCheckpointStorage, "save"),
         )
         self._stored = access_to(storage, private_files)
         self._verify_saves = verify_saves
@@ -152,7 +153,7 @@ class VaultedCheckpointStorage:
             return await self._stored.save(stored)
         record_id, contents = protected.record
         checkpoint_id, owner = stored.checkpoint_id, self._codec.owner(stored.workflow_name, stored.checkpoint_id)
-        await self._protector.commit(record_id, contents, owner, await self._stored.home(checkpoint_id))
+        await self._protector.commit(record_id, contents, owner, lambda: self._stored.home(checkpoint_id))
         try:
             saved_id = await self._stored.save(stored)
         except WorkflowCheckpointException as error:

@@ -22,7 +22,7 @@ def folder_identity(folder: Path) -> str:
     A rename of the folder keeps it, and no copy has it, not even one that is given a reused inode.
     """
     try:
-        with open(folder / ID_FILE, "rb") as file:
+        with open(os.path.join(folder, ID_FILE), "rb", buffering=0) as file:
             token, status = file.read(32).decode("ascii", "replace"), os.fstat(file.fileno())
             return f"{token}-{status.st_ino:x}-{status.st_ctime_ns:x}" if len(token) == 32 else ""
     except OSError:
@@ -59,16 +59,16 @@ def make_folder_private(folder: Path) -> None:
         ) from error
 
 
-def make_file_private(path: Path) -> None:
+def make_file_private(path: str | Path) -> None:
     with contextlib.suppress(FileNotFoundError):  # someone may have deleted it already
-        mode = path.lstat().st_mode
+        mode = os.lstat(path).st_mode
         if POSIX and stat.S_ISREG(mode) and stat.S_IMODE(mode) != 0o600:
-            path.chmod(0o600)
+            os.chmod(path, 0o600)
 
 
 def after_write(folder: Path, name: str, is_stored_data: Callable[[Path], bool]) -> None:
     """Make the new file private, and once in a process the files that were there before the wrapper."""
-    make_file_private(folder / name)
+    make_file_private(os.path.join(folder, name))
     status = folder.stat()
     if is_wide(status.st_mode):
         make_folder_private(folder)

@@ -12,7 +12,7 @@ from .._framework import encode_checkpoint_value
 from ..config.declared import Config, declare
 from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
 from ..redaction.capture import Capture, Medium
-from ..redaction.matcher import Matcher
+from ..redaction.matcher import NOTHING
 from ..redaction.payload import pickle_body
 from ..redaction.refusal import Refusal, explain
 from ..redaction.slots import Slots
@@ -106,7 +106,7 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
 
     def validate_checkpoint_value(self, value: object) -> None:
         """Check an input or a reply against the allow-list, without its secrets: the host's own check refuses those."""
-        body, slots = {"input": {"value": value}}, Slots(new_record_id(), Matcher([]))
+        body, slots = {"input": {"value": value}}, Slots(new_record_id(), NOTHING)
         try:
             if self._options["encrypt_state"]:
                 hosts = getattr(self._provider, "_allowed_checkpoint_types", None) or ()

@@ -19,7 +19,7 @@ from ..redaction.contents import Contents, decode_contents, encode_contents
 from ..redaction.entries import Entry
 from ..redaction.fill import Found, Values
 from ..redaction.marker import Marker, has_marker
-from ..redaction.matcher import Matcher, matcher_for
+from ..redaction.matcher import NOTHING, Matcher, matcher_for
 from ..redaction.payload import pickle_body, seal_payload
 from ..redaction.probe import Probe
 from ..redaction.references import REFERENCE
@@ -99,7 +99,7 @@ class Protector:
         """Pickle and encrypt `body`, leaving nothing of it. The `routing` values are authenticated with it."""
         async with self._explaining([routing, body]):
             record_id = new_record_id()
-            slots, fixed = Slots(record_id, Matcher([]), config_only=self._config_only), _Routing(routing)
+            slots, fixed = Slots(record_id, NOTHING, config_only=self._config_only), _Routing(routing)
             data = pickle_body(body, slots, allowed)
             config = await self._config.for_save()
             matcher = matcher_for([*map(reveal, slots.originals.values()), *config.values()])
@@ -110,9 +110,10 @@ class Protector:
             contents = Contents(await self._entries(slots, config), payload_key=key)
             return Protected({}, Marker(record_id, payload=payload), contents)
 
-    async def commit(self, record_id: str, contents: Contents, owner: Owner, home: Home) -> None:
-        """Return when the record is durable."""
-        await asyncio.wrap_future(self._writer.submit(draft_record(record_id, owner, home, encode_contents(contents))))
+    async def commit(self, record_id: str, contents: Contents, owner: Owner, home: Callable[[], Home]) -> None:
+        """Return when the record is durable. `home` is called off the event loop."""
+        plaintext = encode_contents(contents)
+        await asyncio.wrap_future(self._writer.submit(lambda: draft_record(record_id, owner, home(), plaintext)))
 
     async def fetch(self, record_id: str, marker: Marker, owner: Owner) -> Values:
         self._writer.require_open()
@@ -134,10 +135,10 @@ class Protector:
     async def discard(self, record_id: str, owner: Owner) -> None:
         await asyncio.to_thread(self._keeper.discard, record_id, owner)
 
-    async def tidy(self, record_id: str, owner: Owner, folder: str | None = None) -> None:
-        """Discard a record that nothing needs. Failing to is no reason to fail a save."""
+    async def tidy(self, record_id: str, owner: Owner, home: Callable[[], Home] | None = None) -> None:
+        """Discard a record that nothing needs, if it was written for `home`. Failing to is no reason to fail a save."""
         try:
-            await asyncio.to_thread(self._keeper.discard, record_id, owner, folder)
+            await asyncio.to_thread(lambda: self._keeper.discard(record_id, owner, home().folder if home else None))
         except VaultError as error:
             logger.warning("Record %s is no longer needed and is left for `checkpoint-vault gc`. %s", record_id, error)
 
@@ -167,7 +168,7 @@ class _Routing:
     def __init__(self, fields: Body) -> None:
         self._texts = [value for value in fields.values() if isinstance(value, str)]
         self._probes = [Probe([value]) for value in fields.values() if not isinstance(value, str | int | None)]
-        self.check(Matcher([]))
+        self.check(NOTHING)
 
     def check(self, matcher: Matcher) -> None:
         for text in self._texts:

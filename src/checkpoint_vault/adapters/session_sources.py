@@ -32,7 +32,7 @@ class AnyStore:
     def validate(self, session_id: str) -> None:
         getattr(self._store, "validate_session_id", SessionStore.validate_session_id)(session_id)
 
-    async def home(self, session_id: str) -> Home:
+    def home(self, session_id: str) -> Home:
         return Home()
 
     async def get(self, session_id: str) -> AgentSession | None:
@@ -77,8 +77,8 @@ class FolderStore(AnyStore):
         if private:
             make_folder_private(self._folder)
 
-    async def home(self, session_id: str) -> Home:
-        return await asyncio.to_thread(home_in, self._folder, session_file_name(self._file_store, session_id))
+    def home(self, session_id: str) -> Home:
+        return home_in(self._folder, session_file_name(self._file_store, session_id))
 
     async def set(self, session_id: str, stored: AgentSession, *, durably: bool) -> None:
         name = session_file_name(self._file_store, session_id)

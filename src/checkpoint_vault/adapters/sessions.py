@@ -1,6 +1,7 @@
 """The wrapper around a session store."""
 
 import asyncio
+import functools
 import warnings
 import weakref
 
@@ -94,11 +95,9 @@ class VaultedSessionStore(_Base):
 
     async def _set(self, session_id: str, session: AgentSession) -> None:
         stored, protected = await self._codec.protect(session_id, session)
-        owner = self._codec.owner(session_id)
+        owner, home = self._codec.owner(session_id), functools.partial(self._stored.home, session_id)
         async with self._turn(session_id):
-            home = None
             if protected and protected.record:
-                home = await self._stored.home(session_id)
                 await self._protector.commit(*protected.record, owner, home)
             # A record seen in the store has landed, so once this write has too, nothing can name it again.
             superseded = await self._stored.named_record(session_id, may_read=self._may_read_before_set)
@@ -116,7 +115,7 @@ class VaultedSessionStore(_Base):
                 raise
         if superseded is not None:
             # In a copy of a folder, the superseded record is still the original's.
-            await self._protector.tidy(superseded, owner, (home or await self._stored.home(session_id)).folder)
+            await self._protector.tidy(superseded, owner, home)
 
     def _turn(self, session_id: str) -> asyncio.Lock:
         """Writes to one session take turns, or each would remove the same superseded record and leave the others."""

@@ -1,6 +1,7 @@
 """The embedded back end: one SQLite file, or memory."""
 
 import contextlib
+import operator
 import os
 import sqlite3
 import threading
@@ -73,16 +74,16 @@ class SQLiteBackend:
 
     def put(self, records: Mapping[str, bytes]) -> None:
         rows = [(_id_bytes(record_id), record) for record_id, record in records.items()]
-        self._write("INSERT OR REPLACE INTO vault_records VALUES (CAST(? AS TEXT), ?)", rows)
+        self._write("INSERT OR REPLACE INTO vault_records VALUES (CAST(? AS TEXT), ?)", rows, erases=False)
 
     def get(self, record_id: str) -> bytes | None:
-        query = "SELECT CAST(data AS BLOB) FROM vault_records WHERE id IN (CAST(?1 AS TEXT), ?1)"
+        query = f"SELECT CAST(data AS BLOB) FROM vault_records WHERE id = {_id_parameter(record_id)}"  # noqa: S608
         rows = self._run(lambda db: db.execute(query, (_id_bytes(record_id),)).fetchall())
         return rows[0][0] if rows else None
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
         update = "UPDATE vault_records SET data = ? WHERE id = ? AND CAST(data AS BLOB) = ?"
-        return self._write(update, [(new, record_id, expected) for record_id, expected, new in changes])
+        return self._write(update, [(new, record_id, expected) for record_id, expected, new in changes], erases=False)
 
     def delete(self, record_ids: Sequence[str]) -> None:
         rows = [(_id_bytes(record_id),) for record_id in record_ids]
@@ -90,7 +91,7 @@ class SQLiteBackend:
 
     def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
         def read(db: sqlite3.Connection) -> list[tuple[str, bytes]]:
-            bound = "?" if after.startswith(_BLOB_ID) else "CAST(? AS TEXT)"
+            bound = _id_parameter(after)
             query = f"SELECT id, CAST(data AS BLOB) FROM vault_records WHERE id > {bound} ORDER BY id LIMIT ?"  # noqa: S608
             rows, size = [], 0
             with contextlib.closing(db.execute(query, (_id_bytes(after), limit))) as cursor:
@@ -105,7 +106,7 @@ class SQLiteBackend:
 
     def compact(self) -> None:
         """Rewrite the file. `secure_delete` alone leaves a few old values behind when pages are rebalanced."""
-        self._run(lambda db: db.execute("VACUUM"))
+        self._run(lambda db: _empty_journal_after_commit(db, True).execute("VACUUM"))
 
     def close(self) -> None:
         with self._lock:
@@ -132,7 +133,7 @@ class SQLiteBackend:
             raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
         target = MEMORY if self.path is None else f"{self.path.as_uri()}?mode=rw"
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
-        db.text_factory = lambda text: text.decode("ascii", "surrogateescape")
+        db.text_factory = operator.methodcaller("decode", "ascii", "surrogateescape")
         try:
             # Not WAL: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose commits in it.
             db.executescript(
@@ -144,8 +145,9 @@ class SQLiteBackend:
             raise
         return db
 
-    def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> int:
+    def _write(self, statement: str, rows: Sequence[Sequence[object]], *, erases: bool = True) -> int:
         def transaction(db: sqlite3.Connection) -> int:
+            _empty_journal_after_commit(db, erases)
             db.execute("BEGIN IMMEDIATE")
             try:
                 self._require_whole_pages(db)
@@ -203,6 +205,16 @@ class SQLiteBackend:
             f"The file {self} is not a vault, or is a damaged one: {reason}. Check the path, or restore the file from "
             "a backup. A new vault is made only where no file exists."
         )
+
+
+def _empty_journal_after_commit(db: sqlite3.Connection, empty: bool) -> sqlite3.Connection:
+    """A journal that keeps its size is quicker to sync, and as durable. But it keeps copies of the pages changed."""
+    db.execute("PRAGMA journal_mode = TRUNCATE" if empty else "PRAGMA journal_mode = PERSIST").fetchall()
+    return db
+
+
+def _id_parameter(record_id: str) -> str:
+    return "?" if record_id.startswith(_BLOB_ID) else "CAST(? AS TEXT)"
 
 
 def _id_bytes(record_id: str) -> bytes:

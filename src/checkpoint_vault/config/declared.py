@@ -39,7 +39,7 @@ class Declared:
 
     async def for_save(self, *, fresh: bool = False) -> dict[str, str | bytes]:
         """Return the values that are set. One that is not matches no secret."""
-        return await self._read(list(self._config), fresh=fresh)
+        return await self._read(list(self._config), fresh=fresh) if self._config else {}
 
     async def for_load(self, names: Collection[str]) -> dict[str, str | bytes]:
         if undeclared := sorted(name for name in names if name not in self._config):

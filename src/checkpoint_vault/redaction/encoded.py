@@ -12,7 +12,7 @@ from typing import Any
 from agent_framework import AgentSession, Message
 
 from .entries import ENCODED, Entry, copy_entry, secret_entry
-from .matcher import Matcher
+from .matcher import NOTHING, Matcher
 from .objects import BY_NAME, PROTOCOL, instance_fields, reduce_object
 from .packs import make_pack, open_pack
 from .probe import Probe
@@ -47,11 +47,11 @@ class Encoded(Stowage):
 
     def _settle(self, leaf: "_Leaf", matcher: Matcher) -> Settled:
         if any(probe.latent or probe.is_sensitive(matcher) for probe in leaf.probes):
-            return Settled(leaf.value, True)
+            return (leaf.value, True)
         if self._json_only:
-            return Settled(leaf.json_tree(lambda value: value), False)
+            return (leaf.json_tree(lambda value: value), False)
         # Another object's pickle hooks could lose what its codec keeps, so it is not copied.
-        return Settled(leaf.probes[0].snapshot()[0] if type(leaf.value) is Message else leaf.value, False)
+        return (leaf.probes[0].snapshot()[0] if type(leaf.value) is Message else leaf.value, False)
 
 
 class _Leaf:
@@ -90,7 +90,7 @@ class _Leaf:
         """A codec may leave a secret as it is, unwrap it, or drop it. The last kind does keep a string in its place."""
         expected = _census(self.value)
         if not self._survives(self._tree, expected):
-            slots = Slots(secrets.token_hex(16), Matcher([]))
+            slots = Slots(secrets.token_hex(16), NOTHING)
             try:
                 tree = _tree_of(open_pack(make_pack([self.value], slots), str)[0])
             except Exception:

@@ -20,6 +20,7 @@ class Marker:
     record: str | None = None
     packs: list[Pack] = field(default_factory=list)
     payload: bytes | None = None
+    lists: list[list[str]] = field(default_factory=list)
 
 
 def attach(holder: object, marker: Marker) -> dict[str, Any]:
@@ -27,6 +28,8 @@ def attach(holder: object, marker: Marker) -> dict[str, Any]:
     stored: dict[str, Any] = {"format": FORMAT, "record": marker.record}
     if marker.packs:
         stored["packs"] = [{"pickle": _to_base64(pack.pickle), "types": pack.types} for pack in marker.packs]
+    if marker.lists:
+        stored["lists"] = marker.lists
     if marker.payload is not None:
         stored["payload"] = _to_base64(marker.payload)
     if type(holder) is dict and all(type(key) is str and key not in _RESERVED for key in holder):
@@ -63,12 +66,13 @@ def detach(holder: Any) -> tuple[Any, Marker | None]:
     try:
         packs = [Pack(_from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
         payload = _from_base64(stored["payload"]) if "payload" in stored else None
+        lists = [list(path) for path in stored.get("lists", ())]
     except (ValueError, TypeError, LookupError):
         raise _damaged() from None
     if record is None and (packs or payload is not None):
         raise _damaged()
     own = stored["own"] if "own" in stored else {key: value for key, value in holder.items() if key != MARKER_KEY}
-    return own, Marker(record, packs, payload)
+    return own, Marker(record, packs, payload, lists)
 
 
 def _to_base64(data: bytes) -> str:

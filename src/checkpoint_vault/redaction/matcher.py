@@ -67,3 +67,6 @@ class Matcher:
             if len(window) < size or after == len(needles) or not needles[after].startswith(window):
                 return False
             size *= 2
+
+
+NOTHING = Matcher([])

@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from agent_framework import Content, Message
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from .._framework import RestrictedUnpickler, allowed_types
@@ -93,7 +94,14 @@ def _checked_pickle(value: object, slots: Slots, allowed: Iterable[str]) -> byte
     buffer = io.BytesIO()
     _Writer(buffer, slots).dump(value)
     data = buffer.getvalue()
-    _Reader(data, allowed, lambda slot: slots.originals[f"{slots.prefix}{slot}"]).load()
+
+    def secret(slot: int) -> object:
+        return slots.originals[f"{slots.prefix}{slot}"]
+
+    try:
+        _QuickTrial(data, allowed, secret).load()
+    except Exception:
+        _Reader(data, allowed, secret).load()
     return data
 
 
@@ -136,3 +144,14 @@ class _Reader(RestrictedUnpickler):
                 f"uses {printable(f'{module}:{name}')}, which is not an allowed type or cannot be imported. "
                 "Pass the class to register_checkpoint_type, or its name to allowed_checkpoint_types."
             ) from None
+
+
+class _QuickTrial(_Reader):
+    """Skips rebuilding chat messages, which always load and are most of the work. What they hold is still rebuilt."""
+
+    class Skipped:
+        __setstate__ = id
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.Skipped if found is Message or found is Content else found

@@ -2,10 +2,14 @@
 
 import abc
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
+from agent_framework import Message
+
+from .._text import utf8
 from .entries import PACKED, Entry
 from .matcher import Matcher
+from .messages import copy_message
+from .objects import reduce_object
 from .packs import Pack, cannot_restore, make_pack, open_pack
 from .probe import Probe
 from .reach import clean_objects
@@ -15,11 +19,8 @@ from .slots import Slots
 _GROUP = 32
 
 
-class Settled(NamedTuple):
-    """An object as it was when it was captured. If it is `sensitive` it must be stowed; if not, stored as it is."""
-
-    value: object
-    sensitive: bool
+Settled = tuple[object, bool]
+"""An object as it was when it was captured, and whether it is sensitive. If so it must be stowed."""
 
 
 class Stowage(abc.ABC):
@@ -50,15 +51,28 @@ class Pickled(Stowage):
     """For a storage that pickles each object by itself."""
 
     def __init__(self, objects: Sequence[object]) -> None:
-        super().__init__([Probe(objects[at : at + _GROUP]) for at in range(0, len(objects), _GROUP)])
+        self._messages: dict[int, Message] = {}
+        texts: list[str] = []
+        others = []
+        for value in objects:
+            if type(value) is Message and (copy := copy_message(value, texts)) is not None:
+                self._messages[id(value)] = copy
+            else:
+                others.append(value)
+        self._text = "\0".join(texts)
+        super().__init__([Probe(others[at : at + _GROUP]) for at in range(0, len(others), _GROUP)])
 
     def settle(self, matcher: Matcher) -> dict[int, Settled]:
-        settled = {}
+        suspect = matcher.may_occur_in(utf8(self._text))
+        settled: dict[int, Settled] = {
+            identity: (copy, suspect and Probe([copy]).is_sensitive(matcher))
+            for identity, copy in self._messages.items()
+        }
         for probe in self.probes:
             suspect = probe.is_sensitive(matcher)
             for original, copy in zip(probe.objects, probe.snapshot(), strict=True):
                 sensitive = suspect and (len(probe.objects) == 1 or Probe([copy]).is_sensitive(matcher))
-                settled[id(original)] = Settled(copy, sensitive)
+                settled[id(original)] = (copy, sensitive)
         return settled
 
     def stow(self, values: Sequence[object], slots: Slots) -> list[str]:
@@ -76,13 +90,18 @@ class InMemory(Stowage):
     def settle(self, matcher: Matcher) -> dict[int, Settled]:
         objects = [value for probe in self.probes for value in probe.objects]
         if not any(probe.is_sensitive(matcher) for probe in self.probes):
-            return {id(value): Settled(value, False) for value in objects}
+            return {id(value): (value, False) for value in objects}
         self._clean = clean_objects(objects, matcher)
-        return {id(value): Settled(value, id(value) not in self._clean) for value in objects}
+        return {id(value): (value, id(value) not in self._clean) for value in objects}
 
     def stow(self, values: Sequence[object], slots: Slots) -> list[str]:
-        shared = {id(value) for value in self._clean.values() if not isinstance(value, str | bytes)}
+        shared = {id(value) for value in self._clean.values() if _may_be_shared(value)}
         return self._pack(values, slots, shared.union(self._skeleton) - set(map(id, values))) if values else []
+
+
+def _may_be_shared(value: object) -> bool:
+    """A handle, such as a lock or a file, is left for the pack to refuse."""
+    return isinstance(value, dict | list) or (not isinstance(value, str | bytes) and reduce_object(value) is not None)
 
 
 def _checked_pack(values: Sequence[object], slots: Slots, shared: Collection[int]) -> Pack:

@@ -83,10 +83,10 @@ def _sensitive_keys(capture: Capture, settled: dict[int, Settled], slots: Slots)
     """Return the objects among dict keys that must be stowed, by the key's id."""
     keys = {}
     for key in (key for keyed in capture.odd_keyed for key in keyed if is_odd_key(key) and type(key) is not bytes):
-        if id(key) in settled and (settled[id(key)].sensitive or slots.matcher.search(utf8(key_text(key)))):
+        if id(key) in settled and (settled[id(key)][1] or slots.matcher.search(utf8(key_text(key)))):
             if capture.medium.is_session:
                 raise Refusal.of(key, "holds a secret, and a session store keeps keys only as text. Use another key.")
-            keys[id(key)] = settled[id(key)].value
+            keys[id(key)] = settled[id(key)][0]
     return keys
 
 

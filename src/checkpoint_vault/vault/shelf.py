@@ -15,7 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 Location = str | os.PathLike[str] | VaultBackend
-PAGE_SIZE = 1000
+PAGE_SIZE = 2500
 
 
 class Shelf:
@@ -68,7 +68,7 @@ class Shelf:
     def pages(self) -> Iterator[list[tuple[str, bytes]]]:
         after = ""
         while page := self._call(self._backend.page, after, PAGE_SIZE + 1):
-            ids = [after, *(record_id for record_id, _ in page)]
+            ids = [after, *map(operator.itemgetter(0), page)]
             if not all(map(operator.lt, ids, ids[1:])):
                 raise IntegrityError(
                     f"The back end {self} returns records out of order, so a walk could miss some. Restore it from a "

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from .._fork import watch_forks
@@ -11,6 +12,7 @@ from .keeper import Keeper
 from .record import Draft
 
 _BATCH = 256
+_Job = tuple[Callable[[], Draft], Future[None]]
 
 
 class Writer:
@@ -24,17 +26,14 @@ class Writer:
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        self._queue: deque[tuple[Draft, Future[None]]] = deque()
+        self._queue: deque[_Job] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint-vault")
 
-    def submit(self, draft: Draft) -> "Future[None]":
-        """The future ends when the record is durable. Cancelling it before its turn means that nothing is written."""
-        shelf = self._keeper.shelf
-        if draft.size > shelf.max_record_size:
-            raise UnprotectableError(
-                f"The secrets and their copies need a record of {draft.size:,} bytes, and the record size limit of "
-                f"{shelf} is {shelf.max_record_size:,}. Keep large values out of the state, or use encrypt_state=True."
-            )
+    def submit(self, draft: Callable[[], Draft]) -> Future[None]:
+        """Call `draft` on the writer's thread, where it may read files, and end the future when its record is durable.
+
+        Cancelling the future before its turn means that nothing is written.
+        """
         future: Future[None] = Future()
         with self._lock:
             self.require_open()
@@ -51,27 +50,37 @@ class Writer:
             self._closed = True
         self._thread.shutdown()
 
-    def _take(self) -> "list[tuple[Draft, Future[None]]]":
-        batch: list[tuple[Draft, Future[None]]] = []
+    def _write_batch(self) -> None:
+        batch: dict[Future[None], Draft] = {}
         size = 0
         while self._queue and len(batch) < _BATCH and size < PAGE_BYTES:
             draft, future = self._queue.popleft()
             if future.set_running_or_notify_cancel():
-                batch.append((draft, future))
-                size += draft.size
-        return batch
-
-    def _write_batch(self) -> None:
-        batch = self._take()
+                try:
+                    batch[future] = self._within_limit(draft())
+                    size += batch[future].size
+                except Exception as error:
+                    future.set_exception(error)
+        waiting = list(batch)
         try:
             if batch:
-                self._keeper.write([draft for draft, _ in batch])
+                self._keeper.write(list(batch.values()))
         except BaseException as error:
             # Saves that queued during an outage have done their waiting, and do not sit through a second time-out.
             while isinstance(error, VaultUnavailableError) and self._queue:
-                batch += self._take()
-            for _, future in batch:
+                if (future := self._queue.popleft()[1]).set_running_or_notify_cancel():
+                    waiting.append(future)
+            for future in waiting:
                 future.set_exception(error)
         else:
-            for _, future in batch:
+            for future in waiting:
                 future.set_result(None)
+
+    def _within_limit(self, draft: Draft) -> Draft:
+        shelf = self._keeper.shelf
+        if draft.size > shelf.max_record_size:
+            raise UnprotectableError(
+                f"The secrets and their copies need a record of {draft.size:,} bytes, and the record size limit of "
+                f"{shelf} is {shelf.max_record_size:,}. Keep large values out of the state, or use encrypt_state=True."
+            )
+        return draft

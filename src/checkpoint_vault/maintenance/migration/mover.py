@@ -51,7 +51,7 @@ class Mover(Protector):
         """Write the record for the checks in this block, and take it back if they fail."""
         record = protected and protected.record
         if record:
-            await self.commit(*record, owner, home)
+            await self.commit(*record, owner, lambda: home)
         try:
             yield
         except VaultError:

@@ -57,7 +57,7 @@ async def migrate_storage(
         try:
             stored, data = await read(checkpoint_id)
             if rewriter.is_due(data, stored.metadata):
-                home = Home() if dry_run else await source.home(checkpoint_id)
+                home = Home() if dry_run else await asyncio.to_thread(source.home, checkpoint_id)
                 changed, _ = await rewriter.checkpoint(data, stored, checkpoint_id, home)
                 if not dry_run:
                     await source.save(changed)

@@ -1,0 +1,15 @@
+"""The journal keeps its size between saves, and must not keep what was deleted."""
+
+import contextlib
+
+from checkpoint_vault.backends import SQLiteBackend
+
+
+def test_a_delete_leaves_nothing_in_the_journal(tmp_path):
+    with contextlib.closing(SQLiteBackend(tmp_path / "vault.db")) as backend:
+        backend.swap_header(None, b"header")
+        backend.put({"a" * 32: b"doomed-ciphertext"})
+        backend.put({"b" * 32: b"other"})
+        assert b"doomed-ciphertext" in (tmp_path / "vault.db-journal").read_bytes()
+        backend.delete(["a" * 32])
+    assert [path.name for path in tmp_path.iterdir() if b"doomed-ciphertext" in path.read_bytes()] == []
