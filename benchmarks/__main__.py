@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import platform
 import sqlite3
@@ -16,7 +17,7 @@ from .scaling import scaling
 
 GROUPS = {
     group.__name__: group
-    for group in (save_and_load, latest, near_empty, rotation, scaling, many_workflows, processes, peer)
+    for group in (near_empty, save_and_load, latest, rotation, scaling, many_workflows, processes, peer)
 }
 
 
@@ -32,7 +33,9 @@ def main() -> None:
     print(f"{machine}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {packages}\n")
     print("| Work | Baseline | Measured | Ratio | Must reach |\n|---|--:|--:|--:|---|")
     rows = []
+    gc.freeze()  # or each full collection would walk LangGraph and matplotlib, which only this program imports
     for name in arguments.names or GROUPS:
+        os.sync()  # or a commit would also pay for the files that the last group left
         for row in asyncio.run(GROUPS[name]()):
             verdict = "" if row.limit is None else f"{row.limit:.3g}: {'met' if row.ratio <= row.limit else 'missed'}"
             print(f"| {row.work} | {row.baseline} | {row.ours} | {row.ratio:.3g} | {verdict} |", flush=True)

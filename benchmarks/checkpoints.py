@@ -6,7 +6,7 @@ import secrets
 import time
 from functools import partial
 
-from agent_framework import FileCheckpointStorage, WorkflowCheckpoint
+from agent_framework import FileCheckpointStorage, SecretString, WorkflowCheckpoint
 
 from checkpoint_vault.backends import SQLiteBackend
 
@@ -17,6 +17,7 @@ async def save_and_load() -> list[Row]:
     return [
         *await _pair("", "objects", {}, (1.25, 1.15)),
         *await _pair(", `encrypt_state=True`", "objects", {"encrypt_state": True}, (0.7, 0.7)),
+        *await _pair(", no secret", "no secret", {}, (None, None)),
         *await _pair(", messages in lists of 20", "short lists", {}, (None, None)),
         *await _pair(", conversation of plain dicts", "dicts", {}, (None, None)),
         *await _pair(", messages and secrets in one object", "one object", {}, (None, None)),
@@ -27,7 +28,10 @@ async def _pair(label: str, shape: str, options: dict[str, bool], limits: tuple[
     with workspace() as (root, vault):
         sides = [
             (FileCheckpointStorage(root / "bare"), make_checkpoint(str, shape=shape)),
-            (wrapped(root / "ours", vault, **options), make_checkpoint(shape=shape)),
+            (
+                wrapped(root / "ours", vault, **options),
+                make_checkpoint(str if shape == "no secret" else SecretString, shape=shape),
+            ),
         ]
         saves = await medians(150, *(partial(save_new, *side) for side in sides))
         loads = await medians(150, *(partial(storage.load, saved.checkpoint_id) for storage, saved in sides))

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import os
 import resource
 import shutil
 import subprocess
