@@ -5,8 +5,10 @@ from pathlib import Path
 
 from agent_framework import FileCheckpointStorage, FileSessionStore
 from agent_framework._workflows import _checkpoint_encoding as _codec
+from agent_framework._workflows import _const
 
 RestrictedUnpickler = _codec._RestrictedUnpickler
+EXECUTOR_STATE_KEY = _const.EXECUTOR_STATE_KEY
 encode_checkpoint_value = _codec.encode_checkpoint_value
 PICKLE_KEY, TYPE_KEY = _codec._PICKLE_MARKER, _codec._TYPE_MARKER
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
@@ -19,9 +21,9 @@ def allowed_types(extra: Iterable[str]) -> frozenset[str]:
 
 
 def types_allowed_by(storage: object) -> frozenset[str]:
-    """Return the `allowed_checkpoint_types` that one of the framework's storages was made with."""
-    allowed = getattr(storage, "_allowed_types", None)
-    return allowed if isinstance(allowed, frozenset) else frozenset()
+    """Return the `allowed_checkpoint_types` that one of the framework's storages or store providers was made with."""
+    allowed = getattr(storage, "_allowed_types", None) or getattr(storage, "_allowed_checkpoint_types", None)
+    return frozenset(allowed) if isinstance(allowed, frozenset | list) else frozenset()
 
 
 def session_file_name(store: FileSessionStore, session_id: str) -> str:

@@ -80,7 +80,7 @@ async def test_declared_names_cost_no_record_where_no_secret_is(wrap, bare, vaul
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["", "\n", "\r\n"])
+@pytest.mark.parametrize("end", ["", "\n", "\r\n", "\n  \n"])
 async def test_secret_files(wrap, tmp_path, encoding, end):
     (tmp_path / "api_key").write_bytes((TOKEN + end).encode(encoding))
     storage = wrap(from_files(tmp_path, "api_key", "absent"), config_only=True)

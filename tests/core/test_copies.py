@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from pydantic import SecretBytes
 
 from checkpoint_vault import UnprotectableError, VaultedCheckpointStorage
+from checkpoint_vault.redaction.contents import Contents
+from checkpoint_vault.redaction.entries import Entry
 from checkpoint_vault.redaction.matcher import Matcher
+from checkpoint_vault.redaction.remembered import Remembered
 from tests.core.models import Box
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, files_holding, round_trip
 
@@ -116,3 +119,23 @@ def test_the_matcher_agrees_with_a_plain_search(needles, data, many):
     haystack = b"".join(data.draw(st.lists(pieces, max_size=4)))
     padding = [b"unrelated-%d." % n for n in range(100 * many)]
     assert Matcher(needles + padding).search(haystack) == any(needle in haystack for needle in needles)
+
+
+@pytest.mark.parametrize("secrets", [1, 100])
+async def test_a_loaded_copy_stays_protected_when_its_secret_is_replaced(storage, tmp_path, secrets):
+    others = [SecretString(f"other-secret-{n}") for n in range(secrets - 1)]
+    await storage.save(checkpoint(state={"k": [*others, SecretString(TOKEN)], "header": HEADER}))
+    loaded = await storage.load("c1")
+    del loaded.state["k"]
+    await storage.save(loaded)
+    assert (await storage.load("c1")).state == {"header": HEADER}
+    assert_no_cleartext(tmp_path)
+    assert await storage.save(checkpoint("another", {}, workflow=f"named-{TOKEN}")) == "another"
+
+
+def test_only_so_many_values_are_remembered():
+    remembered = Remembered()
+    remembered.note(Contents([Entry("str", b"value %d" % n) for n in range(2000)]))
+    assert remembered.values() == [b"value %d" % n for n in range(2000 - 1024, 2000)]
+    remembered.note(Contents([Entry("bytes", bytes([n]) * 2**20) for n in range(20)]))
+    assert [value[0] for value in remembered.values()] == list(range(4, 20))

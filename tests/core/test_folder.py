@@ -189,3 +189,14 @@ def test_listings_agree_with_the_bare_storage(tmp_path, vault):
         asyncio.run(compare(described))
 
     check()
+
+
+async def test_a_relative_path_follows_the_working_directory_as_the_storage_does(vault, tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name / "checkpoints").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "a")
+    storage = VaultedCheckpointStorage(FileCheckpointStorage("checkpoints"), vault)
+    monkeypatch.chdir(tmp_path / "b")
+    await storage.save(checkpoint())
+    assert await storage.list_checkpoint_ids(workflow_name="flow") == ["c1"]
+    assert (mode("checkpoints"), mode("checkpoints/c1.json")) == (0o700, 0o600)

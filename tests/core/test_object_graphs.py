@@ -36,6 +36,7 @@ leaves = (
     secrets
     | st.tuples(st.just("plain"), scalars | st.sampled_from([models.Colour.RED, SecretString, models.Box]))
     | st.tuples(st.just("copy"), st.sampled_from(TEXTS), st.booleans())
+    | st.tuples(st.just("dict"), st.just([(("plain", "chat"), ("chat",))]))
     | st.tuples(st.just("again"), st.integers(0, 20))
     | st.tuples(st.sampled_from(["set", "frozenset"]), st.lists(keys, max_size=1))
 )
@@ -77,6 +78,8 @@ def build(recipe, make_secret, made):
         case "dict":
             distinct = {key[-1]: (key, item) for key, item in parts[0]}
             value = {inner(key): inner(item) for key, item in distinct.values()}
+        case "chat":
+            value = [Message("user", [str(n)]) for n in range(32)]
         case "message":
             value = Message("user", ["hello"])
             value.additional_properties["k"] = inner(parts[0])

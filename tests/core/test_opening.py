@@ -20,6 +20,7 @@ from checkpoint_vault import (
 )
 from checkpoint_vault.keys import FileKey
 from checkpoint_vault.keys.text import generate_key_text
+from checkpoint_vault.maintenance import init
 from tests.keys.conftest import memory_keyring, use_keyring  # noqa: F401
 from tests.support.data import error_chain_text, flipped, round_trip, sql
 
@@ -158,3 +159,14 @@ def test_racing_processes_make_one_vault_and_one_key(vault_path, key):
     assert len({headers.get(timeout=60) for _ in processes}) == 1
     for process in processes:
         process.join()
+
+
+def test_init_leaves_out_no_listed_key(vault_path, key):
+    with pytest.raises(KeyMissingError, match="TYPO"):
+        init(vault_path, key=[key, "env:TYPO"])
+    assert not vault_path.exists()
+
+
+def test_a_folder_is_no_vault(tmp_path, key):
+    with pytest.raises(SetupError, match="is a folder"):
+        Vault(tmp_path, key=key)

@@ -394,12 +394,24 @@ async def test_a_key_that_cannot_be_printed(in_memory):
 async def test_long_conversations_come_back_as_lists_and_stay_readable_without_the_vault(storage, bare, tmp_path):
     chat = [Message("user", [f"line {n}"]) for n in range(40)]
     agent = {"chat": chat, f"for {TOKEN}": list(chat), 7: list(chat), "repeats": chat[:1] * 40}
-    state = {"k": SECRET, "a": agent, "again": agent, "tuple": tuple(chat), "leak": [*chat, Message("user", [TOKEN])]}
+    state = {
+        "k": SECRET,
+        "a": agent,
+        "again": agent,
+        "listed": [agent],
+        "tuple": tuple(chat),
+        "leak": [*chat, Message("user", [TOKEN])],
+    }
     await storage.save(checkpoint(state=state))
     assert type(agent["chat"]) is list
     assert (await bare.load("c1")).state["a"]["chat"][39].text == "line 39"
     loaded = (await storage.load("c1")).state
-    for messages in [*loaded["a"].values(), *loaded["again"].values(), loaded["leak"][:40]]:
+    for messages in [
+        *loaded["a"].values(),
+        *loaded["again"].values(),
+        *loaded["listed"][0].values(),
+        loaded["leak"][:40],
+    ]:
         assert (type(messages), len(set(map(id, messages))), messages[0].text) == (list, 40, "line 0")
     assert (type(loaded["tuple"]), loaded["leak"][40].text) == (tuple, TOKEN)
     assert_no_cleartext(tmp_path)

@@ -19,6 +19,7 @@ from checkpoint_vault import (
     VaultError,
     maintenance,
 )
+from checkpoint_vault.adapters import session_sources
 from tests.core.models import Box
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, edit, error_chain_text, mode, records, sql
 
@@ -336,3 +337,11 @@ async def test_a_store_that_hands_out_its_own_objects_gets_no_secret(vault):
     await store.set("s", session(keys=[SECRET]))
     assert (await store.get("s")).state == (await store.get("s")).state == {"keys": [SECRET]}
     assert (await inner.get("s")).state["keys"][0].startswith("vault:")
+
+
+async def test_the_new_file_is_durable_before_the_superseded_record_goes(on_disk, folder, vault_path, monkeypatch):
+    await on_disk.set("s", session(k=SECRET))
+    synced = []
+    monkeypatch.setattr(session_sources, "sync", lambda path: synced.append((path, len(records(vault_path)))))
+    await on_disk.set("s", session(k=SECRET))
+    assert (synced, len(records(vault_path))) == ([(folder / "s.json", 2), (folder, 2)], 1)

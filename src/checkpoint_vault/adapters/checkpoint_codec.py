@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from agent_framework import WorkflowCheckpoint
 
+from .._framework import EXECUTOR_STATE_KEY
 from ..errors import IntegrityError
 from ..redaction.bundles import bundle, unbundle
 from ..redaction.capture import Medium
 from ..redaction.fill import fill
-from ..redaction.marker import Marker, attach, detach
+from ..redaction.marker import Marker, attach
 from ..redaction.payload import open_payload, unpickle_body
 from ..redaction.references import reference_prefix
 from ..vault.record import Owner
@@ -52,7 +53,8 @@ class CheckpointCodec:
         stored = dataclasses.replace(checkpoint, **routing, **(protected.body or _stand_in(body, protected.marker)))
         if (marker := protected.marker) is not None:
             if self.bundles and marker.record is not None:
-                marker = dataclasses.replace(marker, lists=bundle(stored.state))
+                stored.state, lists = bundle(stored.state)
+                marker = dataclasses.replace(marker, lists=lists)
             stored.metadata = attach(stored.metadata, marker)
         return stored, protected
 
@@ -60,11 +62,8 @@ class CheckpointCodec:
         """`checkpoint_id` is the id that was asked for, so that one checkpoint cannot pass for another."""
         owner = self.owner(stored.workflow_name, checkpoint_id)
         routing, body = _split(stored)
-        body["metadata"], marker = detach(stored.metadata)
-        if self.encrypt_state and not self.allow_unencrypted and (marker is None or marker.payload is None):
-            raise unencrypted(owner)
+        marker = await self.protector.unmark(body, "metadata", owner, self.encrypt_state and not self.allow_unencrypted)
         if marker is None:
-            await self.protector.check_unmarked(body, owner)
             return stored
         if marker.record is not None:
             values = await self.protector.fetch(marker.record, marker, owner)
@@ -80,13 +79,6 @@ class CheckpointCodec:
         return dataclasses.replace(stored, **body)
 
 
-def unencrypted(owner: Owner) -> IntegrityError:
-    return IntegrityError(
-        f"The {owner} is not encrypted, and encrypt_state=True accepts nothing else. Run `checkpoint-vault migrate "
-        "--encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
-    )
-
-
 def stand_in_reference(marker: Marker | None) -> str:
     """What stands in place of encrypted data, so that it never passes for empty data if the marker is lost."""
     return f"{reference_prefix((marker and marker.record) or '')}0"
@@ -94,7 +86,7 @@ def stand_in_reference(marker: Marker | None) -> str:
 
 def _stand_in(body: Body, marker: Marker | None) -> Body:
     # The framework refuses to resume where the executors' state is not a dict, as it is here without the wrapper.
-    return {name: {} for name in body} | {"state": {"_executor_state": stand_in_reference(marker)}}
+    return {name: {} for name in body} | {"state": {EXECUTOR_STATE_KEY: stand_in_reference(marker)}}
 
 
 def _split(checkpoint: WorkflowCheckpoint) -> tuple[Body, Body]:

@@ -72,8 +72,14 @@ class FolderStorage(AnyStorage):
 
     def __init__(self, storage: FileCheckpointStorage, private: bool) -> None:
         super().__init__(storage)
-        self._folder = Path(storage.storage_path).absolute()
+        self._file_storage = storage
         self._private = private
+
+    @property
+    def _folder(self) -> Path:
+        """A relative path stays so, since the storage follows the working directory."""
+        path = self._file_storage.storage_path
+        return path if isinstance(path, Path) else Path(path)
 
     def home(self, checkpoint_id: str) -> Home:
         return home_in(self._folder, f"{checkpoint_id}.json")

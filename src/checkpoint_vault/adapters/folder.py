@@ -46,7 +46,7 @@ def make_folder_private(folder: Path) -> None:
         return
     try:
         status = folder.stat()
-        if reason := _why_shared(folder, status):
+        if reason := _why_shared(status):
             raise SetupError(
                 f"The folder {folder} {reason}, so it will not be made private. Give the storage a folder of its own, "
                 "or pass private_files=False."
@@ -86,7 +86,7 @@ def _wide_files(folder: Path) -> Iterable[Path]:
                 yield Path(entry.path)
 
 
-def _why_shared(folder: Path, status: os.stat_result) -> str | None:
+def _why_shared(status: os.stat_result) -> str | None:
     if status.st_mode & stat.S_ISVTX:
         return "is sticky, like /tmp"
     if status.st_uid != os.geteuid():

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 from agent_framework import AgentSession, CheckpointStorage, InMemoryCheckpointStorage, SessionStore, WorkflowCheckpoint
 
 from .._extras import needs_extra
-from .._framework import encode_checkpoint_value
+from .._framework import encode_checkpoint_value, types_allowed_by
 from ..config.declared import Config, declare
 from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
 from ..redaction.capture import Capture, Medium
@@ -109,7 +109,7 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
         body, slots = {"input": {"value": value}}, Slots(new_record_id(), NOTHING)
         try:
             if self._options["encrypt_state"]:
-                hosts = getattr(self._provider, "_allowed_checkpoint_types", None) or ()
+                hosts = types_allowed_by(self._provider)
                 pickle_body(body, slots, [*hosts, *self._options["allowed_checkpoint_types"]])
             else:
                 stripped = strip(Capture(body, Medium.PICKLE), slots)

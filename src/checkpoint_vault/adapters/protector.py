@@ -18,7 +18,7 @@ from ..redaction.capture import Capture, Medium
 from ..redaction.contents import Contents, decode_contents, encode_contents
 from ..redaction.entries import Entry
 from ..redaction.fill import Found, Values
-from ..redaction.marker import Marker, has_marker
+from ..redaction.marker import Marker, detach, has_marker
 from ..redaction.matcher import NOTHING, Matcher, matcher_for
 from ..redaction.payload import pickle_body, seal_payload
 from ..redaction.probe import Probe
@@ -86,8 +86,10 @@ class Protector:
             roots.append(capture.root)
             config = await self._config.for_save()
             record_id = new_record_id()
-            matcher = matcher_for([*capture.secret_values(), *config.values()], exactly=known)
-            fixed.check(matcher)
+            held = [*capture.secret_values(), *config.values()]
+            # What another checkpoint held is no reason to refuse this one's name.
+            fixed.check(matcher := matcher_for(held))
+            matcher = matcher_for(held, exactly=known) if known else matcher
             slots = Slots(record_id, matcher, config_only=self._config_only)
             stripped = strip(capture, slots)
             if not stripped.placed:
@@ -122,7 +124,19 @@ class Protector:
         names = contents.config_names
         return Values(record_id, contents, await self._config.for_load(names) if names else {}, marker.packs)
 
-    async def check_unmarked(self, body: Body, owner: Owner) -> None:
+    async def unmark(self, body: Body, holder: str, owner: Owner, encrypted_only: bool) -> Marker | None:
+        """Take the marker out of `body[holder]`, or return `None` for data that is to be loaded as it is."""
+        body[holder], marker = detach(body[holder])
+        if encrypted_only and (marker is None or marker.payload is None):
+            raise IntegrityError(
+                f"The {owner} is not encrypted, and encrypt_state=True accepts nothing else. Run `checkpoint-vault "
+                "migrate --encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
+            )
+        if marker is None:
+            await self._check_unmarked(body, owner)
+        return marker
+
+    async def _check_unmarked(self, body: Body, owner: Owner) -> None:
         """Data without a marker predates the wrapper or has no secret, unless it refers to a record of its own."""
         matches = map(REFERENCE.fullmatch, Found(body, "vault:", in_place=True).references)
         for record_id in {match[1] for match in matches if match}:

@@ -10,10 +10,10 @@ from ..errors import UnprotectableError, raise_detached
 from ..redaction.capture import Medium
 from ..redaction.contents import Contents
 from ..redaction.fill import fill, restoring
-from ..redaction.marker import Marker, attach, detach
+from ..redaction.marker import Marker, attach
 from ..redaction.payload import open_payload, seal_payload
 from ..vault.record import Owner, new_record_id
-from .checkpoint_codec import stand_in_reference, text_of, unencrypted
+from .checkpoint_codec import stand_in_reference, text_of
 from .protector import Body, Protected, Protector
 
 _BODY = ("state", "service_session_id")
@@ -47,11 +47,8 @@ class SessionCodec:
 
     async def restore(self, stored: AgentSession, session_id: str) -> AgentSession:
         owner, body = self.owner(session_id), _body(stored)
-        body["state"], marker = detach(stored.state)
-        if self.encrypt_state and not self.allow_unencrypted and (marker is None or marker.payload is None):
-            raise unencrypted(owner)
+        marker = await self.protector.unmark(body, "state", owner, self.encrypt_state and not self.allow_unencrypted)
         if marker is None:
-            await self.protector.check_unmarked(body, owner)
             return stored
         if marker.record is not None:
             values = await self.protector.fetch(marker.record, marker, owner)

@@ -12,6 +12,7 @@ from .._extras import needs_extra
 from .._fork import watch_forks
 from .._text import printable
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
+from .checks import check_timeout, closed_error
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -47,8 +48,7 @@ class CosmosConnection:
             raise SetupError("Give an endpoint and its credential, or else a CosmosClient that is not from .aio.")
         if not all(re.fullmatch(r"[^/\\#?;=]{1,255}", name) for name in (database, container)):
             raise SetupError("A Cosmos DB database or container name has 1 to 255 characters, none of / \\ # ? ; =")
-        if not 0 < timeout <= 86400:
-            raise SetupError("The vault's timeout must be a number of seconds, above 0 and at most 86400.")
+        check_timeout(timeout)
         self._account, self._credential, self._timeout = account, credential, timeout
         self._database_name, self._container_name = database, container
         self._client: Any = None if isinstance(account, str) else account
@@ -142,7 +142,7 @@ class CosmosConnection:
     def _run_each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Return the results in any order. Threads do the work, as the client's retries outlast its own time-out."""
         if self._closed:
-            raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
+            raise closed_error(self)
         waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
         finished: queue.SimpleQueue[R | VaultError] = queue.SimpleQueue()
         given_up = threading.Event()

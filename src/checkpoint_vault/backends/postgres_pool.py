@@ -18,6 +18,7 @@ from .._extras import needs_extra
 from .._fork import watch_forks
 from .._text import printable
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
+from .checks import check_timeout, closed_error
 
 T = TypeVar("T")
 
@@ -91,7 +92,7 @@ class PostgresPool:
         import psycopg
 
         if self._closed:
-            raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
+            raise closed_error(self)
         deadline, slots = time.monotonic() + self._timeout, self._slots
         if not slots.acquire(timeout=self._timeout):
             raise self._unavailable(f"all {self._pool_size} connections stayed busy for {self._timeout:g} s")
@@ -201,8 +202,7 @@ def _parse(url: str, timeout: float | None) -> tuple[dict[str, str], float]:
         seconds = float(timeout if timeout is not None else ours[-1].removeprefix("timeout=") if ours else 10)
     except ValueError:
         seconds = math.nan
-    if not 0 < seconds <= 86400:
-        raise SetupError("The vault's timeout must be a number of seconds, above 0 and at most 86400.")
+    check_timeout(seconds)
     # A standby would answer with an old header, and miss new records.
     if parameters.get("target_session_attrs") != "read-write":
         parameters["target_session_attrs"] = "primary"

@@ -13,6 +13,7 @@ from typing import TypeVar
 from .._files import make_private_folders, private_temporary, publish, user_path
 from .._fork import watch_forks
 from ..errors import IntegrityError, SetupError, VaultError, VaultUnavailableError
+from .checks import check_timeout, closed_error
 from .protocol import PAGE_BYTES
 
 T = TypeVar("T")
@@ -33,9 +34,10 @@ class SQLiteBackend:
     """A vault in the file at `path`, or in this process for `":memory:"`. A lock is waited for `timeout` seconds."""
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
-        if not 0 < timeout <= 86400:
-            raise SetupError("The vault's timeout must be a number of seconds, above 0 and at most 86400.")
+        check_timeout(timeout)
         self.path = None if path == MEMORY else Path(os.path.realpath(user_path(path, "The vault's path")))
+        if self.path is not None and os.path.isdir(self.path):
+            raise SetupError(f"{self.path} is a folder. Give the path of the vault's file, such as vault.db.")
         self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -130,7 +132,7 @@ class SQLiteBackend:
 
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
-            raise SetupError(f"The vault at {self} is closed. Keep it open for as long as its wrappers are in use.")
+            raise closed_error(self)
         target = MEMORY if self.path is None else f"{self.path.as_uri()}?mode=rw"
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
         db.text_factory = operator.methodcaller("decode", "ascii", "surrogateescape")

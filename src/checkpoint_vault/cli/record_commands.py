@@ -6,6 +6,7 @@ from datetime import timedelta
 import click
 
 from .. import maintenance
+from ..errors import SetupError
 from ..vault.vault import Vault
 from .console import Console
 from .key_commands import Addresses
@@ -115,6 +116,8 @@ def scan(paths: tuple[str, ...], vault: str | None, key: Addresses) -> object:
 
     It needs no vault and no key, runs no pickle, and never prints a value.
     """
+    if key and vault is None:
+        raise SetupError("--key needs --vault: without that, the vault's own values are not looked for.")
     with contextlib.nullcontext() if vault is None else Vault(vault, key=key, create=False) as opened:
         return maintenance.scan(paths, vault=opened)
 

@@ -65,6 +65,7 @@ def _verify(report: VerifyReport) -> Iterator[str]:
     yield from _problems(report.findings)
     checked = f"{_count(report.records, 'record')} and {_count(report.files, 'file')}"
     yield f"Checked {checked}: {_count(len(report.findings), 'finding')}."
+    yield from report.notes
 
 
 def _cleanup(report: CleanupReport) -> Iterator[str]:
@@ -92,6 +93,8 @@ def _scan(report: ScanReport) -> Iterator[str]:
         f"Scanned {_count(report.scanned, 'file')}: {_count(len(report.findings), 'finding')}, "
         f"{len(report.unreadable):,} unreadable, {len(report.skipped):,} skipped."
     )
+    if not report.scanned and not report.unreadable:
+        yield "No stored checkpoint or session was there to scan. Check the path."
 
 
 def _migrate(report: MigrateReport) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 import functools
 import os
+import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from .._files import user_path
 from .._text import decode_saved
 from ..errors import SetupError
 from ..keys.os_keyring import read_keyring
@@ -29,9 +31,9 @@ def from_env(*names: str) -> dict[str, Source]:
 def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, Source]:
     """Read `folder/<name>` at every save and load, as Docker and Kubernetes mount secrets.
 
-    Text loses its byte order mark and its final line ends. A file that is not text is taken as it is.
+    Text loses its byte order mark and its final line ends and blank lines. A file that is not text is taken as it is.
     """
-    root = Path(folder).expanduser().absolute()
+    root = Path(user_path(folder, "The folder's path")).absolute()
     if not root.is_dir():
         raise SetupError(f"The folder of secret files {root} does not exist. Check the path and the mount.")
     if any(Path(name).name != name or name == ".." for name in names):
@@ -61,6 +63,8 @@ def _read_file(path: Path) -> str | bytes | None:
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}. Check the file and its mode.") from None
     try:
-        return decode_saved(data).rstrip("\r\n")
+        text = decode_saved(data)
     except UnicodeDecodeError:
         return data
+    value = text.rstrip()
+    return value + re.split(r"[\r\n]", text[len(value) :], maxsplit=1)[0]

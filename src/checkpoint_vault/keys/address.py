@@ -42,8 +42,8 @@ def resolve_key(key: str | KeyProvider) -> KeyProvider:
         if colon and scheme.lower() in _SCHEMES:
             return _SCHEMES[scheme.lower()](rest.strip())
     raise SetupError(
-        f"A key is given as a KeyProvider object or by its address: {_CHOICES}. "
-        "What was given is neither, and is not shown, as it may be the key itself."
+        f"That is not a key's address; it is not shown, as it may be the key itself. For a file, write file:PATH. "
+        f"The choices are {_CHOICES}; or from Python, a KeyProvider."
     )
 
 

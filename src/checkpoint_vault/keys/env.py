@@ -21,7 +21,8 @@ class EnvKey(LocalKey):
         self._variable = name
 
     def _read(self) -> bytes:
-        return parse_key(read_variable(self._variable, "root key"), f"The environment variable {self._variable}")
+        text = read_variable(self._variable, "root key; for a new one, run `checkpoint-vault keygen`")
+        return parse_key(text, f"The environment variable {self._variable}")
 
 
 def is_variable_name(name: str, pattern: str = r"[A-Za-z_][A-Za-z0-9_]*") -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._files import user_path
 from ..adapters.folder import ID_FILE, folder_identity
 from ..adapters.routing import looks_like_checkpoint
 from ..adapters.stored_files import SUFFIXES, kind_of, read_document, record_in
@@ -29,7 +30,7 @@ class StoredFile:
 
 
 def require_folder(folder: Folder) -> Path:
-    path = Path(os.path.expanduser(folder))
+    path = Path(user_path(folder, "The folder's path"))
     if not os.fspath(folder) or not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
         raise SetupError(f"{path} is not a folder that can be read. Give the folder of the checkpoints or sessions.")
     return path

@@ -76,7 +76,7 @@ def init(vault: Location, *, key: Keys | None = None) -> InitReport:
     """Create a vault. One that exists is left as it is, and must open with `key`."""
     providers = resolve_keys(key)
     with shelf_of(vault) as shelf:
-        keeper = Keeper(shelf, providers, create=True)
+        keeper = Keeper(shelf, providers, create=True, every_key=True)
         return InitReport(str(shelf), keeper.created, root_keys_of(keeper.keys.header))
 
 

@@ -34,6 +34,7 @@ class VerifyReport:
     records: int
     files: int
     findings: list[Problem]
+    notes: list[str]
 
     @property
     def ok(self) -> bool:
@@ -70,7 +71,8 @@ def verify(
             findings += _check_file(keeper, file)
         modes = [*([root] if root else []), *(file.path for file in files), *keeper.shelf.files()]
         findings += filter(None, map(_check_mode, modes))
-    return VerifyReport(records, len(files), findings)
+    notes = [f"{root} has no checkpoint or session directly in it. Check the path."] if root and not files else []
+    return VerifyReport(records, len(files), findings, notes)
 
 
 def authenticate(keeper: Keeper, record_id: str, record: bytes) -> Problem | None:

@@ -4,7 +4,6 @@ The framework pickles each item of a list by itself, and a tuple as one. That sa
 the messages stay where they were, readable without the vault.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from agent_framework import Message
@@ -17,12 +16,26 @@ _SHORTEST = 32
 _DEPTH = 8
 
 
-def bundle(state: object) -> list[Path]:
-    """Change a private `state` in place, and return the paths of the lists that are now tuples."""
-    found = list(_conversations(state, []))
-    for holder, path in found:
-        holder[path[-1]] = tuple(holder[path[-1]])
-    return [path for _, path in found]
+def bundle(state: Any) -> tuple[Any, list[Path]]:
+    """Return `state` with tuples, and their paths. A dict on such a path is copied, as it may stand elsewhere too."""
+    paths: list[Path] = []
+
+    def bundled(value: Any, path: Path) -> Any:
+        if type(value) is list and path and len(value) >= _SHORTEST and _is_conversation(value):
+            paths.append(path)
+            return tuple(value)
+        if type(value) is not dict or len(path) >= _DEPTH:
+            return value
+        known = len(paths)
+        # A storage would change a key that is not a str, and the path with it.
+        inner = {
+            key: bundled(item, [*path, key])
+            for key, item in value.items()
+            if type(key) is str and type(item) in (dict, list)
+        }
+        return value | inner if len(paths) > known else value
+
+    return bundled(state, []), paths
 
 
 def unbundle(state: Any, paths: list[Path]) -> None:
@@ -36,17 +49,6 @@ def unbundle(state: Any, paths: list[Path]) -> None:
             holder[path[-1]] = list(holder[path[-1]])
         except (LookupError, TypeError):
             raise IntegrityError("The stored data has lost a conversation. Restore it from a backup.") from None
-
-
-def _conversations(holder: Any, path: Path) -> Iterator[tuple[Any, Path]]:
-    # Only the spine of plain dicts is followed. A storage would change a key that is not a str.
-    for key, value in holder.items() if type(holder) is dict and len(path) < _DEPTH else ():
-        if type(key) is not str:
-            continue
-        if type(value) is dict:
-            yield from _conversations(value, [*path, key])
-        elif type(value) is list and len(value) >= _SHORTEST and _is_conversation(value):
-            yield holder, [*path, key]
 
 
 def _is_conversation(items: list[object]) -> bool:

@@ -22,10 +22,12 @@ _TRUST_SECONDS = 5
 class Keeper:
     """The working part of a `Vault`. Synchronous and thread-safe."""
 
-    def __init__(self, shelf: Shelf, providers: Sequence[KeyProvider], *, create: bool) -> None:
+    def __init__(
+        self, shelf: Shelf, providers: Sequence[KeyProvider], *, create: bool, every_key: bool = False
+    ) -> None:
         self.shelf = shelf
         self.providers = providers
-        self.created = create and shelf.read_header() is None and self._create()
+        self.created = create and shelf.read_header() is None and self._create(every_key)
         self.keys, self._entry = unlock(shelf.require_header(), providers)
         self._confirmed = time.monotonic()
         self._lock = threading.Lock()
@@ -137,14 +139,14 @@ class Keeper:
         if self.belongs_to(record_id, owner, folder):
             self.shelf.delete([record_id])
 
-    def _create(self) -> bool:
+    def _create(self, every_key: bool) -> bool:
         try:
             occupied = next(self.shelf.pages(), None) is not None
         except (SetupError, VaultUnavailableError):  # nothing to page through yet
             occupied = False
         if occupied and self.shelf.read_header() is None:
             raise IntegrityError(f"The vault at {self.shelf} has records but no header. Restore it from a backup.")
-        return not occupied and self.shelf.swap_header(None, new_vault(self.providers).raw)
+        return not occupied and self.shelf.swap_header(None, new_vault(self.providers, every_key=every_key).raw)
 
     def _restless(self) -> VaultUnavailableError:
         return VaultUnavailableError(f"The keys of the vault at {self.shelf} keep changing. Retry when rotation ends.")

@@ -95,8 +95,8 @@ def enrol(header: Header, data_key: bytes, provider: KeyProvider, was: RootKeyEn
     return Header(header.vault_id, (*header.root_keys, entry), header.data_keys)
 
 
-def new_vault(providers: Sequence[KeyProvider]) -> Keyset:
-    """Make the header of a brand-new vault. Every listed key that exists or can be made becomes a root key."""
+def new_vault(providers: Sequence[KeyProvider], *, every_key: bool) -> Keyset:
+    """Make the header of a brand-new vault. Every listed key becomes a root key; unless `every_key`, if it exists."""
     header, data_key = Header(secrets.token_bytes(16), (), {1: int(time.time())}), new_key()
     missing: list[KeyMissingError] = []
     for provider in providers:
@@ -105,7 +105,7 @@ def new_vault(providers: Sequence[KeyProvider]) -> Keyset:
             header = enrol(header, data_key, provider)
         except KeyMissingError as error:
             missing.append(error)
-    if not header.root_keys:
+    if not header.root_keys or (missing and every_key):
         raise KeyMissingError(" ".join(map(str, missing)))
     for failure in missing:
         logger.warning("A listed key does not become a root key of the new vault. %s", failure)

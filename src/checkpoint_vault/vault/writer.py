@@ -6,8 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from .._fork import watch_forks
+from ..backends.checks import closed_error
 from ..backends.protocol import PAGE_BYTES
-from ..errors import SetupError, UnprotectableError, VaultUnavailableError
+from ..errors import UnprotectableError, VaultUnavailableError
 from .keeper import Keeper
 from .record import Draft
 
@@ -43,7 +44,7 @@ class Writer:
 
     def require_open(self) -> None:
         if self._closed:
-            raise SetupError("The vault is closed. Keep it open for as long as its wrappers are in use.")
+            raise closed_error(self._keeper.shelf)
 
     def close(self) -> None:
         with self._lock:

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..._framework import PICKLE_KEY, TYPE_KEY
 from ...redaction.references import MARKER_KEY
+from ...vault.header import FORMAT
 from .formats import decode_json
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
 from .names import Hint, hint_of
@@ -14,8 +16,6 @@ from .objects import Contents
 from .pickles import read_pickle
 from .places import Place, Step
 
-_PICKLE_KEY = "__pickled__"
-_MARKER_FORMAT = 1
 _WANTED = (str, bytes, list, tuple, dict, Table, Instance)
 
 
@@ -86,8 +86,8 @@ class Walk:
 
     def _table(self, at: Visit, table: Table) -> Iterator[Visit]:
         pairs = table.pairs
-        encoded = table.get(_PICKLE_KEY)
-        if encoded is not None and table.get("__type__") is not None:
+        encoded = table.get(PICKLE_KEY)
+        if encoded is not None and table.get(TYPE_KEY) is not None:
             # The framework pickles a user's dict that has these keys, so inside a pickle they promise nothing.
             users = at.pickled or at.holder is not None
             inside = at._replace(holder=at.holder or encoded) if users and isinstance(encoded, str) else at
@@ -103,7 +103,7 @@ class Walk:
         yield from self._pairs(at, pairs, Step.ITEM)
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
-        if marker.get("format") != _MARKER_FORMAT:
+        if marker.get("format") != FORMAT:
             self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
         packs = marker.get("packs")
         own = ("payload", "packs") if isinstance(packs, list) else ("payload",)
@@ -111,7 +111,7 @@ class Walk:
         for index, pack in enumerate(packs if isinstance(packs, list) else ()):
             self._budget.spend(1)
             inside = at.down(packs, Step.ITEM, "packs").down(pack, Step.INDEX, index)
-            types = self._field(self._field(pack, "types"), _PICKLE_KEY)
+            types = self._field(self._field(pack, "types"), PICKLE_KEY)
             classes = next(iter(self._unpickle(inside, types, required=types is not None)), None)
             roots = self._unpickle(inside, self._field(pack, "pickle"), classes if isinstance(classes, list) else ())
             yield from _roots(inside, roots)
