@@ -54,22 +54,24 @@ async def latest() -> list[Row]:
 
 
 async def near_empty() -> list[Row]:
-    """The baseline is the bare save plus one commit of a record-sized row, and the limit is 1 ms more."""
+    """The baseline is one commit of a record-sized row and then the bare save, and the limit is 1 ms more."""
     with workspace() as (root, vault):
         backend = SQLiteBackend(root / "commits.db")
         backend.swap_header(None, b"header")
 
-        async def commit() -> None:
-            backend.put({secrets.token_hex(16): os.urandom(450)})
+        # One folder for both: what creating a file costs depends on the folder's place on the disk.
+        bare, plain = FileCheckpointStorage(root / "both"), make_checkpoint(str, 0, 1)
 
-        bare, one_commit, ours = await medians(
+        async def commit_and_save() -> None:
+            backend.put({secrets.token_hex(16): os.urandom(450)})
+            await save_new(bare, plain)
+
+        base, ours = await medians(
             500,
-            partial(save_new, FileCheckpointStorage(root / "bare"), make_checkpoint(str, 0, 1)),
-            commit,
-            partial(save_new, wrapped(root / "ours", vault), make_checkpoint(messages=0, secrets=1)),
+            commit_and_save,
+            partial(save_new, wrapped(root / "both", vault), make_checkpoint(messages=0, secrets=1)),
         )
         backend.close()
-    base = bare + one_commit
     return [
         timed_row("near-empty save, against baseline plus one commit (limit: 1 ms more)", base, ours, 1 + 0.001 / base)
     ]

@@ -1,5 +1,6 @@
 """Test data, and timing that interleaves the sides of a comparison."""
 
+import asyncio
 import contextlib
 import gc
 import random
@@ -44,7 +45,8 @@ async def medians(rounds: int, *sides: Work) -> list[float]:
     for _ in range(rounds + 1):
         shuffler.shuffle(order)
         for index in order:
-            if rounds < 10:  # or a long run's garbage would be collected on the next side's clock
+            if rounds < 10:  # or a long run's results would be freed on the next side's clock
+                await asyncio.sleep(0.05)
                 gc.collect()
             start = time.perf_counter()
             await sides[index]()
