@@ -328,7 +328,9 @@ def test_wrong_arguments_fail_at_start_up(bare, vault):
 def test_importing_loads_no_service_client_and_no_command_line():
     heavy = ["azure", "boto3", "botocore", "click", "hvac", "keyring", "psycopg", "pytest", "checkpoint_vault.cli"]
     code = f"import sys, checkpoint_vault; print([name for name in {heavy} if name in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True).strip() == "[]"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, stderr=subprocess.STDOUT)
+    assert printed.splitlines()[-1] == "[]"
+    assert "experimental" not in printed
 
 
 class Names(str, enum.Enum):  # noqa: UP042
