@@ -1,8 +1,10 @@
 """What every loopback server needs: finding its program, a port, and a start and stop that can be repeated."""
 
+import contextlib
 import importlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -36,6 +38,16 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def paused(process):
+    """The process keeps its sockets open and answers nothing."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 class Server:

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import secrets
-import signal
 
 from checkpoint_vault.keys import HashiCorpVaultKey
 
-from .common import TOOLS, Server, free_port, need_module, need_program
+from .common import TOOLS, Server, free_port, need_module, need_program, paused
 
 
 class HashiCorpServer(Server):
@@ -59,14 +58,9 @@ class HashiCorpServer(Server):
     def provider(self, key=None, **options):
         return HashiCorpVaultKey(key or self.create_key(), **{"url": self.url, "token": self.token, **options})
 
-    @contextlib.contextmanager
     def outage(self):
         """The server accepts connections and never answers."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+        return paused(self.process)
 
     @contextlib.contextmanager
     def sealed(self):

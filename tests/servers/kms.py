@@ -1,13 +1,11 @@
 """moto, standing in for AWS KMS."""
 
-import contextlib
 import os
-import signal
 import sys
 
 from checkpoint_vault.keys import AwsKmsKey
 
-from .common import Server, free_port, need_module
+from .common import Server, free_port, need_module, paused
 
 REGION = "eu-west-1"
 
@@ -49,11 +47,6 @@ class KmsServer(Server):
     def provider(self, key=None, **options):
         return AwsKmsKey(key or self.create_key(), client=self.client(), **options)
 
-    @contextlib.contextmanager
     def outage(self):
         """The server accepts connections and never answers."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+        return paused(self.process)

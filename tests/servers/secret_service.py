@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from .common import need_module, need_program
+from .common import need_module, need_program, paused
 
 # No service folders, so the bus starts nothing by itself: no second keyring, no unlock window.
 BUS_CONFIG = """<busconfig><type>session</type><listen>{address}</listen>
@@ -61,14 +60,9 @@ class SecretService:
     def count(self):
         return self._with_collection(lambda collection: len(list(collection.get_all_items())))
 
-    @contextlib.contextmanager
     def outage(self):
         """The keyring is on the bus and never answers."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+        return paused(self.process)
 
     def _run(self, command, password=b""):
         environment = {"PATH": os.environ["PATH"], **self.environment}

@@ -14,7 +14,7 @@ from ..redaction.marker import record_named_by
 from ..vault.record import Home
 from .folder import after_write, home_in, make_file_private, make_folder_private
 from .routing import Listed, damaged, ids_of, list_folder, pick_latest
-from .stored_files import is_stored_data, kind_of, read_document, record_in
+from .stored_files import kind_of, read_document, record_in
 from .wrapped import inherits, storage_errors
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
@@ -97,7 +97,7 @@ class FolderStorage(AnyStorage):
         if self._private:
             with storage_errors(f"make {name!r} private; private_files=False would leave it as it is"):
                 loop = asyncio.get_running_loop()
-                await asyncio.shield(loop.run_in_executor(None, after_write, self._folder, name, is_stored_data))
+                await asyncio.shield(loop.run_in_executor(None, after_write, self._folder, name))
         return saved_id
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:

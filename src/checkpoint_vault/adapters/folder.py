@@ -4,12 +4,13 @@ import contextlib
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from .._files import POSIX, create_private, is_wide
 from ..errors import SetupError
 from ..vault.record import Home
+from .stored_files import is_stored_data
 
 ID_FILE = ".checkpoint-vault-id"
 
@@ -66,7 +67,7 @@ def make_file_private(path: str | Path) -> None:
             os.chmod(path, 0o600)
 
 
-def after_write(folder: Path, name: str, is_stored_data: Callable[[Path], bool]) -> None:
+def after_write(folder: Path, name: str) -> None:
     """Make the new file private, and once in a process the files that were there before the wrapper."""
     make_file_private(os.path.join(folder, name))
     status = folder.stat()

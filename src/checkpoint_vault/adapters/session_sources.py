@@ -15,7 +15,7 @@ from ..errors import VaultError
 from ..redaction.marker import record_named_by
 from ..vault.record import Home
 from .folder import after_write, home_in, make_folder_private
-from .stored_files import is_stored_data, kind_of, read_document, record_in
+from .stored_files import kind_of, read_document, record_in
 from .wrapped import storage_errors
 
 _REMEMBERED = 10_000
@@ -85,7 +85,7 @@ class FolderStore(AnyStore):
 
         def finish() -> None:
             if self._private:
-                after_write(self._folder, name, is_stored_data)
+                after_write(self._folder, name)
             if durably:
                 # The store does not sync. A power cut could bring back the old file after its record is gone.
                 with contextlib.suppress(FileNotFoundError):

@@ -34,9 +34,6 @@ class Matcher:
                 self._needles.append(needle)
         self._starts = set(memoryview(b"".join(needle[:SHORTEST] for needle in self._needles)).cast("Q"))
 
-    def __bool__(self) -> bool:
-        return bool(self._needles or self._exactly)
-
     def may_occur_in(self, values: bytes) -> bool:
         """Whether `search` could be true for one of many values that were joined or pickled together."""
         return self.search(values) or any(map(values.__contains__, self._exactly))
