@@ -139,3 +139,13 @@ def test_only_so_many_values_are_remembered():
     assert remembered.values() == [b"value %d" % n for n in range(2000 - 1024, 2000)]
     remembered.note(Contents([Entry("bytes", bytes([n]) * 2**20) for n in range(20)]))
     assert [value[0] for value in remembered.values()] == list(range(4, 20))
+
+
+async def test_a_refusal_withholds_a_key_that_only_an_earlier_load_marks_as_secret(storage):
+    await storage.save(checkpoint(state={"k": SecretString(TOKEN), HEADER: 1}))
+    loaded = await storage.load("c1")
+    del loaded.state["k"]
+    loaded.state[HEADER] = SecretBytes(bytes(2**20 + 1))
+    with pytest.raises(UnprotectableError, match=r"state\[<secret>\]") as caught:
+        await storage.save(loaded)
+    assert TOKEN not in error_chain_text(caught.value)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -230,3 +231,15 @@ def test_the_comparison_sees_every_kind_of_difference():
     assert same(build(), build())
     for changed in (build(text="b"), build(number=True), build(secret="t"), build(member=2)):
         assert not same(build(), changed)
+
+
+async def test_a_failure_withholds_a_key_that_is_a_credential(bare, vault, folder):
+    (folder / "c1.json").write_bytes(documents.checkpoint_file(checkpoint(state={GITHUB: SecretStr(5)})))
+    [failure] = migrate(vault, folder, dry_run=False).failed
+    assert "state[<secret>]" in failure.detail
+
+
+async def test_an_id_that_is_not_text(bare, storage, vault, folder):
+    await bare.save(saved := old(uuid.uuid4()))
+    assert migrate(vault, folder, dry_run=False).ok
+    assert await storage.load(saved.checkpoint_id) == saved

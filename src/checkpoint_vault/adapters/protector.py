@@ -78,7 +78,7 @@ class Protector:
         async with self._explaining(roots):
             capture, fixed = Capture(body, medium), _Routing(routing)
             needs_marker = has_marker(body[holder]) or looks_protected(capture)
-            known = [*self._remembered.values(), *capture.latent_values(), *self._also_protected]
+            known = [*self._known_values(), *capture.latent_values()]
             if not (always or capture.secrets or self._config or needs_marker or known):
                 return None
             if medium is Medium.MEMORY:
@@ -163,6 +163,10 @@ class Protector:
         except Exception:
             logger.exception("on_save_error failed")
 
+    def _known_values(self) -> list[str | bytes]:
+        """Plain values that are secret although nothing in the data says so."""
+        return [*self._remembered.values(), *self._also_protected]
+
     async def _entries(self, slots: Slots, config: Mapping[str, str | bytes]) -> list[Entry]:
         with contextlib.suppress(Refusal):
             return slots.entries(config)
@@ -175,7 +179,7 @@ class Protector:
             yield
         except Refusal as refusal:
             config = await self._config.for_save()
-            raise_detached(UnprotectableError(explain(refusal, roots, config.values())))
+            raise_detached(UnprotectableError(explain(refusal, roots, [*config.values(), *self._known_values()])))
 
 
 class _Routing:

@@ -30,10 +30,10 @@ def too_deep(culprit: object) -> Refusal:
 _Path = tuple[Any, str, object] | None
 
 
-def explain(refusal: Refusal, roots: Iterable[Mapping[str, object]], config_values: Iterable[str | bytes]) -> str:
+def explain(refusal: Refusal, roots: Iterable[Mapping[str, object]], known: Iterable[str | bytes]) -> str:
     """Name the culprit's place under the first of `roots` that holds it. A key that holds a secret is withheld."""
     found: _Path = None
-    secrets = list(config_values)
+    secrets = list(known)
     for root in roots:
         for value, path in _walk(root):
             if is_secret(value):

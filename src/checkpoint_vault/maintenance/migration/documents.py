@@ -13,7 +13,7 @@ import msgspec
 from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 
 from ..._framework import encode_checkpoint_value, session_file_name
-from ...adapters.checkpoint_codec import CheckpointCodec
+from ...adapters.checkpoint_codec import CheckpointCodec, text_of
 from ...adapters.session_codec import SessionCodec
 from ...errors import UnprotectableError, VaultError
 from ...redaction.capture import Medium
@@ -63,7 +63,7 @@ class Rewriter:
         allowed = {*self.allowed, *(name for module in self.modules for name in _types_of(module))}
         encrypt = self.encrypt_state or _is_encrypted(stored.metadata)
         codec = CheckpointCodec(mover, Medium.PICKLE, allowed, encrypt, allow_unencrypted=True)
-        if stored.checkpoint_id != checkpoint_id:
+        if text_of(stored.checkpoint_id) != text_of(checkpoint_id):
             raise UnprotectableError("Its name is not its checkpoint id. Rename it, or delete it if it is a copy.")
         original = await codec.restore(stored, checkpoint_id)
         changed, protected = await codec.protect(original)
