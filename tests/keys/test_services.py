@@ -3,11 +3,13 @@
 import base64
 import logging
 import multiprocessing
+import threading
+import types
 
 import pytest
 
 from checkpoint_vault.errors import KeyMissingError, KeyUnavailableError, WrongKeyError
-from checkpoint_vault.keys import FileKey
+from checkpoint_vault.keys import FileKey, deadline
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.vault.vault import Vault
 from tests.keys.helpers import DATA_KEY, failure, opens, set_environment, wrap
@@ -42,15 +44,28 @@ def test_a_closed_port_is_unavailable(server):
     assert "unavailable" in failure(KeyUnavailableError, wrap, key)
 
 
+def impatient(address):
+    return resolve_key(f"{address}{'&' if '?' in address else '?'}timeout=0.2")
+
+
 def test_a_silent_service_times_out_and_work_resumes(server):
     name = server.create_key()
-    address, wrapped = server.address(name), wrap(server.provider(name))
-    by_address = resolve_key(f"{address}{'&' if '?' in address else '?'}timeout=0.2")
-    own_client = server.provider(name, timeout=2)
+    wrapped, own_client = wrap(server.provider(name)), server.provider(name, timeout=3)
     with server.outage():
-        failure(KeyUnavailableError, opens, by_address, wrapped)
-        assert "no answer within 2 s" in failure(KeyUnavailableError, opens, own_client, wrapped)
+        assert "no answer within 0.2 s" in failure(KeyUnavailableError, opens, impatient(server.address(name)), wrapped)
+        assert "no answer within 3 s" in failure(KeyUnavailableError, opens, own_client, wrapped)
     assert opens(own_client, wrapped)
+
+
+def test_a_time_out_reads_the_same_when_the_clients_own_ends_first(server, monkeypatch):
+    class WakesLate(threading.Thread):
+        def join(self, timeout):
+            super().join()
+
+    key = impatient(server.address())
+    monkeypatch.setattr(deadline, "threading", types.SimpleNamespace(Thread=WakesLate))
+    with server.outage():
+        assert "no answer within 0.2 s" in failure(KeyUnavailableError, wrap, key)
 
 
 def test_another_kinds_wrapped_key_needs_no_answer(server, tmp_path):

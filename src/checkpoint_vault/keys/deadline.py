@@ -1,6 +1,7 @@
 """Puts one time-out around a call that may block for ever."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -22,12 +23,15 @@ def check_timeout(timeout: float) -> float:
 def call_within(timeout: float, call: Callable[[], T], message: str) -> T:
     """Return what `call` returns, or abandon it after `timeout` seconds and raise KeyUnavailableError(message)."""
     outcome: Future[T] = Future()
+    deadline = time.monotonic() + timeout
 
     def run() -> None:
         try:
             outcome.set_result(call())
         except BaseException as error:
-            outcome.set_exception(error)
+            # A client's own time-out ends just after ours. The error must not depend on which thread wakes first.
+            if time.monotonic() < deadline:
+                outcome.set_exception(error)
 
     # Not an executor: the interpreter waits for an executor's threads when it exits.
     thread = threading.Thread(target=run, name=THREAD_NAME, daemon=True)
