@@ -13,7 +13,8 @@ def everything_in(error):
     """All the text that an error tracker could take from `error`, which must have no chained exception."""
     assert error.__cause__ is None
     assert error.__context__ is None
-    return "".join(traceback.format_exception(error)) + repr(error)
+    # Without the frames, whose paths could hold any word.
+    return "".join(traceback.format_exception_only(error)) + repr(error)
 
 
 def every_call_gives_up(backend):

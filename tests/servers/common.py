@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -35,9 +36,12 @@ def need_program(name, *folders):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range for outgoing connections, one of which could take the port before or between a server's runs."""
+    while True:
+        # Even, because HashiCorp Vault also listens on the next one.
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", 10_000 + 2 * secrets.randbelow(11_000)))
+            return probe.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -45,6 +49,7 @@ def paused(process):
     """The process keeps its sockets open and answers nothing."""
     process.send_signal(signal.SIGSTOP)
     try:
+        os.waitpid(process.pid, os.WUNTRACED)  # until then, its other threads still answer
         yield
     finally:
         process.send_signal(signal.SIGCONT)
