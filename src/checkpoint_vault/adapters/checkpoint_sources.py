@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from agent_framework import CheckpointStorage, FileCheckpointStorage, WorkflowCh
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._framework import keeps_one_file_per_id
+from .._lane import Lane
 from ..errors import VaultError
 from ..redaction.marker import record_named_by
 from ..vault.record import Home
@@ -19,6 +21,8 @@ from .wrapped import inherits, storage_errors
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
 """A listed id, with the stored checkpoint if the listing has already loaded it."""
+
+_modes = Lane("checkpoint-vault-modes")
 
 
 class AnyStorage:
@@ -88,16 +92,15 @@ class FolderStorage(AnyStorage):
         name = f"{stored.checkpoint_id}.json"
         try:
             saved_id = await super().save(stored)
+            if self._private:
+                with storage_errors(f"make {name!r} private; private_files=False would leave it as it is"):
+                    await _modes.run(functools.partial(after_write, self._folder, name))
         except asyncio.CancelledError:
-            # The storage finishes its write before it lets a cancellation through.
+            # The storage finishes its write before it lets a cancellation through, and the process may now exit.
             if self._private and os.path.basename(name) == name:
                 with contextlib.suppress(OSError):
                     make_file_private(self._folder / name)
             raise
-        if self._private:
-            with storage_errors(f"make {name!r} private; private_files=False would leave it as it is"):
-                loop = asyncio.get_running_loop()
-                await asyncio.shield(loop.run_in_executor(None, after_write, self._folder, name))
         return saved_id
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:

@@ -115,7 +115,7 @@ class Protector:
     async def commit(self, record_id: str, contents: Contents, owner: Owner, home: Callable[[], Home]) -> None:
         """Return when the record is durable. `home` is called off the event loop."""
         plaintext = encode_contents(contents)
-        await asyncio.wrap_future(self._writer.submit(lambda: draft_record(record_id, owner, home(), plaintext)))
+        await self._writer.submit(lambda: draft_record(record_id, owner, home(), plaintext))
 
     async def fetch(self, record_id: str, marker: Marker, owner: Owner) -> Values:
         self._writer.require_open()

@@ -1,11 +1,12 @@
 """Lets saves that arrive together share one commit."""
 
 import threading
+from asyncio import Future, get_running_loop
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from .._fork import watch_forks
+from .._lane import Lane, finish
 from ..backends.checks import closed_error
 from ..backends.protocol import PAGE_BYTES
 from ..errors import UnprotectableError, VaultUnavailableError
@@ -22,24 +23,24 @@ class Writer:
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
         self._closed = False
+        self._lane = Lane("checkpoint-vault")
         self.after_fork()
         watch_forks(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._queue: deque[_Job] = deque()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint-vault")
 
     def submit(self, draft: Callable[[], Draft]) -> Future[None]:
         """Call `draft` on the writer's thread, where it may read files, and end the future when its record is durable.
 
         Cancelling the future before its turn means that nothing is written.
         """
-        future: Future[None] = Future()
+        future = get_running_loop().create_future()
         with self._lock:
             self.require_open()
             self._queue.append((draft, future))
-            self._thread.submit(self._write_batch)
+            self._lane.submit(self._write_batch)
         return future
 
     def require_open(self) -> None:
@@ -49,19 +50,19 @@ class Writer:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        self._thread.shutdown()
+        self._lane.close()
 
     def _write_batch(self) -> None:
         batch: dict[Future[None], Draft] = {}
         size = 0
         while self._queue and len(batch) < _BATCH and size < PAGE_BYTES:
             draft, future = self._queue.popleft()
-            if future.set_running_or_notify_cancel():
+            if not future.cancelled():
                 try:
                     batch[future] = self._within_limit(draft())
                     size += batch[future].size
-                except Exception as error:
-                    future.set_exception(error)
+                except BaseException as error:
+                    finish(future, error)
         waiting = list(batch)
         try:
             if batch:
@@ -69,13 +70,12 @@ class Writer:
         except BaseException as error:
             # Saves that queued during an outage have done their waiting, and do not sit through a second time-out.
             while isinstance(error, VaultUnavailableError) and self._queue:
-                if (future := self._queue.popleft()[1]).set_running_or_notify_cancel():
-                    waiting.append(future)
+                waiting.append(self._queue.popleft()[1])
             for future in waiting:
-                future.set_exception(error)
+                finish(future, error)
         else:
             for future in waiting:
-                future.set_result(None)
+                finish(future)
 
     def _within_limit(self, draft: Draft) -> Draft:
         shelf = self._keeper.shelf
