@@ -4,14 +4,19 @@ import asyncio
 import functools
 import gc
 import multiprocessing
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
-from agent_framework import InMemoryCheckpointStorage
+from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault._lane import Lane
-from tests.support.data import checkpoint
+from checkpoint_vault.adapters import folder as folder_module
+from checkpoint_vault.vault.writer import _BATCH
+from tests.support.data import checkpoint, mode
 
 
 async def run_on(lane, call):
@@ -56,14 +61,31 @@ def test_a_call_that_outlives_its_loop_leaves_the_lane_working():
     assert seen == ["next"]
 
 
-def test_closing_waits_for_queued_jobs_and_can_be_repeated():
+def test_draining_waits_for_queued_jobs_and_leaves_the_lane_usable():
     lane, gate, seen = Lane("test"), threading.Event(), []
     lane.submit(gate.wait)
     lane.submit(lambda: seen.append("queued"))
     threading.Timer(0.05, gate.set).start()
-    lane.close()
+    lane.drain()
     assert seen == ["queued"]
-    lane.close()
+    lane.drain()
+    asyncio.run(run_on(lane, lambda: seen.append("later")))
+    assert seen == ["queued", "later"]
+
+
+@pytest.mark.parametrize("last_line", ["", "del lane"])
+def test_the_exit_waits_for_queued_jobs(last_line):
+    program = f"""
+import time
+from checkpoint_vault._lane import Lane
+
+lane = Lane("test")
+lane.submit(lambda: time.sleep(1))
+lane.submit(lambda: print("done"))
+{last_line}
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=90, check=True)
+    assert ended.stdout == "done\n"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -83,14 +105,83 @@ def test_a_forked_child_gets_a_thread_of_its_own_and_none_of_the_parents_jobs():
     assert child.exitcode == 0
 
 
-def test_a_vault_that_is_never_closed_leaves_no_thread(key):
-    before, vault = set(threading.enumerate()), Vault(":memory:", key=key)
-    asyncio.run(VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault).save(checkpoint()))
-    (thread,) = set(threading.enumerate()) - before
-    del vault
-    for _ in range(600):
-        gc.collect()
-        thread.join(0.1)
-        if not thread.is_alive():
-            break
-    assert not thread.is_alive()
+def threads_of_two_saves(bare, vault):
+    before = set(threading.enumerate())
+    for name in ("first", "second"):
+        asyncio.run(VaultedCheckpointStorage(bare, vault).save(checkpoint(name)))
+    threads = {thread for thread in set(threading.enumerate()) - before if thread.name.startswith("checkpoint-vault")}
+    assert len(threads) == 2
+    return threads
+
+
+def test_a_closed_vault_leaves_no_thread(bare, vault):
+    threads = threads_of_two_saves(bare, vault)
+    vault.close()
+    assert not any(thread.is_alive() for thread in threads)
+
+
+def test_a_vault_that_is_never_closed_leaves_no_thread(bare, key):
+    for thread in threads_of_two_saves(bare, Vault(":memory:", key=key)):
+        for _ in range(600):
+            gc.collect()
+            thread.join(0.1)
+            if not thread.is_alive():
+                break
+        assert not thread.is_alive()
+
+
+async def test_saves_that_could_start_no_thread_do_not_hold_up_the_next(vault, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    storage = VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        for _ in range(_BATCH):
+            with pytest.raises(RuntimeError):
+                await storage.save(checkpoint())
+    assert await asyncio.wait_for(storage.save(checkpoint("next")), 60) == "next"
+
+
+class Stall:
+    """Stands in for `call`, and blocks its first use until it is released."""
+
+    def __init__(self, call):
+        self._call, self.entered, self.released, self.threads = call, threading.Event(), threading.Event(), []
+
+    def __call__(self, *arguments):
+        self.threads.append(threading.current_thread())
+        if not self.entered.is_set():
+            self.entered.set()
+            self.released.wait(90)
+        return self._call(*arguments)
+
+
+async def test_the_first_sweep_of_one_folder_does_not_hold_up_another(storage, vault, tmp_path, monkeypatch):
+    other = VaultedCheckpointStorage(FileCheckpointStorage(tmp_path / "other"), vault)
+    await other.save(checkpoint("first"))
+    monkeypatch.setattr(folder_module, "_wide_files", sweep := Stall(folder_module._wide_files))
+    sweeping = asyncio.create_task(storage.save(checkpoint()))
+    assert await asyncio.to_thread(sweep.entered.wait, 60)
+    assert await asyncio.wait_for(other.save(checkpoint("second")), 60) == "second"
+    assert not sweeping.done()
+    sweep.released.set()
+    await sweeping
+
+
+async def test_a_save_cancelled_at_its_chmod_leaves_the_loop_free(storage, vault, folder, monkeypatch):
+    await storage.save(checkpoint("first"))
+    monkeypatch.setattr(os, "chmod", chmod := Stall(os.chmod))
+    umask = os.umask(0o022)
+    try:
+        saving = asyncio.create_task(storage.save(checkpoint("second")))
+        assert await asyncio.to_thread(chmod.entered.wait, 60)
+    finally:
+        os.umask(umask)
+    saving.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await saving
+    chmod.released.set()
+    vault.close()
+    assert threading.current_thread() not in chmod.threads
+    assert mode(folder / "second.json") == 0o600

@@ -37,11 +37,12 @@ def need_program(name, *folders):
 
 def free_port():
     """Below the range for outgoing connections, one of which could take the port before or between a server's runs."""
-    while True:
+    for _ in range(1000):
         # Even, because HashiCorp Vault also listens on the next one.
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", 10_000 + 2 * secrets.randbelow(11_000)))
             return probe.getsockname()[1]
+    pytest.fail("No loopback port could be bound.")
 
 
 @contextlib.contextmanager

@@ -14,15 +14,14 @@ from .._lane import Lane
 from ..errors import VaultError
 from ..redaction.marker import record_named_by
 from ..vault.record import Home
-from .folder import after_write, home_in, make_file_private, make_folder_private
+from ..vault.vault import Vault, file_lane_of
+from .folder import after_write, home_in, make_file_private, make_folder_private, was_swept
 from .routing import Listed, damaged, ids_of, list_folder, pick_latest
 from .stored_files import kind_of, read_document, record_in
 from .wrapped import inherits, storage_errors
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
 """A listed id, with the stored checkpoint if the listing has already loaded it."""
-
-_modes = Lane("checkpoint-vault-modes")
 
 
 class AnyStorage:
@@ -74,9 +73,10 @@ class AnyStorage:
 class FolderStorage(AnyStorage):
     """Lists the folder itself: the storage's own listings decode every file and skip those that fail."""
 
-    def __init__(self, storage: FileCheckpointStorage, private: bool) -> None:
+    def __init__(self, storage: FileCheckpointStorage, lane: Lane, private: bool) -> None:
         super().__init__(storage)
         self._file_storage = storage
+        self._lane = lane
         self._private = private
 
     @property
@@ -92,15 +92,18 @@ class FolderStorage(AnyStorage):
         name = f"{stored.checkpoint_id}.json"
         try:
             saved_id = await super().save(stored)
-            if self._private:
-                with storage_errors(f"make {name!r} private; private_files=False would leave it as it is"):
-                    await _modes.run(functools.partial(after_write, self._folder, name))
         except asyncio.CancelledError:
-            # The storage finishes its write before it lets a cancellation through, and the process may now exit.
+            # The storage finishes its write before it lets a cancellation through.
             if self._private and os.path.basename(name) == name:
-                with contextlib.suppress(OSError):
-                    make_file_private(self._folder / name)
+                self._lane.submit(functools.partial(_try_to_make_private, self._folder / name))
             raise
+        if self._private:
+            tighten = functools.partial(after_write, self._folder, name)
+            with storage_errors(f"make {name!r} private; private_files=False would leave it as it is"):
+                if was_swept(self._folder):
+                    await self._lane.run(tighten)
+                else:  # it may read every file, and would hold up other folders' saves on the lane
+                    await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, tighten))
         return saved_id
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
@@ -154,9 +157,16 @@ class FolderStorage(AnyStorage):
             return False
 
 
-def access_to(storage: CheckpointStorage, private: bool) -> AnyStorage:
+def _try_to_make_private(path: Path) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        make_file_private(path)
+
+
+def access_to(storage: CheckpointStorage, vault: Vault, private: bool) -> AnyStorage:
     if not isinstance(storage, FileCheckpointStorage):
         return AnyStorage(storage)
     if private:
         make_folder_private(Path(storage.storage_path).absolute())
-    return FolderStorage(storage, private) if keeps_one_file_per_id(storage) else AnyStorage(storage)
+    return (
+        FolderStorage(storage, file_lane_of(vault), private) if keeps_one_file_per_id(storage) else AnyStorage(storage)
+    )

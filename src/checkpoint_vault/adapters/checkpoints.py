@@ -74,7 +74,7 @@ class VaultedCheckpointStorage:
             allow_unencrypted,
             bundles=inherits(storage, FileCheckpointStorage, "save"),
         )
-        self._stored = access_to(storage, private_files)
+        self._stored = access_to(storage, vault, private_files)
         self._verify_saves = verify_saves
         if callable(getattr(storage, "load_with_hash", None)):
             self.load_with_hash = self._load_with_hash

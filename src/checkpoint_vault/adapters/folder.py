@@ -14,7 +14,8 @@ from .stored_files import is_stored_data
 
 ID_FILE = ".checkpoint-vault-id"
 
-_swept: set[tuple[Path, int]] = set()
+_swept: dict[Path, int] = {}
+"""The inode that each path had when its older files were made private."""
 
 
 def folder_identity(folder: Path) -> str:
@@ -73,11 +74,16 @@ def after_write(folder: Path, name: str) -> None:
     status = folder.stat()
     if is_wide(status.st_mode):
         make_folder_private(folder)
-    if (folder, status.st_ino) not in _swept:
+    if _swept.get(folder) != status.st_ino:
         for path in filter(is_stored_data, _wide_files(folder)):
             with contextlib.suppress(PermissionError):  # another user's file; the folder's mode covers it
                 make_file_private(path)
-        _swept.add((folder, status.st_ino))
+        _swept[folder] = status.st_ino
+
+
+def was_swept(folder: Path) -> bool:
+    """Whether `after_write` can be expected to be brief. It does no I/O."""
+    return folder in _swept
 
 
 def _wide_files(folder: Path) -> Iterable[Path]:

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from .._lane import Lane
 from ..errors import SetupError
 from .keeper import Keeper
 from .root_keys import Keys, resolve_keys
@@ -30,10 +31,12 @@ class Vault:
             shelf.close()
             raise
         self._writer = Writer(self._keeper)
+        self._file_lane = Lane("checkpoint-vault-files")
 
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""
         self._writer.close()
+        self._file_lane.drain()
         self._keeper.shelf.close()
 
     def __enter__(self) -> Self:
@@ -49,6 +52,12 @@ class Vault:
 def keeper_of(vault: Vault) -> Keeper:
     writer_of(vault).require_open()
     return vault._keeper
+
+
+def file_lane_of(vault: Vault) -> Lane:
+    """Return the lane for the wrappers' brief file operations, which must not wait behind a commit."""
+    writer_of(vault).require_open()
+    return vault._file_lane
 
 
 def writer_of(vault: Vault) -> Writer:

@@ -40,7 +40,11 @@ class Writer:
         with self._lock:
             self.require_open()
             self._queue.append((draft, future))
-            self._lane.submit(self._write_batch)
+            try:
+                self._lane.submit(self._write_batch)
+            except RuntimeError:  # no thread could start; left queued, the draft would take a later one's turn
+                self._queue.pop()
+                raise
         return future
 
     def require_open(self) -> None:
@@ -50,7 +54,7 @@ class Writer:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        self._lane.close()
+        self._lane.drain()
 
     def _write_batch(self) -> None:
         batch: dict[Future[None], Draft] = {}

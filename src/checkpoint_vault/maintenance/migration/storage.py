@@ -37,7 +37,7 @@ async def migrate_storage(
     """
     if isinstance(storage, VaultedCheckpointStorage):
         raise SetupError("Give migrate_storage the bare storage, not its wrapper.")
-    source = access_to(storage, private=not dry_run)
+    source = access_to(storage, vault, private=not dry_run)
     names = [workflow_names] if isinstance(workflow_names, str) else list(workflow_names)
     ids = [checkpoint_id for name in names for checkpoint_id in await source.ids(name)]
     migrated: list[str] = []
