@@ -96,22 +96,18 @@ class VaultedSessionStore(_Base):
     async def _set(self, session_id: str, session: AgentSession) -> None:
         stored, protected = await self._codec.protect(session_id, session)
         owner, home = self._codec.owner(session_id), functools.partial(self._stored.home, session_id)
+        record = protected.record if protected else None
         async with self._turn(session_id):
-            if protected and protected.record:
-                await self._protector.commit(*protected.record, owner, home)
+            if record:
+                await self._protector.commit(*record, owner, home)
             # A record seen in the store has landed, so once this write has too, nothing can name it again.
             superseded = await self._stored.named_record(session_id, may_read=self._may_read_before_set)
             try:
                 await self._stored.set(session_id, stored, durably=superseded is not None)
             except StorageError as error:
                 # The file store raises these only for a session that it refuses before writing.
-                if (
-                    protected
-                    and protected.record
-                    and self._is_file_store
-                    and isinstance(error.__cause__, TypeError | ValueError)
-                ):
-                    await self._protector.tidy(protected.record[0], owner)
+                if record and self._is_file_store and isinstance(error.__cause__, TypeError | ValueError):
+                    await self._protector.tidy(record[0], owner)
                 raise
         if superseded is not None:
             # In a copy of a folder, the superseded record is still the original's.

@@ -52,12 +52,16 @@ class Capture:
                 else:
                     self._visit(self.root, iter([(name, value)]))
             found = {id(item): item for _, _, item in self.places}
-            found |= {id(key): key for keyed in self.odd_keyed for key in keyed if is_odd_key(key)}
+            found |= {id(key): key for key in self.odd_keys()}
             self.stowage = self._stowage([item for item in found.values() if not is_secret(item)])
         except RecursionError:
             raise too_deep(value) from None
         self.text = "\0".join(self._texts)
         self.secrets = [*filter(is_secret, found.values()), *self.stowage.secrets]
+
+    def odd_keys(self) -> Iterator[object]:
+        """The skeleton's dict keys that are neither plain text nor atoms."""
+        return (key for keyed in self.odd_keyed for key in keyed if _is_odd_key(key))
 
     def secret_values(self) -> list[str | bytes]:
         return list(map(reveal, self.secrets))
@@ -89,7 +93,7 @@ class Capture:
         return copy
 
     def _note_keys(self, source: Container, copy: dict[Any, Any]) -> None:
-        if any(map(is_odd_key, copy)):
+        if any(map(_is_odd_key, copy)):
             self.odd_keyed.append(copy)
         if self._is_session:
             texts = [key_text(key) for key in copy if not is_secret(key)]
@@ -119,7 +123,7 @@ class Capture:
         return self.medium is Medium.PICKLE and next(secrets_near(value, set()), None) is None
 
 
-def is_odd_key(key: object) -> bool:
+def _is_odd_key(key: object) -> bool:
     return type(key) is not str and type(key) not in ATOMS
 
 

@@ -64,7 +64,7 @@ def pickle_body(body: Mapping[str, object], slots: Slots, allowed: Iterable[str]
             _checked_pickle(scalar, slots, allowed)
         except Exception:
             holder[key] = plain_scalar(scalar)
-    culprits = [*(value for _, _, value in capture.places), *(key for keyed in capture.odd_keyed for key in keyed)]
+    culprits = [*(value for _, _, value in capture.places), *capture.odd_keys()]
     try:
         return _checked_pickle(capture.root, slots, allowed)
     except Refusal:

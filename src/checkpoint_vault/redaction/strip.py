@@ -7,7 +7,7 @@ from typing import Any
 from agent_framework import WorkflowEvent, WorkflowMessage
 
 from .._text import utf8
-from .capture import Capture, Container, is_odd_key, key_text, plain_scalar
+from .capture import Capture, Container, key_text, plain_scalar
 from .packs import Pack
 from .probe import Probe
 from .references import REFERENCE
@@ -82,11 +82,14 @@ def strip(capture: Capture, slots: Slots) -> Stripped:
 def _sensitive_keys(capture: Capture, settled: dict[int, Settled], slots: Slots) -> dict[int, object]:
     """Return the objects among dict keys that must be stowed, by the key's id."""
     keys = {}
-    for key in (key for keyed in capture.odd_keyed for key in keyed if is_odd_key(key) and type(key) is not bytes):
-        if id(key) in settled and (settled[id(key)][1] or slots.matcher.search(utf8(key_text(key)))):
+    for key in capture.odd_keys():
+        if type(key) is bytes or id(key) not in settled:
+            continue
+        value, sensitive = settled[id(key)]
+        if sensitive or slots.matcher.search(utf8(key_text(key))):
             if capture.medium.is_session:
                 raise Refusal.of(key, "holds a secret, and a session store keeps keys only as text. Use another key.")
-            keys[id(key)] = settled[id(key)][0]
+            keys[id(key)] = value
     return keys
 
 
