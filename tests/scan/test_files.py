@@ -174,3 +174,5 @@ def test_missing_paths(tmp_path):
         scan([tmp_path, tmp_path / "typo"])
     with pytest.raises(SetupError, match="nothing to scan"):
         scan([])
+    with pytest.raises(SetupError, match="no file name can have"):
+        scan("~\ud800/checkpoints")

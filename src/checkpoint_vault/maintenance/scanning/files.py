@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, is_wide
+from ..._files import TEMPORARY_PREFIX, is_wide, user_path
 from ...adapters.folder import ID_FILE
 from ...adapters.stored_files import open_regular
 from ...errors import SetupError
@@ -31,7 +31,8 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
 
     A folder is searched with all that is below it. With `vault`, that vault's own values are looked for too.
     """
-    given = [Path(os.path.expanduser(path)) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    given = [Path(user_path(path, "A path to scan")) for path in listed]
     if not given:
         raise SetupError("There is nothing to scan. Give a file or a folder.")
     run = _Run(vault)
