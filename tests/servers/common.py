@@ -45,12 +45,17 @@ def free_port():
     pytest.fail("No loopback port could be bound.")
 
 
-@contextlib.contextmanager
-def paused(process):
+def pause(process):
     """The process keeps its sockets open and answers nothing."""
     process.send_signal(signal.SIGSTOP)
-    try:
+    if process.returncode is None:
         os.waitpid(process.pid, os.WUNTRACED)  # until then, its other threads still answer
+
+
+@contextlib.contextmanager
+def paused(process):
+    try:
+        pause(process)
         yield
     finally:
         process.send_signal(signal.SIGCONT)

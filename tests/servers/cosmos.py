@@ -1,14 +1,13 @@
 """A stand-in for Cosmos DB on loopback. Import the fixture `cosmos`, or use `CosmosServer` as a context manager."""
 
 import base64
-import contextlib
 import os
 import secrets
 import signal
 
 import pytest
 
-from .common import TOOLS, Server, free_port, need_module, need_program, unavailable
+from .common import TOOLS, Server, free_port, need_module, need_program, pause, paused, unavailable
 
 
 class CosmosServer(Server):
@@ -45,15 +44,10 @@ class CosmosServer(Server):
         return self
 
     def stop(self):
-        self.process.send_signal(signal.SIGSTOP)
+        pause(self.process)
 
-    @contextlib.contextmanager
     def frozen(self):
-        self.stop()
-        try:
-            yield
-        finally:
-            self.start()
+        return paused(self.process)
 
     def __enter__(self):
         os.environ[self.key_variable] = self.key
