@@ -433,3 +433,14 @@ async def test_encrypted_state_checks_what_a_message_holds(bare, vault):
     for held in (models.Unregistered(), models.Unloadable(SECRET)):
         with pytest.raises(UnprotectableError, match=r"state\['m'\]"):
             await storage.save(checkpoint(state={"m": Message("user", [], additional_properties={"k": held})}))
+
+
+async def test_an_object_that_copies_but_could_not_be_rebuilt_is_refused_at_save(in_memory, vault_path):
+    class Copyable(models.Unloadable):
+        def __deepcopy__(self, memo):
+            return Copyable(self.key)
+
+    with pytest.raises(UnprotectableError, match=r"state\['client'\]") as caught:
+        await in_memory.save(checkpoint(state={"fine": Box(SECRET), "client": Copyable(SECRET)}))
+    assert TOKEN not in error_chain_text(caught.value)
+    assert (records(vault_path), await in_memory.list_checkpoint_ids(workflow_name="flow")) == ({}, [])
