@@ -1,31 +1,22 @@
 """Wrapping under a root key that this process reads: one format for variables, files and keyrings."""
 
 import abc
-import secrets
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
+from .._aead import KEY_SIZE, OVERHEAD, Cipher
 from ..errors import VaultError, WrongKeyError, raise_detached
 
 _TAG = b"L1"
-_NONCE_SIZE = 12
-SEALED_SIZE = _NONCE_SIZE + 32 + 16
+SEALED_SIZE = KEY_SIZE + OVERHEAD
 
 
 def seal(key: bytes, header: bytes, data_key: bytes, context: bytes) -> bytes:
     """Return header, nonce and ciphertext. The header and `context` are authenticated."""
-    nonce = secrets.token_bytes(_NONCE_SIZE)
-    return header + nonce + AESGCM(key).encrypt(nonce, data_key, header + context)
+    return header + Cipher(key).encrypt(data_key, header + context)
 
 
 def unseal(key: bytes, wrapped: bytes, context: bytes) -> bytes | None:
     """Undo `seal`, or return None if `wrapped` fails authentication."""
-    header, sealed = wrapped[:-SEALED_SIZE], wrapped[-SEALED_SIZE:]
-    try:
-        return AESGCM(key).decrypt(sealed[:_NONCE_SIZE], sealed[_NONCE_SIZE:], header + context)
-    except InvalidTag:
-        return None
+    return Cipher(key).decrypt(wrapped[-SEALED_SIZE:], wrapped[:-SEALED_SIZE] + context)
 
 
 def wrong_key(name: str, detail: str = "") -> WrongKeyError:

@@ -2,12 +2,10 @@
 
 import base64
 import re
-import secrets
 
+from .._aead import KEY_SIZE, new_key
 from .._text import decode_saved
 from ..errors import RootKeyError
-
-KEY_SIZE = 32
 
 _HEX = re.compile(r"(?:[0-9a-fA-F]{2})+")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
@@ -16,7 +14,7 @@ _VARIABLE = re.compile(r"\$\{.*\}|\$\(.*\)|\$\w+|\$env:\w+|%\w+%|\{\{.*\}\}")
 
 def generate_key_text() -> str:
     """A new root key, as base64."""
-    return base64.b64encode(secrets.token_bytes(KEY_SIZE)).decode()
+    return base64.b64encode(new_key()).decode()
 
 
 def parse_key(saved: str | bytes, source: str = "The key text") -> bytes:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from agent_framework import Content, Message
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from .._aead import KEY_SIZE, Cipher, new_key
 from .._framework import RestrictedUnpickler, allowed_types
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault.header import FORMAT
-from ..vault.keyset import KEY_SIZE, decrypt, encrypt, new_key
 from ..vault.record import BLOCK
 from .capture import Capture, Medium, plain_scalar
 from .entries import secret_entry
@@ -27,13 +26,13 @@ from .slots import Slots
 def seal_payload(data: bytes, record_id: str, routing: Sequence[object]) -> tuple[bytes, bytes]:
     """Return a new key and the ciphertext. Pickle and JSON both ignore the spaces that pad `data`."""
     key = new_key()
-    return key, encrypt(AESGCM(key), data + b" " * (-len(data) % BLOCK), _associated(record_id, routing))
+    return key, Cipher(key).encrypt(data + b" " * (-len(data) % BLOCK), _associated(record_id, routing))
 
 
 def open_payload(key: bytes | None, payload: bytes | None, record_id: str, routing: Sequence[object]) -> bytes:
     data = None
     if key is not None and payload is not None and len(key) == KEY_SIZE:
-        data = decrypt(AESGCM(key), payload, _associated(record_id, routing))
+        data = Cipher(key).decrypt(payload, _associated(record_id, routing))
     if data is None:
         raise IntegrityError(
             "The encrypted state fails authentication: it or a routing field was changed. Restore it from a backup."

@@ -1,34 +1,11 @@
 """An unlocked header: the data keys, and all encryption done with them."""
 
-import os
 from collections.abc import Mapping
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
+from .._aead import KEY_SIZE, Cipher
+from .._aead import new_key as new_key
 from .header import Header, damaged_header, encode_header, parse_header, split_header
-from .record import LEAD_SIZE, NONCE_SIZE, TAG_SIZE, Draft, damaged_record, label_end, lead_for
-
-KEY_SIZE = 32
-
-
-def new_key() -> bytes:
-    return AESGCM.generate_key(KEY_SIZE * 8)
-
-
-def encrypt(cipher: AESGCM, plaintext: bytes, associated: bytes) -> bytes:
-    nonce = os.urandom(NONCE_SIZE)
-    return nonce + cipher.encrypt(nonce, plaintext, associated)
-
-
-def decrypt(cipher: AESGCM, sealed: bytes, associated: bytes) -> bytes | None:
-    """Return `None` for anything that is not authentic."""
-    if len(sealed) < NONCE_SIZE + TAG_SIZE:
-        return None
-    try:
-        return cipher.decrypt(sealed[:NONCE_SIZE], sealed[NONCE_SIZE:], associated)
-    except InvalidTag:
-        return None
+from .record import LEAD_SIZE, Draft, damaged_record, label_end, lead_for
 
 
 class Keyset:
@@ -39,7 +16,7 @@ class Keyset:
         self.header = header
         self.keys = keys
         self.primary_key = keys[header.primary]
-        self._ciphers = {lead_for(number): AESGCM(key) for number, key in keys.items()}
+        self._ciphers = {lead_for(number): Cipher(key) for number, key in keys.items()}
         self._lead = lead_for(header.primary)
         self._primary = self._ciphers[self._lead]
 
@@ -48,14 +25,14 @@ class Keyset:
         """Make a new header. Of `keys`, it keeps those that `header` lists."""
         keys = {number: keys[number] for number in sorted(header.data_keys)}
         *older, primary = keys.values()
-        raw = encode_header(header, lambda public: encrypt(AESGCM(primary), b"".join(older), public))
+        raw = encode_header(header, lambda public: Cipher(primary).encrypt(b"".join(older), public))
         return cls(raw, header, keys)
 
     @classmethod
     def open(cls, raw: bytes, primary_key: bytes) -> "Keyset":
         header = parse_header(raw)
         public, sealed = split_header(raw)
-        older = decrypt(AESGCM(primary_key), sealed, public) if len(primary_key) == KEY_SIZE else None
+        older = Cipher(primary_key).decrypt(sealed, public) if len(primary_key) == KEY_SIZE else None
         if older is None or len(older) != KEY_SIZE * (len(header.data_keys) - 1):
             raise damaged_header()
         keys = [older[at : at + KEY_SIZE] for at in range(0, len(older), KEY_SIZE)] + [primary_key]
@@ -66,7 +43,7 @@ class Keyset:
 
     def encrypt_record(self, draft: Draft) -> bytes:
         public = self._lead + draft.label
-        return public + encrypt(self._primary, draft.plaintext, self._place(draft.id) + public)
+        return public + self._primary.encrypt(draft.plaintext, self._place(draft.id) + public)
 
     def decrypt_record(self, record_id: str, record: bytes) -> bytes:
         return self._decrypt(record_id, record, self._place(record_id), label_end(record))
@@ -75,14 +52,14 @@ class Keyset:
         """Return the same record under the primary data key."""
         place, end = self._place(record_id), label_end(record)
         public = self._lead + record[LEAD_SIZE:end]
-        return public + encrypt(self._primary, self._decrypt(record_id, record, place, end), place + public)
+        return public + self._primary.encrypt(self._decrypt(record_id, record, place, end), place + public)
 
     def _place(self, record_id: str) -> bytes:
         return self.header.vault_id + record_id.encode("ascii", "replace")
 
     def _decrypt(self, record_id: str, record: bytes, place: bytes, end: int) -> bytes:
         cipher = self._ciphers.get(record[:LEAD_SIZE])
-        plaintext = None if cipher is None else decrypt(cipher, record[end:], place + record[:end])
+        plaintext = None if cipher is None else cipher.decrypt(record[end:], place + record[:end])
         if plaintext is None:
             raise damaged_record(record_id)
         return plaintext
