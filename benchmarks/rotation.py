@@ -13,8 +13,8 @@ from cryptography.fernet import Fernet, MultiFernet
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault.maintenance import rotate
-from checkpoint_vault.vault.record import Home, Owner, draft_record, new_record_id
-from checkpoint_vault.vault.vault import keeper_of
+from checkpoint_vault.vault.record import Location, Owner, draft_record, new_record_id
+from checkpoint_vault.vault.vault import records_of
 
 from .harness import Row, make_checkpoint, medians, timed_row, tokens, workspace
 
@@ -24,14 +24,14 @@ RECORDS = 100_000
 async def fill(vault: Vault, count: int) -> None:
     """Repeat what one real save writes, since 100,000 saves would take longer than all else here."""
     await VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault).save(make_checkpoint(messages=0))
-    keeper = keeper_of(vault)
-    [(record_id, record)] = keeper.shelf.records()
-    plaintext = keeper.keys.decrypt_record(record_id, record)
-    keeper.shelf.delete([record_id])
+    records = records_of(vault)
+    [(record_id, record)] = records.backend.walk()
+    plaintext = records.keys.decrypt_record(record_id, record)
+    records.backend.delete([record_id])
     for _ in range(count // 10_000):
         ids = [new_record_id() for _ in range(10_000)]
-        labels = {id_: (Owner("checkpoint", "", "flow", id_), Home(f"{id_}-1234567", f"{id_}.json")) for id_ in ids}
-        keeper.write([draft_record(id_, *label, plaintext) for id_, label in labels.items()])
+        labels = {id_: (Owner("checkpoint", "", "flow", id_), Location(f"{id_}-1234567", f"{id_}.json")) for id_ in ids}
+        records.write([draft_record(id_, *label, plaintext) for id_, label in labels.items()])
 
 
 async def rotation() -> list[Row]:

@@ -1,7 +1,5 @@
 """Keeps credentials out of Microsoft Agent Framework checkpoints and sessions."""
 
-from .adapters.checkpoints import VaultedCheckpointStorage
-from .adapters.sessions import VaultedSessionStore
 from .backends.protocol import VaultBackend
 from .errors import (
     ConfigMissingError,
@@ -22,7 +20,9 @@ from .errors import (
     WrongKeyError,
 )
 from .keys.protocol import KeyProvider
-from .vault.vault import Vault
+from .stores.checkpoints import VaultedCheckpointStorage
+from .stores.sessions import VaultedSessionStore
+from .vault import Vault
 
 __all__ = [
     "ConfigMissingError",

@@ -14,7 +14,7 @@ from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault._lane import Lane
-from checkpoint_vault.adapters import folder as folder_module
+from checkpoint_vault.stores.folder import private as folder_module
 from checkpoint_vault.vault.writer import _BATCH
 from tests.support.data import checkpoint, mode
 

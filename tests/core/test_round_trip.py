@@ -208,8 +208,8 @@ async def test_text_shaped_like_a_real_reference_is_not_looked_up(storage, bare,
     real = await bare.load("c1")
     state = {"text": real.state["token"], real.state["token"]: Box(real.state["token"]), "dict": real.metadata}
     await storage.save(checkpoint(state=state | extra))
-    asked, get = [], storage._protector._keeper.shelf.get
-    monkeypatch.setattr(storage._protector._keeper.shelf, "get", lambda id_: asked.append(id_) or get(id_))
+    asked, get = [], storage._protector._records.backend.get
+    monkeypatch.setattr(storage._protector._records.backend, "get", lambda id_: asked.append(id_) or get(id_))
     assert (await storage.load("c1")).state == state | extra
     assert real.metadata[MARKER]["record"] not in asked
 

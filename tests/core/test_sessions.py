@@ -19,7 +19,7 @@ from checkpoint_vault import (
     VaultError,
     maintenance,
 )
-from checkpoint_vault.adapters import session_sources
+from checkpoint_vault.stores import session_sources
 from tests.core.models import Box
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, edit, error_chain_text, mode, records, sql
 

@@ -5,7 +5,7 @@ import importlib.util
 
 from tests.support.pages import ROOT
 
-LAYERS = ["cli", "maintenance", "adapters", "config", "redaction", "vault", "keys", "backends"]
+LAYERS = ["cli", "maintenance", "stores", "config", "redaction", "vault", "keys", "backends"]
 
 
 def test_no_layer_imports_one_above_it():

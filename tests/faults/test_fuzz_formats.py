@@ -21,8 +21,8 @@ from checkpoint_vault.redaction.entries import KINDS
 from checkpoint_vault.redaction.marker import Marker, attach, detach
 from checkpoint_vault.redaction.packs import Pack
 from checkpoint_vault.vault.header import split_header
-from checkpoint_vault.vault.record import Home, Owner, draft_record
-from checkpoint_vault.vault.vault import keeper_of
+from checkpoint_vault.vault.record import Location, Owner, draft_record
+from checkpoint_vault.vault.vault import records_of
 from tests.faults.ledger import Stores, names, scale
 from tests.faults.mutation import fuzz, mutate, mutate_document, mutate_json
 from tests.support.data import MARKER
@@ -75,8 +75,8 @@ def test_markers_and_references_in_a_stored_file(site, stores, name):
 
 
 def test_record(site, stores):
-    keeper, folder = keeper_of(stores.vault), site.folders[0]
-    good = dict(keeper.shelf.records())
+    records, folder = records_of(stores.vault), site.folders[0]
+    good = dict(records.backend.walk())
 
     def make(chance):
         record_id = chance.choice(sorted(good))
@@ -88,22 +88,22 @@ def test_record(site, stores):
 
     def use(given):
         record_id, record = given
-        keeper.shelf.put(good | {record_id: record})
+        records.backend.put(good | {record_id: record})
         for command in (status, lambda vault: rotate(vault, dry_run=True), lambda vault: gc(vault, folder)):
             try:
                 command(stores.vault)
             except VaultError as error:
                 assert "Upgrade" in str(error), "one bad record stopped a command"  # noqa: PT017
         assert verify(stores.vault).ok == (record == good[record_id])
-        keeper.decrypt(record_id, record)
+        records.decrypt(record_id, record)
         assert record == good[record_id], "a changed record was accepted"
 
     assert fuzz(make, use, SOME * 2)
 
 
 def test_record_contents(stores):
-    keeper = keeper_of(stores.vault)
-    good = sorted(keeper.decrypt(*each) for each in keeper.shelf.records())
+    records = records_of(stores.vault)
+    good = sorted(records.decrypt(*each) for each in records.backend.walk())
     details = b'{"config": "NAME", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}'
 
     def with_details(text):
@@ -121,13 +121,13 @@ def test_record_contents(stores):
 @pytest.mark.parametrize("name", ["checkpoint-x0", "session-encrypted-x0"])
 def test_an_authentic_record_with_wrong_contents(stores, name):
     """Only a holder of the key can write one, such as another implementation of the format."""
-    keeper = keeper_of(stores.vault)
-    [record_id] = [record_id for record_id, record in keeper.shelf.records() if name.encode() in record]
-    good = keeper.decrypt(record_id, keeper.shelf.get(record_id))
+    records = records_of(stores.vault)
+    [record_id] = [record_id for record_id, record in records.backend.walk() if name.encode() in record]
+    good = records.decrypt(record_id, records.backend.get(record_id))
     owner = Owner("session", "", "", name) if "session" in name else Owner("checkpoint", "", "flow", name)
 
     def load(plaintext):
-        keeper.write([draft_record(record_id, owner, Home(), plaintext)])
+        records.write([draft_record(record_id, owner, Location(), plaintext)])
         wrapper = stores.wrapper(name)
         asyncio.run(wrapper.get(name) if "session" in name else wrapper.load(name))
 
@@ -150,7 +150,7 @@ def test_an_authentic_record_with_wrong_contents(stores, name):
 
 @pytest.mark.parametrize("checksum", ["wrong", "right"])
 def test_header(site, stores, checksum):
-    good = keeper_of(stores.vault).keys.raw
+    good = records_of(stores.vault).keys.raw
     public, sealed = split_header(good)
 
     def make(chance):

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from checkpoint_vault import VaultedCheckpointStorage
-from checkpoint_vault.adapters.protector import Protector
 from checkpoint_vault.maintenance import rotation
-from checkpoint_vault.vault import shelf
+from checkpoint_vault.stores.protector import Protector
+from checkpoint_vault.vault import checked_backend
 from tests.faults.crew import OPERATIONS, Crew
 from tests.faults.ledger import CANARY, SOAK, scale
 
@@ -15,7 +15,7 @@ from tests.faults.ledger import CANARY, SOAK, scale
 @pytest.fixture(autouse=True)
 def short_pages(monkeypatch):
     """A walk over the records then takes several commits, as it does in a large vault."""
-    monkeypatch.setattr(shelf, "PAGE_SIZE", 20)
+    monkeypatch.setattr(checked_backend, "PAGE_SIZE", 20)
 
 
 def test_no_kill_loses_acknowledged_data_or_leaves_cleartext(site):
@@ -40,7 +40,7 @@ def checkpoint_before_record(monkeypatch, site):
         stored, protected = await self._codec.protect(checkpoint)
         owner = self._codec.owner(stored.workflow_name, stored.checkpoint_id)
         await self._stored.save(stored)
-        await self._protector.commit(*protected.record, owner, lambda: self._stored.home(stored.checkpoint_id))
+        await self._protector.commit(*protected.record, owner, lambda: self._stored.location(stored.checkpoint_id))
         return stored.checkpoint_id
 
     monkeypatch.setattr(VaultedCheckpointStorage, "_save", save)

@@ -10,4 +10,4 @@ def site(tmp_path):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.vault.shelf.PAGE_SIZE", 2)
+    monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 2)

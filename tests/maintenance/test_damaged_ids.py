@@ -5,14 +5,14 @@ import pytest
 from checkpoint_vault import IntegrityError, Vault
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.maintenance import backup, rotate, verify
-from checkpoint_vault.vault import shelf
+from checkpoint_vault.vault import checked_backend
 from tests.support.data import checkpoint, sql
 
 
 @pytest.mark.parametrize("page_size", [1, 2, 1000])
 @pytest.mark.parametrize("damage", ["CAST(id AS BLOB)", "CAST(x'ff00fe' AS TEXT)", "'é' || id"])
 async def test_a_damaged_id(storage, vault, vault_path, tmp_path, monkeypatch, damage, page_size):
-    monkeypatch.setattr(shelf, "PAGE_SIZE", page_size)
+    monkeypatch.setattr(checked_backend, "PAGE_SIZE", page_size)
     for name in "abcde":
         await storage.save(checkpoint(name))
     sql(vault_path, f"UPDATE vault_records SET id = {damage} WHERE id = (SELECT min(id) FROM vault_records)")

@@ -8,11 +8,11 @@ from datetime import timedelta
 import pytest
 
 from checkpoint_vault import IntegrityError, KeyUnavailableError, Vault, VaultedCheckpointStorage, maintenance
-from checkpoint_vault.adapters.folder import ID_FILE
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.keys import FileKey
 from checkpoint_vault.maintenance import rotation
-from checkpoint_vault.vault import keeper
+from checkpoint_vault.stores.folder.private import ID_FILE
+from checkpoint_vault.vault import records as records_module
 from tests.support.data import checkpoint, records, set_record, sql
 
 
@@ -21,7 +21,7 @@ async def test_a_worker_stops_trusting_it(storage, vault_path, key, monkeypatch)
     [(record_id, old)] = records(vault_path).items()
     maintenance.rotate(vault_path, key=key)
     set_record(vault_path, record_id, old)
-    monkeypatch.setattr(keeper, "time", types.SimpleNamespace(monotonic=lambda: time.monotonic() + 6))
+    monkeypatch.setattr(records_module, "time", types.SimpleNamespace(monotonic=lambda: time.monotonic() + 6))
     with pytest.raises(IntegrityError, match="does not have"):
         await storage.load("c1")
 

@@ -16,8 +16,8 @@ from checkpoint_vault import (
 )
 from checkpoint_vault.keys import FileKey
 from checkpoint_vault.vault.header import parse_header
-from checkpoint_vault.vault.record import Home, Owner, draft_record, new_record_id
-from checkpoint_vault.vault.vault import keeper_of
+from checkpoint_vault.vault.record import Location, Owner, draft_record, new_record_id
+from checkpoint_vault.vault.vault import records_of
 from tests.maintenance.helpers import At, Site, check_loads, holding, hooked
 from tests.support.data import assert_no_cleartext, flipped, mode, records, set_record, sql
 
@@ -186,12 +186,14 @@ def test_a_vault_restored_under_a_running_worker_is_an_error(site):
 
 
 def test_memory_does_not_grow_with_the_records(tmp_path, monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.vault.shelf.PAGE_SIZE", 100)
+    monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 100)
     site, peaks, shares = Site(tmp_path), [], []
     for count in (500, 4500):
         with Vault(site.vault, key=site.key) as vault:
             owner = Owner("checkpoint", "", "flow", "c")
-            keeper_of(vault).write([draft_record(new_record_id(), owner, Home(), b"x" * 2000) for _ in range(count)])
+            records_of(vault).write(
+                [draft_record(new_record_id(), owner, Location(), b"x" * 2000) for _ in range(count)]
+            )
         with contextlib.ExitStack() as stack:
             tracemalloc.start()
             stack.callback(tracemalloc.stop)

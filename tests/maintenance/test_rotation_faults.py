@@ -196,7 +196,7 @@ def test_a_load_that_is_overtaken_by_two_rotations_still_succeeds(site):
 
 
 def test_repeated_rotation_beside_workers_loses_nothing(site, monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.vault.shelf.PAGE_SIZE", 25)
+    monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 25)
     keys = [site.key, site.new_key]
     with workers(site, keys) as advance:
         for number in range(12):

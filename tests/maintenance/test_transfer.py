@@ -71,7 +71,7 @@ def test_a_backup_at_each_write_of_a_rotation(site):
 
 
 def test_backups_beside_workers_and_a_rotation_hold_every_earlier_checkpoint(site, monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.vault.shelf.PAGE_SIZE", 25)
+    monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 25)
     earlier = {}
     with (
         workers(site, site.key, count=2) as advance,

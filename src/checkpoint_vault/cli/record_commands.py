@@ -7,7 +7,7 @@ import click
 
 from .. import maintenance
 from ..errors import SetupError
-from ..vault.vault import Vault
+from ..vault import Vault
 from .console import Console
 from .key_commands import Addresses
 from .options import (

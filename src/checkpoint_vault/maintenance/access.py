@@ -7,42 +7,39 @@ from datetime import UTC, datetime, timedelta
 
 from ..errors import SetupError
 from ..keys.protocol import KeyProvider
-from ..vault.keeper import Keeper
-from ..vault.root_keys import Keys, resolve_keys
-from ..vault.shelf import Location, Shelf
-from ..vault.vault import Vault, keeper_of
+from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys
 
-Target = Vault | Location
+Target = Vault | Address
 Progress = Callable[[float], object]
 """Called now and then with the share of the work that is done, from 0 to 1."""
 
 
 @contextlib.contextmanager
-def shelf_of(vault: Target) -> Iterator[Shelf]:
+def backend_of(vault: Target) -> Iterator[CheckedBackend]:
     if isinstance(vault, Vault):
-        yield keeper_of(vault).shelf
+        yield records_of(vault).backend
     else:
-        with contextlib.closing(Shelf(vault)) as shelf:
-            yield shelf
+        with contextlib.closing(CheckedBackend(vault)) as backend:
+            yield backend
 
 
 def providers_of(vault: Target, key: Keys | None) -> list[KeyProvider]:
-    return list(keeper_of(vault).providers) if isinstance(vault, Vault) and key is None else resolve_keys(key)
+    return list(records_of(vault).providers) if isinstance(vault, Vault) and key is None else resolve_keys(key)
 
 
 @contextlib.contextmanager
-def unlocked(vault: Target, key: Keys | None) -> Iterator[Keeper]:
+def unlocked(vault: Target, key: Keys | None) -> Iterator[Records]:
     if isinstance(vault, Vault) and key is None:
-        yield keeper_of(vault)
+        yield records_of(vault)
     else:
         providers = resolve_keys(key)
-        with shelf_of(vault) as shelf:
-            yield Keeper(shelf, providers, create=False)
+        with backend_of(vault) as backend:
+            yield Records(backend, providers, create=False)
 
 
-def pages(shelf: Shelf, progress: Progress | None) -> Iterator[list[tuple[str, bytes]]]:
+def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[list[tuple[str, bytes]]]:
     """Record ids are random, so the last id of a page tells how far the walk has come without a count."""
-    for page in shelf.pages():
+    for page in backend.pages():
         yield page
         if progress is not None:
             with contextlib.suppress(ValueError):

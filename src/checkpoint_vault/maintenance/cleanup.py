@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from ..errors import IntegrityError
-from ..vault.keeper import Keeper
-from ..vault.record import Label, key_number
-from ..vault.root_keys import Keys
+from ..vault import Keys, Label, Records, key_number
 from .access import Progress, Target, ago, pages, unlocked
 from .folders import Folder, Survey, require_folder, stored_files
 from .records import RecordInfo, label_of
@@ -48,9 +46,9 @@ def gc(
     `grace` must outlast any save: a record is written before its checkpoint.
     """
     root, before = require_folder(folder), ago(grace, "grace")
-    with unlocked(vault, key) as keeper:
+    with unlocked(vault, key) as records:
         files = list(stored_files(root))
-        survey, is_known = Survey(root, files, keeper.shelf), False
+        survey, is_known = Survey(root, files, records.backend), False
 
         def is_due(record_id: str, label: Label) -> bool:
             nonlocal is_known
@@ -58,7 +56,7 @@ def gc(
             return survey.has_dropped(record_id, label, before)
 
         notes = [f"{file.path} cannot be read, so its records are kept." for file in files if not file.readable]
-        report = _remove(keeper, is_due, dry_run, notes, progress)
+        report = _remove(records, is_due, dry_run, notes, progress)
     if report.records and not is_known:
         report.notes.append(f"{root} proves nothing gone: it is empty, is a copy, or no record was written for it.")
     return report
@@ -75,39 +73,39 @@ def expire(
     """Remove every record saved more than `older_than` ago. Their checkpoints and sessions will no longer load."""
     before = ago(older_than, "older_than")
     notes = ["The checkpoints and sessions of expired records will no longer load, in any storage that uses the vault."]
-    with unlocked(vault, key) as keeper:
-        return _remove(keeper, lambda _, label: label.created < before, dry_run, notes, progress)
+    with unlocked(vault, key) as records:
+        return _remove(records, lambda _, label: label.created < before, dry_run, notes, progress)
 
 
 def _remove(
-    keeper: Keeper, is_due: Callable[[str, Label], bool], dry_run: bool, notes: list[str], progress: Progress | None
+    records: Records, is_due: Callable[[str, Label], bool], dry_run: bool, notes: list[str], progress: Progress | None
 ) -> CleanupReport:
-    records = removable = 0
+    count = removable = 0
     listed: list[RecordInfo] = []
     damaged: list[RecordInfo] = []
-    for page in pages(keeper.shelf, progress):
+    for page in pages(records.backend, progress):
         due: list[RecordInfo] = []
         for record_id, record in page:
             label = label_of(record_id, record)
             if label is not None and is_due(record_id, label):
-                (due if _is_trusted(keeper, record_id, record) else damaged).append(
+                (due if _is_trusted(records, record_id, record) else damaged).append(
                     RecordInfo(record_id, str(label.owner))
                 )
         if not dry_run:
-            keeper.shelf.delete([info.record for info in due])
-        records += len(page)
+            records.backend.delete([info.record for info in due])
+        count += len(page)
         removable += len(due)
         listed += due[: _LISTED - len(listed)]
     if removable and not dry_run:
-        keeper.shelf.compact()
-    return CleanupReport(dry_run, records, removable, listed, damaged, notes)
+        records.backend.compact()
+    return CleanupReport(dry_run, count, removable, listed, damaged, notes)
 
 
-def _is_trusted(keeper: Keeper, record_id: str, record: bytes) -> bool:
+def _is_trusted(records: Records, record_id: str, record: bytes) -> bool:
     """A label counts if it is authentic, or if the record's data key is destroyed and nothing can be lost."""
     try:
-        keeper.decrypt(record_id, record)
+        records.decrypt(record_id, record)
     except IntegrityError:
-        number, header = key_number(record_id, record), keeper.keys.header
+        number, header = key_number(record_id, record), records.keys.header
         return number < header.primary and number not in header.data_keys
     return True

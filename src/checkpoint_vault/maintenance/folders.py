@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._files import user_path
-from ..adapters.folder import ID_FILE, folder_identity
-from ..adapters.routing import looks_like_checkpoint
-from ..adapters.stored_files import SUFFIXES, kind_of, read_document, record_in
 from ..errors import SetupError, VaultError
-from ..vault.record import Label
-from ..vault.shelf import Shelf
+from ..stores import ID_FILE, SUFFIXES, folder_identity, kind_of, looks_like_checkpoint, read_document, record_in
+from ..vault import CheckedBackend, Label
 from .records import label_of
 
 Folder = str | os.PathLike[str]
@@ -59,9 +56,9 @@ def stored_files(folder: Path) -> Iterator[StoredFile]:
 class Survey:
     """Decides which records a folder has provably let go of."""
 
-    def __init__(self, folder: Path, files: list[StoredFile], shelf: Shelf) -> None:
+    def __init__(self, folder: Path, files: list[StoredFile], backend: CheckedBackend) -> None:
         self._folder = folder
-        self._shelf = shelf
+        self._backend = backend
         # An empty folder proves nothing: its files may have been moved, or its volume may not be mounted.
         self.identity = _sole_identity(folder) if any(file.readable for file in files) else ""
         self._named = {file.record for file in files}
@@ -69,15 +66,15 @@ class Survey:
         self._set_aside = {name[1:].rsplit(".", 2)[0] for name in os.listdir(folder) if name.endswith(".corrupt")}
 
     def is_home_of(self, label: Label) -> bool:
-        return bool(self.identity) and label.home.folder == self.identity
+        return bool(self.identity) and label.location.folder == self.identity
 
     def has_dropped(self, record_id: str, label: Label, before: float) -> bool:
         """Whether the record's own file is gone or names another record, and neither is from `before` or later."""
         if not self.is_home_of(label) or label.created >= before:
             return False
-        if record_id in self._named or label.home.file in self._set_aside:
+        if record_id in self._named or label.location.file in self._set_aside:
             return False
-        path = self._folder / label.home.file
+        path = self._folder / label.location.file
         try:
             modified = path.lstat().st_mtime
         except FileNotFoundError:
@@ -95,9 +92,9 @@ class Survey:
             with contextlib.suppress(OSError):
                 return record_id.encode() not in path.read_bytes()
             return False
-        record = self._shelf.get(file.record)
+        record = self._backend.get(file.record)
         successor = None if record is None else label_of(file.record, record)
-        return successor is not None and successor.home.file == label.home.file
+        return successor is not None and successor.location.file == label.location.file
 
 
 def _sole_identity(folder: Path) -> str:

@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 
 from ..errors import IntegrityError
 from ..keys.text import generate_key_text
-from ..vault.header import FORMAT, Header, parse_header
-from ..vault.keeper import Keeper
-from ..vault.record import key_number
-from ..vault.root_keys import Keys, resolve_keys
-from ..vault.shelf import Location
-from .access import Target, iso, shelf_of
+from ..vault import FORMAT, Address, Header, Keys, Records, key_number, parse_header, resolve_keys
+from .access import Target, backend_of, iso
 
 
 @dataclass(frozen=True)
@@ -72,19 +68,19 @@ def keygen() -> KeygenReport:
     return KeygenReport(generate_key_text())
 
 
-def init(vault: Location, *, key: Keys | None = None) -> InitReport:
+def init(vault: Address, *, key: Keys | None = None) -> InitReport:
     """Create a vault. One that exists is left as it is, and must open with `key`."""
     providers = resolve_keys(key)
-    with shelf_of(vault) as shelf:
-        keeper = Keeper(shelf, providers, create=True, every_key=True)
-        return InitReport(str(shelf), keeper.created, root_keys_of(keeper.keys.header))
+    with backend_of(vault) as backend:
+        records = Records(backend, providers, create=True, every_key=True)
+        return InitReport(str(backend), records.created, root_keys_of(records.keys.header))
 
 
 def status(vault: Target) -> StatusReport:
     """Describe the vault's keys and count its records. Needs no key."""
-    with shelf_of(vault) as shelf:
-        header = parse_header(shelf.require_header())
-        counts = Counter(_number_or_none(record_id, record) for record_id, record in shelf.records())
+    with backend_of(vault) as backend:
+        header = parse_header(backend.require_header())
+        counts = Counter(_number_or_none(record_id, record) for record_id, record in backend.walk())
     now = int(time.time())
     data_keys = [
         DataKeyInfo(number, iso(created), max(0, now - created), counts[number], number == header.primary)
@@ -92,7 +88,7 @@ def status(vault: Target) -> StatusReport:
     ]
     other = counts.total() - sum(key.records for key in data_keys)
     return StatusReport(
-        str(shelf), FORMAT, header.vault_id.hex(), root_keys_of(header), data_keys, counts.total(), other
+        str(backend), FORMAT, header.vault_id.hex(), root_keys_of(header), data_keys, counts.total(), other
     )
 
 

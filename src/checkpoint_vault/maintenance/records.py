@@ -8,8 +8,7 @@ from ..errors import FormatVersionError, IntegrityError
 from ..redaction.contents import decode_contents
 from ..redaction.entries import COPIES
 from ..redaction.secret_types import BASES
-from ..vault.record import Label, read_label
-from ..vault.vault import Vault, keeper_of
+from ..vault import Label, Vault, read_label, records_of
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,10 @@ def describe(record_id: str, record: bytes) -> RecordInfo:
 
 def vault_values(vault: Vault) -> Iterator[str | bytes]:
     """Yield the secrets and copies that the vault holds. Records that `verify` would name are left out."""
-    keeper = keeper_of(vault)
-    for record_id, record in keeper.shelf.records():
+    records = records_of(vault)
+    for record_id, record in records.backend.walk():
         try:
-            plaintext = keeper.decrypt(record_id, record)
+            plaintext = records.decrypt(record_id, record)
             entries = decode_contents(plaintext).entries if plaintext is not None else []
         except IntegrityError:
             continue

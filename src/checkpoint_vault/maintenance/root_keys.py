@@ -5,10 +5,8 @@ import dataclasses
 from ..errors import SetupError
 from ..keys.address import resolve_key
 from ..keys.protocol import KeyProvider
-from ..vault.header import Header, RootKeyEntry, parse_header
-from ..vault.keyset import Keyset
-from ..vault.root_keys import Keys, create_key, enrol, entry_of
-from .access import Target, shelf_of, unlocked
+from ..vault import Header, Keys, Keyset, RootKeyEntry, create_key, enrol, entry_of, parse_header
+from .access import Target, backend_of, unlocked
 from .overview import RootKeyInfo, root_keys_of
 
 
@@ -28,8 +26,8 @@ class KeysReport:
 
 def list_keys(vault: Target) -> KeysReport:
     """List the root keys. Needs no key."""
-    with shelf_of(vault) as shelf:
-        header = parse_header(shelf.require_header())
+    with backend_of(vault) as backend:
+        header = parse_header(backend.require_header())
     return compare_keys(header, header, [])
 
 
@@ -41,10 +39,10 @@ def add_key(vault: Target, new_key: str | KeyProvider, *, key: Keys | None = Non
         header = enrol(keys.header, keys.primary_key, provider)
         return keys if header is keys.header else Keyset.build(header, keys.keys)
 
-    with unlocked(vault, key) as keeper:
-        before = keeper.refresh().header
+    with unlocked(vault, key) as records:
+        before = records.refresh().header
         created = [provider.name] if create_key(provider) else []
-        return compare_keys(before, keeper.change_header(change).header, created)
+        return compare_keys(before, records.change_header(change).header, created)
 
 
 def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysReport:
@@ -52,7 +50,7 @@ def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysRep
 
     One of the keys given must still open the vault afterwards, which proves that the caller is not locked out.
     """
-    with unlocked(vault, key) as keeper:
+    with unlocked(vault, key) as records:
 
         def change(keys: Keyset) -> Keyset:
             doomed = _choose(keys.header, which)
@@ -60,16 +58,16 @@ def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysRep
             header = dataclasses.replace(keys.header, root_keys=remaining)
             if not remaining:
                 raise SetupError(f"{doomed} is the last root key and cannot be removed. Add another one first.")
-            if not any(entry_of(header, provider) for provider in keeper.providers):
+            if not any(entry_of(header, provider) for provider in records.providers):
                 raise SetupError(
                     f"Nothing shows that the vault would still open without {doomed}. Give a key that stays, with "
                     f"--key: {' or '.join(map(str, remaining))}."
                 )
             return Keyset.build(header, keys.keys)
 
-        before = keeper.refresh().header
-        after = keeper.change_header(change).header
-        keeper.shelf.compact()
+        before = records.refresh().header
+        after = records.change_header(change).header
+        records.backend.compact()
         return compare_keys(before, after, [])
 
 

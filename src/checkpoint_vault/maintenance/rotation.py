@@ -4,22 +4,33 @@ Three steps, each safe to stop after or to run beside another rotation:
 
 1. One header change brings in the new data key and the new root keys, and keeps the old data keys.
 2. Each older record is re-encrypted by compare-and-swap, until a whole walk finds nothing left to do.
-3. A second header change destroys the old data keys. `Keeper.write` sees to records that arrive meanwhile.
+3. A second header change destroys the old data keys. `Records.write` sees to records that arrive meanwhile.
 """
 
 import dataclasses
 import time
 from collections.abc import Sequence
 
+from .._aead import new_key
 from ..errors import IntegrityError, KeyMissingError, SetupError, VaultUnavailableError
 from ..keys.protocol import CreatableKey, KeyProvider
-from ..vault.header import Header, RootKeyEntry
-from ..vault.keeper import ATTEMPTS, Keeper
-from ..vault.keyset import Keyset, new_key
-from ..vault.record import LEAD_SIZE, key_number, lead_for
-from ..vault.root_keys import Keys, create_key, enrol, entry_of, resolve_keys
-from ..vault.shelf import Shelf
-from .access import Progress, Target, pages, providers_of, shelf_of
+from ..vault import (
+    ATTEMPTS,
+    LEAD_SIZE,
+    CheckedBackend,
+    Header,
+    Keys,
+    Keyset,
+    Records,
+    RootKeyEntry,
+    create_key,
+    enrol,
+    entry_of,
+    key_number,
+    lead_for,
+    resolve_keys,
+)
+from .access import Progress, Target, backend_of, pages, providers_of
 from .overview import RootKeyInfo, root_keys_of
 from .records import RecordInfo, describe, label_of
 
@@ -74,27 +85,27 @@ def rotate(
     """
     given = providers_of(vault, key)
     wanted = resolve_keys(new_key) if new_key is not None else []
-    with shelf_of(vault) as shelf:
+    with backend_of(vault) as backend:
         # The new keys are tried too, so that the same command opens the vault after an earlier run has switched it.
-        keeper = Keeper(shelf, [*given, *wanted], create=False)
-        before = keeper.keys.header
+        records = Records(backend, [*given, *wanted], create=False)
+        before = records.keys.header
         successors = _successors(before, given, wanted)
         created = [new.name for new in wanted if (_would_create(new, before) if dry_run else create_key(new))]
 
         def begin(keys: Keyset) -> Keyset:
             return _with_new_key(keys, successors if keys.header == before else _successors(keys.header, given, wanted))
 
-        keys = _with_new_key(keeper.keys, []) if dry_run else keeper.change_header(begin)
-        walk = _Walk(shelf, keys, write=not dry_run)
+        keys = _with_new_key(records.keys, []) if dry_run else records.change_header(begin)
+        walk = _Walk(backend, keys, write=not dry_run)
         walk.finish(progress)
         damaged, dropped = walk.damaged, []
         if drop_damaged:
             damaged, dropped, walk.needed = [], damaged + walk.abandoned, set()
         older = keys.keys.keys() - {keys.header.primary}
         if not dry_run:
-            shelf.delete([info.record for info in dropped])
-            keeper.change_header(lambda current: _without(current, older - walk.needed))
-            shelf.compact()
+            backend.delete([info.record for info in dropped])
+            records.change_header(lambda current: _without(current, older - walk.needed))
+            backend.compact()
     kept = {entry.id for _, entry in successors if entry}
     return RotateReport(
         dry_run=dry_run,
@@ -158,13 +169,13 @@ def _without(keys: Keyset, doomed: set[int]) -> Keyset:
 class _Walk:
     """Moves records up to the primary data key of `keys`, and never down: a later rotation's records are left alone."""
 
-    def __init__(self, shelf: Shelf, keys: Keyset, *, write: bool) -> None:
+    def __init__(self, backend: CheckedBackend, keys: Keyset, *, write: bool) -> None:
         self.rotated = 0
         self.damaged: list[RecordInfo] = []
         self.stranded: list[RecordInfo] = []
         self.abandoned: list[RecordInfo] = []
         self.needed: set[int] = set()
-        self._shelf = shelf
+        self._backend = backend
         self._keys = keys
         self._write = write
 
@@ -174,7 +185,7 @@ class _Walk:
                 return
             progress = None
         raise VaultUnavailableError(
-            f"Records under an old data key keep appearing in {self._shelf}, so no key was destroyed. Check that the "
+            f"Records under an old data key keep appearing in {self._backend}, so no key was destroyed. Check that the "
             "back end's reads see its writes, and run rotate again."
         )
 
@@ -182,7 +193,7 @@ class _Walk:
         """Walk every record, and say whether any needed re-encrypting."""
         self.damaged, self.stranded, self.abandoned, self.needed = [], [], [], set()
         done, found = lead_for(self._keys.header.primary), False
-        for page in pages(self._shelf, progress):
+        for page in pages(self._backend, progress):
             changes = []
             for record_id, record in page:
                 if record[:LEAD_SIZE] != done:
@@ -191,7 +202,7 @@ class _Walk:
                     except IntegrityError:
                         self._set_aside(record_id, record)
             found = found or bool(changes)
-            self.rotated += self._shelf.replace(changes) if self._write else len(changes)
+            self.rotated += self._backend.replace(changes) if self._write else len(changes)
         return found
 
     def _set_aside(self, record_id: str, record: bytes) -> None:

@@ -8,11 +8,8 @@ from pathlib import Path
 from .._files import make_private_folders, private_temporary, publish
 from ..backends.sqlite import MEMORY
 from ..errors import SetupError, VaultUnavailableError
-from ..vault.header import parse_header
-from ..vault.keeper import ATTEMPTS, Keeper
-from ..vault.root_keys import Keys
-from ..vault.shelf import Location, Shelf
-from .access import Progress, Target, pages, shelf_of, unlocked
+from ..vault import ATTEMPTS, Address, CheckedBackend, Keys, Records, parse_header
+from .access import Progress, Target, backend_of, pages, unlocked
 from .verification import Problem, authenticate
 
 
@@ -34,7 +31,7 @@ def backup(vault: Target, path: str | os.PathLike[str], *, progress: Progress | 
     """
     target = _require_path(path)
     taken = SetupError(f"{target} exists, and a backup replaces nothing. Give the path of a new file.")
-    with shelf_of(vault) as source:
+    with backend_of(vault) as source:
         parse_header(source.require_header())
         if os.path.lexists(target):
             raise taken
@@ -52,15 +49,15 @@ def backup(vault: Target, path: str | os.PathLike[str], *, progress: Progress | 
         raise VaultUnavailableError(f"The keys of {source} keep changing. Back it up when rotation ends.")
 
 
-def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Progress | None = None) -> CopyReport:
+def copy(vault: Target, to: Address, *, key: Keys | None = None, progress: Progress | None = None) -> CopyReport:
     """Copy the vault to a location that has none, and check every record there. The source is not changed.
 
     Run it again to finish after an interruption, or to add what workers have saved since.
     """
     if to == MEMORY:
         raise SetupError(f"A copy in {MEMORY} would be gone at once. Give a path or a URL.")
-    with unlocked(vault, key) as keeper, shelf_of(to) as destination:
-        source, header = keeper.shelf, keeper.refresh().raw
+    with unlocked(vault, key) as records, backend_of(to) as destination:
+        source, header = records.backend, records.refresh().raw
         if destination.is_same_place(source):
             raise SetupError(f"{destination} is the vault itself. Give another location.")
         fresh = destination.read_header() != header
@@ -68,7 +65,7 @@ def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Prog
             raise SetupError(
                 f"{destination} holds another vault, or this one with other keys. Give a location that has none."
             )
-        arrived = Keeper(destination, keeper.providers, create=False)
+        arrived = Records(destination, records.providers, create=False)
         for page in pages(source, progress):
             fitting = [(id_, record) for id_, record in page if len(record) <= destination.max_record_size]
             there = {} if fresh else {id_: held for id_, _ in fitting if (held := destination.get(id_)) is not None}
@@ -77,9 +74,9 @@ def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Prog
             differing = [(id_, there[id_], record) for id_, record in fitting if there.get(id_, record) != record]
             destination.replace([change for change in differing if authenticate(arrived, *change[:2])])
         findings: list[Problem] = []
-        records = 0
-        for record_id, record in source.records():
-            records += 1
+        count = 0
+        for record_id, record in source.walk():
+            count += 1
             if (held := destination.get(record_id)) is None:
                 large = len(record) > destination.max_record_size
                 cause = "It is past the record size limit there." if large else "Stop the workers and copy again."
@@ -89,27 +86,27 @@ def copy(vault: Target, to: Location, *, key: Keys | None = None, progress: Prog
         for side in (source, destination):
             if side.require_header() != header:
                 raise VaultUnavailableError(f"The keys of {side} changed meanwhile. Copy again, to a new location.")
-        return CopyReport(str(destination), records, findings)
+        return CopyReport(str(destination), count, findings)
 
 
 def _require_path(path: str | os.PathLike[str]) -> Path:
     """A URL taken for a path would put its password in a folder's name."""
-    with contextlib.suppress(SetupError), contextlib.closing(Shelf(path)) as shelf:
-        if shelf.files():
+    with contextlib.suppress(SetupError), contextlib.closing(CheckedBackend(path)) as backend:
+        if backend.files():
             return Path(os.path.expanduser(path))
     raise SetupError("A backup is a file, so give a path. To fill another back end, use `checkpoint-vault copy`.")
 
 
-def _snapshot(source: Shelf, path: Path, progress: Progress | None) -> int | None:
+def _snapshot(source: CheckedBackend, path: Path, progress: Progress | None) -> int | None:
     """Return the number of records, or `None` if a rotation began and the header copied may not open them all."""
-    header, records = source.require_header(), 0
+    header, count = source.require_header(), 0
     path.unlink()
     try:
-        with contextlib.closing(Shelf(path)) as destination:
+        with contextlib.closing(CheckedBackend(path)) as destination:
             destination.swap_header(None, header)
             for page in pages(source, progress):
                 destination.put(dict(page))
-                records += len(page)
+                count += len(page)
     finally:
         Path(f"{path}-journal").unlink(missing_ok=True)
-    return records if parse_header(source.require_header()).primary == parse_header(header).primary else None
+    return count if parse_header(source.require_header()).primary == parse_header(header).primary else None

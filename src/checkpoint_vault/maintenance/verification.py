@@ -10,8 +10,7 @@ from pathlib import Path
 from .._files import is_wide
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction.contents import decode_contents
-from ..vault.keeper import Keeper
-from ..vault.root_keys import Keys
+from ..vault import Keys, Records
 from .access import Progress, Target, ago, pages, unlocked
 from .folders import Folder, StoredFile, Survey, inspect_file, require_folder, stored_files
 from .records import describe, label_of
@@ -55,45 +54,45 @@ def verify(
     """
     root = None if folder is None else require_folder(folder)
     findings: list[Problem] = []
-    with unlocked(vault, key) as keeper:
+    with unlocked(vault, key) as records:
         before = ago(grace, "grace")
         files = [] if root is None else list(stored_files(root))
-        survey = None if root is None else Survey(root, files, keeper.shelf)
-        records = 0
-        for page in pages(keeper.shelf, progress):
-            records += len(page)
+        survey = None if root is None else Survey(root, files, records.backend)
+        count = 0
+        for page in pages(records.backend, progress):
+            count += len(page)
             for record_id, record in page:
-                if problem := authenticate(keeper, record_id, record):
+                if problem := authenticate(records, record_id, record):
                     findings.append(problem)
                 elif survey and (label := label_of(record_id, record)) and survey.has_dropped(record_id, label, before):
                     findings.append(Problem("orphaned-record", record_id, f"Was for {label.owner}. `gc` removes it."))
         for file in files:
-            findings += _check_file(keeper, file)
-        modes = [*([root] if root else []), *(file.path for file in files), *keeper.shelf.files()]
+            findings += _check_file(records, file)
+        modes = [*([root] if root else []), *(file.path for file in files), *records.backend.files()]
         findings += filter(None, map(_check_mode, modes))
     notes = [f"{root} has no checkpoint or session directly in it. Check the path."] if root and not files else []
-    return VerifyReport(records, len(files), findings, notes)
+    return VerifyReport(count, len(files), findings, notes)
 
 
-def authenticate(keeper: Keeper, record_id: str, record: bytes) -> Problem | None:
+def authenticate(records: Records, record_id: str, record: bytes) -> Problem | None:
     try:
-        if (plaintext := keeper.decrypt(record_id, record)) is not None:
+        if (plaintext := records.decrypt(record_id, record)) is not None:
             decode_contents(plaintext)
     except (IntegrityError, FormatVersionError) as error:
         return Problem("damaged-record", record_id, f"Owner: {describe(record_id, record).owner}. {error}")
     return None
 
 
-def _check_file(keeper: Keeper, file: StoredFile) -> Iterator[Problem]:
+def _check_file(records: Records, file: StoredFile) -> Iterator[Problem]:
     if not file.readable:
         yield Problem("damaged-file", str(file.path), "It cannot be read as plain JSON. Restore it or delete it.")
     elif file.record is None:
         return
-    elif (record := keeper.shelf.get(file.record)) is None:
+    elif (record := records.backend.get(file.record)) is None:
         if inspect_file(file.path) == file:  # or a worker has just deleted or overwritten it
             yield Problem("missing-record", str(file.path), f"It needs record {file.record}, and will not load.")
     elif label := label_of(file.record, record):
-        name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.home.file
+        name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.location.file
         if label.owner.workflow != file.workflow or name not in ("", file.path.name):
             yield Problem("foreign-record", str(file.path), f"It names the record of {label.owner}, and will not load.")
 

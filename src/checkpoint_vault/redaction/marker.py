@@ -6,7 +6,7 @@ from typing import Any
 
 from .._framework import CODEC_KEYS
 from ..errors import IntegrityError
-from ..vault.header import FORMAT, newer_format
+from ..vault import FORMAT, newer_format
 from .packs import Pack
 from .references import MARKER_KEY, RECORD_ID
 

@@ -12,8 +12,7 @@ from .._aead import KEY_SIZE, Cipher, new_key
 from .._framework import RestrictedUnpickler, allowed_types
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
-from ..vault.header import FORMAT
-from ..vault.record import BLOCK
+from ..vault import BLOCK, FORMAT
 from .capture import Capture, Medium, plain_scalar
 from .entries import secret_entry
 from .fill import Values, restoring

@@ -1,1 +1,54 @@
-"""The vault: its header, data keys and encrypted records."""
+"""The vault: bytes in, bytes out. Its header, data keys and encrypted records, and the write that survives rotation."""
+
+from .checked_backend import Address, CheckedBackend
+from .header import FORMAT, Header, RootKeyEntry, newer_format, parse_header
+from .keyset import Keyset
+from .record import (
+    BLOCK,
+    LEAD_SIZE,
+    Draft,
+    Label,
+    Location,
+    Owner,
+    draft_record,
+    key_number,
+    lead_for,
+    new_record_id,
+    read_label,
+)
+from .records import ATTEMPTS, Records
+from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
+from .vault import Vault, file_lane_of, records_of, writer_of
+
+__all__ = [
+    "ATTEMPTS",
+    "BLOCK",
+    "FORMAT",
+    "LEAD_SIZE",
+    "Address",
+    "CheckedBackend",
+    "Draft",
+    "Header",
+    "Keys",
+    "Keyset",
+    "Label",
+    "Location",
+    "Owner",
+    "Records",
+    "RootKeyEntry",
+    "Vault",
+    "create_key",
+    "draft_record",
+    "enrol",
+    "entry_of",
+    "file_lane_of",
+    "key_number",
+    "lead_for",
+    "new_record_id",
+    "newer_format",
+    "parse_header",
+    "read_label",
+    "records_of",
+    "resolve_keys",
+    "writer_of",
+]

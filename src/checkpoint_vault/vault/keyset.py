@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from .._aead import KEY_SIZE, Cipher
-from .._aead import new_key as new_key
 from .header import Header, damaged_header, encode_header, parse_header, split_header
 from .record import LEAD_SIZE, Draft, damaged_record, label_end, lead_for
 

@@ -7,14 +7,13 @@ import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .._aead import OVERHEAD
 from .._text import printable, utf8
 from ..errors import IntegrityError
 from .header import FORMAT, newer_format
 
 BLOCK = 256
 LEAD_SIZE = 12
-NONCE_SIZE = 12
-TAG_SIZE = 16
 _MAGIC = b"CVR"
 _LEAD = struct.Struct(">3sBI")
 _LENGTH = struct.Struct(">I")
@@ -35,7 +34,7 @@ class Owner(NamedTuple):
         return printable(f"{self.kind} {self.id!r}{workflow}{scope}")
 
 
-class Home(NamedTuple):
+class Location(NamedTuple):
     """The folder and file that the owner was written to; empty for other storages. `gc` judges only by these."""
 
     folder: str = ""
@@ -47,7 +46,7 @@ class Label(NamedTuple):
 
     created: float
     owner: Owner
-    home: Home
+    location: Location
 
 
 @dataclass(frozen=True)
@@ -60,16 +59,16 @@ class Draft:
 
     @property
     def size(self) -> int:
-        return LEAD_SIZE + len(self.label) + NONCE_SIZE + len(self.plaintext) + TAG_SIZE
+        return LEAD_SIZE + len(self.label) + len(self.plaintext) + OVERHEAD
 
 
 def new_record_id() -> str:
     return secrets.token_hex(16)
 
 
-def draft_record(record_id: str, owner: Owner, home: Home, plaintext: bytes) -> Draft:
+def draft_record(record_id: str, owner: Owner, location: Location, plaintext: bytes) -> Draft:
     label = _CREATED.pack(time.time_ns() // 1_000_000)
-    for text in map(utf8, (*owner, *home)):
+    for text in map(utf8, (*owner, *location)):
         label += _LENGTH.pack(len(text)) + text
     return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + bytes(-len(plaintext) % BLOCK))
 
@@ -104,7 +103,7 @@ def read_label(record_id: str, record: bytes) -> Label:
     try:
         (created,) = _CREATED.unpack_from(label)
         texts, at = [], _CREATED.size
-        for _ in range(len(Owner._fields) + len(Home._fields)):
+        for _ in range(len(Owner._fields) + len(Location._fields)):
             start = at + _LENGTH.size
             at = start + _LENGTH.unpack_from(label, at)[0]
             texts.append(label[start:at].decode("utf-8", "surrogatepass"))
@@ -112,7 +111,7 @@ def read_label(record_id: str, record: bytes) -> Label:
         raise damaged_record(record_id) from None
     if at != len(label):
         raise damaged_record(record_id)
-    return Label(created / 1000, Owner(*texts[:4]), Home(*texts[4:]))
+    return Label(created / 1000, Owner(*texts[:4]), Location(*texts[4:]))
 
 
 def damaged_record(record_id: str) -> IntegrityError:

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 
+from .._aead import new_key
 from .._text import printable
 from ..errors import (
     KeyDeniedError,
@@ -19,7 +20,7 @@ from ..errors import (
 from ..keys.address import default_key, resolve_key
 from ..keys.protocol import CreatableKey, KeyProvider
 from .header import MAX_ROOT_KEYS, MAX_WRAPPED_SIZE, Header, RootKeyEntry, parse_header
-from .keyset import Keyset, new_key
+from .keyset import Keyset
 
 logger = logging.getLogger("checkpoint_vault")
 

@@ -4,9 +4,9 @@ from typing import Self
 
 from .._lane import Lane
 from ..errors import SetupError
-from .keeper import Keeper
+from .checked_backend import Address, CheckedBackend
+from .records import Records
 from .root_keys import Keys, resolve_keys
-from .shelf import Location, Shelf
 from .writer import Writer
 
 
@@ -22,22 +22,22 @@ class Vault:
         create: Whether to make a new vault where there is none.
     """
 
-    def __init__(self, location: Location, *, key: Keys | None = None, create: bool = True) -> None:
+    def __init__(self, location: Address, *, key: Keys | None = None, create: bool = True) -> None:
         providers = resolve_keys(key)
-        shelf = Shelf(location)
+        backend = CheckedBackend(location)
         try:
-            self._keeper = Keeper(shelf, providers, create=create)
+            self._records = Records(backend, providers, create=create)
         except BaseException:
-            shelf.close()
+            backend.close()
             raise
-        self._writer = Writer(self._keeper)
+        self._writer = Writer(self._records)
         self._file_lane = Lane("checkpoint-vault-files")
 
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""
         self._writer.close()
         self._file_lane.drain()
-        self._keeper.shelf.close()
+        self._records.backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -46,12 +46,12 @@ class Vault:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Vault({str(self._keeper.shelf)!r})"
+        return f"Vault({str(self._records.backend)!r})"
 
 
-def keeper_of(vault: Vault) -> Keeper:
+def records_of(vault: Vault) -> Records:
     writer_of(vault).require_open()
-    return vault._keeper
+    return vault._records
 
 
 def file_lane_of(vault: Vault) -> Lane:

@@ -10,8 +10,8 @@ from .._lane import Lane, finish
 from ..backends.checks import closed_error
 from ..backends.protocol import PAGE_BYTES
 from ..errors import UnprotectableError, VaultUnavailableError
-from .keeper import Keeper
 from .record import Draft
+from .records import Records
 
 _BATCH = 256
 _Job = tuple[Callable[[], Draft], Future[None]]
@@ -20,8 +20,8 @@ _Job = tuple[Callable[[], Draft], Future[None]]
 class Writer:
     """One thread of its own, so that a stalled vault never fills the event loop's executor."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
+    def __init__(self, records: Records) -> None:
+        self._records = records
         self._closed = False
         self._lane = Lane("checkpoint-vault")
         self.after_fork()
@@ -49,7 +49,7 @@ class Writer:
 
     def require_open(self) -> None:
         if self._closed:
-            raise closed_error(self._keeper.shelf)
+            raise closed_error(self._records.backend)
 
     def close(self) -> None:
         with self._lock:
@@ -70,7 +70,7 @@ class Writer:
         waiting = list(batch)
         try:
             if batch:
-                self._keeper.write(list(batch.values()))
+                self._records.write(list(batch.values()))
         except BaseException as error:
             # Saves that queued during an outage have done their waiting, and do not sit through a second time-out.
             while isinstance(error, VaultUnavailableError) and self._queue:
@@ -82,10 +82,10 @@ class Writer:
                 finish(future)
 
     def _within_limit(self, draft: Draft) -> Draft:
-        shelf = self._keeper.shelf
-        if draft.size > shelf.max_record_size:
+        backend = self._records.backend
+        if draft.size > backend.max_record_size:
             raise UnprotectableError(
                 f"The secrets and their copies need a record of {draft.size:,} bytes, and the record size limit of "
-                f"{shelf} is {shelf.max_record_size:,}. Keep large values out of the state, or use encrypt_state=True."
+                f"{backend} is {backend.max_record_size:,}. Keep large values elsewhere, or use encrypt_state=True."
             )
         return draft

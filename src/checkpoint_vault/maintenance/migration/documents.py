@@ -13,8 +13,6 @@ import msgspec
 from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 
 from ..._framework import encode_checkpoint_value, session_file_name
-from ...adapters.checkpoint_codec import CheckpointCodec, text_of
-from ...adapters.session_codec import SessionCodec
 from ...errors import UnprotectableError, VaultError
 from ...redaction.capture import Medium
 from ...redaction.fill import restoring
@@ -23,8 +21,9 @@ from ...redaction.matcher import Matcher
 from ...redaction.probe import Probe
 from ...redaction.references import MARKER_KEY
 from ...redaction.refusal import Refusal
-from ...vault.record import Home
-from ...vault.vault import Vault
+from ...stores.checkpoint_codec import CheckpointCodec, text_of
+from ...stores.session_codec import SessionCodec
+from ...vault import Location, Vault
 from ..scanning import find_hits
 from .legacy import decode_checkpoint
 from .mover import Mover, require_clean, require_same
@@ -56,7 +55,7 @@ class Rewriter:
         return decode_checkpoint(document, self.allowed, self.modules)
 
     async def checkpoint(
-        self, data: bytes, stored: WorkflowCheckpoint, checkpoint_id: str, home: Home
+        self, data: bytes, stored: WorkflowCheckpoint, checkpoint_id: str, location: Location
     ) -> tuple[WorkflowCheckpoint, bytes]:
         """Return the protected checkpoint, whose record is in the vault, and its file."""
         mover = await Mover.prepare(self.vault, self.scope, data, stored.metadata, self.known)
@@ -70,11 +69,11 @@ class Rewriter:
         new = checkpoint_file(changed)
         require_clean(new, self.known)
         if not self.dry_run:
-            async with mover.on_trial(protected, codec.owner(stored.workflow_name, checkpoint_id), home):
+            async with mover.on_trial(protected, codec.owner(stored.workflow_name, checkpoint_id), location):
                 require_same(original, await codec.restore(self.decode(json.loads(new)), checkpoint_id))
         return changed, new
 
-    async def session(self, data: bytes, document: dict[str, Any], path: Path, home: Home) -> bytes:
+    async def session(self, data: bytes, document: dict[str, Any], path: Path, location: Location) -> bytes:
         """Return the file of the protected session, whose record is in the vault."""
         mover = await Mover.prepare(self.vault, self.scope, data, document["state"], self.known)
         encrypt = self.encrypt_state or _is_encrypted(document["state"])
@@ -86,7 +85,7 @@ class Rewriter:
         new = (msgspec.msgpack if path.suffix == ".msgpack" else msgspec.json).encode(rewritten)
         require_clean(new, self.known)
         if not self.dry_run:
-            async with mover.on_trial(protected, codec.owner(session_id), home):
+            async with mover.on_trial(protected, codec.owner(session_id), location):
                 require_same(original, await codec.restore(AgentSession.from_dict(rewritten), session_id))
         return bytes(new)
 

@@ -12,13 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, is_wide, private_temporary, sync
-from ...adapters.folder import home_in, make_file_private, make_folder_private
-from ...adapters.stored_files import SUFFIXES, kind_of, open_regular, parse_document
 from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
 from ...redaction.matcher import matcher_for
-from ...vault.record import Home
-from ...vault.root_keys import Keys
-from ...vault.vault import Vault
+from ...stores import (
+    SUFFIXES,
+    kind_of,
+    location_in,
+    make_file_private,
+    make_folder_private,
+    open_regular,
+    parse_document,
+)
+from ...vault import Keys, Location, Vault
 from ..access import Progress, Target
 from ..folders import Folder, require_folder
 from ..records import vault_values
@@ -124,11 +129,11 @@ class _Run:
             return
         if not stat.S_ISREG(before.st_mode) or before.st_nlink > 1:
             raise UnprotectableError("It is a link, so its cleartext would stay under the other name. Remove one name.")
-        home = Home() if rewriter.dry_run else home_in(path.parent, path.name)
+        location = Location() if rewriter.dry_run else location_in(path.parent, path.name)
         if kind == "checkpoint":
-            _, new = asyncio.run(rewriter.checkpoint(data, rewriter.decode(document), path.stem, home))
+            _, new = asyncio.run(rewriter.checkpoint(data, rewriter.decode(document), path.stem, location))
         else:
-            new = asyncio.run(rewriter.session(data, document, path, home))
+            new = asyncio.run(rewriter.session(data, document, path, location))
         if not rewriter.dry_run:
             _replace(path, before, new)
         self.migrated.append(str(path))

@@ -5,13 +5,12 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Iterable
 
-from ...adapters.protector import Protected, Protector
 from ...errors import UnprotectableError, VaultError
 from ...redaction.contents import decode_contents
 from ...redaction.marker import detach
 from ...redaction.matcher import Matcher
-from ...vault.record import Home, Owner, read_label
-from ...vault.vault import Vault, keeper_of
+from ...stores.protector import Protected, Protector
+from ...vault import Location, Owner, Vault, read_label, records_of
 from ..scanning import UnreadableError, find_hits
 from ..scanning.documents import SECRET_OBJECT
 from .equality import same
@@ -40,18 +39,18 @@ class Mover(Protector):
         found = [hit.value for hit in find_hits(data, known) if hit.kind != SECRET_OBJECT]
         marker, names = detach(holder)[1], set[str]()
         if marker is not None and marker.record is not None:
-            keeper = keeper_of(vault)
-            record = await asyncio.to_thread(keeper.shelf.get, marker.record)
-            if record is not None and (plaintext := keeper.decrypt(marker.record, record)) is not None:
+            records = records_of(vault)
+            record = await asyncio.to_thread(records.backend.get, marker.record)
+            if record is not None and (plaintext := records.decrypt(marker.record, record)) is not None:
                 scope, names = read_label(marker.record, record).owner.scope, decode_contents(plaintext).config_names
         return cls(vault, scope, found, names)
 
     @contextlib.asynccontextmanager
-    async def on_trial(self, protected: Protected | None, owner: Owner, home: Home) -> AsyncIterator[None]:
+    async def on_trial(self, protected: Protected | None, owner: Owner, location: Location) -> AsyncIterator[None]:
         """Write the record for the checks in this block, and take it back if they fail."""
         record = protected and protected.record
         if record:
-            await self.commit(*record, owner, lambda: home)
+            await self.commit(*record, owner, lambda: location)
         try:
             yield
         except VaultError:

@@ -8,12 +8,11 @@ from agent_framework import CheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..._framework import types_allowed_by
-from ...adapters.checkpoint_sources import access_to
-from ...adapters.checkpoints import VaultedCheckpointStorage
 from ...errors import DamagedCheckpointError, RootKeyError, SetupError, VaultError, VaultUnavailableError
 from ...redaction.matcher import matcher_for
-from ...vault.record import Home
-from ...vault.vault import Vault
+from ...stores.checkpoint_sources import access_to
+from ...stores.checkpoints import VaultedCheckpointStorage
+from ...vault import Location, Vault
 from ..records import vault_values
 from ..verification import Problem
 from .documents import Rewriter, checkpoint_file
@@ -57,8 +56,8 @@ async def migrate_storage(
         try:
             stored, data = await read(checkpoint_id)
             if rewriter.is_due(data, stored.metadata):
-                home = Home() if dry_run else await asyncio.to_thread(source.home, checkpoint_id)
-                changed, _ = await rewriter.checkpoint(data, stored, checkpoint_id, home)
+                location = Location() if dry_run else await asyncio.to_thread(source.location, checkpoint_id)
+                changed, _ = await rewriter.checkpoint(data, stored, checkpoint_id, location)
                 if not dry_run:
                     await source.save(changed)
                 migrated.append(checkpoint_id)

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, is_wide, user_path
-from ...adapters.folder import ID_FILE
-from ...adapters.stored_files import open_regular
 from ...errors import SetupError
 from ...redaction.matcher import matcher_for
-from ...vault.vault import Vault, keeper_of
+from ...stores import ID_FILE, open_regular
+from ...vault import Vault, records_of
 from ..records import vault_values
 from . import limits
 from .documents import Search, describe
@@ -50,7 +49,7 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
 class _Run:
     def __init__(self, vault: Vault | None) -> None:
         self._matcher = None if vault is None else matcher_for(vault_values(vault))
-        self._vault_files = [] if vault is None else keeper_of(vault).shelf.files()
+        self._vault_files = [] if vault is None else records_of(vault).backend.files()
         self._censor = Censor(self._matcher)
         self._visited: set[str] = set()
         self._searched: list[Path] = []

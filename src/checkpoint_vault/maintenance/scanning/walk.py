@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
 from ...redaction.references import MARKER_KEY
-from ...vault.header import FORMAT
+from ...vault import FORMAT
 from .formats import decode_json
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
 from .names import Hint, hint_of

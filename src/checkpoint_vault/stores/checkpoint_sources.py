@@ -13,11 +13,10 @@ from .._framework import keeps_one_file_per_id
 from .._lane import Lane
 from ..errors import VaultError
 from ..redaction.marker import record_named_by
-from ..vault.record import Home
-from ..vault.vault import Vault, file_lane_of
-from .folder import after_write, home_in, make_file_private, make_folder_private, was_swept
-from .routing import Listed, damaged, ids_of, list_folder, pick_latest
-from .stored_files import kind_of, read_document, record_in
+from ..vault import Location, Vault, file_lane_of
+from .folder.files import kind_of, read_document, record_in
+from .folder.listing import Listed, damaged, ids_of, list_folder, pick_latest
+from .folder.private import after_write, location_in, make_file_private, make_folder_private, was_swept
 from .wrapped import inherits, storage_errors
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
@@ -28,8 +27,8 @@ class AnyStorage:
     def __init__(self, storage: CheckpointStorage) -> None:
         self._storage = storage
 
-    def home(self, checkpoint_id: str) -> Home:
-        return Home()
+    def location(self, checkpoint_id: str) -> Location:
+        return Location()
 
     async def save(self, stored: WorkflowCheckpoint) -> str:
         with storage_errors(f"save checkpoint {stored.checkpoint_id!r}"):
@@ -85,8 +84,8 @@ class FolderStorage(AnyStorage):
         path = self._file_storage.storage_path
         return path if isinstance(path, Path) else Path(path)
 
-    def home(self, checkpoint_id: str) -> Home:
-        return home_in(self._folder, f"{checkpoint_id}.json")
+    def location(self, checkpoint_id: str) -> Location:
+        return location_in(self._folder, f"{checkpoint_id}.json")
 
     async def save(self, stored: WorkflowCheckpoint) -> str:
         name = f"{stored.checkpoint_id}.json"

@@ -12,7 +12,7 @@ from ..config.declared import Config
 from ..errors import RecordMissingError, StorageError
 from ..redaction.capture import Medium
 from ..redaction.marker import record_named_by
-from ..vault.vault import Vault
+from ..vault import Vault
 from .protector import OnSaveError, Protector
 from .session_codec import SessionCodec
 from .session_sources import AnyStore, FolderStore
@@ -95,11 +95,11 @@ class VaultedSessionStore(_Base):
 
     async def _set(self, session_id: str, session: AgentSession) -> None:
         stored, protected = await self._codec.protect(session_id, session)
-        owner, home = self._codec.owner(session_id), functools.partial(self._stored.home, session_id)
+        owner, location = self._codec.owner(session_id), functools.partial(self._stored.location, session_id)
         record = protected.record if protected else None
         async with self._turn(session_id):
             if record:
-                await self._protector.commit(*record, owner, home)
+                await self._protector.commit(*record, owner, location)
             # A record seen in the store has landed, so once this write has too, nothing can name it again.
             superseded = await self._stored.named_record(session_id, may_read=self._may_read_before_set)
             try:
@@ -111,7 +111,7 @@ class VaultedSessionStore(_Base):
                 raise
         if superseded is not None:
             # In a copy of a folder, the superseded record is still the original's.
-            await self._protector.tidy(superseded, owner, home)
+            await self._protector.tidy(superseded, owner, location)
 
     def _turn(self, session_id: str) -> asyncio.Lock:
         """Writes to one session take turns, or each would remove the same superseded record and leave the others."""

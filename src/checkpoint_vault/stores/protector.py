@@ -28,8 +28,7 @@ from ..redaction.remembered import Remembered
 from ..redaction.secret_types import reveal
 from ..redaction.slots import Slots, refuse_copy
 from ..redaction.strip import looks_protected, strip
-from ..vault.record import Home, Owner, draft_record, new_record_id
-from ..vault.vault import Vault, keeper_of, writer_of
+from ..vault import Location, Owner, Vault, draft_record, new_record_id, records_of, writer_of
 
 logger = logging.getLogger("checkpoint_vault")
 
@@ -62,7 +61,7 @@ class Protector:
         if on_save_error is not None and not callable(on_save_error):
             raise SetupError("`on_save_error` must be a function that takes the error and the id.")
         self.scope = scope
-        self._keeper = keeper_of(vault)
+        self._records = records_of(vault)
         self._writer = writer_of(vault)
         self._config = Declared(config)
         self._config_only = config_only
@@ -112,14 +111,14 @@ class Protector:
             contents = Contents(await self._entries(slots, config), payload_key=key)
             return Protected({}, Marker(record_id, payload=payload), contents)
 
-    async def commit(self, record_id: str, contents: Contents, owner: Owner, home: Callable[[], Home]) -> None:
-        """Return when the record is durable. `home` is called off the event loop."""
+    async def commit(self, record_id: str, contents: Contents, owner: Owner, location: Callable[[], Location]) -> None:
+        """Return when the record is durable. `location` is called off the event loop."""
         plaintext = encode_contents(contents)
-        await self._writer.submit(lambda: draft_record(record_id, owner, home(), plaintext))
+        await self._writer.submit(lambda: draft_record(record_id, owner, location(), plaintext))
 
     async def fetch(self, record_id: str, marker: Marker, owner: Owner) -> Values:
         self._writer.require_open()
-        contents = decode_contents(await asyncio.to_thread(self._keeper.read, record_id, owner))
+        contents = decode_contents(await asyncio.to_thread(self._records.read, record_id, owner))
         self._remembered.note(contents)
         names = contents.config_names
         return Values(record_id, contents, await self._config.for_load(names) if names else {}, marker.packs)
@@ -140,19 +139,21 @@ class Protector:
         """Data without a marker predates the wrapper or has no secret, unless it refers to a record of its own."""
         matches = map(REFERENCE.fullmatch, Found(body, "vault:", in_place=True).references)
         for record_id in {match[1] for match in matches if match}:
-            if await asyncio.to_thread(self._keeper.belongs_to, record_id, owner):
+            if await asyncio.to_thread(self._records.belongs_to, record_id, owner):
                 raise IntegrityError(
                     f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
                     "the storage keeps every field."
                 )
 
     async def discard(self, record_id: str, owner: Owner) -> None:
-        await asyncio.to_thread(self._keeper.discard, record_id, owner)
+        await asyncio.to_thread(self._records.discard, record_id, owner)
 
-    async def tidy(self, record_id: str, owner: Owner, home: Callable[[], Home] | None = None) -> None:
-        """Discard a record that nothing needs, if it was written for `home`. Failing to is no reason to fail a save."""
+    async def tidy(self, record_id: str, owner: Owner, location: Callable[[], Location] | None = None) -> None:
+        """Discard a record that nothing needs, if it was written for `location`. A failure is only logged."""
         try:
-            await asyncio.to_thread(lambda: self._keeper.discard(record_id, owner, home().folder if home else None))
+            await asyncio.to_thread(
+                lambda: self._records.discard(record_id, owner, location().folder if location else None)
+            )
         except VaultError as error:
             logger.warning("Record %s is no longer needed and is left for `checkpoint-vault gc`. %s", record_id, error)
 

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._text import printable
-from ..errors import DamagedCheckpointError
-from .stored_files import kind_of, open_regular, read_document
+from ..._text import printable
+from ...errors import DamagedCheckpointError
+from .files import kind_of, open_regular, read_document
 
 logger = logging.getLogger("checkpoint_vault")
 

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._files import POSIX, create_private, is_wide
-from ..errors import SetupError
-from ..vault.record import Home
-from .stored_files import is_stored_data
+from ..._files import POSIX, create_private, is_wide
+from ...errors import SetupError
+from ...vault import Location
+from .files import is_stored_data
 
 ID_FILE = ".checkpoint-vault-id"
 
@@ -31,7 +31,7 @@ def folder_identity(folder: Path) -> str:
         return ""
 
 
-def home_in(folder: Path, name: str) -> Home:
+def location_in(folder: Path, name: str) -> Location:
     identity = folder_identity(folder)
     if not identity:
         # Without an identity the record is never collected, which is safe. The storage reports an unusable folder.
@@ -39,7 +39,7 @@ def home_in(folder: Path, name: str) -> Home:
             if folder.is_dir():
                 create_private(folder / ID_FILE, secrets.token_hex(16).encode() + b"\n")
         identity = folder_identity(folder)
-    return Home(identity, name)
+    return Location(identity, name)
 
 
 def make_folder_private(folder: Path) -> None:

@@ -13,7 +13,7 @@ from ..config.declared import Config
 from ..errors import RecordMissingError, SetupError, StorageError, VaultError
 from ..redaction.capture import Medium
 from ..redaction.marker import record_named_by
-from ..vault.vault import Vault
+from ..vault import Vault
 from .checkpoint_codec import CheckpointCodec
 from .checkpoint_sources import access_to
 from .protector import OnSaveError, Protector
@@ -153,7 +153,7 @@ class VaultedCheckpointStorage:
             return await self._stored.save(stored)
         record_id, contents = protected.record
         checkpoint_id, owner = stored.checkpoint_id, self._codec.owner(stored.workflow_name, stored.checkpoint_id)
-        await self._protector.commit(record_id, contents, owner, lambda: self._stored.home(checkpoint_id))
+        await self._protector.commit(record_id, contents, owner, lambda: self._stored.location(checkpoint_id))
         try:
             saved_id = await self._stored.save(stored)
         except WorkflowCheckpointException as error:

@@ -17,8 +17,7 @@ from ..redaction.payload import pickle_body
 from ..redaction.refusal import Refusal, explain
 from ..redaction.slots import Slots
 from ..redaction.strip import strip
-from ..vault.record import new_record_id
-from ..vault.vault import Vault
+from ..vault import Vault, new_record_id
 from .checkpoints import VaultedCheckpointStorage
 from .protector import OnSaveError
 from .sessions import VaultedSessionStore

@@ -14,14 +14,14 @@ from ..errors import IntegrityError, SetupError, VaultError, VaultUnavailableErr
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Location = str | os.PathLike[str] | VaultBackend
+Address = str | os.PathLike[str] | VaultBackend
 PAGE_SIZE = 2500
 
 
-class Shelf:
+class CheckedBackend:
     """Closes the back end only if it made it from an address."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Address) -> None:
         self._backend = resolve_backend(location)
         self._owned = self._backend is not location
         self.max_record_size: int = getattr(self._backend, "max_record_size", MAX_RECORD_SIZE)
@@ -35,7 +35,7 @@ class Shelf:
         """The vault's file, if it is one on this machine."""
         return [self._backend.path] if isinstance(self._backend, SQLiteBackend) and self._backend.path else []
 
-    def is_same_place(self, other: "Shelf") -> bool:
+    def is_same_place(self, other: "CheckedBackend") -> bool:
         named = type(self._backend).__str__ is not object.__str__ and str(self) != MEMORY
         return self._backend is other._backend or (named and str(self) == str(other))
 
@@ -79,7 +79,7 @@ class Shelf:
             after = page[-1][0]
             yield page
 
-    def records(self) -> Iterator[tuple[str, bytes]]:
+    def walk(self) -> Iterator[tuple[str, bytes]]:
         for page in self.pages():
             yield from page
 

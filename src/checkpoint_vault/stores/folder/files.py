@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from .._framework import CODEC_KEYS
-from .._text import decode_saved
-from ..errors import IntegrityError
-from ..redaction.marker import record_named_by
+from ..._framework import CODEC_KEYS
+from ..._text import decode_saved
+from ...errors import IntegrityError
+from ...redaction.marker import record_named_by
 
 SUFFIXES = (".json", ".msgpack")
 

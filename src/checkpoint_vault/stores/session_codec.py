@@ -12,7 +12,7 @@ from ..redaction.contents import Contents
 from ..redaction.fill import fill, restoring
 from ..redaction.marker import Marker, attach
 from ..redaction.payload import open_payload, seal_payload
-from ..vault.record import Owner, new_record_id
+from ..vault import Owner, new_record_id
 from .checkpoint_codec import stand_in_reference, text_of
 from .protector import Body, Protected, Protector
 

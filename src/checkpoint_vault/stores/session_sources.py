@@ -13,9 +13,9 @@ from .._files import sync
 from .._framework import session_file_name
 from ..errors import VaultError
 from ..redaction.marker import record_named_by
-from ..vault.record import Home
-from .folder import after_write, home_in, make_folder_private
-from .stored_files import kind_of, read_document, record_in
+from ..vault import Location
+from .folder.files import kind_of, read_document, record_in
+from .folder.private import after_write, location_in, make_folder_private
 from .wrapped import storage_errors
 
 _REMEMBERED = 10_000
@@ -32,8 +32,8 @@ class AnyStore:
     def validate(self, session_id: str) -> None:
         getattr(self._store, "validate_session_id", SessionStore.validate_session_id)(session_id)
 
-    def home(self, session_id: str) -> Home:
-        return Home()
+    def location(self, session_id: str) -> Location:
+        return Location()
 
     async def get(self, session_id: str) -> AgentSession | None:
         with storage_errors(f"load session {session_id!r}"):
@@ -77,8 +77,8 @@ class FolderStore(AnyStore):
         if private:
             make_folder_private(self._folder)
 
-    def home(self, session_id: str) -> Home:
-        return home_in(self._folder, session_file_name(self._file_store, session_id))
+    def location(self, session_id: str) -> Location:
+        return location_in(self._folder, session_file_name(self._file_store, session_id))
 
     async def set(self, session_id: str, stored: AgentSession, *, durably: bool) -> None:
         name = session_file_name(self._file_store, session_id)

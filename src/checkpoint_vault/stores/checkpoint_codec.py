@@ -13,7 +13,7 @@ from ..redaction.fill import fill
 from ..redaction.marker import Marker, attach
 from ..redaction.payload import open_payload, unpickle_body
 from ..redaction.references import reference_prefix
-from ..vault.record import Owner
+from ..vault import Owner
 from .protector import Body, Protected, Protector
 
 # Every other field, also one that a later framework adds, is protected.

@@ -8,27 +8,27 @@ from collections.abc import Callable, Sequence
 from .._fork import watch_forks
 from ..errors import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
 from ..keys.protocol import KeyProvider
+from .checked_backend import CheckedBackend
 from .header import parse_header
 from .keyset import Keyset
 from .record import Draft, Owner, key_number, read_label
 from .root_keys import new_vault, unlock
-from .shelf import Shelf
 
 ATTEMPTS = 20
 # How long reads trust the keys in memory. After that, a destroyed data key authenticates nothing more.
 _TRUST_SECONDS = 5
 
 
-class Keeper:
+class Records:
     """The working part of a `Vault`. Synchronous and thread-safe."""
 
     def __init__(
-        self, shelf: Shelf, providers: Sequence[KeyProvider], *, create: bool, every_key: bool = False
+        self, backend: CheckedBackend, providers: Sequence[KeyProvider], *, create: bool, every_key: bool = False
     ) -> None:
-        self.shelf = shelf
+        self.backend = backend
         self.providers = providers
-        self.created = create and shelf.read_header() is None and self._create(every_key)
-        self.keys, self._entry = unlock(shelf.require_header(), providers)
+        self.created = create and backend.read_header() is None and self._create(every_key)
+        self.keys, self._entry = unlock(backend.require_header(), providers)
         self._confirmed = time.monotonic()
         self._lock = threading.Lock()
         watch_forks(self)
@@ -39,16 +39,16 @@ class Keeper:
     def refresh(self) -> Keyset:
         """Return the keys of the header as it is now. A provider is asked only if our wrapped key has changed."""
         keys, now = self.keys, time.monotonic()
-        if self.shelf.require_header() == keys.raw:
+        if self.backend.require_header() == keys.raw:
             self._confirmed = now
             return keys
         with self._lock:
-            raw = self.shelf.require_header()
+            raw = self.backend.require_header()
             header, known = parse_header(raw), self.keys.header
             revived = any(number < known.primary for number in header.data_keys.keys() - known.data_keys.keys())
             if header.vault_id != known.vault_id or header.primary < known.primary or revived:
                 raise IntegrityError(
-                    f"The vault at {self.shelf} was replaced by another one or by an older copy while it was open. "
+                    f"The vault at {self.backend} was replaced by another one or by an older copy while it was open. "
                     "If that was a restore, restart this process."
                 )
             if self._entry in header.root_keys:
@@ -62,7 +62,7 @@ class Keeper:
         for _ in range(ATTEMPTS):
             current = self.refresh()
             changed = change(current)
-            if changed is current or self.shelf.swap_header(current.raw, changed.raw):
+            if changed is current or self.backend.swap_header(current.raw, changed.raw):
                 return changed
         raise self._restless()
 
@@ -75,25 +75,25 @@ class Keeper:
         keys = self.refresh()
         for _ in range(ATTEMPTS):
             used = keys
-            self.shelf.put({draft.id: used.encrypt_record(draft) for draft in drafts})
+            self.backend.put({draft.id: used.encrypt_record(draft) for draft in drafts})
             try:
                 keys = self.refresh()
             except VaultError as error:
                 # The data key may be a leaked one by now. An unreachable back end is not waited for a second time.
                 if type(error) is not VaultUnavailableError:
                     with contextlib.suppress(VaultError):
-                        self.shelf.delete([draft.id for draft in drafts])
+                        self.backend.delete([draft.id for draft in drafts])
                 raise
             if keys.primary_key == used.primary_key:
                 return
         raise self._restless()
 
     def read(self, record_id: str, owner: Owner) -> bytes:
-        record = self.shelf.get(record_id)
+        record = self.backend.get(record_id)
         plaintext = None if record is None else self.decrypt(record_id, record)
         if record is None or plaintext is None:
             raise RecordMissingError(
-                f"The vault at {self.shelf} has no record {record_id}, which holds the secrets of {owner}. It was "
+                f"The vault at {self.backend} has no record {record_id}, which holds the secrets of {owner}. It was "
                 "deleted or has expired, or this is another vault. Check the location, or restore a backup."
             )
         actual = read_label(record_id, record).owner
@@ -114,7 +114,7 @@ class Keeper:
             keys = self.refresh()
             if keys.holds_key_of(record):
                 break
-            current = self.shelf.get(record_id)
+            current = self.backend.get(record_id)
             if current is None:
                 return None
             if current == record:
@@ -127,26 +127,26 @@ class Keeper:
 
     def belongs_to(self, record_id: str, owner: Owner, folder: str | None = None) -> bool:
         """Whether the record exists and is labelled as `owner`'s, and as written for `folder` if that is given."""
-        record = self.shelf.get(record_id)
+        record = self.backend.get(record_id)
         try:
             label = None if record is None else read_label(record_id, record)
         except IntegrityError:
             return False
-        return label is not None and label.owner == owner and folder in (None, label.home.folder)
+        return label is not None and label.owner == owner and folder in (None, label.location.folder)
 
     def discard(self, record_id: str, owner: Owner, folder: str | None = None) -> None:
         """Delete a record, unless it is someone else's: a marker can be copied, and so can a folder."""
         if self.belongs_to(record_id, owner, folder):
-            self.shelf.delete([record_id])
+            self.backend.delete([record_id])
 
     def _create(self, every_key: bool) -> bool:
         try:
-            occupied = next(self.shelf.pages(), None) is not None
+            occupied = next(self.backend.pages(), None) is not None
         except (SetupError, VaultUnavailableError):  # nothing to page through yet
             occupied = False
-        if occupied and self.shelf.read_header() is None:
-            raise IntegrityError(f"The vault at {self.shelf} has records but no header. Restore it from a backup.")
-        return not occupied and self.shelf.swap_header(None, new_vault(self.providers, every_key=every_key).raw)
+        if occupied and self.backend.read_header() is None:
+            raise IntegrityError(f"The vault at {self.backend} has records but no header. Restore it from a backup.")
+        return not occupied and self.backend.swap_header(None, new_vault(self.providers, every_key=every_key).raw)
 
     def _restless(self) -> VaultUnavailableError:
-        return VaultUnavailableError(f"The keys of the vault at {self.shelf} keep changing. Retry when rotation ends.")
+        return VaultUnavailableError(f"The keys of {self.backend} keep changing. Retry when rotation ends.")

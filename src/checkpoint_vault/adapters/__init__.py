@@ -1,1 +1,0 @@
-"""Wrappers for the framework's checkpoint storages and session stores."""

@@ -1,0 +1,1 @@
+"""The framework's own file classes: their files, listings, modes and identity."""
