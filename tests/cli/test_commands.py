@@ -178,5 +178,5 @@ def test_migrate_passes_its_options_on(cli, site, monkeypatch, encrypt):
 def test_a_check_that_looked_at_nothing_says_so(cli, vault, vault_path, key, tmp_path):
     (empty := tmp_path / "empty").mkdir(0o700)
     assert "Check the path" in cli("verify", empty, "--vault", vault_path, "--key", key).out
-    assert "Check the path" in cli("scan", empty).out
+    assert "Check the path" in cli("scan", empty, code=1).out
     assert "--key needs --vault" in cli("scan", empty, "--key", key, code=2).err

@@ -54,8 +54,8 @@ async def test_checkpoints_and_leftovers(bare, folder):
     for name in (".maf-ckpt-1f.tmp", ".s.json.1f.corrupt", "deeper/c1.json.bak", "notes.txt", ".checkpoint-vault-id"):
         write(folder / name, (folder / "c1.json").read_bytes())
     report = scan([folder, folder / "c1.json", str(folder / "deeper")])
-    assert (cleartext(report), report.scanned) == ([EXPECTED[0]] * 4, 4)
-    assert [skipped.file for skipped in report.skipped] == [str(folder / "notes.txt")]
+    assert (cleartext(report), report.scanned) == ([EXPECTED[0]] * 5, 5)
+    assert not report.skipped
 
 
 @pytest.mark.parametrize("form", ["json", "msgpack"])
@@ -99,7 +99,7 @@ async def test_the_vaults_values(storage, folder, vault):
 def test_vault_files_are_never_opened(tmp_path, vault, vault_path, key):
     with Vault(tmp_path / "odd.json", key=key) as odd:
         report = scan([vault_path, tmp_path], vault=odd)
-    assert (report.ok, report.scanned) == (True, 0)
+    assert (report.ok, report.scanned, report.findings) == (False, 0, ())
     assert sum("never opened" in skipped.reason for skipped in report.skipped) == 2
 
 

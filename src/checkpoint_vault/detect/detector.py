@@ -2,13 +2,13 @@
 
 import binascii
 import contextlib
+import json
 import pickletools
 import re
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from json.decoder import scanstring  # type: ignore[attr-defined]
 
 from ..errors import SetupError
 from . import rules
@@ -18,11 +18,11 @@ from .rules import Hint
 KNOWN_VALUE = "vault-value"
 
 _Span = tuple[str, int, int]  # a kind, and where the credential starts and ends
-_LONGEST_NAME, _LONGEST_PLACEHOLDER, _DEEPEST = 100, 200, 8
+_SHORTEST, _LONGEST_NAME, _LONGEST_PLACEHOLDER = 9, 100, 200
+_DEEPEST = 8  # JSON or pickles inside one another
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _TOKEN_CHARACTERS = table(_NAME_CHARACTERS + "+/.~")
-_BASE64_PICKLE = re.compile(r"gA[I-X][A-Za-z0-9+/]{9}")
-_WRAPPED = re.compile(r"[\w+/-]{60}(?:\r?\n|(?:\\r)?\\n)[ \t]{0,16}[\w+/-]{4}", re.ASCII)
+_JSON = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, strict=False)
 
 # By fingerprint, so that no text is kept alive: the hints of names, and where texts hold guessed credentials.
 _hints: dict[int, Hint] = {}
@@ -104,7 +104,8 @@ class Detector:
                 for kind, credential in self._guess_in(text, its_hint):
                     kinds.setdefault(credential, kind)
                 for part, part_hint in _embedded(value, text):
-                    inner[part] = max(part_hint, inner.get(part, Hint.NONE))
+                    if part_hint or len(part) >= _SHORTEST or self._patterns:
+                        inner[part] = max(part_hint, inner.get(part, Hint.NONE))
             if not (level := inner):
                 break
         return [Finding(kind, text if isinstance(whole, str) else _as_bytes(text)) for text, kind in kinds.items()]
@@ -116,7 +117,7 @@ class Detector:
             return [("secret-object", text)]
         found = [("pattern", match[0]) for pattern in self._patterns for match in pattern.finditer(text) if match[0]]
         taken = bytearray(len(text))  # where two rules find the same credential, the earlier one names it
-        for kind, start, end in _shapes(text) if len(text) >= 10 else ():
+        for kind, start, end in _shapes(text) if len(text) >= _SHORTEST else ():
             if taken.find(1, start, end) < 0 and not _is_placeholder(text[start:end]):
                 taken[start:end] = b"\1" * (end - start)
                 found.append((kind, text[start:end]))
@@ -247,7 +248,9 @@ def _random(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
             continue
         if rules.ID.match(run[0]) or rules.ID_NAME.search(text[max(0, start - 30) : start].lower()):
             continue
-        if not (_WRAPPED.search(text, max(0, start - 80), start + 4) or _WRAPPED.match(text, max(0, end - 60))):
+        if not (
+            rules.WRAPPED.search(text, max(0, start - 80), start + 4) or rules.WRAPPED.match(text, max(0, end - 60))
+        ):
             yield "random-token", start, end
 
 
@@ -257,59 +260,54 @@ def _is_words(text: str) -> bool:
 
 
 def _embedded(value: Text, text: str) -> Iterator[tuple[Text, Hint]]:
-    """Yield the strings inside JSON or a pickle with their hints, as far as it can be read. Nothing is built or run."""
-    with contextlib.suppress(Exception):  # pickletools names no error types
-        if text[:16].lstrip().startswith(("{", "[")):
-            yield from _hinted(_json_strings(text if isinstance(value, str) else value.decode(errors="replace")))
+    """Yield the strings inside JSON or a pickle with their hints, as far as it can be read. No pickle is run."""
+    with contextlib.suppress(ValueError, OverflowError, RecursionError, Warning):
+        if rules.JSON.match(text):
+            yield from _in_json(text if isinstance(value, str) else value.decode(errors="replace"))
         elif isinstance(value, bytes) and value.startswith(b"\x80"):
-            yield from _hinted(_pickle_strings(value))
-        elif _BASE64_PICKLE.match(text):
-            yield from _hinted(_pickle_strings(binascii.a2b_base64(text)))
+            yield from _in_pickle(value)
+        elif rules.BASE64_PICKLE.match(text):
+            yield from _in_pickle(binascii.a2b_base64(text))
 
 
-def _json_strings(text: str) -> Iterator[tuple[str, Text]]:
-    """Yield each string after what leads to it: ":" from its key, ":[" into a list, "," within one, or else ""."""
+def _in_json(text: str) -> Iterator[tuple[Text, Hint]]:
     end = 0
-    while (start := text.find('"', end)) >= 0:
-        gap = "".join(text[end:start].split())
-        value, end = scanstring(text, start + 1, False)
-        yield gap if gap in (":", ":[", ",") else "", value
+    while start := rules.JSON.match(text, end):
+        record, end = _JSON.raw_decode(text, start.end() - 1)
+        pending = [(record, Hint.NONE)]
+        while pending:
+            value, hint = pending.pop()
+            if isinstance(value, str):
+                yield value, hint
+            elif isinstance(value, list):
+                header = pair_hint(value[0]) if len(value) == 2 else Hint.NONE
+                pending += reversed([(item, header if header and at else hint) for at, item in enumerate(value)])
+            elif isinstance(value, tuple):  # an object's pairs, repeated keys among them
+                named = hint_of(dict(value).get("name"))
+                for key, item in reversed(value):
+                    pending += ((item, named if key == "value" else hint_of(key)), (key, Hint.NONE))
 
 
-def _pickle_strings(data: bytes) -> Iterator[tuple[str, Text]]:
-    """As `_json_strings`. A pickle does not mark keys, so any string may be the key of the next."""
+def _in_pickle(data: bytes) -> Iterator[tuple[Text, Hint]]:
+    """A pickle does not mark keys, so a string's hint goes to the string, or the list of strings, that follows it."""
     memo: dict[object, object] = {}
-    top: object = None
-    gap = ""
+    top = previous = None
+    hint = in_list = named = inside = Hint.NONE
     for opcode, argument, _ in pickletools.genops(data):
         if opcode.name == "MEMOIZE" or opcode.name.endswith("PUT"):
             memo[len(memo) if argument is None else argument] = top
         elif opcode.name != "FRAME":
             top = memo.get(argument) if opcode.name.endswith("GET") else argument
-            if isinstance(top, (str, bytes, bytearray)):
-                yield gap, (top := bytes(top) if isinstance(top, bytearray) else top)
-                gap = "," if gap in (":[", ",") else ":"
-            elif opcode.name in ("EMPTY_LIST", "EMPTY_SET", "MARK", "STACK_GLOBAL") and gap in (":", ":["):
-                gap = ":["
-            else:
-                gap = ""
-
-
-def _hinted(strings: Iterator[tuple[str, Text]]) -> Iterator[tuple[Text, Hint]]:
-    previous: Text = ""
-    in_list = named = Hint.NONE
-    has_secrets = False
-    for gap, value in strings:
-        hint = Hint.NONE
-        if gap == ",":
-            hint = in_list or pair_hint(previous)
-        elif gap:
-            is_class = isinstance(previous, str) and gap == ":[" and class_hint(previous)
-            is_inside = previous == "_secret_value" or (previous == "_value" and has_secrets)
-            hint = Hint.SECRET if is_class or is_inside else named if previous == "value" else hint_of(previous)
-            named = hint_of(value) if previous == "name" else named
-        in_list = hint if gap == ":[" else in_list if gap == "," else Hint.NONE
-        has_secrets = has_secrets or (isinstance(value, str) and bool(class_hint(value) or hint_of(value)))
-        previous = value
-        if hint or len(value) >= 10:
-            yield value, hint
+            top = bytes(top) if isinstance(top, bytearray) else top
+            if isinstance(top, (str, bytes)):
+                yield top, in_list or hint
+                named = hint_of(top) if previous == "name" else named
+                inside = Hint.SECRET if isinstance(top, str) and (class_hint(top) or hint_of(top)) else inside
+                special: dict[object, Hint] = {"value": named, "_value": inside, "_secret_value": Hint.SECRET}
+                hint, previous = special.get(top) or hint_of(top), top
+            elif opcode.name == "STACK_GLOBAL":
+                hint = class_hint(previous) if isinstance(previous, str) else Hint.NONE
+            elif opcode.name == "MARK":
+                in_list = hint
+            elif opcode.name not in ("EMPTY_LIST", "EMPTY_SET"):
+                hint = in_list = Hint.NONE

@@ -42,6 +42,8 @@ LIKELY = _compile(r"(?:^|_)(?:token|cred(?:ential)?s?|cookie|auth|bearer|jwt|pwd
 SETTING = _compile(r"_(?:key|pass|session)$|(?:client|access)_?id$|[a-z]token$")
 
 # Values.
+JSON = re.compile(r"[\s\ufeff]*[{\[]")
+BASE64_PICKLE = _compile(r"gA[I-X][A-Za-z0-9+/]{9}")
 REFERENCE = _compile(r"vault:[0-9a-f]{32}:(?:0|[1-9][0-9]{0,8})")
 SCHEME = _compile(r"(?i)(?:bearer|basic|token|api-?key)(?: +|$)")
 PLACEHOLDER = re.compile(
@@ -171,6 +173,7 @@ RANDOM = _compile(
     r"(?:(?:[a-z][a-z0-9]{0,11}|[A-Z]{2,12})[_-]){1,3}(?P<prefixed>[\w-]{20,200})"
     rf"|(?P<alone>[\w-]{{32,100}}|{_BASE64}{{40}}|{_BASE64}{{43}}=|{_BASE64}{{86}}==)"
 )
+WRAPPED = _compile(r"[\w+/-]{60}(?:\r?\n|(?:\\r)?\\n)[ \t]{0,16}[\w+/-]{4}")
 WORDS = _compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}|[_-]")
 MIXED = _compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)")
 ONE_CASE = _compile(rf"(?!{_HEX}*$|01[0-9A-Z]{{24}}$)(?=\w{{24}})(?:[A-Za-z]*\d+(?=[A-Za-z])){{3}}{_ALNUM}*$")
@@ -179,10 +182,11 @@ ID = _compile(
     r"(?:[a-z]{1,12}[_-]){0,2}(?:[a-z]{0,8}(?:call|resp|msg|cmpl|toolu|tooluse|id|req|conv|item|file|run|batch)"
     r"|asst|assistant|thread|step|message|response|request|session|sess|agent|trace|span|event|evt|task|job|gen|user"
     r"|org|proj|container|cntr|cus|ch|pi|sub|price|prod|acct|fc|fco|rs|vs|ws|fs|ci|ig|cu|mcp[a-z]{0,2}|sha\d+|md5)[_-]"
+    rf"|[a-z]+_(?:[0-9a-f]{{18}}{_ALNUM}{{32}}|{_ALNUM}{{32}}[0-9a-f]{{16}})$"  # Foundry's, with a partition key
 )
 ID_NAME = _compile(
     r"(?:(?<![a-z])id|hash|digest|checksum|sha\d+|h1|etag|nonce|signature|cursor|base64|(?:page|next|continuation)"
-    r"_?token)s?[\\\"' :=,]{1,8}$"
+    r"_?token)s?[\\\"' :=,]{1,8}$|~$"
 )
 
 # The parts of a secret that travel alone, as the last group that matched.

@@ -1,9 +1,9 @@
 """Records as reports name them."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction.contents import decode_contents
 from ..redaction.entries import COPIES
@@ -30,8 +30,9 @@ def describe(record_id: str, record: bytes) -> RecordInfo:
     return RecordInfo(record_id, str(label.owner) if label else "unknown")
 
 
-def vault_values(vault: Vault) -> Iterator[str | bytes]:
-    """Yield the secrets and copies that the vault holds. Records that `verify` would name are left out."""
+def known_values(vault: Vault) -> KnownValues:
+    """The secrets and copies that the vault holds. Records that `verify` would name are left out."""
+    known = KnownValues(bounded=False)
     records = records_of(vault)
     for record_id, record in records.backend.walk():
         try:
@@ -39,6 +40,7 @@ def vault_values(vault: Vault) -> Iterator[str | bytes]:
             entries = decode_contents(plaintext).entries if plaintext is not None else []
         except IntegrityError:
             continue
-        for entry in entries:
-            if entry.config is None and entry.kind in (*BASES, *COPIES):
-                yield entry.value.decode("utf-8", "surrogatepass") if entry.is_text else entry.value
+        known.add_secrets(entry.value for entry in entries if entry.config is None and entry.kind in BASES)
+        # A short copy, such as a guessed password, also occurs by chance in what other runs stored.
+        known.add_copies(entry.value for entry in entries if entry.kind in COPIES and len(entry.value) >= 8)
+    return known

@@ -13,11 +13,11 @@ import msgspec
 from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 
 from ..._framework import encode_checkpoint_value, session_file_name
+from ...detect import Detector
 from ...errors import UnprotectableError, VaultError
 from ...redaction.capture import Medium
 from ...redaction.fill import restoring
 from ...redaction.marker import record_named_by
-from ...redaction.matcher import Matcher
 from ...redaction.probe import Probe
 from ...redaction.references import MARKER_KEY
 from ...redaction.refusal import Refusal
@@ -37,7 +37,7 @@ class Rewriter:
     scope: str
     encrypt_state: bool
     dry_run: bool
-    known: Matcher
+    known: Detector
     allowed: Collection[str]
     modules: Collection[str] = ()
 

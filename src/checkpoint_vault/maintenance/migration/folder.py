@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib
-import itertools
 import os
 import stat
 import sys
@@ -12,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, is_wide, private_temporary, sync
+from ...detect import Detector
 from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
-from ...redaction.matcher import matcher_for
 from ...stores import (
     SUFFIXES,
     kind_of,
@@ -26,7 +25,7 @@ from ...stores import (
 from ...vault import Keys, Location, Vault
 from ..access import Progress, Target
 from ..folders import Folder, require_folder
-from ..records import vault_values
+from ..records import known_values
 from ..scanning import limits, scan
 from ..verification import Problem
 from .documents import Rewriter
@@ -68,7 +67,9 @@ def migrate(
         opened = vault if isinstance(vault, Vault) else stack.enter_context(Vault(vault, key=key, create=False))
         paths = sorted(Path(parent, name) for parent, _, names in os.walk(root) for name in names)
         candidates = [path for path in paths if path.suffix in SUFFIXES]
-        known = matcher_for(itertools.chain(vault_values(opened), *map(credentials_in, _contents(candidates))))
+        values = known_values(opened)
+        values.add_copies(each for data in _contents(candidates) for each in credentials_in(data) if len(each) >= 8)
+        known = Detector([values])
         rewriter = Rewriter(opened, scope, encrypt_state, dry_run, known, set(allowed_checkpoint_types), modules)
         run = _Run(rewriter)
         for path in paths:

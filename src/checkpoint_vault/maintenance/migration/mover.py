@@ -5,10 +5,10 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Iterable
 
+from ...detect import Detector
 from ...errors import UnprotectableError, VaultError
 from ...redaction.contents import decode_contents
 from ...redaction.marker import detach
-from ...redaction.matcher import Matcher
 from ...stores.protector import Protected, Protector
 from ...vault import Location, Owner, Vault, read_label, records_of
 from ..scanning import UnreadableError, find_hits
@@ -34,7 +34,7 @@ class Mover(Protector):
         self._also_protected = found
 
     @classmethod
-    async def prepare(cls, vault: Vault, scope: str, data: bytes, holder: object, known: Matcher) -> "Mover":
+    async def prepare(cls, vault: Vault, scope: str, data: bytes, holder: object, known: Detector) -> "Mover":
         """`holder` has the marker, if the data was protected before. It then keeps its scope."""
         found = [hit.value for hit in find_hits(data, known) if hit.kind != SECRET_OBJECT]
         marker, names = detach(holder)[1], set[str]()
@@ -59,7 +59,7 @@ class Mover(Protector):
             raise
 
 
-def require_clean(data: bytes, known: Matcher) -> None:
+def require_clean(data: bytes, known: Detector) -> None:
     for hit in find_hits(data, known):
         raise UnprotectableError(f"The {hit.kind} at {hit.path} cannot be moved. Remove it in the application.")
 

@@ -8,12 +8,12 @@ from agent_framework import CheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..._framework import types_allowed_by
+from ...detect import Detector
 from ...errors import DamagedCheckpointError, RootKeyError, SetupError, VaultError, VaultUnavailableError
-from ...redaction.matcher import matcher_for
 from ...stores.checkpoint_sources import access_to
 from ...stores.checkpoints import VaultedCheckpointStorage
 from ...vault import Location, Vault
-from ..records import vault_values
+from ..records import known_values
 from ..verification import Problem
 from .documents import Rewriter, checkpoint_file
 from .mover import credentials_in
@@ -46,12 +46,12 @@ async def migrate_storage(
         stored, _ = await source.load(checkpoint_id)
         return stored, checkpoint_file(stored)
 
-    values = await asyncio.to_thread(lambda: set(vault_values(vault)))
+    values = await asyncio.to_thread(known_values, vault)
     for checkpoint_id in ids:
         with contextlib.suppress(WorkflowCheckpointException):
-            values |= credentials_in((await read(checkpoint_id))[1])
+            values.add_copies(each for each in credentials_in((await read(checkpoint_id))[1]) if len(each) >= 8)
     allowed = types_allowed_by(storage).union(allowed_checkpoint_types)
-    rewriter = Rewriter(vault, scope, encrypt_state, dry_run, matcher_for(values), allowed)
+    rewriter = Rewriter(vault, scope, encrypt_state, dry_run, Detector([values]), allowed)
     for checkpoint_id in ids:
         try:
             stored, data = await read(checkpoint_id)

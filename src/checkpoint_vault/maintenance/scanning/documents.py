@@ -2,25 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
-from ..._text import utf8
+from ...detect import KNOWN_VALUE, Detector, Finding, Hint, utf8
 from ...errors import raise_detached
-from ...redaction.matcher import Matcher
-from ...redaction.references import is_reference
 from . import limits
 from .formats import decode_file
 from .limits import Budget, LimitError, UnreadableError
-from .names import Hint, named_credential
-from .places import Censor, Place
-from .shapes import find_shapes
-from .walk import Visit, Walk
+from .places import Censor, Place, Step
+from .walk import Visit, Walk, may_embed
 
 SECRET_OBJECT = "secret-object"  # noqa: S105
-NAMED_VALUE = "named-value"
-VAULT_VALUE = "vault-value"
-
-_Match = tuple[str, str | bytes]  # a kind and a credential
+_BY_NAME = (SECRET_OBJECT, "named-value", "assignment")
+_NUMBERED = 100  # findings in a text file that are given their line
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,10 +39,11 @@ class Hit:
         return f"Hit(path={self.path!r}, kind={self.kind!r})"
 
 
-def find_hits(data: bytes, matcher: Matcher | None = None) -> Iterator[Hit]:
+def find_hits(data: bytes, detector: Detector | None = None, *, may_be_text: bool = False) -> Iterator[Hit]:
     """Yield every hit in a file's bytes. If some of it could not be searched, then raise `UnreadableError`."""
-    censor = Censor(matcher)
-    search = Search(data, matcher, censor)
+    detector = detector or Detector()
+    censor = Censor(detector)
+    search = Search(data, detector, censor, may_be_text=may_be_text)
     yield from search.hits
     if search.problem is not None:
         raise_detached(UnreadableError(describe(search.problem, censor)))
@@ -63,84 +57,76 @@ def describe(problem: tuple[str, Place | None], censor: Censor) -> str:
 class Search:
     """The search of one file: its hits, and the first thing that kept it from being whole."""
 
-    def __init__(self, data: bytes, matcher: Matcher | None, censor: Censor) -> None:
+    def __init__(self, data: bytes, detector: Detector, censor: Censor, *, may_be_text: bool) -> None:
         self.hits: list[Hit] = []
         self.problem: tuple[str, Place | None] | None = None
-        self._matcher, self._censor = matcher, censor
+        self._detector, self._censor = detector, censor
         self._hits_left = limits.MAX_HITS
         # A pickle can name one long string a million times.
-        self._matches: dict[tuple[str | bytes, Hint], list[_Match]] = {}
-        self._in_holder: dict[str | bytes, set[str | bytes]] = {}
+        self._findings: dict[tuple[str | bytes, Hint], list[Finding]] = {}
+        # In JSON text and pickled bytes, a shape is reported at the text, and a named value at its name.
+        self._at_holder: set[tuple[str | bytes, bytes]] = set()
+        self._at_name: set[tuple[str | bytes, bytes]] = set()
+        self._awaiting_name: list[Hit] = []
         try:
-            self._search(data)
+            self._search(data, may_be_text)
         except LimitError as error:
             self.problem = (str(error), None)
-        for credential in {hit.credential for hit in self.hits if hit.kind != VAULT_VALUE}:
-            censor.add(credential)
+        self.hits += [hit for hit in self._awaiting_name if _identity(hit) not in self._at_name]
+        censor.add(hit.credential for hit in self.hits if hit.kind != KNOWN_VALUE)
 
-    def _search(self, data: bytes) -> None:
+    def _search(self, data: bytes, may_be_text: bool) -> None:
         if len(data) > limits.MAX_FILE_BYTES:
             raise LimitError(limits.TOO_LARGE)
         budget = Budget()
-        decoded = decode_file(data, budget)
-        walk = Walk(budget)
+        decoded = decode_file(data, budget, may_be_text=may_be_text)
+        walk = Walk(budget, lambda text: bool(self._findings_in(text, Hint.NONE)))
         for visit in walk.texts(decoded.records[0] if len(decoded.records) == 1 else decoded.records):
             self._examine(visit)
-        if decoded.problem:
-            self._examine(Visit(decoded.rest))
-            self.problem = (decoded.problem, None)
-        elif walk.problems:
-            self.problem = walk.problems[0]
+        rest = decoded.rest
+        for index, finding in enumerate(self._findings_in(rest, Hint.NONE)):
+            place = _line(rest, finding) if index < _NUMBERED and not decoded.problem else None
+            self.hits.append(self._hit(Visit(rest, place), rest, finding))
+        self.problem = (decoded.problem, None) if decoded.problem else next(iter(walk.problems), None)
 
     def _examine(self, visit: Visit) -> None:
         value = visit.value
         if not isinstance(value, (str, bytes)):
             if value is not None:
-                self._add(visit, "", (SECRET_OBJECT, ""))
-        elif visit.secret:
-            if value and not (isinstance(value, str) and is_reference(value)):
-                self._add(visit, value, (SECRET_OBJECT, value))
-        else:
-            for match in self._matches_in(value, visit.hint):
-                if visit.holder is None or not self._already_found(match, visit.holder):
-                    self._add(visit, value, match)
-                else:
-                    self._spend_hit()
+                self.hits.append(self._hit(visit, "", Finding(SECRET_OBJECT, "")))
+            return
+        findings = self._findings_in(value, Hint.SECRET)[:1] if visit.secret else self._findings_in(value, visit.hint)
+        for finding in findings:
+            hit = self._hit(visit, value, finding)
+            if visit.holder is not None:
+                if _identity(hit) in self._at_holder:
+                    continue
+                self._at_name.add(_identity(hit))
+            elif may_embed(value) and not visit.secret:
+                if finding.kind in _BY_NAME:
+                    self._awaiting_name.append(hit)
+                    continue
+                self._at_holder.add(_identity(hit))
+            self.hits.append(hit)
 
-    def _already_found(self, match: _Match, holder: str | bytes) -> bool:
-        """Whether searching `holder` as plain text gave this match."""
-        if holder not in self._in_holder:
-            found = self._matches_in(holder, Hint.NONE)
-            self._in_holder[holder] = {kind if kind == VAULT_VALUE else credential for kind, credential in found}
-        kind, credential = match
-        return (kind if kind == VAULT_VALUE else credential) in self._in_holder[holder]
-
-    def _add(self, visit: Visit, value: str | bytes, match: _Match) -> None:
-        self._spend_hit()
-        self.hits.append(Hit(match[0], visit.holder or value, match[1], visit.place, self._censor))
-
-    def _spend_hit(self) -> None:
+    def _hit(self, visit: Visit, value: str | bytes, finding: Finding) -> Hit:
         self._hits_left -= 1
         if self._hits_left < 0:
             raise LimitError(limits.TOO_MANY_HITS)
+        return Hit(finding.kind, visit.holder or value, finding.credential, visit.place, self._censor)
 
-    def _matches_in(self, value: str | bytes, hint: Hint) -> list[_Match]:
-        if (value, hint) not in self._matches:
-            self._matches[value, hint] = self._match(value, hint)
-        return self._matches[value, hint]
+    def _findings_in(self, value: str | bytes, hint: Hint) -> list[Finding]:
+        if (value, hint) not in self._findings:
+            self._findings[value, hint] = self._detector.findings(value, hint)
+        return self._findings[value, hint]
 
-    def _match(self, value: str | bytes, hint: Hint) -> list[_Match]:
-        text = value if isinstance(value, str) else value.decode("latin-1")
-        if is_reference(text):
-            return []
-        found = list(islice(find_shapes(text), limits.MAX_HITS + 1))
-        if len(found) > limits.MAX_HITS:
-            raise LimitError(limits.TOO_MANY_HITS)
-        if not found and hint and (credential := named_credential(text, hint)):
-            found.append((NAMED_VALUE, credential))
-        matches: list[_Match] = [
-            (kind, part if isinstance(value, str) else part.encode("latin-1")) for kind, part in dict.fromkeys(found)
-        ]
-        if self._matcher is not None and self._matcher.search(utf8(value)):
-            matches.append((VAULT_VALUE, value))
-        return matches
+
+def _identity(hit: Hit) -> tuple[str | bytes, bytes]:
+    return hit.value, b"" if hit.kind == KNOWN_VALUE else utf8(hit.credential)
+
+
+def _line(text: str | bytes, finding: Finding) -> Place | None:
+    if not isinstance(text, str) or not isinstance(finding.credential, str) or finding.kind == KNOWN_VALUE:
+        return None
+    at = text.find(finding.credential)
+    return None if at < 0 else Place(None, Step.PART, f"line {text.count(chr(10), 0, at) + 1}")

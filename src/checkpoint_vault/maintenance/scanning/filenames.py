@@ -9,6 +9,7 @@ from ..._files import TEMPORARY_PREFIX
 # The ending may be followed by another, as in `.a.json.1f0c.corrupt` and an editor's `a.json.bak` or `a.json~`.
 _STORED = re.compile(r"\.(?:jsonl?|ndjson|msgpack)\b|\.(?:tmp|corrupt)$", re.IGNORECASE)
 _DATABASE = re.compile(r"\.(?:db|sqlite3?)(?:-journal|-wal|-shm)?$", re.IGNORECASE)
+_TEXT = re.compile(r"\.(?:md|markdown|te?xt|rst|log|csv|tsv|env|ini|cfg|conf|toml|ya?ml|xml|html?)$", re.IGNORECASE)
 _HISTORY = re.compile(r"\.(?:jsonl|ndjson)$", re.IGNORECASE)
 _ENCODED_ID = re.compile(r"~[a-z]+-([a-z2-7]+)")
 
@@ -19,6 +20,10 @@ def is_stored(name: str) -> bool:
 
 def is_database(name: str) -> bool:
     return bool(_DATABASE.search(name))
+
+
+def is_text(name: str) -> bool:
+    return bool(_TEXT.search(name))
 
 
 def may_be_empty(name: str) -> bool:

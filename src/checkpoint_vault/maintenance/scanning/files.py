@@ -1,5 +1,6 @@
 """Walks files and folders, and builds the scan's report."""
 
+import codecs
 import contextlib
 import errno
 import os
@@ -8,25 +9,27 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, is_wide, user_path
-from ...errors import SetupError
-from ...redaction.matcher import matcher_for
+from ...detect import Detector
+from ...errors import RootKeyError, SetupError
+from ...keys.text import parse_key
 from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
-from ..records import vault_values
+from ..records import known_values
 from . import limits
 from .documents import Search, describe
-from .filenames import is_database, is_stored, may_be_empty, spellings
+from .filenames import is_database, is_stored, is_text, may_be_empty, spellings
 from .places import Censor, Place
 from .report import Finding, ScanReport, Skipped, Unreadable
 
 WIDE_MODE = "wide-mode"
 FILE_NAME = "file-name"
+_SQLITE_PAGE = 512  # the size of every SQLite file is a multiple of this
 
 AnyPath = str | os.PathLike[str]
 
 
 def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> ScanReport:
-    """Search stored checkpoints and sessions for cleartext. Nothing is unpickled, and no value is reported.
+    """Search stored state and text files for cleartext. Nothing is unpickled, and no value is reported.
 
     A folder is searched with all that is below it. With `vault`, that vault's own values are looked for too.
     """
@@ -37,7 +40,7 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
     run = _Run(vault)
     for path in given:
         if not os.path.lexists(path):
-            raise SetupError(f"{run.shown(path)} does not exist. Give a file or a folder of checkpoints or sessions.")
+            raise SetupError(f"{run.shown(path)} does not exist. Give a file or a folder of stored state.")
     for path in given:
         if os.path.isdir(path):
             run.folder(path)
@@ -48,9 +51,9 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
 
 class _Run:
     def __init__(self, vault: Vault | None) -> None:
-        self._matcher = None if vault is None else matcher_for(vault_values(vault))
+        self._detector = Detector([] if vault is None else [known_values(vault)])
         self._vault_files = [] if vault is None else records_of(vault).backend.files()
-        self._censor = Censor(self._matcher)
+        self._censor = Censor(self._detector)
         self._visited: set[str] = set()
         self._searched: list[Path] = []
         self._hits: dict[Path, list[tuple[Place | None, str]]] = {}
@@ -74,13 +77,12 @@ class _Run:
                     self._skipped[path] = "it is a link to a folder; name it to scan it"
                 elif os.path.isdir(path):
                     pending.append(path)
-                elif is_stored(path.name) or self._is_vault(path):
-                    if self.file(path):
-                        self._check_mode(folder)
-                elif not os.access(folder, os.X_OK):  # so this may well be a folder
+                elif not is_stored(path.name) and not os.access(folder, os.X_OK):  # so this may well be a folder
                     self._problems[path] = ("its folder cannot be entered", None)
-                else:
-                    self._skipped[path] = "it is not named like stored state; name it to scan it"
+                elif not self._is_vault(path) and (reason := _why_skipped(path)):
+                    self._skipped[path] = f"{reason}; name it to scan it"
+                elif self.file(path):
+                    self._check_mode(folder)
 
     def file(self, path: Path) -> bool:
         """Search a file, and say whether it counts as stored state."""
@@ -100,7 +102,7 @@ class _Run:
         if data is None:
             self._problems[path] = (limits.TOO_LARGE, None)
         elif data.strip() or not may_be_empty(path.name):
-            search = Search(data, self._matcher, self._censor)
+            search = Search(data, self._detector, self._censor, may_be_text=not is_stored(path.name))
             self._hits[path] = [(hit.place, hit.kind) for hit in search.hits]
             if search.problem:
                 self._problems[path] = search.problem
@@ -151,6 +153,26 @@ class _Run:
 
     def _fail(self, path: Path, error: OSError) -> None:
         self._problems[path] = (f"it cannot be read: {error.strerror}", None)
+
+
+def _why_skipped(path: Path) -> str | None:
+    """An agent names its memory files as it likes, so a file of any name is searched if it is text."""
+    if is_stored(path.name) or is_text(path.name):
+        return None
+    with contextlib.suppress(OSError):  # reading it will then report the error
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return "it is not a regular file"
+        if status.st_size % _SQLITE_PAGE == 0:
+            return "it may be a database" if status.st_size else "it is empty"
+        with open_regular(path) as file:
+            start = file.read(8192)
+        if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "it is not text"
+        with contextlib.suppress(RootKeyError):
+            parse_key(start)
+            return "it may be a root key"
+    return None
 
 
 def _read(path: Path) -> bytes | None:

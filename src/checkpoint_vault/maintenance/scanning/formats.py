@@ -1,4 +1,4 @@
-"""Decodes a file by its content: JSON, JSON lines, MessagePack, or length-prefixed MessagePack records."""
+"""Decodes a file by its content: JSON, JSON lines, MessagePack, length-prefixed MessagePack records, or text."""
 
 import codecs
 import json
@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ..._framework import PICKLE_KEY
 from ..._text import decode_saved
+from ...redaction.references import MARKER_KEY
 from .limits import TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError
 from .nodes import Table
 
 _JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: Table([*pairs]), strict=False)
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_STRING = re.compile(r'"[^"]*"?')
+_HEADER = re.compile(rf'\{{ ?"{MARKER_KEY}"')  # the first line of a protected memory file
 _GAP = re.compile(r"[\s\ufeff]*")
 
 # MessagePack's lead bytes: those followed by a fixed number of bytes, and those followed by a length of some width.
@@ -22,14 +25,15 @@ _WIDTH = dict(zip(b"\xc4\xc5\xc6\xc7\xc8\xc9\xd9\xda\xdb\xdc\xdd\xde\xdf", (1, 2
 
 @dataclass(repr=False)
 class Decoded:
-    """A file's records. If `problem` is set they are not all of it, and `rest` is what could not be decoded."""
+    """A file's records. `rest` is its plain text or, if `problem` is set, what could not be decoded."""
 
     records: list[object] = field(default_factory=list)
     problem: str = ""
     rest: str | bytes = ""
 
 
-def decode_file(data: bytes, budget: Budget) -> Decoded:
+def decode_file(data: bytes, budget: Budget, *, may_be_text: bool = False) -> Decoded:
+    """With `may_be_text`, text that is not JSON is no problem."""
     if data and (0x80 <= data[0] <= 0x9F or 0xDC <= data[0] <= 0xDF):
         return _msgpack(data, budget, prefixed=False)
     if len(data) > 4 and data[0] <= 4 and data[4] >= 0x80:
@@ -41,13 +45,20 @@ def decode_file(data: bytes, budget: Budget) -> Decoded:
         decoded = decode_json(data.decode("utf-16" if wide else "utf-8-sig", "replace"), budget)
         decoded.problem = "it is not UTF-8, UTF-16 with a byte order mark, or MessagePack"
         return decoded
-    return decode_json(text, budget)
+    if _HEADER.match(text):
+        first, _, rest = text.partition("\n")
+        header = decode_json(first, budget)
+        if not header.problem and all(isinstance(each, Table) and len(each.pairs) == 1 for each in header.records):
+            return Decoded(header.records, rest=rest)
+    decoded = decode_json(text, budget)
+    # The pickles in damaged JSON would go unsearched.
+    return Decoded(rest=text) if decoded.problem and may_be_text and f'"{PICKLE_KEY}"' not in text else decoded
 
 
 def decode_json(text: str, budget: Budget) -> Decoded:
     """Decode one JSON object or array, or several in a row, as far as they go."""
     # Counted first because the parser cannot be stopped, and two characters can cost it a hundred bytes.
-    if _punctuation(text) > budget.values and _punctuation(_STRING.sub("", text, budget.values)) > budget.values:
+    if _punctuation(text) > budget.values and _punctuation(_without_strings(text, budget)) > budget.values:
         raise LimitError(TOO_MANY_VALUES)
     records: list[object] = []
     position = _skip_gap(text, 0)
@@ -65,6 +76,10 @@ def decode_json(text: str, budget: Budget) -> Decoded:
         records.append(record)
         position = _skip_gap(text, end)
     return Decoded(records, "" if records else "it is empty")
+
+
+def _without_strings(text: str, budget: Budget) -> str:
+    return _STRING.sub("", text.replace("\\\\", "").replace('\\"', ""), budget.values)
 
 
 def _punctuation(text: str) -> int:

@@ -1,13 +1,10 @@
 """What a pickled object's nodes mean: its attributes, and whether it is a secret object."""
 
-import re
-
+from ...detect import Hint, class_hint, hint_of
 from .limits import Budget
-from .names import Hint, hint_of
 from .nodes import Global, Instance, Table
 
 _PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
-_SECRET_CLASS = re.compile(r"Secret(?:String|Str|Bytes)?$")
 
 
 class Contents:
@@ -49,7 +46,7 @@ class Contents:
     def _take_secret(self) -> list[object]:
         """A pickle names a class but not its bases, so subclasses are told by their layout and their name."""
         name = self.maker.name[-100:] if isinstance(self.maker, Global) else ""
-        named_secret = bool(_SECRET_CLASS.search(name))
+        named_secret = bool(class_hint(name))
         telling = named_secret or hint_of(name) is not Hint.NONE
         for index, (key, value) in enumerate(self.attributes):
             if key == "_secret_value" or (key == "_value" and named_secret):

@@ -1,11 +1,10 @@
 """Paths inside a document, and the censor that keeps credentials out of them."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ..._text import printable, utf8
-from ...redaction.matcher import Matcher, matcher_for
-from .shapes import find_shapes
+from ..._text import printable
+from ...detect import Detector, KnownValues
 
 _HEAD, _TAIL = 8, 24  # the steps shown of a longer path
 _LONGEST_KEY = 80
@@ -34,31 +33,23 @@ class Place:
 class Censor:
     """Withholds any name that has a credential's shape, holds a vault's value, or holds a credential it was told of."""
 
-    def __init__(self, vault_values: Matcher | None) -> None:
-        self._vault_values = vault_values
-        self._credentials: set[bytes] = set()
-        self._matcher: Matcher | None = None
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+        self._credentials = KnownValues(bounded=False)
         self._verdicts: dict[str | bytes, bool] = {}
 
-    def add(self, credential: str | bytes) -> None:
-        if credential:
-            self._credentials.add(utf8(credential))
-            self._matcher = None
-            self._verdicts.clear()
+    def add(self, credentials: Iterable[str | bytes]) -> None:
+        self._credentials.add_copies(credentials)
+        self._verdicts.clear()
 
     def withholds(self, name: str | bytes) -> bool:
         if name not in self._verdicts:
-            if self._matcher is None:
-                self._matcher = matcher_for(self._credentials)
-            data = utf8(name)
-            self._verdicts[name] = data in self._credentials or self._matcher.search(data) or self.recognises(name)
+            self._verdicts[name] = self._credentials.holds(name) or self.recognises(name)
         return self._verdicts[name]
 
     def recognises(self, name: str | bytes) -> bool:
         """Whether `name` holds a credential on its own evidence, whatever else was found."""
-        data = utf8(name)
-        in_vault = self._vault_values is not None and self._vault_values.search(data)
-        return in_vault or any(find_shapes(data.decode("latin-1")))
+        return bool(self._detector.findings(name))
 
     def path(self, place: Place | None) -> str:
         if place is None:

@@ -39,5 +39,5 @@ class ScanReport:
 
     @property
     def ok(self) -> bool:
-        """Whether all stored state was read and found clean."""
-        return not self.findings and not self.unreadable
+        """Whether all stored state was read and found clean. A scan of nothing is not."""
+        return self.scanned > 0 and not self.findings and not self.unreadable

@@ -1,22 +1,25 @@
 """Reaches every piece of text in a decoded document: through pickles, packs, and JSON kept inside a string."""
 
 import base64
+import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
+from ...detect import Hint, hint_of, pair_hint
 from ...redaction.references import MARKER_KEY
 from ...vault import FORMAT
 from .formats import decode_json
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
-from .names import Hint, hint_of
 from .nodes import Instance, Table
 from .objects import Contents
 from .pickles import read_pickle
 from .places import Place, Step
 
 _WANTED = (str, bytes, list, tuple, dict, Table, Instance)
+_RECORD_ID = re.compile(r"[0-9a-f]{32}")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 
 
 class Visit(NamedTuple):
@@ -32,9 +35,14 @@ class Visit(NamedTuple):
 
 
 class Walk:
-    """Goes breadth first, so an object that a pickle shares is searched once, at its shortest path."""
+    """Goes breadth first, so an object that a pickle shares is searched once, at its shortest path.
 
-    def __init__(self, budget: Budget) -> None:
+    It enters an application's text only if `has_findings` in it, to tell where they are. So it finds nothing in a text
+    that a save would have left alone.
+    """
+
+    def __init__(self, budget: Budget, has_findings: Callable[[str | bytes], bool]) -> None:
+        self._has_findings = has_findings
         self.problems: list[tuple[str, Place | None]] = []
         self._budget = budget
         self._seen: dict[tuple[int, Hint], object] = {}  # holding the object keeps its id from being used again
@@ -49,7 +57,7 @@ class Walk:
                 is_text = visit.secret or isinstance(visit.value, (str, bytes))
                 if is_text:
                     yield visit
-                if (not visit.secret and _may_embed(visit.value)) if is_text else visit.value:
+                if (not visit.secret and may_embed(visit.value)) if is_text else visit.value:
                     queue.append(visit)
 
     def _is_new(self, value: object, hint: Hint = Hint.NONE) -> bool:
@@ -91,10 +99,12 @@ class Walk:
             # The framework pickles a user's dict that has these keys, so inside a pickle they promise nothing.
             users = at.pickled or at.holder is not None
             inside = at._replace(holder=at.holder or encoded) if users and isinstance(encoded, str) else at
-            if roots := self._unpickle(at, encoded, required=not users):
+            if (not users or self._may_enter(at, encoded)) and (
+                roots := self._unpickle(at, encoded, required=not users)
+            ):
                 yield from _roots(inside, roots)
                 pairs = [pair for pair in pairs if pair[1] is not encoded]
-        elif _is_marker(at.place) and table.get("record") is not None:
+        elif _is_marker(at.place, table):
             yield from self._marker(at, table)
             return
         elif (hint := hint_of(table.get("name"))) and isinstance(value := table.get("value"), str):
@@ -106,8 +116,14 @@ class Walk:
         if marker.get("format") != FORMAT:
             self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
         packs = marker.get("packs")
-        own = ("payload", "packs") if isinstance(packs, list) else ("payload",)
-        yield from self._pairs(at, [pair for pair in marker.pairs if pair[0] not in own], Step.ITEM)
+        others = [
+            (key, value)
+            for key, value in marker.pairs
+            if not (key == "payload" and isinstance(value, str) and _BASE64.fullmatch(value))
+            and not (key == "record" and isinstance(value, str) and _RECORD_ID.fullmatch(value))
+            and not (key == "packs" and value is packs and isinstance(packs, list))
+        ]
+        yield from self._pairs(at, others, Step.ITEM)
         for index, pack in enumerate(packs if isinstance(packs, list) else ()):
             self._budget.spend(1)
             inside = at.down(packs, Step.ITEM, "packs").down(pack, Step.INDEX, index)
@@ -137,6 +153,8 @@ class Walk:
 
     def _embedded(self, at: Visit, value: str | bytes) -> Iterator[Visit]:
         """Look inside text that is itself JSON, as a tool call's arguments are, or itself a pickle."""
+        if not self._may_enter(at, value):
+            return
         inside = at._replace(holder=at.holder or value, hint=Hint.NONE)
         if isinstance(value, bytes) and value.startswith(b"\x80"):
             yield from _roots(inside, self._unpickle(at, value, required=False))
@@ -145,6 +163,9 @@ class Walk:
         decoded = decode_json(value if isinstance(value, str) else value.decode(errors="replace"), self._budget)
         for record in decoded.records:
             yield inside._replace(value=record, pickled=False)
+
+    def _may_enter(self, at: Visit, value: object) -> bool:
+        return at.holder is not None or (isinstance(value, (str, bytes)) and self._has_findings(value))
 
     def _unpickle(
         self, at: Visit, encoded: object, classes: Sequence[object] = (), *, required: bool = True
@@ -171,16 +192,21 @@ def _roots(at: Visit, roots: list[object]) -> Iterator[Visit]:
         yield at.down(roots[1:], Step.PART, "discarded")
 
 
-def _may_embed(value: object) -> bool:
+def may_embed(value: object) -> bool:
     if isinstance(value, str):
         return value[:16].lstrip().startswith(("{", "["))
     return isinstance(value, bytes) and value.startswith((b"{", b"[", b"\x80"))
 
 
-def _is_marker(place: Place | None) -> bool:
-    if place is None or place.key != MARKER_KEY or place.parent is None:
+def _is_marker(place: Place | None, table: Table) -> bool:
+    """A well-formed marker counts wherever it stands. One of another format is known by its place."""
+    if place is None or place.key != MARKER_KEY or (record := table.get("record")) is None:
         return False
-    # The marker is in a checkpoint's `metadata` or a session's `state`, alone in the file or in an exported list.
+    if table.get("format") == FORMAT:
+        return isinstance(record, str) and bool(_RECORD_ID.fullmatch(record))
+    if place.parent is None or (isinstance(record, str) and _RECORD_ID.fullmatch(record)):
+        return True
+    # A checkpoint's `metadata` or a session's `state`, alone in the file or in an exported list.
     above = place.parent.parent
     return place.parent.key in ("metadata", "state") and (above is None or above.step is Step.INDEX)
 
@@ -189,6 +215,4 @@ def _header_hint(at: Visit, items: Sequence[object]) -> Hint:
     """Recognise `[("Authorization", value), ...]`, but not a list of field names such as `["password", "user"]`."""
     if len(items) != 2 or at.place is None or at.place.step is not Step.INDEX:
         return Hint.NONE
-    name = items[0].decode("latin-1") if isinstance(items[0], bytes) and len(items[0]) < 100 else items[0]
-    hint = hint_of(name)
-    return hint if hint and isinstance(name, str) and ("-" in name or name.lower() == "authorization") else Hint.NONE
+    return pair_hint(items[0])
