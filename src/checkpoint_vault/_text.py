@@ -10,6 +10,14 @@ def decode_saved(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
+def unquote(text: str) -> str:
+    """Drop what editors and env files leave around a value: a byte order mark, white space, one pair of quotes."""
+    text = text.removeprefix("\ufeff").strip()
+    if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1].strip()
+    return text
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that stored text cannot steer a terminal or forge a log line."""
     if text.isprintable():

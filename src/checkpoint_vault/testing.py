@@ -79,6 +79,7 @@ class VaultBackendContract:
     def test_has_every_method_and_a_location(self, backend: VaultBackend) -> None:
         assert isinstance(backend, VaultBackend)
         assert str(backend).strip()
+        assert getattr(backend, "timeout", 1) > 0
 
     def test_only_a_swap_from_none_creates_a_vault(self, connections: Sequence[VaultBackend]) -> None:
         first, second, *_ = connections
@@ -126,6 +127,18 @@ class VaultBackendContract:
         backend.delete([one])
         assert (other.get(one), other.get(two)) == (None, b"\0")
         assert other.read_header() == _HEADER
+
+    def test_get_many_agrees_with_get(self, backend: VaultBackend, other: VaultBackend) -> None:
+        if (get_many := getattr(other, "get_many", None)) is None:
+            return
+        ids = _ids(3000)
+        assert get_many([]) == get_many(ids) == {}
+        records = {record_id: record_id.encode() + _EVERY_BYTE for record_id in ids[::100]}
+        backend.put(records)
+        found = get_many([*ids, ids[0]])
+        assert found == records
+        assert all(type(record) is bytes for record in found.values())
+        assert get_many(ids[:2]) == {ids[0]: records[ids[0]]}, "a record that was not asked for is returned"
 
     def test_empty_batches_and_absent_records_are_no_error(self, backend: VaultBackend) -> None:
         kept, absent, present = _ids(3)

@@ -24,6 +24,7 @@ def every_call_gives_up(backend):
         lambda: backend.swap_header(b"another header", b"new"),
         lambda: backend.put({C: b"unacknowledged"}),
         lambda: backend.get(A),
+        lambda: backend.get_many([A, B]),
         lambda: backend.replace([(A, b"another record", b"new")]),
         lambda: backend.delete([C]),
         lambda: backend.page("", 10),

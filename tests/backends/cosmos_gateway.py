@@ -19,6 +19,7 @@ class Gateway(ThreadingHTTPServer):
         self.cosmos, self.lock = cosmos, threading.Lock()
         self.level, self.write_regions, self.read_regions = "Session", 1, 1
         self.fault = None
+        self.loses_answer = lambda method, body: False
         self.writes, self.answers = 0, {}
 
     def new_url(self):
@@ -44,6 +45,8 @@ class Gateway(ThreadingHTTPServer):
             elif method != "GET" and "/docs" in path and status < 300:
                 self.writes += 1
                 extra[TOKEN] = f"0:1#{self.writes}"
+        if headers.get("prefer") == "return=minimal" and not is_query and status < 300:
+            data = b""
         return status, extra, self.account(data) if not path.strip("/") else data
 
     def account(self, data):
@@ -63,6 +66,8 @@ class Handler(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         status, headers, data = self.server.answer(self.command, self.path, self.headers, body)
+        if self.server.loses_answer(self.command, body):
+            return
         self.send_response(status)
         for name, value in {**headers, "content-type": "application/json", "content-length": len(data)}.items():
             self.send_header(name, value)

@@ -108,6 +108,16 @@ class Miscounts(Sound):
         return len(changes)
 
 
+class BatchKeepsAbsentIds(Sound):
+    def get_many(self, record_ids):
+        return {record_id: self.get(record_id) for record_id in record_ids}
+
+
+class BatchStopsEarly(Sound):
+    def get_many(self, record_ids):
+        return {record_id: self.records[record_id] for record_id in record_ids[:999] if record_id in self.records}
+
+
 class PagesUnsorted(Sound):
     def page(self, after, limit):
         return [row for row in self.records.items() if row[0] > after][:limit]
@@ -142,6 +152,8 @@ class ForgetsOnClose(Sound):
         (Truncates, "holds_a_record_of_its_stated_size"),
         (Resurrects, "replace_changes_only_unchanged_records"),
         (Miscounts, "replace_changes_only_unchanged_records"),
+        (BatchKeepsAbsentIds, "get_many_agrees_with_get"),
+        (BatchStopsEarly, "get_many_agrees_with_get"),
         (PagesUnsorted, "pages_are_in_byte_order_without_gaps"),
         (RepeatsTheLastId, "pages_are_in_byte_order_without_gaps"),
         (CompactsEverything, "compact_keeps_what_is_live"),

@@ -1,6 +1,8 @@
 import json
 import logging
 import threading
+import time
+import types
 
 import pytest
 
@@ -153,6 +155,7 @@ def test_a_lost_container_is_not_a_missing_record(gateway, client, connect, leve
         database.create_container("vault", sdk.PartitionKey("/part"))
     for call, *arguments in [
         (backend.get, A),
+        (backend.get_many, [A]),
         (backend.page, "", 10),
         (backend.delete, [A]),
         (backend.replace, [(A, b"record", b"new")]),
@@ -193,22 +196,77 @@ def test_throttling_is_waited_out(gateway, connect):
     assert not faults
 
 
+@pytest.mark.parametrize("fault", [(408, 0), (449, 0), (500, 0), (503, 0)])
+def test_a_transient_fault_fails_no_call(gateway, connect, fault):
+    backend = filled(connect(gateway.new_url()))
+    for call, arguments, expected in [
+        (backend.put, [{B: b"old"}], None),
+        (backend.get, [B], b"old"),
+        (backend.replace, [[(B, b"old", b"new")]], 1),
+        (backend.swap_header, [b"header", b"new"], True),
+        (backend.delete, [[B]], None),
+    ]:
+        faults = [fault]
+        gateway.fault = lambda method, path, faults=faults: "/docs" in path and faults and faults.pop()
+        assert (call(*arguments), faults) == (expected, [])
+
+
+def test_a_write_whose_answer_is_lost_is_reported_as_made(gateway, connect):
+    lost = set()
+
+    def once(method, body):
+        is_new = (b'"data":' in body or method == "DELETE") and body not in lost
+        lost.update([body] * is_new)
+        return is_new
+
+    backend, gateway.loses_answer = connect(gateway.new_url()), once
+    assert [backend.swap_header(None, b"header") for _ in range(2)] == [True, False]
+    assert [backend.swap_header(b"header", b"new") for _ in range(2)] == [True, False]
+    backend.put({A: b"record"})
+    assert [backend.replace([(A, b"record", b"new")]) for _ in range(2)] == [1, 0]
+    backend.delete([A])
+    assert (backend.get(A), len(lost)) == (None, 5)
+
+
+def test_a_client_that_gets_no_response_on_write(gateway, cosmos, connect):
+    options = {"enable_endpoint_discovery": False, "no_response_on_write": True}
+    with sdk.CosmosClient(f"http://127.0.0.1:{gateway.server_port}", cosmos.key, **options) as client:
+        backend = connect(CosmosBackend(client, "minimal", "vault"))
+        assert backend.swap_header(None, b"header") is True
+        backend.put({A: b"record"})
+        assert backend.replace([(A, b"record", b"new")]) == 1
+        assert connect(CosmosBackend(client, "minimal", "vault")).read_header() == b"header"
+
+
+def test_a_slow_sign_in_does_not_use_up_the_time_out(cosmos, client, connect, monkeypatch):
+    """The client that would sign in is replaced by one for the stand-in, so the credential is never used."""
+    filled(CosmosBackend(client, "slow", "vault"))
+    credential = types.SimpleNamespace(get_token=print)
+    backend = connect(CosmosBackend("https://127.0.0.1:1", "slow", "vault", credential=credential, timeout=1))
+    monkeypatch.setattr("azure.cosmos.CosmosClient", lambda *_, **__: time.sleep(1.1) or client)
+    assert (backend.get(A), backend.timeout) == (b"record", 1)
+
+
 @pytest.mark.parametrize(
-    ("fault", "expected"),
+    ("fault", "expected", "advice"),
     [
-        ((401, 0), SetupError),
-        ((403, 5301), SetupError),
-        ((404, 1003), SetupError),
-        ((404, 1002), VaultUnavailableError),
-        ((429, 3200), VaultUnavailableError),
-        ((503, 0), VaultUnavailableError),
+        ((400, 0), SetupError, "was rejected"),
+        ((401, 0), SetupError, "was refused"),
+        ((403, 5301), SetupError, "was refused"),
+        ((403, 1014), VaultUnavailableError, "partition is full"),
+        ((404, 1003), SetupError, "is gone"),
+        ((404, 1002), VaultUnavailableError, "Retry"),
+        ((413, 0), SetupError, "too large"),
+        ((429, 3200), VaultUnavailableError, "throttled|throughput"),
+        ((503, 0), VaultUnavailableError, "Retry"),
     ],
 )
-def test_a_refusal_is_told_from_an_outage(gateway, connect, caplog, fault, expected):
+def test_a_refusal_is_told_from_an_outage(gateway, connect, caplog, fault, expected, advice):
     caplog.set_level(logging.DEBUG)
     backend = filled(connect(gateway.new_url()))
+    backend.timeout = 1 if advice.startswith(("Retry", "throttled")) else 10
     gateway.fault = lambda method, path: "/docs" in path and fault
-    with pytest.raises(expected) as caught:
+    with pytest.raises(expected, match=advice) as caught:
         backend.get(A)
     assert "sig%3D" not in everything_in(caught.value)
     assert CosmosServer.key not in f"{everything_in(caught.value)} {backend} {backend!r} {caplog.text}"
@@ -270,6 +328,7 @@ def test_without_a_key_it_asks_entra_id(monkeypatch, connect):
         ("127.0.0.1/db/c?timeout=0", "above 0"),
         ("127.0.0.1/db/c?key_env=NOT_SET", "NOT_SET is unset"),
         ("127.0.0.1/db/c?key_env=CONNECTION_STRING", "not base64"),
+        ("account.sqlx.cosmos.invalid/db/c?key_env=KEY", "dedicated gateway"),
         ("127.0.0.1/db/c?tls=off", "needs an account key"),
         ("127.0.0.1.invalid/db/c?tls=off&key_env=KEY", "Plain http is for"),
     ],

@@ -1,21 +1,26 @@
 import logging
 import secrets
+import shutil
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 
+from checkpoint_vault import Vault, maintenance
 from checkpoint_vault.backends import PostgresBackend
 from checkpoint_vault.backends.address import resolve_backend
 from checkpoint_vault.backends.protocol import PAGE_BYTES
 from checkpoint_vault.errors import IntegrityError, SetupError, VaultUnavailableError
 from checkpoint_vault.testing import VaultBackendContract
 from tests.backends.checks import A, B, every_call_gives_up, everything_in, works_on_both_sides_of_a_fork
+from tests.servers.certificate import write_certificate
 from tests.servers.common import need_module
-from tests.servers.postgres import PostgresServer
+from tests.servers.postgres import PgBouncer, PostgresServer
 
 psycopg = need_module("psycopg")
+PUBLIC_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
 SESSIONS = (
     "SELECT pid FROM pg_stat_activity WHERE application_name = 'checkpoint-vault' AND datname = current_database()"
 )
@@ -30,6 +35,22 @@ class TestContract(VaultBackendContract):
         for setting in ("default_transaction_isolation = serializable", "bytea_output = escape"):
             postgres.execute(url, f"ALTER DATABASE {name} SET {setting}")
         return lambda: resolve_backend(url)
+
+
+@pytest.fixture(scope="module")
+def pooler(postgres):
+    """It drops `options`, as one does that was set up for other clients."""
+    with PgBouncer(postgres, ignore_startup_parameters="options", default_pool_size=2, server_round_robin=1) as server:
+        yield server
+
+
+class TestContractInASchemaBehindAPooler(VaultBackendContract):
+    @pytest.fixture
+    def open_backend(self, postgres, pooler):
+        url, schema = postgres.url("postgres"), f"Vault-{secrets.token_hex(4)}"
+        postgres.execute(url, f'CREATE SCHEMA "{schema}"')
+        yield lambda: resolve_backend(f"{pooler.through(url)}?schema={schema}")
+        assert postgres.execute(url, PUBLIC_TABLES) == []
 
 
 @pytest.fixture
@@ -49,7 +70,7 @@ def test_reading_creates_nothing(postgres, connect):
     for call in (lambda: backend.get(A), lambda: backend.put({A: b"x"}), lambda: backend.page("", 1)):
         with pytest.raises(SetupError, match="is gone"):
             call()
-    assert postgres.execute(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []
+    assert postgres.execute(url, PUBLIC_TABLES) == []
 
 
 @pytest.mark.parametrize("damage", ["DELETE FROM {}_header", "DROP TABLE {}_header", "DROP TABLE {}_records"])
@@ -176,6 +197,102 @@ def test_a_schema_keeps_vaults_apart(postgres, url, connect):
     assert backend.get(A) is None
 
 
+def test_options_that_a_pooler_drops_make_no_vault_in_public(postgres, pooler, connect):
+    url = postgres.new_url()
+    postgres.execute(url, "CREATE SCHEMA second")
+    misled = pooler.through(url) + "?options=-csearch_path%3Dsecond"
+    for call in (connect(misled).read_header, lambda: connect(misled).swap_header(None, b"header")):
+        with pytest.raises(SetupError, match=r"\?schema=NAME"):
+            call()
+    assert postgres.execute(url, PUBLIC_TABLES) == []
+
+    connect(url).swap_header(None, b"made in public by mistake")
+    assert connect(misled).read_header() == b"made in public by mistake"
+    assert connect(url + "?options=-c%20search_path%3Dsecond,public").read_header() == b"made in public by mistake"
+    connect(url + "?options=-csearch_path%3Dsecond").swap_header(None, b"second")
+    with pytest.raises(SetupError, match="did not reach the server"):
+        connect(misled).read_header()
+    assert connect(PostgresBackend(pooler.through(url), schema="second")).read_header() == b"second"
+
+
+def test_options_that_a_pooler_refuses_name_the_remedy(postgres, url, connect):
+    with PgBouncer(postgres) as strict, pytest.raises(SetupError, match=r"\?schema=NAME"):
+        connect(strict.through(url) + "?options=-csearch_path%3Dsecond").read_header()
+
+
+@pytest.mark.parametrize("option", ["schema=", "options=-csearch_path%3D"])
+def test_a_vault_is_copied_between_schemas(postgres, tmp_path, option):
+    url, key = postgres.new_url(), f"file:{tmp_path / 'key'}"
+    postgres.execute(url, "CREATE SCHEMA one; CREATE SCHEMA two")
+    Vault(f"{url}?{option}one", key=key).close()
+    assert maintenance.copy(f"{url}?{option}one", f"{url}?{option}two", key=key).ok
+    Vault(f"{url}?schema=two", key=key, create=False).close()
+    with pytest.raises(SetupError, match="the vault itself"):
+        maintenance.copy(f"{url}?{option}one", f"{url}?schema=one", key=key)
+
+
+def test_a_missing_schema_is_named_and_not_made(url, connect):
+    backend = connect(url + "?schema=misspelt")
+    assert backend.read_header() is None
+    with pytest.raises(SetupError, match='"misspelt" does not exist'):
+        backend.swap_header(None, b"header")
+
+
+def test_a_password_that_expires_is_asked_for_at_each_connection(postgres, url, connect):
+    role, passwords = f"worker_{secrets.token_hex(4)}", ["first"]
+    postgres.execute(url, f"CREATE ROLE {role} LOGIN PASSWORD 'first' IN ROLE pg_read_all_data")
+    url_of_role = url.replace(f"{postgres.user}:{postgres.password}", role)
+    backend, fixed = (connect(PostgresBackend(url_of_role, password=given)) for given in (passwords.pop, "first"))
+    assert backend.get(A) == backend.get(A) == fixed.get(A) == b"record"
+    passwords.append("second")
+    postgres.execute(url, f"ALTER ROLE {role} PASSWORD 'second'")
+    postgres.execute(url, SESSIONS.replace("pid", "pg_terminate_backend(pid, 10000)"))
+    assert backend.get(A) == b"record"
+    with pytest.raises(SetupError, match="give password= a function"):
+        fixed.get(A)
+
+
+def test_a_password_function_that_fails_is_not_quoted(url, connect):
+    def password():
+        raise ValueError("hunter2")
+
+    with pytest.raises(VaultUnavailableError, match="password= raised ValueError") as caught:
+        connect(PostgresBackend(url, password=password)).get(A)
+    assert "hunter2" not in everything_in(caught.value)
+    with pytest.raises(SetupError, match="returns one"):
+        connect(PostgresBackend(url, password=lambda: ("token", 0))).get(A)
+
+
+def test_a_certificate_that_cannot_be_checked_is_not_a_wrong_password(postgres, url, connect, tmp_path):
+    verified = url + "?sslmode=verify-full"
+    with pytest.raises(SetupError, match="Check sslmode"):
+        connect(verified).get(A)
+    certificate = write_certificate(postgres.data / "server.key")
+    shutil.chown(certificate, postgres.data.owner())
+    (postgres.data / "server.key").chmod(0o600)
+    for setting in ("ssl_cert_file = 'server.key'", "ssl = on"):
+        postgres.execute(url, f"ALTER SYSTEM SET {setting}")
+    postgres.stop()
+    postgres.start()
+    for wrong in ("", f"&sslrootcert={write_certificate(tmp_path / 'another.pem')}"):
+        with pytest.raises(SetupError, match="set sslrootcert"):
+            connect(verified + wrong).get(A)
+    assert connect(f"{verified}&sslrootcert={certificate}").get(A) == b"record"
+
+
+def test_a_write_that_has_timed_out_is_not_committed_later(postgres, url, connect):
+    """Connecting is slow, so the server's own limit ends later than the caller's."""
+    backend = connect(PostgresBackend(url, timeout=1, password=lambda: time.sleep(0.7) or postgres.password))
+    assert backend.timeout == 1
+    with psycopg.connect(url) as holder:
+        holder.execute("LOCK checkpoint_vault_records")
+        with pytest.raises(VaultUnavailableError, match="within 1 s"):
+            backend.put({B: b"unacknowledged"})
+    with psycopg.connect(url) as reader:
+        reader.execute("LOCK checkpoint_vault_records")
+        assert reader.execute("SELECT id FROM checkpoint_vault_records").fetchall() == [(A,)]
+
+
 @pytest.mark.parametrize("mistake", ["password", "no password", "database"])
 def test_a_refused_login_is_not_an_outage(postgres, connect, caplog, mistake):
     caplog.set_level(logging.DEBUG)
@@ -204,6 +321,7 @@ def test_a_refused_login_is_not_an_outage(postgres, connect, caplog, mistake):
         "me:hunter2@127.0.0.1/db\nOTHER=1",
         "127.0.0.1?password=hun@ter2",
         "127.0.0.1/db?password=hun&ter2",
+        *(f"me:hunter2@127.0.0.1/db?schema={value}" for value in ("", "a%22b", "a.b", "a%25s", "a" * 64)),
         *(f"me:hunter2@127.0.0.1/db?timeout={value}" for value in ("0", "-1", "nan", "inf", "", "hunter2")),
     ],
 )

@@ -6,6 +6,9 @@ import os
 import random
 import shutil
 import sqlite3
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -13,6 +16,7 @@ import pytest
 from checkpoint_vault import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
 from checkpoint_vault.backends.sqlite import SQLiteBackend
 from checkpoint_vault.maintenance import backup, gc, rotate, status, verify
+from tests.faults.children import in_child
 from tests.faults.ledger import Ledger, names, scale
 
 LOCKS = {"exclusive": "BEGIN EXCLUSIVE", "writer": "BEGIN IMMEDIATE", "reader": "BEGIN"}
@@ -72,6 +76,39 @@ def test_a_lock_is_waited_for_while_the_event_loop_runs(site, ledger, lock):
     with site.open() as stores:
         asyncio.run(scenario(stores))
     ledger.check_afresh()
+
+
+def test_a_call_does_not_wait_for_another_beyond_its_timeout(site, ledger, impatient):
+    entered, release = threading.Event(), threading.Event()
+
+    def slow_changes():
+        entered.set()
+        release.wait(10)
+        yield from ()
+
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(impatient.replace, slow_changes())
+        entered.wait()
+        with pytest.raises(VaultUnavailableError, match=r"held its lock for 0\.03 s"):
+            impatient.get("a" * 32)
+        release.set()
+    assert (impatient.timeout, impatient.get("a" * 32)) == (0.03, None)
+
+
+def test_another_user_is_told_whose_vault_it_is(site, ledger):
+    def as_another_user():
+        if os.geteuid() == 0:
+            os.setuid(65534)
+        with pytest.raises(VaultUnavailableError, match="private to its owner") as caught:
+            status(path)
+        assert "disk" not in str(caught.value)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copy(site.vault_path, folder)
+        os.chmod(path, 0)
+        for mode in (0o755, 0):
+            os.chmod(folder, mode)
+            in_child(as_another_user)
 
 
 def page_size(whole):

@@ -3,13 +3,14 @@
 import base64
 import logging
 import multiprocessing
-import threading
+import queue
 import types
 
 import pytest
 
+from checkpoint_vault import _deadline
 from checkpoint_vault.errors import KeyMissingError, KeyUnavailableError, WrongKeyError
-from checkpoint_vault.keys import FileKey, deadline
+from checkpoint_vault.keys import FileKey
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.vault.vault import Vault
 from tests.keys.helpers import DATA_KEY, failure, opens, set_environment, wrap
@@ -58,12 +59,12 @@ def test_a_silent_service_times_out_and_work_resumes(server):
 
 
 def test_a_time_out_reads_the_same_when_the_clients_own_ends_first(server, monkeypatch):
-    class WakesLate(threading.Thread):
-        def join(self, timeout):
-            super().join()
+    class WakesLate(queue.SimpleQueue):
+        def get(self, timeout):
+            return super().get()
 
     key = impatient(server.address())
-    monkeypatch.setattr(deadline, "threading", types.SimpleNamespace(Thread=WakesLate))
+    monkeypatch.setattr(_deadline, "queue", types.SimpleNamespace(SimpleQueue=WakesLate, Empty=queue.Empty))
     with server.outage():
         assert "no answer within 0.2 s" in failure(KeyUnavailableError, wrap, key)
 

@@ -2,8 +2,6 @@
 
 import base64
 import contextlib
-import datetime
-import ipaddress
 import json
 import secrets
 import ssl
@@ -11,12 +9,12 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from checkpoint_vault.keys import AzureKeyVaultKey
 
+from .certificate import write_certificate
 from .common import free_port, need_module
 
 TOKEN = "dummy-azure-token"
@@ -42,7 +40,7 @@ class KeyVaultServer:
         self.sdk = need_module("azure.keyvault.keys")
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
-        self.certificate = _write_certificate(folder / "keyvault.pem")
+        self.certificate = write_certificate(folder / "keyvault.pem")
         self.environment = {"REQUESTS_CA_BUNDLE": self.certificate}
         self.keys = {}  # name -> {version: private key}, the newest last
         self.forbidden = set()  # any of "get", "wrapkey", "unwrapkey"
@@ -148,18 +146,3 @@ def _error(code):
 
 def _encode(data):
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
-
-
-def _write_certificate(path):
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "127.0.0.1")])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(certificate.public_bytes(pem) + private)
-    return str(path)

@@ -86,6 +86,29 @@ class PostgresServer(Server):
         shutil.rmtree(self.folder)
 
 
+class PgBouncer(Server):
+    """In transaction mode, in front of every database of `postgres`."""
+
+    def __init__(self, postgres, **settings):
+        program, port = need_program("pgbouncer", "/usr/sbin"), free_port()
+        self.postgres, config, users = postgres, postgres.folder / f"{port}.ini", postgres.folder / "users"
+        settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", **settings}
+        settings |= {"pool_mode": "transaction", "auth_type": "scram-sha-256", "auth_file": users}
+        users.write_text(f'"{postgres.user}" "{postgres.password}"\n')
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        config.write_text("\n".join([*lines, *(f"{name} = {value}" for name, value in settings.items()), ""]))
+        for path in (config, users):
+            path.chmod(0o644)
+        super().__init__([program, config], port, postgres.folder / "pgbouncer.log", **postgres.popen)
+
+    def through(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+
 @pytest.fixture(scope="module")
 def postgres():
     with PostgresServer() as server:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from urllib.parse import parse_qsl, unquote
+from urllib import parse
 
+from .._text import unquote
 from ..errors import SetupError
 from .cosmos import CosmosBackend
 from .postgres import PostgresBackend
@@ -27,7 +28,7 @@ _NOT_A_PATH = re.compile(
 def resolve_backend(location: str | os.PathLike[str] | VaultBackend) -> VaultBackend:
     """Return the back end for a path, `":memory:"` or a URL, without connecting. A back end is returned as it is."""
     if isinstance(location, str):
-        location = _unquoted(location)
+        location = unquote(location)
         if location.lower().startswith(("postgresql://", "postgres://")):
             return PostgresBackend(location)
         if location.lower().startswith("cosmos://"):
@@ -52,7 +53,7 @@ def resolve_backend(location: str | os.PathLike[str] | VaultBackend) -> VaultBac
 
 def _cosmos(url: str) -> CosmosBackend:
     found = re.fullmatch(r"(?i:cosmos)://([\w.-]+(?::\d+)?)/([^/?]+)/([^/?]+)/?(?:\?(.*))?", url)
-    options = dict(parse_qsl(found[4] or "", keep_blank_values=True)) if found else {}
+    options = dict(parse.parse_qsl(found[4] or "", keep_blank_values=True)) if found else {}
     if not found or not all(re.fullmatch(_COSMOS_OPTIONS.get(name, "(?!)"), text) for name, text in options.items()):
         raise SetupError(
             "The Cosmos DB address is not valid. It is not shown, as it may hold a key. Write "
@@ -60,17 +61,9 @@ def _cosmos(url: str) -> CosmosBackend:
         )
     key = None
     if variable := options.get("key_env"):
-        key = _unquoted(os.environ.get(variable, ""))
+        key = unquote(os.environ.get(variable, ""))
         if not key:
             raise SetupError(f"The environment variable {variable} is unset or empty. Set it to the account's key.")
     endpoint = f"{'http' if options.get('tls') == 'off' else 'https'}://{found[1]}"
     timeout = float(options.get("timeout", 10))
-    return CosmosBackend(endpoint, unquote(found[2]), unquote(found[3]), credential=key, timeout=timeout)
-
-
-def _unquoted(text: str) -> str:
-    """Drop what an env file leaves around a value: a byte order mark, white space and one pair of quotes."""
-    text = text.lstrip("\ufeff").strip()
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1].strip()
-    return text
+    return CosmosBackend(endpoint, parse.unquote(found[2]), parse.unquote(found[3]), credential=key, timeout=timeout)

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import SetupError
-from .cosmos_connection import PARTITION_PATH, CosmosConnection
+from .cosmos_connection import PARTITION_PATH, CosmosConnection, is_transient
 from .protocol import PAGE_BYTES
 
 # An item's partition is the first character of its id: a hex digit for a record, "h" for the header.
 _HEADER = "header"
 _RECORD_PARTITIONS = "0123456789abcdef"
 _ONE = "SELECT * FROM c WHERE c.part = @part AND c.id = @id"
+_MANY = "SELECT c.id, c.data FROM c WHERE c.part = @part AND ARRAY_CONTAINS(@ids, c.id)"
 _PAGE = "SELECT c.id, c.data FROM c WHERE c.part = @part AND c.id > @after AND c.id < @before ORDER BY c.id"
 _FENCES = 16
 
@@ -22,7 +23,7 @@ class CosmosBackend(CosmosConnection):
     """A vault in a container of its own. `account` is the account's endpoint, or your own synchronous client.
 
     With an endpoint, `credential` is the account key or a token credential; left out, it is `DefaultAzureCredential`.
-    A call gives up when the service has finished none of its work for `timeout` seconds.
+    A call gives up after `timeout` seconds; a batch, when none of its items has finished for that long.
     """
 
     max_record_size = 1_490_000
@@ -33,25 +34,41 @@ class CosmosBackend(CosmosConnection):
         return self._run(lambda: _data(self._header()))
 
     def swap_header(self, expected: bytes | None, new: bytes) -> bool:
+        sent: set[str] = set()
         if expected is None:
-            return self._run(lambda: self._create(new))
-        return self._run(lambda: self._header() is not None and self._swap(_HEADER, expected, new))
+            return self._run(lambda: self._create(new, sent))
+        return self._run(lambda: self._header() is not None and self._swap(_HEADER, expected, new, sent))
 
     def put(self, records: Mapping[str, bytes]) -> None:
         self._run_each(lambda record: self._call("upsert_item", _item(*record)), list(records.items()))
 
     def get(self, record_id: str) -> bytes | None:
-        record = self._run(lambda: _data(self._read(record_id)))
-        if record is None:
+        def read() -> bytes | None:
+            if (record := _data(self._read(record_id))) is None:
+                self._confirm_vault()
+            return record
+
+        return self._run(read)
+
+    def get_many(self, record_ids: Sequence[str]) -> dict[str, bytes]:
+        def read(part: str) -> dict[str, bytes]:
+            ids = [record_id for record_id in record_ids if record_id[0] == part]
+            items = self._query(_MANY, part, self._fence(part), len(ids), ids=ids)
+            return {item["id"]: _data(item) or b"" for item in items}
+
+        parts = self._run_each(read, list({record_id[0] for record_id in record_ids}))
+        records = {record_id: record for part in parts for record_id, record in part.items()}
+        if len(records) < len(set(record_ids)):
             self._run(self._confirm_vault)
-        return record
+        return records
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
-        return sum(self._run_each(lambda change: self._swap(*change), changes))
+        sent: set[str] = set()
+        return sum(self._run_each(lambda change: self._swap(*change, sent), changes))
 
     def delete(self, record_ids: Sequence[str]) -> None:
         def delete(record_id: str) -> None:
-            if self._try("delete_item", record_id, record_id[0], or_else=(404,)) is False:
+            if not self._succeeds("delete_item", record_id, record_id[0], or_else=(404,)):
                 self._confirm_vault()
 
         self._run_each(delete, record_ids)
@@ -78,15 +95,22 @@ class CosmosBackend(CosmosConnection):
                 return None
             # Replacing the vault's first item asks the primary replica whether there is a vault, and creates nothing.
             first = _fence_item("h", 0)
-            if self._needs_fence and not self._try("replace_item", first["id"], first, or_else=(404,)):
+            if self._needs_fence and not self._succeeds("replace_item", first["id"], first, or_else=(404,)):
                 return None
         header = self._read(_HEADER)
         self._exists = bool(header)
         return header or None
 
     def _has_container(self) -> bool:
-        found = self._try("read", or_else=(404,))
-        if found and (
+        from azure.cosmos.exceptions import CosmosResourceNotFoundError
+
+        try:
+            found = self._call("read")
+        except CosmosResourceNotFoundError as error:
+            if is_transient(error):
+                raise
+            return False
+        if (
             found.get("partitionKey", {}).get("paths") != [PARTITION_PATH]
             or found.get("indexingPolicy", {}).get("indexingMode", "consistent").lower() != "consistent"
         ):
@@ -94,7 +118,7 @@ class CosmosBackend(CosmosConnection):
                 f"The container at {self} cannot hold a vault. Give the vault a container of its own, with the "
                 f"partition key {PARTITION_PATH} and the default, consistent indexing."
             )
-        return bool(found)
+        return True
 
     def _confirm_vault(self) -> None:
         """Finding nothing means nothing if the container was emptied, dropped or made anew."""
@@ -106,7 +130,7 @@ class CosmosBackend(CosmosConnection):
         token = self._fence(item_id[0]) if fenced else None
         return next(self._query(_ONE, item_id[0], token, 1, id=item_id), None)
 
-    def _query(self, query: str, part: str, token: str | None, limit: int, **values: str) -> Iterator[Any]:
+    def _query(self, query: str, part: str, token: str | None, limit: int, **values: object) -> Iterator[Any]:
         parameters = [{"name": f"@{name}", "value": value} for name, value in (values | {"part": part}).items()]
         options = {"partition_key": part, "session_token": token, "max_item_count": limit}
         yield from self._call("query_items", query, parameters=parameters, **options)
@@ -123,7 +147,8 @@ class CosmosBackend(CosmosConnection):
         token: str | None = written.get_response_headers().get("x-ms-session-token")
         return token
 
-    def _swap(self, item_id: str, expected: bytes, new: bytes) -> bool:
+    def _swap(self, item_id: str, expected: bytes, new: bytes, sent: set[str]) -> bool:
+        """`sent` has the ids that this call has tried to write: the write may have landed and its answer been lost."""
         from azure.core import MatchConditions
 
         # The first read skips the fence: if it is stale, the etag refuses the write.
@@ -131,15 +156,16 @@ class CosmosBackend(CosmosConnection):
         while True:
             if item and _data(item) == expected:
                 condition = {"etag": item["_etag"], "match_condition": MatchConditions.IfNotModified}
-                if self._try("replace_item", item_id, _item(item_id, new), or_else=(404, 412), **condition):
+                sent.add(item_id)
+                if self._succeeds("replace_item", item_id, _item(item_id, new), or_else=(404, 412), **condition):
                     return True
             elif is_current:
                 if not item:
                     self._confirm_vault()
-                return False
+                return item_id in sent and _data(item) == new
             item, is_current = self._read(item_id), True
 
-    def _create(self, header: bytes) -> bool:
+    def _create(self, header: bytes, sent: set[str]) -> bool:
         from azure.cosmos import PartitionKey
         from azure.cosmos.exceptions import CosmosResourceExistsError
 
@@ -153,7 +179,10 @@ class CosmosBackend(CosmosConnection):
                     indexing_policy={"includedPaths": [{"path": "/*"}], "excludedPaths": [{"path": "/data/?"}]},
                 )
         self._call("upsert_item", _fence_item("h", 0))
-        return bool(self._try("create_item", _item(_HEADER, header), or_else=(409,)))
+        is_repeat = _HEADER in sent
+        sent.add(_HEADER)
+        created = self._succeeds("create_item", _item(_HEADER, header), or_else=(409,))
+        return created or (is_repeat and _data(self._read(_HEADER)) == header)
 
 
 def _item(item_id: str, data: bytes) -> dict[str, object]:

@@ -2,17 +2,18 @@
 
 import contextlib
 import inspect
-import queue
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._deadline import call_each, call_within, check_timeout, repeat
 from .._extras import needs_extra
 from .._fork import watch_forks
 from .._text import printable
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
-from .checks import check_timeout, closed_error
+from .checks import closed_error
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -23,7 +24,10 @@ R = TypeVar("R")
 
 PARTITION_PATH = "/part"
 _REPLICA_BEHIND = 1002  # a sub-status of 404
+_PARTITION_FULL = 1014  # a sub-status of 403
+_FAILING_OVER = (3, 1008)  # sub-statuses of 403
 _THREADS = 8
+_SIGN_IN_SECONDS = 30
 _ENDPOINT = re.compile(r"(https)://([a-z0-9.-]+(?::\d+)?)/?|(http)://((?:localhost|127\.0\.0\.1)(?::\d+)?)/?", re.I)
 
 
@@ -48,8 +52,13 @@ class CosmosConnection:
             raise SetupError("Give an endpoint and its credential, or else a CosmosClient that is not from .aio.")
         if not all(re.fullmatch(r"[^/\\#?;=]{1,255}", name) for name in (database, container)):
             raise SetupError("A Cosmos DB database or container name has 1 to 255 characters, none of / \\ # ? ; =")
-        check_timeout(timeout)
-        self._account, self._credential, self._timeout = account, credential, timeout
+        if ".sqlx." in self._host.lower():
+            raise SetupError(
+                f"A vault cannot be kept behind the dedicated gateway {self._host}: its cache could hide a rotation "
+                "from a writer. Use the account's own endpoint, which has .documents. in its name."
+            )
+        self.timeout = check_timeout(timeout)
+        self._account, self._credential = account, credential
         self._database_name, self._container_name = database, container
         self._client: Any = None if isinstance(account, str) else account
         self._container: Any = None
@@ -72,21 +81,22 @@ class CosmosConnection:
         self._lock, self._owned = threading.Lock(), contextlib.ExitStack()
 
     def _call(self, method: str, *args: object, **options: object) -> Any:
-        return getattr(self._container, method)(*args, timeout=self._timeout, **options)
+        return getattr(self._container, method)(*args, timeout=self.timeout, **options)
 
-    def _try(self, method: str, *args: object, or_else: Sequence[int], **options: Any) -> Any:
+    def _succeeds(self, method: str, *args: object, or_else: Sequence[int], **options: Any) -> bool:
         """Call the container, and return `False` for a status in `or_else`."""
         from azure.cosmos.exceptions import CosmosHttpResponseError
 
         try:
-            return self._call(method, *args, **options)
+            self._call(method, *args, **options)
         except CosmosHttpResponseError as error:
-            if error.status_code in or_else and error.sub_status != _REPLICA_BEHIND:
+            if error.status_code in or_else and not is_transient(error):
                 return False
             raise
+        return True
 
-    def _connect(self) -> None:
-        if not self._lock.acquire(timeout=self._timeout):
+    def _connect(self, deadline: float) -> None:
+        if not self._lock.acquire(timeout=max(0, deadline - time.monotonic())):
             raise self._silent()
         try:
             if self._container is None:
@@ -113,8 +123,8 @@ class CosmosConnection:
             self._account,
             self._credential or self._owned.enter_context(DefaultAzureCredential()),
             transport=RequestsTransport(session=session, session_owner=False),
-            connection_timeout=self._timeout,
-            read_timeout=self._timeout,
+            connection_timeout=self.timeout,
+            read_timeout=self.timeout,
             retry_total=100,  # so that the time-out ends throttling, not the default of 9 tries
             enable_endpoint_discovery=self._account.lower().startswith("https"),
         )
@@ -140,38 +150,25 @@ class CosmosConnection:
         return self._run_each(lambda _: action(), [None])[0]
 
     def _run_each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Return the results in any order. Threads do the work, as the client's retries outlast its own time-out."""
+        """Return the results in any order. An action is run again after a transient fault, so it must bear that."""
         if self._closed:
             raise closed_error(self)
-        waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
-        finished: queue.SimpleQueue[R | VaultError] = queue.SimpleQueue()
-        given_up = threading.Event()
+        if items and self._container is None:
+            # Connecting has a limit of its own, since a sign-in through the Azure CLI can take all of the time-out.
+            signs_in = isinstance(self._account, str) and not isinstance(self._credential, str)
+            limit = self.timeout + _SIGN_IN_SECONDS * signs_in
+            call_within(limit, lambda end: self._repeat(lambda: self._connect(end), end), self._silent)
 
-        def work() -> None:
-            try:
-                self._connect()
-                while not given_up.is_set():
-                    finished.put(action(waiting.get_nowait()))
-            except queue.Empty:
-                pass
-            except Exception as error:
-                finished.put(self._explain(error))
+        def run(item: T, deadline: float) -> R:
+            return self._repeat(lambda: action(item), deadline)
 
-        for item in items:
-            waiting.put(item)
-        results: list[R] = []
+        return call_each(self.timeout, run, items, self._silent, _THREADS)
+
+    def _repeat(self, action: Callable[[], R], deadline: float) -> R:
         try:
-            for _ in items[:_THREADS]:
-                threading.Thread(target=work, name="checkpoint-vault-cosmos", daemon=True).start()
-            for _ in items:
-                if isinstance(result := finished.get(timeout=self._timeout), VaultError):
-                    raise result
-                results.append(result)
-        except queue.Empty:
-            raise_detached(self._silent())
-        finally:
-            given_up.set()
-        return results
+            return repeat(action, is_transient, deadline)
+        except Exception as error:
+            raise_detached(self._explain(error))
 
     def _explain(self, error: Exception) -> VaultError:
         """Neither the client's error nor its text is passed on: they hold the request and its Authorization header."""
@@ -181,26 +178,51 @@ class CosmosConnection:
         reason = f"status {status}" + (f".{detail}" if detail else "") if status else type(error).__name__
         if isinstance(error, VaultError):
             return error
-        # These two kinds of 403 pass when a failover is over.
-        if isinstance(error, ClientAuthenticationError) or (status in (401, 403) and detail not in (3, 1008)):
+        if (status, detail) == (403, _PARTITION_FULL):
+            remedy = "A partition is full. Remove records with `checkpoint-vault gc` or `expire`."
+        elif status == 429:
+            remedy = "Raise the container's throughput, or retry."
+        elif is_transient(error) or not (status or isinstance(error, ClientAuthenticationError)):
+            remedy = "Retry when the service is back."
+        elif isinstance(error, ClientAuthenticationError) or status in (401, 403):
             return SetupError(
                 f"Access to {self} was refused ({reason}). Check the account key (?key_env=NAME), or the Entra ID "
                 "log-in and its Data Contributor role, and the account's firewall. Entra ID cannot create a container: "
                 f"create it first, with the partition key {PARTITION_PATH}."
             )
-        if status == 404 and detail != _REPLICA_BEHIND:
+        elif status == 404:
             return self._gone()
-        remedy = "Raise the container's throughput, or retry." if status == 429 else "Retry when the service is back."
+        elif status == 413:
+            return SetupError(f"A record is too large for {self} ({reason}). Store less, or use another back end.")
+        else:
+            return SetupError(
+                f"A request to {self} was rejected ({reason}). Check that the account uses the API for NoSQL, that "
+                "the container indexes /id and /part, and that a client of your own asks for no stronger consistency "
+                "than the account has."
+            )
         return VaultUnavailableError(f"The vault at {self} cannot be used ({reason}). {remedy}")
 
     def _silent(self) -> VaultError:
         return VaultUnavailableError(
-            f"The vault at {self} did not answer within {self._timeout:g} s: it is unreachable or is throttled. "
+            f"The vault at {self} did not answer within {self.timeout:g} s: it is unreachable or is throttled. "
             "Retry when the service is back."
         )
 
     def _gone(self) -> VaultError:
         return SetupError(f"The vault at {self} is gone. Check the address, or restore the container from a backup.")
+
+
+def is_transient(error: Exception) -> bool:
+    from azure.core.exceptions import ServiceRequestError, ServiceResponseError
+
+    status, detail = getattr(error, "status_code", None) or 0, getattr(error, "sub_status", None)
+    return (
+        isinstance(error, ServiceRequestError | ServiceResponseError)
+        or status in (408, 410, 429, 449)
+        or status >= 500
+        or (status == 403 and detail in _FAILING_OVER)
+        or (status, detail) == (404, _REPLICA_BEHIND)
+    )
 
 
 def _check_endpoint(endpoint: str, credential: object) -> str:

@@ -19,8 +19,14 @@ class VaultBackend(Protocol):
     machine, sees it. Only `swap_header(None, ...)` may create the file, tables or container. No error may hold a
     password.
 
-    Two members are optional: `max_record_size`, in bytes, and `compact()`, which rotation calls last to remove replaced
-    and deleted bytes from the medium. `str()` of a back end is printed as its location.
+    `str()` of a back end is printed as its location. These members are optional:
+
+    - `max_record_size`, in bytes.
+    - `timeout`: the seconds after which a call fails, counted from when it was made, so with any wait for a lock or a
+      connection.
+    - `get_many(record_ids) -> dict[str, bytes]`: what `get` would return for each id, with absent records left out,
+      in fewer round trips. It may be given a few thousand ids.
+    - `compact()`, which rotation calls last to remove replaced and deleted bytes from the medium.
     """
 
     def read_header(self) -> bytes | None:

@@ -3,26 +3,45 @@
 import contextlib
 import operator
 import os
+import re
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeVar
 
+from .._deadline import check_timeout
 from .._files import make_private_folders, private_temporary, publish, user_path
 from .._fork import watch_forks
-from ..errors import IntegrityError, SetupError, VaultError, VaultUnavailableError
-from .checks import check_timeout, closed_error
+from ..errors import SetupError
+from .checks import closed_error
 from .protocol import PAGE_BYTES
+from .sqlite_errors import damaged, explain, unavailable
 
 T = TypeVar("T")
 
 MEMORY = ":memory:"
-_SCHEMA = """
-CREATE TABLE vault_header (one INTEGER PRIMARY KEY CHECK (one = 1), data BLOB NOT NULL);
-CREATE TABLE vault_records (id TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
+_RECORDS = "CREATE TABLE vault_records (id TEXT PRIMARY KEY NOT NULL, data BLOB NOT NULL)"
+_SCHEMA = f"CREATE TABLE vault_header (one INTEGER PRIMARY KEY CHECK (one = 1), data BLOB NOT NULL); {_RECORDS};"
+# Older vaults have a WITHOUT ROWID table, where a search reads the whole of each large record that it passes.
+_IS_OLD = "SELECT 1 FROM sqlite_master WHERE name = 'vault_records' AND sql LIKE '%WITHOUT ROWID%'"
+_CONVERT = (
+    "ALTER TABLE vault_records RENAME TO old_records",
+    _RECORDS,
+    "INSERT INTO vault_records SELECT id, data FROM old_records ORDER BY id",
+    "DROP TABLE old_records",
+)
+_PUT_OLD = "INSERT OR REPLACE INTO vault_records VALUES (CAST(:id AS TEXT), :data)"
+# A rowid made from the id, where that one is free, keeps rows in the order of a walk: rotation is 3 times as fast.
+_PUT = """
+INSERT INTO vault_records (rowid, id, data)
+VALUES ((SELECT :row WHERE NOT EXISTS (SELECT 1 FROM vault_records WHERE rowid = :row)), CAST(:id AS TEXT), :data)
+ON CONFLICT (id) DO UPDATE SET data = :data
 """
+# Damage can turn a value into any type. An empty one fails authentication, where NULL would pass for an absent one.
+_DATA = "ifnull(CAST(data AS BLOB), x'')"
+_ALL_INDEXED = "SELECT count(*) = (SELECT count(*) FROM vault_records NOT INDEXED) FROM vault_records WHERE id > ''"
 _INSERT_HEADER = "INSERT OR IGNORE INTO vault_header VALUES (1, ?)"
 # SQLite's own wait backs off to 100 ms, which lets busy writers starve a patient one. Short waits are repeated instead.
 _BUSY_WAIT = 0.008
@@ -31,14 +50,13 @@ _BLOB_ID = "\U0010ffff"
 
 
 class SQLiteBackend:
-    """A vault in the file at `path`, or in this process for `":memory:"`. A lock is waited for `timeout` seconds."""
+    """A vault in the file at `path`, or in this process for `":memory:"`. A call waits `timeout` s for locks."""
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
-        check_timeout(timeout)
+        self.timeout = check_timeout(timeout)
         self.path = None if path == MEMORY else Path(os.path.realpath(user_path(path, "The vault's path")))
         if self.path is not None and os.path.isdir(self.path):
             raise SetupError(f"{self.path} is a folder. Give the path of the vault's file, such as vault.db.")
-        self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._closed = False
@@ -50,17 +68,17 @@ class SQLiteBackend:
     def read_header(self) -> bytes | None:
         if not self._exists():
             return None
-        rows = self._run(lambda db: db.execute("SELECT CAST(data AS BLOB) FROM vault_header").fetchall())
+        rows = self._run(lambda db: db.execute(f"SELECT {_DATA} FROM vault_header").fetchall())
         if not rows and self.path is not None:
-            raise self._damaged("it has no header")
+            raise damaged(self, "it has no header")
         return rows[0][0] if rows else None
 
     def swap_header(self, expected: bytes | None, new: bytes) -> bool:
         if expected is not None:
             update = "UPDATE vault_header SET data = ? WHERE data = ?"
-            return self._exists() and self._write(update, [(new, expected)]) == 1
+            return self._exists() and self._write(lambda db: db.execute(update, (new, expected)).rowcount) == 1
         if self.path is None:
-            return self._write(_INSERT_HEADER, [(new,)]) == 1
+            return self._write(lambda db: db.execute(_INSERT_HEADER, (new,)).rowcount) == 1
         # The file appears with its header in place, so an empty one is always damage and never a creation under way.
         try:
             make_private_folders(self.path.parent)
@@ -72,42 +90,64 @@ class SQLiteBackend:
                     db.execute(_INSERT_HEADER, (new,))
                 return publish(temporary, self.path)
         except (OSError, sqlite3.Error) as error:
-            raise self._explain(error) from error
+            raise explain(self, error) from error
 
     def put(self, records: Mapping[str, bytes]) -> None:
-        rows = [(_id_bytes(record_id), record) for record_id, record in records.items()]
-        self._write("INSERT OR REPLACE INTO vault_records VALUES (CAST(? AS TEXT), ?)", rows, erases=False)
+        ids = map(_id_bytes, records)
+        rows = [
+            {"id": record_id, "data": record, "row": int.from_bytes(record_id[:8], signed=True)}
+            for record_id, record in zip(ids, records.values(), strict=True)
+        ]
+        if rows:
+            self._write(lambda db: db.executemany(_PUT_OLD if _is_old(db) else _PUT, rows).rowcount, erases=False)
 
     def get(self, record_id: str) -> bytes | None:
-        query = f"SELECT CAST(data AS BLOB) FROM vault_records WHERE id = {_id_parameter(record_id)}"  # noqa: S608
-        rows = self._run(lambda db: db.execute(query, (_id_bytes(record_id),)).fetchall())
-        return rows[0][0] if rows else None
+        return self._run(lambda db: _get(db, record_id))
+
+    def get_many(self, record_ids: Sequence[str]) -> dict[str, bytes]:
+        def read(db: sqlite3.Connection) -> dict[str, bytes]:
+            db.execute("BEGIN")  # so that the file is locked once
+            return {record_id: record for record_id in record_ids if (record := _get(db, record_id)) is not None}
+
+        return self._run(read) if record_ids else {}
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
-        update = "UPDATE vault_records SET data = ? WHERE id = ? AND CAST(data AS BLOB) = ?"
-        return self._write(update, [(new, record_id, expected) for record_id, expected, new in changes], erases=False)
+        update = "UPDATE vault_records SET data = ?3 WHERE id = ?1 AND CAST(data AS BLOB) = ?2"
+        return self._write(lambda db: db.executemany(update, changes).rowcount, erases=False) if changes else 0
 
     def delete(self, record_ids: Sequence[str]) -> None:
-        rows = [(_id_bytes(record_id),) for record_id in record_ids]
-        self._write("DELETE FROM vault_records WHERE id IN (CAST(?1 AS TEXT), ?1)", rows)
+        statement = "DELETE FROM vault_records WHERE id IN (CAST(?1 AS TEXT), ?1)"
+        if rows := [(_id_bytes(record_id),) for record_id in record_ids]:
+            self._write(lambda db: db.executemany(statement, rows).rowcount)
 
     def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
         def read(db: sqlite3.Connection) -> list[tuple[str, bytes]]:
-            bound = _id_parameter(after)
-            query = f"SELECT id, CAST(data AS BLOB) FROM vault_records WHERE id > {bound} ORDER BY id LIMIT ?"  # noqa: S608
+            query = f"SELECT id, {_DATA} FROM vault_records WHERE id > {_id_parameter(after)} ORDER BY id LIMIT ?"
             rows, size = [], 0
             with contextlib.closing(db.execute(query, (_id_bytes(after), limit))) as cursor:
                 for record_id, record in cursor:
-                    rows.append((record_id if type(record_id) is str else _BLOB_ID + record_id.hex(), record))
+                    if type(record_id) is not str:
+                        if type(record_id) is not bytes:
+                            raise damaged(self, "a record has lost its id")
+                        record_id = _BLOB_ID + record_id.hex()
+                    rows.append((record_id, record))
                     size += len(record)
                     if size > PAGE_BYTES:
                         break
+            # Rotation destroys old keys on the word of a walk, so one that has missed a row must not end quietly.
+            if not rows and db.execute(_ALL_INDEXED).fetchall() != [(1,)]:
+                raise damaged(self, "its index and its records disagree")
             return rows
 
         return self._run(read)
 
     def compact(self) -> None:
-        """Rewrite the file. `secure_delete` alone leaves a few old values behind when pages are rebalanced."""
+        """Convert an older vault's table, and rewrite the file.
+
+        `secure_delete` alone leaves a few old values behind when pages are rebalanced. Workers of any release go on
+        beside the conversion: it is one transaction, and the table keeps its name and columns.
+        """
+        self._write(_convert)
         self._run(lambda db: _empty_journal_after_commit(db, True).execute("VACUUM"))
 
     def close(self) -> None:
@@ -123,7 +163,7 @@ class SQLiteBackend:
         try:
             return self.path is None or self._connection is not None or self.path.exists()
         except OSError as error:
-            raise self._explain(error) from error
+            raise explain(self, error) from error
 
     def _disconnect(self) -> None:
         if self._connection is not None:
@@ -133,7 +173,7 @@ class SQLiteBackend:
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
             raise closed_error(self)
-        target = MEMORY if self.path is None else f"{self.path.as_uri()}?mode=rw"
+        target = MEMORY if self.path is None else _uri(self.path)
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
         db.text_factory = operator.methodcaller("decode", "ascii", "surrogateescape")
         try:
@@ -147,66 +187,70 @@ class SQLiteBackend:
             raise
         return db
 
-    def _write(self, statement: str, rows: Sequence[Sequence[object]], *, erases: bool = True) -> int:
-        def transaction(db: sqlite3.Connection) -> int:
-            _empty_journal_after_commit(db, erases)
-            db.execute("BEGIN IMMEDIATE")
-            try:
-                self._require_whole_pages(db)
-                changed = db.executemany(statement, rows).rowcount
-                # A commit that waits for readers keeps its place in the queue only while the transaction is open.
-                _while_busy(lambda: db.execute("COMMIT"), deadline)
-            finally:
-                if db.in_transaction:
-                    db.rollback()
-            return changed
+    def _write(self, change: Callable[[sqlite3.Connection], T], *, erases: bool = True) -> T:
+        def transaction(db: sqlite3.Connection) -> T:
+            _empty_journal_after_commit(db, erases).execute("BEGIN IMMEDIATE")
+            self._require_whole_pages(db)
+            result = change(db)
+            # A commit that waits for readers keeps its place in the queue only while the transaction is open.
+            _while_busy(lambda: db.execute("COMMIT"), deadline)
+            return result
 
-        deadline = time.monotonic() + self._timeout
-        return self._run(transaction) if rows else 0
+        deadline = time.monotonic() + self.timeout
+        return self._run(transaction)
 
     def _require_whole_pages(self, db: sqlite3.Connection) -> None:
         """SQLite reads the missing end of a last page as zeros, and would write into it without complaint."""
         with contextlib.suppress(OSError):
             if self.path is not None and self.path.stat().st_size % db.execute("PRAGMA page_size").fetchone()[0]:
-                raise self._damaged("it is cut short")
+                raise damaged(self, "it is cut short")
 
     def _run(self, action: Callable[[sqlite3.Connection], T]) -> T:
+        """Return `action(connection)`, and roll back a transaction that it leaves open."""
+
         def attempt() -> T:
-            with self._lock:
-                if self._connection is None:
-                    self._connection = self._connect()
+            if not self._lock.acquire(timeout=max(0, deadline - time.monotonic())):
+                raise unavailable(self, f"other calls have held its lock for {self.timeout:g} s", "Retry.")
+            try:
+                db = self._connection = self._connection or self._connect()
                 try:
-                    return action(self._connection)
-                except sqlite3.Error as error:
-                    # SQLite silently opens a read-only file as such, and that connection would never write again.
-                    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY and self.path is not None:
-                        self._disconnect()
-                    raise
+                    return action(db)
+                finally:
+                    db.rollback()
+            except sqlite3.Error as error:
+                # SQLite silently opens a read-only file as such, and that connection would never write again.
+                if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY and self.path is not None:
+                    self._disconnect()
+                raise
+            finally:
+                self._lock.release()
 
+        deadline = time.monotonic() + self.timeout
         try:
-            return _while_busy(attempt, time.monotonic() + self._timeout)
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
+            return _while_busy(attempt, deadline)
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # the second is an error that quotes a damaged schema
+            raise explain(self, error) from error
 
-    def _explain(self, error: OSError | sqlite3.Error) -> VaultError:
-        code = _code(error)
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return self._damaged(str(error))
-        if "no such table" in str(error):
-            return self._damaged("it is empty or is another program's database")
-        if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_DBMOVED":
-            remedy = "The file was deleted, moved or replaced while it was open. Put it back, and restart this process."
-        elif code == sqlite3.SQLITE_BUSY:
-            remedy = f"Another process has held its lock for {self._timeout:g} s: end that process and retry."
-        else:
-            remedy = "Check that the disk has room, and that the file and its folder exist and are writable."
-        return VaultUnavailableError(f"The vault at {self} cannot be used: {error}. {remedy}")
 
-    def _damaged(self, reason: str) -> IntegrityError:
-        return IntegrityError(
-            f"The file {self} is not a vault, or is a damaged one: {reason}. Check the path, or restore the file from "
-            "a backup. A new vault is made only where no file exists."
-        )
+def _uri(path: PurePath) -> str:
+    """SQLite refuses a host in a URI, so the server of a UNC path or a mapped drive goes in the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri()) + "?mode=rw"
+
+
+def _is_old(db: sqlite3.Connection) -> bool:
+    return bool(db.execute(_IS_OLD).fetchall())
+
+
+def _convert(db: sqlite3.Connection) -> None:
+    if _is_old(db):
+        for statement in _CONVERT:
+            db.execute(statement)
+
+
+def _get(db: sqlite3.Connection, record_id: str) -> bytes | None:
+    query = f"SELECT {_DATA} FROM vault_records WHERE id = {_id_parameter(record_id)}"
+    rows = db.execute(query, (_id_bytes(record_id),)).fetchall()
+    return rows[0][0] if rows else None
 
 
 def _empty_journal_after_commit(db: sqlite3.Connection, empty: bool) -> sqlite3.Connection:
@@ -225,16 +269,11 @@ def _id_bytes(record_id: str) -> bytes:
     return record_id.encode("utf-8", "surrogateescape")
 
 
-def _code(error: Exception) -> int:
-    code: int = getattr(error, "sqlite_errorcode", 0)
-    return code & 0xFF
-
-
 def _while_busy(action: Callable[[], T], deadline: float) -> T:
     while True:
         try:
             return action()
         except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
                 raise
         time.sleep(0.001)

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
+from .._text import unquote
 from ..errors import KeyMissingError, KeyUnavailableError, RootKeyError, SetupError, raise_detached
 from .aws import AwsKmsKey
 from .azure import AzureKeyVaultKey
@@ -13,7 +14,6 @@ from .hashicorp import HashiCorpVaultKey
 from .os_keyring import KeyringKey
 from .passphrase import PassphraseKey
 from .protocol import KeyProvider
-from .text import unquote
 
 KEY_VARIABLE = "CHECKPOINT_VAULT_KEY"
 

@@ -5,9 +5,9 @@ import logging
 import re
 from typing import Any, Self
 
+from .._deadline import THREAD_NAME
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
-from .deadline import THREAD_NAME
 from .local import wrong_key
 from .remote import DEFAULT_TIMEOUT, RemoteKey
 from .urls import check_endpoint, check_part, join_address, split_address

@@ -7,10 +7,11 @@ import re
 from typing import Any, Self
 
 from .._extras import needs_extra
+from .._text import unquote
 from ..errors import SetupError, VaultError, WrongKeyError
 from .local import wrong_key
 from .remote import DEFAULT_TIMEOUT, RemoteKey
-from .text import looks_like_key, unquote
+from .text import looks_like_key
 from .urls import check_endpoint, check_part, join_address, split_address
 
 _NAME = r"\w[\w.-]{0,127}"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from .._deadline import call_within, check_timeout
 from .._files import create_private
 from ..errors import (
     KeyDeniedError,
@@ -17,7 +18,6 @@ from ..errors import (
     VaultError,
     raise_detached,
 )
-from .deadline import call_within, check_timeout
 from .local import LocalKey
 from .text import generate_key_text, looks_like_key, parse_key
 
@@ -93,7 +93,7 @@ def _get(keyrings: "list[KeyringBackend]", service: str, name: str) -> str | Non
 def _guarded(use: "Callable[[list[KeyringBackend]], T]", timeout: float) -> T:
     from keyring.errors import KeyringLocked
 
-    def call() -> T:
+    def call(_: float) -> T:
         try:
             return use(_usable_keyrings())
         except VaultError:
@@ -108,7 +108,7 @@ def _guarded(use: "Callable[[list[KeyringBackend]], T]", timeout: float) -> T:
                 )
             )
 
-    return call_within(timeout, call, _no_answer(timeout))
+    return call_within(timeout, call, lambda: KeyUnavailableError(_no_answer(timeout)))
 
 
 def _no_answer(timeout: float) -> str:

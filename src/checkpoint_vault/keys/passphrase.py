@@ -12,11 +12,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 from .._aead import KEY_SIZE
-from .._text import utf8
+from .._text import unquote, utf8
 from ..errors import KeyMissingError, RootKeyError, SetupError
 from .env import is_variable_name, read_variable
 from .local import SEALED_SIZE, seal, unseal, wrong_key
-from .text import unquote
 
 _TAG = b"P1"
 _HEADER = struct.Struct(">2sIBB16s")  # tag, memory in KiB, passes, lanes, salt

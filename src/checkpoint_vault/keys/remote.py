@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from cryptography.hazmat.primitives import constant_time, hashes
 
+from .._deadline import call_within, check_timeout
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, VaultError, raise_detached
-from .deadline import call_within, check_timeout
 from .local import wrong_key
 
 DEFAULT_TIMEOUT = 15.0
@@ -61,7 +61,7 @@ class RemoteKey(abc.ABC):
         return digest.finalize()
 
     def _call(self, use: Callable[[Any], bytes]) -> bytes:
-        def call() -> bytes:
+        def call(deadline: float) -> bytes:
             try:
                 with contextlib.ExitStack() as cleanup:
                     return use(self._connect(cleanup) if self._client is None else self._client)
@@ -71,7 +71,7 @@ class RemoteKey(abc.ABC):
                 # A client's exception holds its request: the token and the data key.
                 raise_detached(self._explain(error))
 
-        return call_within(self._timeout, call, str(self._unavailable(f"no answer within {self._timeout:g} s")))
+        return call_within(self._timeout, call, lambda: self._unavailable(f"no answer within {self._timeout:g} s"))
 
     def _unavailable(self, cause: str) -> VaultError:
         return KeyUnavailableError(

@@ -4,7 +4,7 @@ import base64
 import re
 
 from .._aead import KEY_SIZE, new_key
-from .._text import decode_saved
+from .._text import decode_saved, unquote
 from ..errors import RootKeyError
 
 _HEX = re.compile(r"(?:[0-9a-fA-F]{2})+")
@@ -31,14 +31,6 @@ def parse_key(saved: str | bytes, source: str = "The key text") -> bytes:
         f"{source} does not hold a root key: {cause}. A root key is {KEY_SIZE} random bytes in base64 or hex; "
         "`checkpoint-vault keygen` prints a new one."
     )
-
-
-def unquote(text: str) -> str:
-    """Drop what editors and env files leave around a value: a byte order mark, white space, one pair of quotes."""
-    text = text.removeprefix("\ufeff").strip()
-    if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1].strip()
-    return text
 
 
 def looks_like_key(text: str) -> bool:

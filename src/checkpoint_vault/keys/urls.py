@@ -6,7 +6,8 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ..errors import SetupError, raise_detached
+from .._deadline import check_timeout
+from ..errors import SetupError
 
 _ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?", re.ASCII | re.IGNORECASE)
 
@@ -24,10 +25,7 @@ def split_address(rest: str, usage: str, allowed: Collection[str]) -> tuple[str,
             "Credentials come from the environment, never from the address."
         )
     if "timeout" in options:
-        try:
-            options["timeout"] = float(options["timeout"])
-        except ValueError:
-            raise_detached(SetupError("The timeout in a key address is a number of seconds, as in ?timeout=10."))
+        options["timeout"] = check_timeout(options["timeout"])
     return place.strip("/"), options
 
 
