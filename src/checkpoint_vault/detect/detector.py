@@ -5,14 +5,13 @@ import contextlib
 import json
 import pickletools
 import re
-import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
 from ..errors import SetupError
 from . import rules
-from .known import KnownValues, Text, fingerprint, holders_of, remember, runs, table
+from .known import KnownValues, Text, fingerprint, holders_of, remember, runs
 from .rules import Hint
 
 KNOWN_VALUE = "vault-value"
@@ -20,8 +19,6 @@ KNOWN_VALUE = "vault-value"
 _Span = tuple[str, int, int]  # a kind, and where the credential starts and ends
 _SHORTEST, _LONGEST_NAME, _LONGEST_PLACEHOLDER = 9, 100, 200
 _DEEPEST = 8  # JSON or pickles inside one another
-_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
-_TOKEN_CHARACTERS = table(_NAME_CHARACTERS + "+/.~")
 _JSON = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, strict=False)
 
 # By fingerprint, so that no text is kept alive: the hints of names, and where texts hold guessed credentials.
@@ -158,12 +155,12 @@ def hint_of(name: object) -> Hint:
         return Hint.NONE
     if (hint := _hints.get(key := fingerprint(name))) is None:
         text = name if isinstance(name, str) else name.decode("latin-1")
-        hint = _read_name(text, text.isupper()) if rules.TELLING.search(text.lower()) else Hint.NONE
+        hint = _read_name(text, is_setting=text.isupper()) if rules.TELLING.search(text.lower()) else Hint.NONE
         remember(_hints, {key: hint})
     return hint
 
 
-def _read_name(name: str, is_setting: bool) -> Hint:
+def _read_name(name: str, *, is_setting: bool) -> Hint:
     words = rules.FILLER.sub("", "_".join(rules.WORD.findall(name)).lower())
     if name == "PWD" or name.count(" ") > 2 or rules.HARMLESS.search(words):  # the shell's working folder; a sentence
         return Hint.NONE
@@ -189,7 +186,7 @@ def _shapes(text: str) -> Iterator[_Span]:
     """Apply the tables of `rules`, from the most exact to the most general."""
     plain = text.encode("ascii", "replace")  # one byte for each character, so that positions agree
     lowered = plain.lower().decode()
-    long_runs = list(runs(plain, _TOKEN_CHARACTERS, 16))
+    long_runs = list(runs(plain, rules.TOKEN_MASK, 16))
     return chain(_tokens(text, long_runs), _contexts(text, lowered), _assigned(text, lowered), _random(text, long_runs))
 
 
@@ -206,47 +203,53 @@ def _tokens(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
 
 
 def _contexts(text: str, lowered: str) -> Iterator[_Span]:
-    for kind, clues, pattern, test in rules.CONTEXTS:
-        if any(map(lowered.__contains__, clues)):
+    present = set(filter(lowered.__contains__, rules.CLUES))
+    for kind, clues, pattern, test in rules.CONTEXTS if present else ():
+        if not present.isdisjoint(clues):
             yield from ((kind, *m.span(1)) for m in pattern.finditer(lowered) if test.match(text, *m.span(1)))
 
 
 def _assigned(text: str, lowered: str) -> Iterator[_Span]:
-    at = 0
+    hints: dict[str, Hint] = {}
+    at = 0 if any(map(text.__contains__, "=:>")) else len(text)
     while sign := rules.ASSIGNED.search(lowered, at):
         at = sign.end()
         head = text[max(0, sign.start() - 60) : sign.end(1)]
-        before = head.rstrip(_NAME_CHARACTERS)
+        before = head.rstrip(rules.NAME_CHARACTERS)
         name = head[len(before) + before.endswith("\\") :]
-        if not (match := rules.VALUE.match(text, at, at + 512)) or not (hint := _read_name(name, True)):
-            continue
-        value, (start, end) = match["value"], match.span("value")
-        if len(value) < 4 or rules.POINTER.match(value) or (not match["quote"] and rules.CODE.match(value)):
-            continue
-        if hint is Hint.LIKELY:
-            is_id = name.lower().endswith("id") and rules.UUID.fullmatch(value)
-            found = len(value) >= 14 and not is_id and (rules.GENERATED.match(value.ljust(16, "=")) or value.isdigit())
-            found = found and not _is_words(value)
-        elif match["quote"]:
-            found = text[end : end + 1] in "\"'`\\"  # not the first word of a sentence
-        else:
-            found = (name.isupper() and sign[0].endswith("=")) or not rules.PLAIN_WORD.match(value)
-        if found or (len(value) >= 20 and not _is_words(value) and value.isalpha()):
-            at = end
-            yield "assignment", start, end
+        hint = hints[name] if name in hints else hints.setdefault(name, _read_name(name, is_setting=True))
+        if hint and (match := rules.VALUE.match(text, at)):
+            found = _is_assigned_credential(name, hint, match, bare=sign[0].endswith("="))
+            at = match.end() if found or len(match[0]) > 100 else at  # a short value may itself be an assignment
+            if found:
+                yield "assignment", *match.span("value")
+
+
+def _is_assigned_credential(name: str, hint: Hint, match: re.Match[str], *, bare: bool) -> bool:
+    """`bare` says that nothing stands between the equals sign and the value, as in a `.env` file."""
+    value, quote = match["value"], match["quote"]
+    if len(value) < 4 or rules.POINTER.match(value) or (not quote and rules.CODE.match(value)):
+        return False
+    if len(value) >= 14 and (rules.SCRAMBLED.match(value) or not _is_words(value, rules.WORDS)):
+        return not (name.lower().endswith("id") and rules.UUID.fullmatch(value))
+    if hint is Hint.LIKELY:
+        return False
+    if quote:
+        return match.string[match.end() : match.end() + 1] in "\"'`\\"  # not the first word of a sentence
+    return (bare and name.isupper()) or not rules.PLAIN_WORD.match(value)
 
 
 def _random(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
-    for run in (
-        run for start, end in long_runs if end - start >= 22 for run in rules.RUN.finditer(text, start, end + 2)
-    ):
+    candidates = (rules.RUN.finditer(text, start, end + 2) for start, end in long_runs if end - start >= 23)
+    for run in chain.from_iterable(candidates):
         start, end = run.span()
         if not (match := rules.RANDOM.fullmatch(run[0])):
             continue
         body = match["prefixed"] or match["alone"]
-        if not (rules.MIXED.match(body) or (match["prefixed"] and rules.ONE_CASE.match(body))) or _is_words(body):
+        is_mixed = rules.MIXED.match(body) and not _is_words(body, rules.WORDS_AND_HEX)
+        if not (is_mixed or (match["prefixed"] and rules.ONE_CASE.match(body))):
             continue
-        if rules.ID.match(run[0]) or rules.ID_NAME.search(text[max(0, start - 30) : start].lower()):
+        if rules.ID.match(run[0]) or rules.ID_NAME.search(text, max(0, start - 30), start):
             continue
         if not (
             rules.WRAPPED.search(text, max(0, start - 80), start + 4) or rules.WRAPPED.match(text, max(0, end - 60))
@@ -254,9 +257,9 @@ def _random(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
             yield "random-token", start, end
 
 
-def _is_words(text: str) -> bool:
+def _is_words(text: str, words: re.Pattern[str]) -> bool:
     """Tell `Ec2InstanceConnectEndpoint` from a key."""
-    return len(rules.WORDS.sub("", text)) < 0.3 * len(text)
+    return len(words.sub("", text)) < 0.3 * len(text)
 
 
 def _embedded(value: Text, text: str) -> Iterator[tuple[Text, Hint]]:
@@ -304,7 +307,7 @@ def _in_pickle(data: bytes) -> Iterator[tuple[Text, Hint]]:
                 named = hint_of(top) if previous == "name" else named
                 inside = Hint.SECRET if isinstance(top, str) and (class_hint(top) or hint_of(top)) else inside
                 special: dict[object, Hint] = {"value": named, "_value": inside, "_secret_value": Hint.SECRET}
-                hint, previous = special.get(top) or hint_of(top), top
+                hint, previous = Hint.NONE if previous == "name" else special.get(top) or hint_of(top), top
             elif opcode.name == "STACK_GLOBAL":
                 hint = class_hint(previous) if isinstance(previous, str) else Hint.NONE
             elif opcode.name == "MARK":

@@ -9,7 +9,6 @@ import hashlib
 import html
 import logging
 import re
-import string
 import sys
 import threading
 from collections import OrderedDict
@@ -19,7 +18,7 @@ from typing import TypeVar
 
 from .._fork import watch_forks
 from .._text import utf8
-from .rules import PARTS
+from . import rules
 
 Text = str | bytes
 _T = TypeVar("_T")
@@ -31,6 +30,7 @@ _SHORTEST_WORD, _SHORTEST = 4, 8  # shorter values occur by chance: as a word, a
 _LONG = 2**16  # bytes; a longer copy is remembered by its fingerprint
 _FEW = 32  # so many needles are quicker to look for one by one
 _CHUNK = 4096
+_HASH_IS_NARROW = sys.hash_info.width < 64
 
 _log = logging.getLogger("checkpoint_vault")
 _serials = count(1)
@@ -40,7 +40,7 @@ _searched: dict[int, int] = {}
 
 def fingerprint(text: Text) -> int:
     """64 bits that stand for `text` in this process. Python's keyed hash is kept in the object, so a repeat is free."""
-    if sys.hash_info.width < 64:
+    if _HASH_IS_NARROW:
         return int.from_bytes(hashlib.sha256(utf8(text)).digest()[:8]) + isinstance(text, str)
     return hash(text) + 2 * len(text) + isinstance(text, str)  # texts of different widths can have the same memory
 
@@ -150,11 +150,12 @@ class KnownValues:
                 self._index = _Index(needle for needle in self._needles if isinstance(needle, bytes))
         index = self._index if len(new) > _FEW else None
         few = [needle for needle in new if isinstance(needle, bytes)]
+        short = index.has_short() if index else any(len(needle) < _SHORTEST for needle in few)
 
         def contains(data: bytes) -> bool:
             if index:
-                return any(map(index.search, _decodings(data)))
-            return bool(few) and any(_stands_in(each, needle) for each in _decodings(data) for needle in few)
+                return any(map(index.search, _decodings(data, short)))
+            return bool(few) and any(_stands_in(each, needle) for each in _decodings(data, short) for needle in few)
 
         encoded = {key: utf8(text) for key, text in texts.items()}
         found = (
@@ -210,6 +211,9 @@ class _Index:
         for needle in needles:
             self.add(needle)
 
+    def has_short(self) -> bool:
+        return bool(self._filed[4])
+
     def add(self, needle: bytes) -> None:
         for filed, words in self._alignments(needle):
             word = next(filterfalse(filed.__contains__, words), None)  # keys of one service share their first words
@@ -260,32 +264,18 @@ def _stands_in(data: bytes, needle: bytes, start: int = 0, end: int | None = Non
 def _parts(secret: bytes) -> Collection[bytes]:
     """The secret without the white space around it, and the pieces of it that travel alone."""
     bare = secret.strip()
-    parts = {bare if len(bare) >= _SHORTEST or len(secret) < _SHORTEST else secret, bare}
-    if bare.translate(None, _TOKEN_BYTES):
-        parts.update(match[match.lastindex or 0] for pattern in PARTS for match in pattern.finditer(bare))
-        parts.update([_PERCENT.sub(_unpercent, part) for part in parts if part != bare])
-    return [part for part in parts if len(part) >= _SHORTEST_WORD and not part.startswith(b"-----END")]
+    parts = {bare} if len(bare) >= _SHORTEST else {bare, secret}
+    if bare.translate(None, rules.NAME_CHARACTERS.encode()):
+        parts.update(match[match.lastindex or 0] for pattern in rules.PARTS for match in pattern.finditer(bare))
+        parts.update([rules.PERCENT.sub(_unpercent, part) for part in parts if part != bare])
+    return [part for part in parts if len(part) >= _SHORTEST_WORD]
 
 
-def table(members: str) -> bytes:
-    """A translation that turns `members` into "x" and all else into a space."""
-    return bytes(b" x"[chr(byte) in members] for byte in range(256))
-
-
-def runs(data: bytes, members: bytes, shortest: int) -> Iterator[tuple[int, int]]:
-    """Yield where `data` has a long run of the members of a `table`. A regular expression takes ten times as long."""
-    mask, run, end = data.translate(members) + b" ", b"x" * shortest, 0
+def runs(data: bytes, table: bytes, shortest: int) -> Iterator[tuple[int, int]]:
+    """Yield where `data` has a long run of what a mask `table` keeps. A regular expression is far slower."""
+    mask, run, end = data.translate(table) + b" ", b"x" * shortest, 0
     while (start := mask.find(run, end)) >= 0:
         yield start, (end := mask.find(b" ", start))
-
-
-_TOKEN_BYTES = (string.ascii_letters + string.digits + "_-").encode()
-_BASE64, _HEX = table(_TOKEN_BYTES.decode() + "+/"), table(string.hexdigits)
-_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
-_PERCENT = re.compile(rb"%[0-9A-Fa-f]{2}")
-_ENTITY = re.compile(rb"&#?\w{1,10};")
-_BACKSLASH = re.compile(rb"\\(?:(?i:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u[0-9a-f]{4}|x[0-9a-f]{2})|[\"'/\\bfnrt])")
-_CONTROLS = bytes.maketrans(b"bfnrt", b"\b\f\n\r\t")
 
 
 def _unpercent(match: re.Match[bytes]) -> bytes:
@@ -294,23 +284,28 @@ def _unpercent(match: re.Match[bytes]) -> bytes:
 
 def _unbackslash(match: re.Match[bytes]) -> bytes:
     if len(match[0]) <= 4:
-        return binascii.a2b_hex(match[0][2:]) or match[0][1:].translate(_CONTROLS)
+        return binascii.a2b_hex(match[0][2:]) or match[0][1:].translate(rules.CONTROLS)
     return utf8(binascii.a2b_hex(match[0].translate(None, b"\\uU")).decode("utf-16-be", "surrogatepass"))
 
 
-def _decodings(data: bytes) -> Iterator[bytes]:
-    """Yield `data`, then what it says with JSON, URL or HTML escapes undone, and what its base64 and hex say."""
+def _decodings(data: bytes, short: bool) -> Iterator[bytes]:
+    """Yield `data`, then what it says with JSON, URL or HTML escapes undone, and what its base64 and hex say.
+
+    Most long words could be the base64 of a `short` value, so they are decoded only when there is one.
+    """
     yield data
-    once = _BACKSLASH.sub(_unbackslash, data)
-    twice = _BACKSLASH.sub(_unbackslash, once)  # JSON inside JSON
-    unquoted = _PERCENT.sub(_unpercent, twice)
-    form = _PERCENT.sub(_unpercent, twice.replace(b"+", b" "))
-    markup = (_ENTITY.sub(lambda match: utf8(html.unescape(match[0].decode())), each) for each in {data, twice})
-    yield from {once, twice, unquoted, form, *markup} - {data}
+    once = rules.BACKSLASH.sub(_unbackslash, data)
+    twice = rules.BACKSLASH.sub(_unbackslash, once)  # JSON inside JSON
+    unquoted = rules.PERCENT.sub(_unpercent, twice)
+    form = rules.PERCENT.sub(_unpercent, twice.replace(b"+", b" "))
+    markup = (rules.ENTITY.sub(lambda match: utf8(html.unescape(match[0].decode())), each) for each in {data, twice})
+    yield from {once, twice, unquoted, rules.PERCENT.sub(_unpercent, unquoted), form, *markup} - {data}
     unwrapped = unquoted.translate(None, b"\r\n")
     # Runs are joined by zero bits and decoded from every offset, so each is read in step once.
-    if digits := b"AA".join(unwrapped[start:end] for start, end in runs(unwrapped, _BASE64, 11)):
-        digits = digits.translate(_STANDARD_ALPHABET) + b"AAA"
+    if digits := b"AA".join(
+        unwrapped[start:end] for start, end in runs(unwrapped, rules.BASE64_MASK, 6 if short else 11)
+    ):
+        digits = digits.translate(rules.STANDARD_ALPHABET) + b"AAA"
         yield b"\0".join(binascii.a2b_base64(digits[at : len(digits) - (len(digits) - at) % 4]) for at in range(4))
-    if digits := b"00".join(unwrapped[start:end] for start, end in runs(unwrapped, _HEX, 8)):
+    if digits := b"00".join(unwrapped[start:end] for start, end in runs(unwrapped, rules.HEX_MASK, 8)):
         yield b"\0".join(binascii.a2b_hex(digits[at : len(digits) - (len(digits) - at) % 2]) for at in range(2))

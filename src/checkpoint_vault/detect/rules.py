@@ -6,6 +6,7 @@ followed by nothing that can fail. None is possessive or atomic, because Python 
 
 import enum
 import re
+import string
 from functools import partial
 
 _compile = partial(re.compile, flags=re.ASCII)
@@ -39,15 +40,15 @@ CERTAIN = _compile(
 )
 LIKELY = _compile(r"(?:^|_)(?:token|cred(?:ential)?s?|cookie|auth|bearer|jwt|pwd|(?:openai|azure|anthropic)_key)$")
 # As a dict's key these names are too common. In capitals, or assigned to in text, they count as LIKELY.
-SETTING = _compile(r"_(?:key|pass|session)$|(?:client|access)_?id$|[a-z]token$")
+SETTING = _compile(r"_(?:key|pass|session)$|(?:client|access|api)_?id$|[a-z](?:key|token)$")
 
 # Values.
-JSON = re.compile(r"[\s\ufeff]*[{\[]")
+JSON = re.compile(r"[\s\ufeff\xef\xbb\xbf]*[{\[]")
 BASE64_PICKLE = _compile(r"gA[I-X][A-Za-z0-9+/]{9}")
 REFERENCE = _compile(r"vault:[0-9a-f]{32}:(?:0|[1-9][0-9]{0,8})")
 SCHEME = _compile(r"(?i)(?:bearer|basic|token|api-?key)(?: +|$)")
 PLACEHOLDER = re.compile(
-    r"[\W_]{0,3}|[*x•●#._ -]+|[\w-]{0,12}(?:\*{3,}|•{3,}|\.{3}|…|x{8,})[\w-]{0,6}"
+    r"[\W_]{0,3}|[*x•●#._ -]+|(?:[\w-]{0,12}(?:\*{3,}|•{3,}|\.{3}|…)|[\w.~/-]{0,16}x{8,})[\w-]{0,6}"
     r"|<[\w .-]+>|\$?\{\{?[\w .:\[\]'\"-]*\}\}?|(?-i:\$[A-Z]+_[A-Z_]+)|%\w+%|%s|%\(\w+\)s"
     r"|\[?(?:redacted|masked|hidden|filtered)\]?|none|null|true|false|n/a|(?:[a-z]{2,4}[-_])?your[-_ ][a-z_ -]+"
     f"|{REFERENCE.pattern}",
@@ -84,7 +85,12 @@ _TOKENS = (
     ("service-token", "dapi dop_v1_ doo_v1_ dor_v1_ pul- rubygems_ sntryu_ SK key- xkeysib-", _HEX + "{32,}", _ANY),
     ("service-token", "shpat_ shpca_ shppa_ shpss_ shippo_live_ shippo_test_ lsv2_pt_ lsv2_sk_", _HEX + "{32,}", _ANY),
     ("service-token", "PMAK- sgp_ sgp_local_ s-s4t2ud- s-s4t2af- v1.0-", _HEX + r"{16}[\w-]{24,}", _ANY),
-    ("service-token", "FLWSECK- FLWSECK_TEST- sm_pat_ sm_aat_ sm_sat_ NRAK- NRII- NRJS-", r"[\w-]{12,}", _ANY),
+    (
+        "service-token",
+        "FLWSECK- FLWSECK_TEST- FLWPUBK_TEST- sm_pat_ sm_aat_ sm_sat_ NRAK- NRII- NRJS-",
+        r"[\w-]{12,}",
+        _ANY,
+    ),
     # Too long, too short or too plain for the rule on random runs.
     (
         "service-token",
@@ -125,6 +131,8 @@ _CONTEXTS = (
     ("azure-key", "q~", _START + r"([\w~.-]{3}\dq~[\w~.-]{31,})", _ANY),
     ("slack-token", "hooks.slack", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{36,})", _GENERATED),
     ("url-credential", "webhook", r"(?:/incomingwebhook|/api/webhooks/\d{17,20})/([\w/-]{32,})", _GENERATED),
+    ("service-token", "|", r"\|(?<=\d{15}\|)([\w-]{27,})", _GENERATED),
+    ("service-token", ".acc_ .acc-", r"\.acc[_-][\w-]{10,32}\.([\w+/=-]{30,})", _GENERATED),
     ("connection-string", "key=", r"(?:accountkey|accesskey)=([a-z0-9+/]{20,}=*)", _ANY),
     ("connection-string", "://", r"://[^\s/:@\"'<>]{0,128}:([^\s/@\"]{1,1024})@[\w\[]", _NO_SAMPLE),
     (
@@ -152,10 +160,11 @@ _CONTEXTS = (
     ("assignment", "password", r"password is:? [\"'`]?([^\s\"'`]{5,200}[^\s\"'`.,])", r"(?=\D*\d).*[A-Za-z]"),
 )
 CONTEXTS = [(kind, clues.split(), _compile(pattern), _compile(test)) for kind, clues, pattern, test in _CONTEXTS]
+CLUES = {clue for _, clues, _, _ in CONTEXTS for clue in clues}
 
 # `NAME=value` in the syntax of most languages. ASSIGNED matches lowered text, and group 1 is the end of the name.
 ASSIGNED = _compile(
-    r"((?:key|token|secret|pass|pwd|pat|auth|cred|cookie|jwt|session|client|access)[\w-]{0,14})\\{0,3}[\"'\]*`]{0,2}"
+    r"((?:key|token|secret|pass|pwd|pat|auth|cred|cookie|jwt|session|client|access|api)[\w-]{0,14})\\{0,3}[\"'\]*`]{0,2}"
     r"(?:[ \t]{0,20}(?::=|=>|[:=]|: ?str ?=)|>| value=)(?![=:])(?:\*\* )?[ \t]{0,20}"
 )
 VALUE = _compile(
@@ -165,16 +174,18 @@ VALUE = _compile(
 CODE = _compile(r"[A-Za-z_]\w{0,30}(?:\.[A-Za-z_]\w{0,30})*[(\[]|[A-Za-z_]\w{0,24}(?:\.[A-Za-z_]\w{0,24})+\W*$")
 POINTER = _compile(r"[$%{(\[<]|[~.]{0,2}/[a-z]|\w{1,12}://|arn:|(?i:\D*(?:key|token|secret|pass|auth|cred)\D*$)")
 PLAIN_WORD = _compile(r"\W*(?:[A-Za-z_]+|[\d.]+|0x\w{1,8})\W*$")
+SCRAMBLED = _compile(r"(?:\D*\d+[A-Za-z]){2}")
 UUID = _compile(rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}")
 
 # Random runs: 20 characters after a prefix such as `npm_`, or 32 alone. Longer ones are images and ciphertext.
-RUN = _compile(r"(?<![\\%])(?!(?<=%[0-9])[0-9A-F])[\w+/-]{22,}={0,2}")
+RUN = _compile(r"(?<![\\%])(?!(?<=%[0-9])[0-9A-F])[\w+/-]{23,}={0,2}")
 RANDOM = _compile(
-    r"(?:(?:[a-z][a-z0-9]{0,11}|[A-Z]{2,12})[_-]){1,3}(?P<prefixed>[\w-]{20,200})"
+    r"(?:(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,12})[_-]){1,3}(?P<prefixed>[\w-]{20,200})"
     rf"|(?P<alone>[\w-]{{32,100}}|{_BASE64}{{40}}|{_BASE64}{{43}}=|{_BASE64}{{86}}==)"
 )
 WRAPPED = _compile(r"[\w+/-]{60}(?:\r?\n|(?:\\r)?\\n)[ \t]{0,16}[\w+/-]{4}")
-WORDS = _compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}|[_-]")
+WORDS = _compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}|[_.:-]")
+WORDS_AND_HEX = _compile(r"[0-9a-f]{8,}|[0-9A-F]{12,}|[_-][0-9a-f]{1,7}(?![^_-])|" + WORDS.pattern)
 MIXED = _compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)")
 ONE_CASE = _compile(rf"(?!{_HEX}*$|01[0-9A-Z]{{24}}$)(?=\w{{24}})(?:[A-Za-z]*\d+(?=[A-Za-z])){{3}}{_ALNUM}*$")
 # The ids that model providers and hosts give out, hashes, and whatever is introduced as one of those.
@@ -183,11 +194,26 @@ ID = _compile(
     r"|asst|assistant|thread|step|message|response|request|session|sess|agent|trace|span|event|evt|task|job|gen|user"
     r"|org|proj|container|cntr|cus|ch|pi|sub|price|prod|acct|fc|fco|rs|vs|ws|fs|ci|ig|cu|mcp[a-z]{0,2}|sha\d+|md5)[_-]"
     rf"|[a-z]+_(?:[0-9a-f]{{18}}{_ALNUM}{{32}}|{_ALNUM}{{32}}[0-9a-f]{{16}})$"  # Foundry's, with a partition key
+    f"|{BASE64_PICKLE.pattern}"
 )
 ID_NAME = _compile(
-    r"(?:(?<![a-z])id|hash|digest|checksum|sha\d+|h1|etag|nonce|signature|cursor|base64|(?:page|next|continuation)"
-    r"_?token)s?[\\\"' :=,]{1,8}$|~$"
+    r"(?:(?<![a-z])id|Id|ID|(?i:hash|digest|checksum|sha\d+|h1|etag|nonce|signature|cursor|base64|boundary"
+    r"|(?:page|next|continuation)_?token))s?[\\\"' :=,]{1,8}$|~$"
 )
+
+# Masks are translations that turn some characters into "x" and all others into a space.
+NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
+TOKEN_MASK, BASE64_MASK, HEX_MASK = (
+    bytes(b" x"[chr(byte) in kept] for byte in range(256))
+    for kept in (NAME_CHARACTERS + "+/.~", NAME_CHARACTERS + "+/", string.hexdigits)
+)
+
+# Encodings.
+STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
+PERCENT = _compile(rb"%[0-9A-Fa-f]{2}")
+ENTITY = _compile(rb"&#?\w{1,10};")
+BACKSLASH = _compile(rb"\\(?:(?i:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u[0-9a-f]{4}|x[0-9a-f]{2})|[\"'/\\bfnrt])")
+CONTROLS = bytes.maketrans(b"bfnrt", b"\b\f\n\r\t")
 
 # The parts of a secret that travel alone, as the last group that matched.
 PARTS = [

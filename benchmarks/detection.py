@@ -1,0 +1,144 @@
+"""The detector's recall, false alarms and speed: `python -m benchmarks.detection [FOLDER...]`.
+
+False alarms are counted in the standard library and the installed packages, or in the folders that are given.
+"""
+
+import itertools
+import random
+import re
+import sys
+import sysconfig
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from checkpoint_vault.detect import Detector, Hint, KnownValues
+from tests.detect.formats import ALONE, IDS, NAMED, fill, samples
+
+from .harness import Row, make_checkpoint, medians, save_new, texts, timed_row, tokens, workspace, wrapped
+
+HOSTILE = [
+    "a",
+    "=",
+    "Bearer ",
+    "key=",
+    "password=",
+    "sk-",
+    "eyJ-",
+    "://a:",
+    "-----BEGIN ",
+    "%41",
+    "\\",
+    '["a",',
+    "aB3 ",
+]
+_PROSE = {".md", ".rst", ".txt", "METADATA"}
+
+
+def recall() -> None:
+    detector, tried, found = Detector(), Counter(), Counter()
+    for name, text in samples(random.Random(2030), rounds=20):
+        tried[name] += 1
+        found[name] += bool(detector.findings(text))
+    for title, names in {"alone": ALONE, "beside a name": NAMED, "in all": tried}.items():
+        hits, count = sum(found[name] for name in names), sum(tried[name] for name in names)
+        print(f"Recall {title}: {hits / count:.1%} of {count:,} samples in {len(names)} formats")
+    print("Under 95%:", ", ".join(f"{name} {found[name]}%" for name in tried if found[name] < 0.95 * tried[name]))
+
+
+def paragraphs(folders: list[Path]) -> Iterator[tuple[str, Path, str]]:
+    """Yield each distinct paragraph once: the text between blank lines, if it has 40 characters."""
+    seen = set()
+    for path in sorted(path for folder in folders for path in folder.rglob("*") if path.is_file()):
+        kind = "code" if path.suffix == ".py" else "prose" if (path.suffix or path.name) in _PROSE else None
+        for paragraph in re.split(r"\n\s*\n", path.read_text("utf-8", "replace")) if kind else ():
+            if len(paragraph) >= 40 and hash(paragraph) not in seen:
+                seen.add(hash(paragraph))
+                yield kind, path, paragraph
+
+
+def false_alarms(folders: list[Path]) -> None:
+    detector, tried, size, moved = Detector(), Counter(), Counter(), Counter()
+    for kind, _, paragraph in paragraphs(folders):
+        tried[kind] += 1
+        size[kind] += len(paragraph)
+        moved[kind] += bool(detector.findings(paragraph))
+    for kind, count in tried.items():
+        print(f"Moved {kind}: {moved[kind]:,} of {count:,} paragraphs ({size[kind] / 1e6:.0f} MB), ", end="")
+        print(f"{moved[kind] / count:.2%}")
+    chance = random.Random(2030)
+    ids = [fill(template, chance) for template in IDS for _ in range(1000)]
+    print(f"Moved ids: {sum(map(bool, map(detector.findings, ids)))} of {len(ids):,} in {len(IDS)} formats")
+
+
+def _cpu(work: Callable[[], object], rounds: int) -> float:
+    def once() -> float:
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    return sorted(once() for _ in range(rounds))[rounds // 2]
+
+
+def _known(count: int) -> KnownValues:
+    known = KnownValues()
+    known.add_secrets(tokens(count))
+    return known
+
+
+def speed() -> None:
+    """CPU time of `select` on the standard checkpoint's 200 texts."""
+    standard, serial = texts(200), itertools.count()
+
+    def select(known: KnownValues, *, new_texts: bool = False, new_value: bool = False) -> None:
+        prefix = f"{next(serial)} " if new_texts else ""
+        if new_value:
+            known.add_secrets([f"sk-proj-{random.getrandbits(128):032x}"])
+        Detector([known]).select({prefix + text: Hint.NONE for text in standard})
+
+    for count in (5, 10_000):
+        known = _known(count)
+        for title, options in {"repeated": {}, "one new value": {"new_value": 1}, "all new": {"new_texts": 1}}.items():
+            print(f"{count:,} known values, {title}: {_cpu(lambda: select(known, **options), 21) * 1000:.2f} ms")  # noqa: B023
+    for count in (10_000, 100_000):
+        own = tokens(count)
+        copies = {f"Bearer {token}": Hint.NONE for token in own}
+        print(f"{count:,} secrets and their copies: {_cpu(partial(Detector().select, copies, own), 1):.2f} s")
+    for unit in HOSTILE:
+        small, large = (
+            _cpu(lambda: Detector([known]).select({unit * (size // len(unit)) + str(next(serial)): Hint.NONE}), 1)  # noqa: B023
+            for size in (10**6, 10**7)
+        )
+        print(f"10 MB of {unit!r}: {large:.2f} s, {large / small:.1f} times 1 MB")
+
+
+async def known_values() -> list[Row]:
+    """The standard save by a vault that knows 10,000 values, against one that knows 5."""
+    rows = []
+    for title, new in {"": 0, ", and one more at each save": 1}.items():
+        with workspace() as (root, few), workspace() as (_, many):
+            for token in tokens(10_000):
+                many.mark_secret(token)
+            checkpoint = make_checkpoint()
+
+            async def save(storage, vault, new=0, checkpoint=checkpoint) -> None:
+                if new:
+                    vault.mark_secret(f"sk-proj-{random.getrandbits(128):032x}")
+                await save_new(storage, checkpoint)
+
+            sides = (
+                partial(save, wrapped(root / "few", few), few),
+                partial(save, wrapped(root / "many", many), many, new),
+            )
+            rows.append(timed_row(f"Save with 10,000 known values{title}, against 5", *await medians(101, *sides), 1.3))
+    return rows
+
+
+if __name__ == "__main__":
+    recall()
+    stdlib = Path(sysconfig.get_path("stdlib"))
+    usual = [Path(sysconfig.get_path("purelib")), stdlib]
+    false_alarms([Path(folder) for folder in sys.argv[1:]] or usual)
+    speed()
