@@ -149,6 +149,16 @@ def test_damaged_pages_are_called_damage(path, connect, old):
     assert raised > 50
 
 
+def test_a_pointer_past_the_end_is_not_a_full_disk(path, connect):
+    with contextlib.closing(connect(path)) as backend:
+        backend.put({IDS[0]: b"x" * 30_000})
+    whole = bytearray(path.read_bytes())
+    whole[-2 * 8192 : -2 * 8192 + 4] = b"\x7f\xff\xff\xff"  # an overflow page starts with the number of the next
+    path.write_bytes(whole)
+    with pytest.raises(IntegrityError, match="backup"):
+        connect(path).get(IDS[0])
+
+
 @pytest.mark.parametrize(
     "damage",
     [

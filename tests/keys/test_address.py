@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import os
 import subprocess
 import sys
 
@@ -92,6 +93,10 @@ def test_a_key_pasted_after_a_scheme_is_not_echoed(scheme, pasted):
         "hashivault://127.0.0.1.invalid/root?scheme=http",
         "hashivault://vault.invalid:99999/root",
         "hashivault://vault.invalid/transit/root",
+        "hashivault://vault.invalid/root?prefix=../hunter2",
+        "hashivault://vault.invalid/root?token_file=hvs.hunter2",
+        "keyring:app?timeout=hunter2",
+        "keyring:app?time_out=hunter2",
         "awskms://hunter2",
         "awskms://alias/a?endpoint=http://kms.invalid",
         "awskms://alias/a?endpoint=https://me:hunter2@kms.invalid",
@@ -108,6 +113,31 @@ def test_malformed_addresses_are_refused_without_their_text(address):
 def test_any_address_gives_a_provider_or_our_error(scheme, rest):
     with contextlib.suppress(SetupError):
         assert resolve_key(scheme + rest).name.isprintable()
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("file:///C:/my%20keys/k", "file:C:/my keys/k"),
+        (r'file:"C:\my keys\k"', r"file:C:\my keys\k"),
+        ("file:'100%25 keys/k'", "file:100%25 keys/k"),
+        ('env:"MY_KEY"', "env:MY_KEY"),
+        ('keyring:"my app"?timeout=60', "keyring:my app"),
+        ("keyring:what?", "keyring:what?"),
+        ("passphrase:'MY_WORDS'", "passphrase:MY_WORDS"),
+    ],
+)
+def test_uris_quotes_and_options_are_no_part_of_a_name(address, name):
+    assert resolve_key(address).name == name
+
+
+def test_a_file_uri_opens_its_file_unless_one_has_the_very_name(tmp_path):
+    path = tmp_path / "my key"
+    FileKey(path).create_if_absent()
+    assert opens(resolve_key(path.as_uri()), wrap(FileKey(path)))
+    if os.name == "posix":  # on Windows a URI was never a path
+        FileKey(tmp_path / "my%20key").create_if_absent()
+        assert opens(resolve_key(path.as_uri()), wrap(FileKey(tmp_path / "my%20key")))
 
 
 def test_a_provider_passes_through():

@@ -42,4 +42,16 @@ def test_answers_that_moto_does_not_give(kms, code, status, kind):
     with Stubber(client) as stubber:
         for operation in ("decrypt", "encrypt"):
             stubber.add_client_error(operation, code, "the service's own text", status)
-        assert "own text" not in failure(kind, opens, AwsKmsKey(name, client=client), wrapped)
+        assert "own text" not in failure(kind, opens, AwsKmsKey(name, client=client, timeout=0.5), wrapped)
+
+
+@pytest.mark.parametrize("name", ["LoginRefreshRequired", "LoginInsufficientPermissions", "UnauthorizedSSOTokenError"])
+def test_a_sign_in_that_has_ended_says_to_sign_in(kms, name):
+    from botocore import exceptions
+
+    def expired(**_):
+        raise getattr(exceptions, name)
+
+    client = kms.client()
+    client.meta.events.register("before-sign.kms", expired)
+    assert "Sign in to AWS" in failure(KeyDeniedError, wrap, AwsKmsKey(kms.create_key(), client=client))

@@ -2,6 +2,7 @@ import pytest
 
 from checkpoint_vault.errors import KeyDeniedError, KeyUnavailableError, SetupError, WrongKeyError
 from checkpoint_vault.keys import AzureKeyVaultKey
+from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.vault.vault import Vault
 from tests.keys.helpers import failure, opens, set_environment, wrap
 from tests.servers.azure_keyvault import StaticCredential
@@ -50,3 +51,46 @@ def test_an_own_credential(azure, monkeypatch):
 
 def test_a_client_for_another_host_is_refused(azure):
     failure(SetupError, AzureKeyVaultKey, "https://vault.invalid/keys/root", client=azure.client())
+
+
+def test_the_default_credential_signs_in_once_and_again_after_a_refusal(azure, monkeypatch):
+    sign_ins = []
+
+    class Counting(StaticCredential):
+        def get_token(self, *scopes, **options):
+            sign_ins.append(self)
+            return super().get_token(*scopes, **options)
+
+    set_environment(monkeypatch, azure.environment)
+    monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda: Counting("revoked"))
+    key = resolve_key(azure.address())
+    failure(KeyDeniedError, wrap, key)
+    monkeypatch.setattr("azure.identity.DefaultAzureCredential", Counting)
+    sign_ins.clear()
+    assert opens(key, wrap(key))
+    assert len(sign_ins) == 1
+    monkeypatch.setattr("checkpoint_vault.keys.azure_credential._MARGIN_SECONDS", 3601)
+    wrap(key)
+    assert len(sign_ins) > 1
+    assert len(set(sign_ins)) == 1
+
+
+def test_a_400_is_a_wrong_key_only_when_it_is_about_the_key(azure, monkeypatch):
+    from azure.core.exceptions import ClientAuthenticationError
+
+    class Refused(StaticCredential):
+        def get_token(self, *scopes, **options):
+            error = ClientAuthenticationError("The client secret has expired.")
+            error.status_code = 400
+            raise error
+
+    set_environment(monkeypatch, azure.environment)
+    key_id = f"{azure.url}/keys/{azure.create_key()}"
+    key = AzureKeyVaultKey(key_id, credential=StaticCredential())
+    wrapped = wrap(key)
+    assert "Sign in" in failure(KeyDeniedError, opens, AzureKeyVaultKey(key_id, credential=Refused()), wrapped)
+    azure.faults = [(400, "BadParameter"), (400, "BadRequest")]
+    assert "HTTP 400" in failure(SetupError, opens, key, wrapped)
+    failure(WrongKeyError, opens, key, wrapped)
+    azure.api_versions = {"7.1"}
+    assert "api_version" in failure(SetupError, opens, key, wrapped)

@@ -1,16 +1,21 @@
+import gc
+import os
+import time
+
 import pytest
 
 from checkpoint_vault.errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, SetupError, WrongKeyError
 from checkpoint_vault.keys import HashiCorpVaultKey
 from checkpoint_vault.keys.address import resolve_key
 from tests.keys.helpers import failure, opens, wrap
+from tests.servers.proxy import Proxy
 
 
-def token_for(hashicorp, key, *operations):
+def token_for(hashicorp, key, *operations, **options):
     policy = "\n".join(f'path "transit/{operation}/{key}" {{ capabilities = ["update"] }}' for operation in operations)
     name = "-".join([key, *operations])
     hashicorp.client().sys.create_or_update_policy(name, policy)
-    return hashicorp.client().auth.token.create(policies=[name])["auth"]["client_token"]
+    return hashicorp.client().auth.token.create(policies=[name], **options)["auth"]["client_token"]
 
 
 def test_a_misspelled_key_is_not_created(hashicorp):
@@ -72,3 +77,53 @@ def test_mount_environment_and_own_client(hashicorp, monkeypatch):
     wrapped = wrap(resolve_key("hashivault://root?mount=team/keys"))
     assert opens(HashiCorpVaultKey("root", mount="team/keys", client=client), wrapped)
     failure(KeyMissingError, opens, resolve_key("hashivault://root?mount=elsewhere"), wrapped)
+
+
+def test_a_server_under_a_path(hashicorp, monkeypatch):
+    name = hashicorp.create_key()
+    monkeypatch.setenv("VAULT_TOKEN", hashicorp.token)
+    with Proxy(hashicorp.port, "/Team/vault") as proxy:
+        monkeypatch.setenv("VAULT_ADDR", f"{proxy.url}/")
+        wrapped, given = wrap(resolve_key(f"hashivault://{name}")), HashiCorpVaultKey(name, url=proxy.url)
+        assert opens(given, wrapped)
+        assert opens(resolve_key(given.name), wrapped)
+
+
+def test_a_token_file_or_function_is_read_at_each_use(hashicorp, tmp_path):
+    name, path = hashicorp.create_key(), tmp_path / "token"
+    wrapped = wrap(hashicorp.provider(name))
+    from_file = resolve_key(f"{hashicorp.address(name)}&token_file={path}")
+    keys = [from_file, hashicorp.provider(name, token=lambda: path.read_text("utf-16"))]
+    assert from_file.name == hashicorp.address(name)
+    for key in keys:
+        assert "FileNotFoundError" in failure(KeyDeniedError, opens, key, wrapped)
+    for _ in range(2):
+        token = token_for(hashicorp, name, "decrypt", no_default_policy=True)
+        path.write_text(f"{token}\n", "utf-16")
+        assert all(opens(key, wrapped) for key in keys)
+        hashicorp.client().auth.token.revoke(token)
+        failure(KeyDeniedError, opens, from_file, wrapped)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_token_is_renewed_while_its_provider_exists_or_else_warned_of(hashicorp, caplog):
+    name = hashicorp.create_key()
+    wrapped = wrap(hashicorp.provider(name))
+    tokens = [token_for(hashicorp, name, "decrypt", ttl="4s", renewable=on) for on in (True, True, True, False)]
+    renewed, forked, dropped, fixed = (hashicorp.provider(name, token=token) for token in tokens)
+    assert all(opens(key, wrapped) for key in (forked, dropped))
+    del dropped
+    gc.collect()
+    if (child := os.fork()) == 0:
+        time.sleep(6)
+        os._exit(0)
+    del forked
+    gc.collect()
+    assert opens(renewed, wrapped)
+    assert opens(fixed, wrapped)
+    os.waitpid(child, 0)
+    assert opens(renewed, wrapped)
+    assert [hashicorp.client(token).is_authenticated() for token in tokens] == [True, True, False, False]
+    assert "expired" in failure(KeyDeniedError, opens, fixed, wrapped)
+    assert caplog.text.count("could not be renewed") == 1
+    assert not any(token in caplog.text for token in tokens)

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import keyring.backend
 import pytest
-from keyring.backends import chainer, fail, null
+from keyring.backends import Windows, chainer, fail, null
 from keyring.errors import KeyringLocked
 
-from checkpoint_vault.errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError
+from checkpoint_vault.errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
 from checkpoint_vault.keys import KeyringKey
+from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.os_keyring import read_keyring
 from checkpoint_vault.vault.vault import Vault
 from tests.keys.helpers import failure, opens, wrap
@@ -123,3 +124,50 @@ def test_no_key_is_made_without_the_lock(memory_keyring):
     (Path.home() / ".cache").write_text("in the way")
     assert "keyring.lock" in failure(KeyUnavailableError, KeyringKey("app").create_if_absent)
     assert not memory_keyring.entries
+
+
+def test_a_keyring_that_only_reads_is_passed_over(memory_keyring, plaintext, chain):
+    def unsupported(*_):
+        raise NotImplementedError
+
+    feeds = type(memory_keyring)()  # as artifacts-keyring is
+    feeds.priority, feeds.set_password, memory_keyring.priority = 9.9, unsupported, 0.1
+    chain(feeds, plaintext)
+    assert "cannot store" in failure(KeyUnavailableError, KeyringKey("app").create_if_absent)
+    chain(feeds, plaintext, memory_keyring)
+    assert KeyringKey("app").create_if_absent()
+    assert list(memory_keyring.entries) == [("checkpoint-vault", "app")]
+    assert not Path(plaintext.file_path).exists()
+
+
+def test_the_address_sets_the_time_out(memory_keyring, release):
+    assert resolve_key("keyring:default?timeout=60").create_if_absent()
+    assert list(memory_keyring.entries) == [("checkpoint-vault", "default")]
+    memory_keyring.get_password = lambda *_: release.wait() and None
+    text = failure(KeyUnavailableError, wrap, resolve_key("keyring:default?timeout=0.1"))
+    assert "within 0.1 s" in text
+    assert "?timeout=60" in text
+
+
+def test_an_entry_that_was_named_with_its_option_still_opens_its_vault(memory_keyring):
+    for name in ("default", "default?timeout=60"):
+        KeyringKey(name).create_if_absent()
+    assert opens(resolve_key("keyring:default?timeout=60"), wrap(KeyringKey("default?timeout=60")))
+
+
+def test_names_that_differ_in_case_lose_no_key_in_credential_locker(use_keyring, monkeypatch):
+    """The real back end, over a stand-in for the Windows calls, which ignore the case of a target's name."""
+    stored = {}
+    locker = Windows.WinVaultKeyring()
+
+    def write(target, name, text):
+        stored[target.upper()] = Windows.DecodingCredential(UserName=name, CredentialBlob=text.encode("utf-16"))
+
+    monkeypatch.setattr(locker, "_read_credential", lambda target: stored.get(target.upper()))
+    monkeypatch.setattr(locker, "_set_password", write)
+    use_keyring(locker)
+    assert KeyringKey("App").create_if_absent()
+    wrapped = wrap(KeyringKey("App"))
+    assert "ignores the case" in failure(SetupError, KeyringKey("app").create_if_absent)
+    assert [KeyringKey(name).create_if_absent() for name in ("other", "app", "third")] == [True, False, True]
+    assert opens(KeyringKey("App"), wrapped)

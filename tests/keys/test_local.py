@@ -1,4 +1,6 @@
+import errno
 import os
+import types
 
 import pytest
 
@@ -89,6 +91,27 @@ def test_a_wide_key_file_warns_once(key, path, caplog):
     wrap(key)
     assert opens(key, wrap(key))
     assert [(record.levelname, "0644" in record.message) for record in caplog.records] == [("WARNING", True)]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="secret mounts have POSIX modes")
+@pytest.mark.parametrize("mount", ["read-only", "of another user"])
+def test_a_mode_that_cannot_be_changed_is_not_warned_of(key, path, caplog, monkeypatch, mount):
+    path.chmod(0o444)
+    if mount == "read-only":
+        monkeypatch.setattr(os, "statvfs", lambda _: types.SimpleNamespace(f_flag=os.ST_RDONLY))
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert opens(key, wrap(key))
+    assert not caplog.records
+
+
+def test_a_key_that_is_missing_from_a_read_only_mount(path, monkeypatch):
+    def read_only(*_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr("checkpoint_vault.keys.file.create_private", read_only)
+    text = failure(SetupError, FileKey(path).create_if_absent)
+    assert ("does not exist" in text, "is mounted" in text, "can write" in text) == (True, True, False)
 
 
 def test_paths_that_are_no_key_files(tmp_path):

@@ -88,6 +88,11 @@ def test_without_a_terminal_piped_input_is_left_alone(wrapped, monkeypatch):
     assert sys.stdin.read() == "piped"
 
 
+def test_the_null_device_is_no_terminal():
+    code = "from checkpoint_vault.keys.passphrase import has_terminal; print(has_terminal())"
+    assert subprocess.check_output([sys.executable, "-c", code], stdin=subprocess.DEVNULL).strip() == b"False"
+
+
 def test_an_unexpanded_variable_does_not_become_the_passphrase(monkeypatch):
     monkeypatch.setenv("WORDS", "${VAULT_PASSPHRASE}")
     assert "not expanded" in failure(RootKeyError, wrap, PassphraseKey(env="WORDS"))

@@ -3,6 +3,7 @@
 import base64
 import logging
 import multiprocessing
+import pickle
 import queue
 import types
 
@@ -16,6 +17,7 @@ from checkpoint_vault.vault.vault import Vault
 from tests.keys.helpers import DATA_KEY, failure, opens, set_environment, wrap
 from tests.servers.azure_keyvault import StaticCredential
 from tests.servers.common import free_port
+from tests.servers.proxy import Proxy
 
 
 @pytest.fixture(params=["hashicorp", "kms", "azure"])
@@ -43,6 +45,18 @@ def test_a_missing_key_is_not_a_wrong_key(server):
 def test_a_closed_port_is_unavailable(server):
     key = resolve_key(server.address().replace(f":{server.port}", f":{free_port()}"))
     assert "unavailable" in failure(KeyUnavailableError, wrap, key)
+
+
+def test_throttling_and_transient_faults_are_waited_out(server):
+    address = server.address()
+    wrapped = wrap(resolve_key(address))
+    with Proxy(server.port) as proxy:
+        if hasattr(server, "faults"):  # the stand-in for Azure speaks TLS, so it fails by itself
+            faults = server.faults = [(status, "Throttled") for status in (429, None, 503, 429)]
+        else:
+            faults = proxy.faults = [429, None, 503, 429]
+            address = address.replace(f":{server.port}", f":{proxy.server_port}")
+        assert (opens(resolve_key(address), wrapped), faults) == (True, [])
 
 
 def impatient(address):
@@ -74,6 +88,13 @@ def test_another_kinds_wrapped_key_needs_no_answer(server, tmp_path):
     local.create_if_absent()
     with server.outage():
         failure(WrongKeyError, opens, key, wrap(local))
+
+
+def test_a_provider_that_was_used_can_be_sent_to_another_process(server):
+    key = resolve_key(server.address())
+    wrapped, pickled = wrap(key), pickle.dumps(key)
+    assert opens(pickle.loads(pickled), wrapped)
+    assert b"dummy-azure-token" not in pickled
 
 
 def test_debug_logs_hold_no_data_key(server, caplog):

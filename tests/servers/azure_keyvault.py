@@ -45,6 +45,8 @@ class KeyVaultServer:
         self.keys = {}  # name -> {version: private key}, the newest last
         self.forbidden = set()  # any of "get", "wrapkey", "unwrapkey"
         self.requests = []
+        self.api_versions = {"7.3", "7.4"}  # a sovereign cloud is behind the SDK
+        self.faults = []  # (status, code) for the next unwrap requests; a status of None cuts the connection
         self._answering = threading.Event()
         self._answering.set()
 
@@ -74,7 +76,8 @@ class KeyVaultServer:
         return name
 
     def client(self, credential=None):
-        return self.sdk.KeyClient(self.url, credential or StaticCredential(), connection_verify=self.certificate)
+        options = {"connection_verify": self.certificate, "api_version": "7.4"}
+        return self.sdk.KeyClient(self.url, credential or StaticCredential(), **options)
 
     def address(self, key=None):
         return f"azurekeyvault://127.0.0.1:{self.port}/keys/{key or self.create_key()}"
@@ -96,6 +99,11 @@ class KeyVaultServer:
         self.requests.append(path)
         if authorization != f"Bearer {TOKEN}":
             return 401, _error("Unauthorized")
+        if (asked := path.partition("api-version=")[2]) not in self.api_versions:
+            return 400, _error("BadParameter", f"The specified version ({asked}) is not recognized.")
+        if self.faults and "unwrapkey" in path:
+            status, code = self.faults.pop()
+            return status, _error(code)
         _, _, name, version, operation = [*path.partition("?")[0].split("/"), "", ""][:5]
         if (operation or "get") in self.forbidden:
             return 403, _error("Forbidden")
@@ -121,6 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, answer = self.server.answer(self.path, self.headers.get("Authorization"), body)
+        if status is None:
+            return
         data = json.dumps(answer).encode()
         with contextlib.suppress(OSError):
             self.send_response(status)
@@ -140,8 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _error(code):
-    return {"error": {"code": code, "message": code}}
+def _error(code, message=None):
+    return {"error": {"code": code, "message": message or code}}
 
 
 def _encode(data):

@@ -59,7 +59,7 @@ class SQLiteBackend:
             raise SetupError(f"{self.path} is a folder. Give the path of the vault's file, such as vault.db.")
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._closed = False
+        self._closed = self._found_sound = False
         watch_forks(self, hold=self._lock)
 
     def __str__(self) -> str:
@@ -205,6 +205,13 @@ class SQLiteBackend:
             if self.path is not None and self.path.stat().st_size % db.execute("PRAGMA page_size").fetchone()[0]:
                 raise damaged(self, "it is cut short")
 
+    def _require_sound_pages(self) -> None:
+        """SQLite also says that the disk is full when damage points past the file's end. The check is slow."""
+        if self._connection is not None and not self._found_sound:
+            if self._connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+                raise damaged(self, "a page is malformed")
+            self._found_sound = True
+
     def _run(self, action: Callable[[sqlite3.Connection], T]) -> T:
         """Return `action(connection)`, and roll back a transaction that it leaves open."""
 
@@ -221,6 +228,8 @@ class SQLiteBackend:
                 # SQLite silently opens a read-only file as such, and that connection would never write again.
                 if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY and self.path is not None:
                     self._disconnect()
+                if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+                    self._require_sound_pages()
                 raise
             finally:
                 self._lock.release()

@@ -23,10 +23,10 @@ _CHOICES = (
 )
 
 _SCHEMES: dict[str, Callable[[str], KeyProvider]] = {
-    "env": EnvKey,
-    "file": FileKey,
-    "keyring": KeyringKey,
-    "passphrase": lambda name: PassphraseKey(env=name or None),
+    "env": lambda name: EnvKey(unquote(name)),
+    "file": FileKey.from_address,
+    "keyring": KeyringKey.from_address,
+    "passphrase": lambda name: PassphraseKey(env=unquote(name) or None),
     "azurekeyvault": AzureKeyVaultKey.from_address,
     "awskms": AwsKmsKey.from_address,
     "hashivault": HashiCorpVaultKey.from_address,

@@ -48,7 +48,7 @@ class AwsKmsKey(RemoteKey):
 
     @classmethod
     def from_address(cls, rest: str) -> Self:
-        """The provider for what follows the scheme and its colon. Users call `resolve_key`."""
+        """Return the provider for what follows the scheme and its colon in a key address."""
         key_id, options = split_address(rest, "awskms://KEY", ["region", "endpoint"])
         return cls(key_id, **options)
 
@@ -59,7 +59,7 @@ class AwsKmsKey(RemoteKey):
         config = Config(
             connect_timeout=self._timeout,
             read_timeout=self._timeout,
-            retries={"mode": "standard", "total_max_attempts": 2},
+            retries={"total_max_attempts": 1},
             proxies={} if (self._endpoint or "").startswith("http:") else None,
         )
         client = boto3.Session().client("kms", region_name=self._region, endpoint_url=self._endpoint, config=config)
@@ -86,6 +86,14 @@ class AwsKmsKey(RemoteKey):
         # Without KeyId, KMS decrypts under whichever key the stored bytes name.
         return {"KeyId": self._key_id, "EncryptionContext": {"checkpoint-vault": context.decode("latin-1")}}
 
+    def _is_transient(self, error: Exception) -> bool:
+        from botocore.exceptions import ClientError, ConnectionClosedError
+
+        if isinstance(error, ClientError):
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+            return _code(error) in _BUSY or status not in (400, 401, 403)
+        return isinstance(error, ConnectionClosedError)
+
     def _explain(self, error: Exception) -> VaultError:
         from botocore import exceptions as aws
 
@@ -94,18 +102,20 @@ class AwsKmsKey(RemoteKey):
             return SetupError(f"{self._name} needs a region. Add ?region=, use the ARN, or set AWS_DEFAULT_REGION.")
         if isinstance(error, aws.ProfileNotFound | aws.ConfigParseError):
             return SetupError(f"The AWS settings for {self._name} are wrong ({kind}). Check AWS_PROFILE and ~/.aws.")
-        if re.search("Credential|Token|SSO", kind):
+        if isinstance(error, aws.MissingDependencyException):
+            return SetupError(f"The AWS sign-in for {self._name} needs a package. Run pip install 'botocore[crt]'.")
+        if re.search("Credential|Token|SSO|Login|Refresh", kind):
             return self._denied(kind, "Sign in to AWS, or set its credentials in the environment.")
         if not isinstance(error, aws.ClientError):
             return self._unavailable(kind)
-        code, status = _code(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+        code = _code(error)
         if code in ("InvalidCiphertextException", "IncorrectKeyException"):
             return wrong_key(self._name)
         if code == "NotFoundException":
             return self._missing()
         if code == "InvalidKeyUsageException":
             return SetupError(f"{self._name} is not a symmetric encryption key. Use a SYMMETRIC_DEFAULT key.")
-        if code in _BUSY or status not in (400, 401, 403):
+        if self._is_transient(error):
             return self._unavailable(code)
         return self._denied(code, "Check the credentials, that the key is enabled, and kms:Encrypt and kms:Decrypt.")
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
+from .azure_credential import KeptSignIn
 from .local import wrong_key
 from .remote import DEFAULT_TIMEOUT, RemoteKey
 from .urls import check_endpoint, split_address
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 _USAGE = "azurekeyvault://HOST/keys/NAME[/VERSION]"
 _KEY_ID = re.compile(r"(https://[^/]+)/keys/([0-9A-Za-z-]{1,127})(?:/([0-9A-Fa-f]{32}))?/?")
 _VERSION_SIZE = 32
+# The SDK's default is its newest, which sovereign clouds refuse until they have caught up.
+_API_VERSION = "7.4"
 
 
 class AzureKeyVaultKey(RemoteKey):
@@ -42,7 +45,7 @@ class AzureKeyVaultKey(RemoteKey):
             raise SetupError(f"An Azure key is given as {_USAGE}, or to AzureKeyVaultKey as its https:// key id.")
         self._url = check_endpoint(match[1], "The Azure Key Vault address")
         self._key, self._version = match[2], (match[3] or "").lower()
-        self._credential = credential
+        self._credential: Any = credential or KeptSignIn()
         if client is not None and (credential is not None or client.vault_url.lower().rstrip("/") != self._url):
             raise SetupError("AzureKeyVaultKey takes credential=, or a client= for the same host as the key id.")
         name = f"azurekeyvault{self._url.removeprefix('https')}/keys/{self._key}/{self._version}"
@@ -55,20 +58,15 @@ class AzureKeyVaultKey(RemoteKey):
 
     @classmethod
     def from_address(cls, rest: str) -> Self:
-        """The provider for what follows the scheme and its colon. Users call `resolve_key`."""
+        """Return the provider for what follows the scheme and its colon in a key address."""
         place, options = split_address(rest, _USAGE, [])
         return cls(f"https://{place}", **options)
 
     def _connect(self, cleanup: contextlib.ExitStack) -> Any:
         from azure.keyvault.keys import KeyClient
 
-        credential = self._credential
-        if credential is None:
-            from azure.identity import DefaultAzureCredential
-
-            credential = cleanup.enter_context(DefaultAzureCredential())
-        limits: dict[str, Any] = {"connection_timeout": self._timeout, "read_timeout": self._timeout, "retry_total": 1}
-        return cleanup.enter_context(KeyClient(self._url, credential, **limits))
+        limits: dict[str, Any] = {"connection_timeout": self._timeout, "read_timeout": self._timeout, "retry_total": 0}
+        return cleanup.enter_context(KeyClient(self._url, self._credential, api_version=_API_VERSION, **limits))
 
     def _may_be_mine(self, body: bytes) -> bool:
         return super()._may_be_mine(body) and body.startswith(self._version.encode())
@@ -89,7 +87,7 @@ class AzureKeyVaultKey(RemoteKey):
         try:
             return key.unwrap_key(KeyWrapAlgorithm.rsa_oaep_256, body[_VERSION_SIZE:]).key
         except HttpResponseError as error:
-            if error.status_code == 400:
+            if _bad_parameter(error) and not _bad_version(error):
                 raise wrong_key(self._name) from None
             if error.status_code != 404 or self._version:
                 raise
@@ -102,11 +100,19 @@ class AzureKeyVaultKey(RemoteKey):
             raise wrong_key(self._name, " Or that key does not exist: telling needs the get permission.") from None
         raise wrong_key(self._name)
 
+    def _is_transient(self, error: Exception) -> bool:
+        from azure.core.exceptions import ServiceResponseError
+
+        status = getattr(error, "status_code", None)
+        return isinstance(error, ServiceResponseError) or status in (408, 429, 500, 502, 503, 504)
+
     def _explain(self, error: Exception) -> VaultError:
         from azure.core.exceptions import ClientAuthenticationError
 
         status = getattr(error, "status_code", None)
         if status == 401 or isinstance(error, ClientAuthenticationError):
+            if isinstance(self._credential, KeptSignIn):
+                self._credential.forget()
             return self._denied("no valid credential", "Sign in to Azure, or set its credentials in the environment.")
         if status == 403:
             return self._denied(
@@ -116,6 +122,24 @@ class AzureKeyVaultKey(RemoteKey):
             )
         if status == 404:
             return self._missing()
+        if _bad_version(error):
+            return SetupError(
+                f"{self._service} refuses the API version for {self._name}. Give client= a KeyClient with an "
+                "api_version that this cloud has."
+            )
         if status == 400:
-            return SetupError(f"{self._service} cannot wrap with {self._name}. Use an RSA key that allows wrapKey.")
+            return SetupError(
+                f"{self._service} rejected a request for {self._name} (HTTP 400). Check the address, and use an RSA "
+                "key that allows wrapKey and unwrapKey."
+            )
         return self._unavailable(f"HTTP {status}" if status else type(error).__name__)
+
+
+def _bad_parameter(error: Exception) -> bool:
+    """Key Vault's own refusal. A failed sign-in and a proxy can answer 400 too."""
+    code = getattr(getattr(error, "error", None), "code", None)
+    return (getattr(error, "status_code", None), code) == (400, "BadParameter")
+
+
+def _bad_version(error: Exception) -> bool:
+    return _bad_parameter(error) and re.search(r"(?i)specified version|api-version", str(error)) is not None

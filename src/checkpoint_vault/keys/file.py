@@ -3,11 +3,14 @@
 import contextlib
 import logging
 import os
+import re
 import stat
 from pathlib import Path
+from typing import Self
+from urllib import parse
 
 from .._files import create_private, is_wide, sync, user_path
-from .._text import printable
+from .._text import printable, unquote
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
 from .local import LocalKey
 from .text import generate_key_text, looks_like_key, parse_key
@@ -33,6 +36,15 @@ class FileKey(LocalKey):
         self._label = f"The key file {printable(str(self._path))}"
         self._warned = False
 
+    @classmethod
+    def from_address(cls, rest: str) -> Self:
+        """Return the provider for what follows `file:`: a path, which may be in quotes, or the rest of a file URI."""
+        path = unquote(rest)
+        if path.startswith("///"):
+            path = re.sub(r"^///(?=[A-Za-z]:)", "", parse.unquote(path))
+        # A key that was made under the very name that is written stays the one that is meant.
+        return cls(rest if os.path.lexists(rest) else path)
+
     def create_if_absent(self) -> bool:
         # Checked first because a mounted key usually sits in a read-only folder.
         if os.path.lexists(self._path):
@@ -41,7 +53,8 @@ class FileKey(LocalKey):
             return create_private(self._path, f"{generate_key_text()}\n".encode())
         except OSError as error:
             raise SetupError(
-                f"{self._label} cannot be created ({error.strerror}). Choose a folder that this user can write to."
+                f"{self._label} does not exist, and cannot be created ({error.strerror}). If the key should be there, "
+                "check the path and that its secret is mounted. `checkpoint-vault keygen` prints a new key."
             ) from error
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
@@ -73,5 +86,13 @@ class FileKey(LocalKey):
         key = parse_key(data, self._label)
         if is_wide(mode) and not self._warned:
             self._warned = True
-            logger.warning("%s is open to other users (mode %04o). Make it 0600.", self._label, stat.S_IMODE(mode))
+            if _may_change_mode(self._path):
+                logger.warning("%s is open to other users (mode %04o). Make it 0600.", self._label, stat.S_IMODE(mode))
         return key
+
+
+def _may_change_mode(path: Path) -> bool:
+    """A mounted secret is read-only or belongs to another user, and its mode is the platform's choice."""
+    with contextlib.suppress(OSError):
+        return os.geteuid() in (0, path.stat().st_uid) and not os.statvfs(path).f_flag & os.ST_RDONLY
+    return True

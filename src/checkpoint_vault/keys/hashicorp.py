@@ -4,11 +4,15 @@ import base64
 import contextlib
 import os
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
 from .._extras import needs_extra
-from .._text import unquote
+from .._files import user_path
+from .._text import decode_saved, printable, unquote
 from ..errors import SetupError, VaultError, WrongKeyError
+from .hashicorp_token import TokenRenewer
 from .local import wrong_key
 from .remote import DEFAULT_TIMEOUT, RemoteKey
 from .text import looks_like_key
@@ -16,11 +20,16 @@ from .urls import check_endpoint, check_part, join_address, split_address
 
 _NAME = r"\w[\w.-]{0,127}"
 _PATH = rf"{_NAME}(?:/{_NAME})*/?"
+_OPTIONS = ["mount", "namespace", "scheme", "prefix", "token_file"]
 _NOT_FOUND = "encryption key not found"
 
 
 class HashiCorpVaultKey(RemoteKey):
-    """`hashivault://HOST/KEY`, or `hashivault://KEY` at VAULT_ADDR. `client` is an `hvac.Client`."""
+    """`hashivault://HOST/KEY`, or `hashivault://KEY` at VAULT_ADDR. `client` is an `hvac.Client`.
+
+    `token_file` is read, and a `token` that is a function is called, at each use. A token is renewed in the background
+    while this object exists, unless it comes from such a function or from `client`.
+    """
 
     _service = "HashiCorp Vault"
     _tag = b"H1"
@@ -33,7 +42,8 @@ class HashiCorpVaultKey(RemoteKey):
         url: str | None = None,
         mount: str = "transit",
         namespace: str | None = None,
-        token: str | None = None,
+        token: str | Callable[[], str] | None = None,
+        token_file: str | os.PathLike[str] | None = None,
         client: Any = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
@@ -44,35 +54,80 @@ class HashiCorpVaultKey(RemoteKey):
         self._namespace = None if namespace is None else check_part(namespace, _PATH, "a namespace")
         self._url = None if url is None else check_endpoint(url, "The HashiCorp Vault address")
         self._token = token
-        if client is not None and (url, namespace, token) != (None, None, None):
-            raise SetupError("HashiCorpVaultKey takes url=, namespace= and token=, or a client= that holds them.")
-        scheme, _, host = (self._url or "").partition("://")
+        self._token_file = None if token_file is None else Path(user_path(token_file, "token_file")).absolute()
+        if client is not None and (url, namespace, token, token_file) != (None,) * 4:
+            raise SetupError("HashiCorpVaultKey takes url=, namespace= and a token, or a client= that holds them.")
+        if token is not None and token_file is not None:
+            raise SetupError("HashiCorpVaultKey takes token= or token_file=, not both.")
+        if re.match(r"hv[sbr]\.", str(token_file)):
+            raise SetupError("token_file is the path of a file that holds the token, never the token itself.")
+        scheme, _, place = (self._url or "").partition("://")
+        host, _, prefix = place.partition("/")
         name = join_address(
             f"hashivault://{host}/{key}" if host else f"hashivault://{key}",
             mount=None if self._mount == "transit" else self._mount,
             namespace=namespace,
             scheme="http" if scheme == "http" else None,
+            prefix=prefix,
         )
+        self._renewer: TokenRenewer | None = None
         super().__init__(name, client, timeout)
         with needs_extra("hashicorp", "A HashiCorp Vault key"):
             import hvac  # noqa: F401
 
     @classmethod
     def from_address(cls, rest: str) -> Self:
-        """The provider for what follows the scheme and its colon. Users call `resolve_key`."""
-        place, options = split_address(rest, "hashivault://HOST[:PORT]/KEY", ["mount", "namespace", "scheme"])
+        """Return the provider for what follows the scheme and its colon in a key address."""
+        place, options = split_address(rest, "hashivault://HOST[:PORT]/KEY", _OPTIONS)
         host, _, key = place.rpartition("/")
-        if "/" in host or ("scheme" in options and not host):
+        if "/" in host or (options.keys() & {"scheme", "prefix"} and not host):
             raise SetupError("The key address must read hashivault://HOST[:PORT]/KEY. Give a mount as ?mount=PATH.")
-        return cls(key, url=f"{options.pop('scheme', 'https')}://{host}" if host else None, **options)
+        url = f"{options.pop('scheme', 'https')}://{host}/{options.pop('prefix', '').strip('/')}"
+        return cls(key, url=url if host else None, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_renewer": None}
 
     def _connect(self, cleanup: contextlib.ExitStack) -> Any:
+        client = self._new_client(cleanup)
+        self._renewer = self._renewer or TokenRenewer(self._name, self._renew)
+        if not callable(self._token) and not self._renewer.is_watching():
+            try:
+                self._renewer.watch(client.auth.token.lookup_self()["data"]["ttl"])
+            except Exception as error:
+                # A token need not be allowed to look itself up. If it is bad, the next request says so.
+                if self._is_transient(error):
+                    raise
+        return client
+
+    def _renew(self) -> float:
+        from hvac.exceptions import InvalidRequest
+
+        with contextlib.ExitStack() as cleanup:
+            token = self._new_client(cleanup).auth.token
+            with contextlib.suppress(InvalidRequest):  # it is not renewable, but its file may have a newer one
+                token.renew_self()
+            return float(token.lookup_self()["data"]["ttl"])
+
+    def _read_token(self) -> str | None:
+        try:
+            if self._token_file is not None:
+                return decode_saved(self._token_file.read_bytes())
+            token = self._token() if callable(self._token) else self._token
+        except Exception as error:
+            source = printable(str(self._token_file or "token="))
+            raise self._denied(f"{source} gave {type(error).__name__}", "Check what supplies the token.") from None
+        if self._token is not None and not isinstance(token, str):
+            raise SetupError("token= is a str, or a plain function that returns one.")
+        return token
+
+    def _new_client(self, cleanup: contextlib.ExitStack) -> Any:
         import hvac
 
         url = self._url or check_endpoint(unquote(os.environ.get("VAULT_ADDR", "")), f"VAULT_ADDR, for {self._name},")
         client = hvac.Client(
             url,
-            token=self._token,
+            token=self._read_token(),
             namespace=self._namespace or os.environ.get("VAULT_NAMESPACE"),
             verify=os.environ.get("VAULT_CACERT") or None,
             timeout=self._timeout,
@@ -81,7 +136,7 @@ class HashiCorpVaultKey(RemoteKey):
         cleanup.callback(client.adapter.close)
         client.token = unquote(client.token or "")
         if not (client.token.isascii() and client.token.isprintable()):
-            raise self._denied("the token is malformed", "Check VAULT_TOKEN.")
+            raise self._denied("the token is malformed", "Check VAULT_TOKEN, token= or token_file.")
         client.adapter.session.trust_env = url.startswith("https:")  # never plain http through a proxy
         return client
 
@@ -116,12 +171,21 @@ class HashiCorpVaultKey(RemoteKey):
             raise self._unavailable(f"HTTP {answer.status_code}; redirects are not followed")
         return answer.json()["data"]
 
+    def _is_transient(self, error: Exception) -> bool:
+        from hvac import exceptions as hvac
+
+        if isinstance(error, hvac.VaultDown):
+            return "sealed" not in str(error)
+        busy = hvac.RateLimitExceeded | hvac.InternalServerError | hvac.BadGateway | hvac.UnexpectedError
+        return isinstance(error, busy) or "Connection aborted" in str(error)
+
     def _explain(self, error: Exception) -> VaultError:
         from hvac import exceptions as hvac
 
         if isinstance(error, hvac.Forbidden | hvac.Unauthorized):
             paths = f"{self._mount}/encrypt/{self._key} and {self._mount}/decrypt/{self._key}"
-            return self._denied(type(error).__name__, f"Set VAULT_TOKEN to a live token that may update {paths}.")
+            remedy = f"Give a token (VAULT_TOKEN or token_file) that has not expired, and may update {paths}."
+            return self._denied(type(error).__name__, remedy)
         if isinstance(error, hvac.InvalidPath) or (isinstance(error, hvac.InvalidRequest) and _NOT_FOUND in str(error)):
             return self._missing()
         if isinstance(error, hvac.InvalidRequest):

@@ -1,14 +1,16 @@
 """A root key in the operating system's keyring, and guarded access to that keyring."""
 
 import contextlib
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from .._deadline import call_within, check_timeout
 from .._files import create_private
+from .._text import unquote
 from ..errors import (
     KeyDeniedError,
     KeyMissingError,
@@ -20,6 +22,7 @@ from ..errors import (
 )
 from .local import LocalKey
 from .text import generate_key_text, looks_like_key, parse_key
+from .urls import split_address
 
 if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
@@ -27,10 +30,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SERVICE = "checkpoint-vault"
+_REMEDY = "Use the macOS Keychain, Windows Credential Locker, Secret Service or KWallet, or do without a keyring."
 
 
 class KeyringKey(LocalKey):
-    """`keyring:NAME`: the entry NAME of the service `checkpoint-vault`."""
+    """`keyring:NAME[?timeout=SECONDS]`: the entry NAME of the service `checkpoint-vault`."""
 
     def __init__(self, name: str, *, timeout: float = 5) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable() or looks_like_key(name):
@@ -39,33 +43,48 @@ class KeyringKey(LocalKey):
                 "What was given is not shown, as it may be a key."
             )
         super().__init__(f"keyring:{name}")
-        self._entry = name
+        self._entry = self._as_written = name
         self._timeout = check_timeout(timeout)
 
+    @classmethod
+    def from_address(cls, rest: str) -> Self:
+        """Return the provider for what follows the scheme and its colon in a key address."""
+        name, options = rest, dict[str, float]()
+        if found := re.fullmatch(r"(.*?)(\?\w+=.*)", rest):
+            name, options = found[1], split_address(f"//{found[2]}", "keyring:NAME", [])[1]
+        key = cls(unquote(name), **options)
+        key._as_written = rest
+        return key
+
     def create_if_absent(self) -> bool:
-        if read_keyring(SERVICE, self._entry, timeout=self._timeout) is not None:
-            return False
-        deadline = time.monotonic() + self._timeout
-        return _guarded(lambda keyrings: self._create(keyrings, deadline), self._timeout)
+        return _guarded(self._create, self._timeout)
 
     def _create(self, keyrings: "list[KeyringBackend]", deadline: float) -> bool:
+        if self._get(keyrings) is not None:
+            return False
         # The thread that writes holds the lock, so a write that outlasts the time-out cannot replace a later key.
         with _creation_lock(self._timeout):
-            if _get(keyrings, SERVICE, self._entry) is not None:
+            if self._get(keyrings) is not None:
                 return False
             if time.monotonic() >= deadline:
                 raise KeyUnavailableError(_no_answer(self._timeout))
             text = generate_key_text()
-            keyrings[0].set_password(SERVICE, self._entry, text)
-            if _get(keyrings, SERVICE, self._entry) != text:
+            keyring = _store(keyrings, self._entry, text)
+            if self._get(keyrings) != text:
                 raise RootKeyError(
-                    f"The OS keyring ({_kind(keyrings[0])}) accepted a new key and did not keep it. "
+                    f"The OS keyring ({_kind(keyring)}) accepted a new key and did not keep it. "
                     "Use another keyring, or another kind of key."
                 )
         return True
 
+    def _get(self, keyrings: "list[KeyringBackend]") -> str | None:
+        # Release 0.1.0 took options and quotes for part of the name, and vaults depend on the entries that it made.
+        if self._as_written != self._entry and (text := _get(keyrings, SERVICE, self._as_written)) is not None:
+            return text
+        return _get(keyrings, SERVICE, self._entry)
+
     def _read(self) -> bytes:
-        text = read_keyring(SERVICE, self._entry, timeout=self._timeout)
+        text = _guarded(lambda keyrings, _: self._get(keyrings), self._timeout)
         if text is None:
             raise KeyMissingError(
                 f"The OS keyring has no entry '{self._entry}' for the service '{SERVICE}' ({self.name}). "
@@ -82,7 +101,7 @@ def read_keyring(service: str, name: str, *, timeout: float = 5) -> str | None:
         KeyDeniedError: it is locked.
         RootKeyError: it is the null keyring, or keeps its entries in plaintext.
     """
-    return _guarded(lambda keyrings: _get(keyrings, service, name), check_timeout(timeout))
+    return _guarded(lambda keyrings, _: _get(keyrings, service, name), check_timeout(timeout))
 
 
 def _get(keyrings: "list[KeyringBackend]", service: str, name: str) -> str | None:
@@ -90,12 +109,30 @@ def _get(keyrings: "list[KeyringBackend]", service: str, name: str) -> str | Non
     return next((text for text in found if text is not None), None)
 
 
-def _guarded(use: "Callable[[list[KeyringBackend]], T]", timeout: float) -> T:
+def _store(keyrings: "list[KeyringBackend]", name: str, text: str) -> "KeyringBackend":
+    """Write to the first keyring that takes writes, and return it. Some, such as artifacts-keyring, only read."""
+    for keyring in keyrings:
+        # Credential Locker files older entries under names whose case it ignores. Those are found, and so never made
+        # again, in any case. The newest entry is not, and its twin would later be filed over it.
+        if "keyring.backends.windows.winvaultkeyring" in _classes(keyring):
+            newest = keyring.get_credential(SERVICE, None)
+            if newest is not None and newest.username.upper() == name.upper():
+                raise SetupError(
+                    f"keyring:{name} would replace keyring:{newest.username}, since Windows ignores the case of "
+                    "names. Spell it that way, or choose another name."
+                )
+        with contextlib.suppress(NotImplementedError):
+            keyring.set_password(SERVICE, name, text)
+            return keyring
+    raise KeyUnavailableError(f"The OS keyring is absent: {_kind(keyrings[0])} cannot store entries. {_REMEDY}")
+
+
+def _guarded(use: "Callable[[list[KeyringBackend], float], T]", timeout: float) -> T:
     from keyring.errors import KeyringLocked
 
-    def call(_: float) -> T:
+    def call(deadline: float) -> T:
         try:
-            return use(_usable_keyrings())
+            return use(_usable_keyrings(), deadline)
         except VaultError:
             raise
         except KeyringLocked:
@@ -114,12 +151,13 @@ def _guarded(use: "Callable[[list[KeyringBackend]], T]", timeout: float) -> T:
 def _no_answer(timeout: float) -> str:
     return (
         f"The OS keyring did not answer within {timeout:g} s. "
-        "It may be hanging, or waiting at an unlock prompt: unlock or restart it."
+        "It may be hanging, or waiting at an unlock prompt: unlock or restart it, or allow more time, as in "
+        "keyring:default?timeout=60."
     )
 
 
 def _usable_keyrings() -> "list[KeyringBackend]":
-    """The keyrings to read, in order. The first one takes writes."""
+    """Return the keyrings that are safe to use, in order."""
     import keyring
     from keyring.backends.chainer import ChainerBackend
 
@@ -132,17 +170,20 @@ def _usable_keyrings() -> "list[KeyringBackend]":
 
 
 def _problem(keyring: "KeyringBackend | None") -> VaultError | None:
-    classes = [f"{kind.__module__}.{kind.__name__}".lower() for kind in type(keyring).__mro__]
-    remedy = "Use the macOS Keychain, Windows Credential Locker, Secret Service or KWallet, or do without a keyring."
+    classes = _classes(keyring)
     if keyring is None or "keyring.backends.fail.keyring" in classes:
-        return KeyUnavailableError(f"The OS keyring is absent, as is usual on servers and in containers. {remedy}")
+        return KeyUnavailableError(f"The OS keyring is absent, as is usual on servers and in containers. {_REMEDY}")
     if "keyring.backends.null.keyring" in classes:
-        return RootKeyError(f"The OS keyring is disabled: the null keyring loses whatever it is given. {remedy}")
+        return RootKeyError(f"The OS keyring is disabled: the null keyring loses whatever it is given. {_REMEDY}")
     if any(name.startswith("keyrings.alt.") or "plaintext" in name.rpartition(".")[2] for name in classes):
         return RootKeyError(
-            f"The OS keyring is {_kind(keyring)}, which keeps entries in plaintext or weakly protected. {remedy}"
+            f"The OS keyring is {_kind(keyring)}, which keeps entries in plaintext or weakly protected. {_REMEDY}"
         )
     return None
+
+
+def _classes(keyring: object) -> list[str]:
+    return [f"{kind.__module__}.{kind.__name__}".lower() for kind in type(keyring).__mro__]
 
 
 def _kind(keyring: "KeyringBackend") -> str:

@@ -1,5 +1,6 @@
 """A root key derived from a passphrase with Argon2id."""
 
+import contextlib
 import getpass
 import re
 import secrets
@@ -83,9 +84,24 @@ class PassphraseKey:
             return passphrase
 
 
+def has_terminal() -> bool:
+    """Whether somebody can type into standard input."""
+    if sys.stdin is None or sys.stdin.closed or not sys.stdin.isatty():
+        return False
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        # There isatty is true for any character device, such as the NUL that a service is started with.
+        with contextlib.suppress(OSError):
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(sys.stdin.fileno()))
+            return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())))
+    return True
+
+
 def _ask(prompt: str) -> bytes:
     # Without a terminal, getpass would read whatever is piped in, and echo it.
-    if sys.stdin is None or sys.stdin.closed or not sys.stdin.isatty():
+    if not has_terminal():
         raise KeyMissingError(
             "passphrase: asks at a terminal, and there is none. "
             "Put the passphrase in an environment variable and use passphrase:ENV_NAME."

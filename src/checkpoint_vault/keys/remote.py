@@ -1,4 +1,4 @@
-"""What the key services share: one time-out, a bound context, and errors that hold nothing of the exchange."""
+"""What the key services share: one time-out, retries, a bound context, and errors that hold nothing of the exchange."""
 
 import abc
 import contextlib
@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from cryptography.hazmat.primitives import constant_time, hashes
 
-from .._deadline import call_within, check_timeout
+from .._deadline import call_within, check_timeout, repeat
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, VaultError, raise_detached
 from .local import wrong_key
 
@@ -61,10 +61,13 @@ class RemoteKey(abc.ABC):
         return digest.finalize()
 
     def _call(self, use: Callable[[Any], bytes]) -> bytes:
+        def attempt() -> bytes:
+            with contextlib.ExitStack() as cleanup:
+                return use(self._connect(cleanup) if self._client is None else self._client)
+
         def call(deadline: float) -> bytes:
             try:
-                with contextlib.ExitStack() as cleanup:
-                    return use(self._connect(cleanup) if self._client is None else self._client)
+                return repeat(attempt, self._is_transient, deadline)
             except VaultError as error:
                 raise_detached(error)
             except Exception as error:
@@ -96,6 +99,10 @@ class RemoteKey(abc.ABC):
 
     @abc.abstractmethod
     def _decrypt(self, client: Any, body: bytes, context: bytes) -> bytes: ...
+
+    @abc.abstractmethod
+    def _is_transient(self, error: Exception) -> bool:
+        """Whether the client's error is throttling, a fault in the service, or a connection that was cut."""
 
     @abc.abstractmethod
     def _explain(self, error: Exception) -> VaultError:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from .._deadline import check_timeout
 from ..errors import SetupError
 
-_ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?", re.ASCII | re.IGNORECASE)
+_ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?((?:/\w[\w.~-]*)*)/?", re.ASCII | re.I)
 
 
 def split_address(rest: str, usage: str, allowed: Collection[str]) -> tuple[str, dict[str, Any]]:
@@ -41,11 +41,11 @@ def check_part(value: str, pattern: str, what: str) -> str:
 
 
 def check_endpoint(url: str, what: str) -> str:
-    """Return `url` as scheme://host[:port]. Data keys travel over it, so plain http is for loopback only."""
+    """Return `url` as scheme://host[:port][/path]. Data keys travel over it, so plain http is for loopback only."""
     match = _ENDPOINT.fullmatch(url) if isinstance(url, str) else None
     if match is None or int(match[1] or 0) > 65535 or not _hostname(url):
-        raise SetupError(f"{what} must read https://HOST or https://HOST:PORT, with no user, password or path.")
-    url = url.lower().rstrip("/")
+        raise SetupError(f"{what} must read https://HOST[:PORT][/PATH], with no user or password.")
+    url = url[: match.start(2)].lower() + match[2]
     if url.startswith("http:") and not _is_loopback(_hostname(url)):
         raise SetupError(f"{what} uses plain http, which is allowed for a loopback address only. Use https.")
     return url

@@ -1,0 +1,62 @@
+"""Keeps a HashiCorp Vault token alive between the rare calls that use it."""
+
+import contextlib
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Callable
+
+from .._fork import watch_forks
+
+logger = logging.getLogger(__name__)
+
+
+class TokenRenewer:
+    """Calls the method `renew` each time half of the token's life is left, for as long as its object exists.
+
+    `renew` returns the seconds that are then left, or 0 for a token that does not expire.
+    """
+
+    def __init__(self, name: str, renew: Callable[[], float]) -> None:
+        self._name = name
+        self._renew = weakref.WeakMethod(renew, lambda _: self._dropped.set())
+        self._expires = 0.0
+        self.after_fork()
+        watch_forks(self)
+
+    def watch(self, seconds_left: float) -> None:
+        """Note what is left of the token in use, and renew it from now on."""
+        self._expires = time.monotonic() + seconds_left
+        if seconds_left > 0 and self._running.acquire(blocking=False):
+            threading.Thread(target=self._run, name="checkpoint-vault-token", daemon=True).start()
+
+    def is_watching(self) -> bool:
+        return self._running.locked()
+
+    def after_fork(self) -> None:
+        self._dropped, self._running = threading.Event(), threading.Lock()
+        self.watch(self._expires - time.monotonic())
+
+    def _run(self) -> None:
+        furthest, warned = self._expires, False
+        while (left := self._expires - time.monotonic()) > 0 and not self._dropped.wait(max(left / 2, 1)):
+            with contextlib.suppress(Exception):  # its text could hold the token; the warning below reports it
+                self._renew_once()
+            if self._expires > furthest:
+                furthest, warned = self._expires, False
+            elif self._expires and not warned:
+                warned = True
+                logger.warning(
+                    "The HashiCorp Vault token for %s could not be renewed, and expires in %d s. Saves go on after "
+                    "that, and fail at the next rotation. Use a periodic token, or a token_file that is kept fresh.",
+                    self._name,
+                    max(0, self._expires - time.monotonic()),
+                )
+        self._running.release()
+
+    def _renew_once(self) -> None:
+        if renew := self._renew():
+            # The server counts in whole seconds, so a token that was not extended could seem to have gained one.
+            asked, left = time.monotonic(), renew()
+            self._expires = asked + left - 1 if left else 0
