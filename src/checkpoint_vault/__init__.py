@@ -20,8 +20,7 @@ from .errors import (
     WrongKeyError,
 )
 from .keys.protocol import KeyProvider
-from .stores.checkpoints import VaultedCheckpointStorage
-from .stores.sessions import VaultedSessionStore
+from .stores import VaultedCheckpointStorage, VaultedSessionStore
 from .vault import Vault
 
 __all__ = [

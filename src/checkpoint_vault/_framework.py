@@ -1,23 +1,65 @@
-"""Everything private that this package takes from the framework. CI runs it on the oldest and the newest version."""
+"""Everything private that this package takes from the framework. CI runs it on the oldest and the newest version.
 
+Nothing is read at import, so the commands that work on the vault alone run under any version.
+"""
+
+import pkgutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from agent_framework import FileCheckpointStorage, FileSessionStore
-from agent_framework._workflows import _checkpoint_encoding as _codec
-from agent_framework._workflows import _const
+from .errors import SetupError
 
-RestrictedUnpickler = _codec._RestrictedUnpickler
-EXECUTOR_STATE_KEY = _const.EXECUTOR_STATE_KEY
-encode_checkpoint_value = _codec.encode_checkpoint_value
-PICKLE_KEY, TYPE_KEY = _codec._PICKLE_MARKER, _codec._TYPE_MARKER
+# These three stand in stored files, which must stay readable whatever the framework calls them later.
+PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
+EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
 """The codec pickles a dict whole if it has one of these keys."""
 
+_CODEC = "agent_framework._workflows._checkpoint_encoding:"
+_UNPICKLER = _CODEC + "_RestrictedUnpickler"
+_REGISTERED = _CODEC + "_REGISTERED_CHECKPOINT_TYPE_KEYS"
+_ENCODE = _CODEC + "encode_checkpoint_value"
+_CHECKPOINT_NEEDS = {
+    _UNPICKLER: None,
+    _REGISTERED: None,
+    _ENCODE: None,
+    _CODEC + "_PICKLE_MARKER": PICKLE_KEY,
+    _CODEC + "_TYPE_MARKER": TYPE_KEY,
+    "agent_framework._workflows._const:EXECUTOR_STATE_KEY": EXECUTOR_STATE_KEY,
+}
+_found: dict[str, Any] = {}
 
-def allowed_types(extra: Iterable[str]) -> frozenset[str]:
-    """Return `extra` with what `register_checkpoint_type` has been given so far."""
-    return frozenset(extra) | _codec._REGISTERED_CHECKPOINT_TYPE_KEYS
+
+def private(name: str, expected: object = None) -> Any:
+    """Return the framework's `module:attribute`. Raise `SetupError` if it is gone, or is not `expected`."""
+    if name not in _found:
+        try:
+            found = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            found = None
+        if found is None or expected not in (None, found):
+            raise SetupError(
+                f"This version of agent-framework-core has removed or changed {name}, which checkpoint-vault needs "
+                "here. Upgrade checkpoint-vault, or go back to the framework's earlier version."
+            )
+        _found[name] = found
+    return _found[name]
+
+
+def require_checkpoint_codec() -> None:
+    """Raise `SetupError` now if a later save or load of a checkpoint would miss a private name."""
+    for name, expected in _CHECKPOINT_NEEDS.items():
+        private(name, expected)
+
+
+def class_finder(allowed: Iterable[str]) -> Any:
+    """Return the framework's `find_class` for its allow-list, the registered types and `allowed`."""
+    return private(_UNPICKLER)(b"", frozenset(allowed) | private(_REGISTERED)).find_class
+
+
+def encode_checkpoint_value(value: object) -> Any:
+    return private(_ENCODE)(value)
 
 
 def types_allowed_by(storage: object) -> frozenset[str]:
@@ -26,10 +68,6 @@ def types_allowed_by(storage: object) -> frozenset[str]:
     return frozenset(allowed) if isinstance(allowed, frozenset | list) else frozenset()
 
 
-def session_file_name(store: FileSessionStore, session_id: str) -> str:
+def session_file_name(store: Any, session_id: str) -> str:
+    private("agent_framework:FileSessionStore._session_file_name")
     return Path(store._session_file_name(session_id)).name
-
-
-def keeps_one_file_per_id(storage: FileCheckpointStorage) -> bool:
-    """False for a subclass that puts its files elsewhere than `<id>.json`."""
-    return type(storage)._validate_file_path is FileCheckpointStorage._validate_file_path

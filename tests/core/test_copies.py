@@ -5,15 +5,9 @@ import pickle
 
 import pytest
 from agent_framework import Message, SecretString, register_checkpoint_type
-from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import SecretBytes
 
 from checkpoint_vault import UnprotectableError, VaultedCheckpointStorage
-from checkpoint_vault.redaction.contents import Contents
-from checkpoint_vault.redaction.entries import Entry
-from checkpoint_vault.redaction.matcher import Matcher
-from checkpoint_vault.redaction.remembered import Remembered
 from tests.core.models import Box
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, files_holding, round_trip
 
@@ -81,14 +75,22 @@ async def test_a_copy_of_a_config_value_needs_no_wrapped_secret_and_keeps_its_ol
 
 
 @pytest.mark.parametrize(
-    ("text", "searched"), [("", False), ("1234567", False), ("äöüäöüä", False), ("12345678", True)]
+    ("text", "note", "moves"),
+    [
+        ("", "it is .", False),
+        ("123", "it is 123.", False),
+        ("48213", "pin 48213", True),
+        ("48213", "1482130", False),
+        ("12345678", "0123456789", True),
+    ],
 )
-async def test_secrets_shorter_than_eight_characters_are_not_searched_for(storage, bare, text, searched):
-    await storage.save(checkpoint(state={"k": SecretString(text), "note": f"it is {text}."}))
-    assert (await bare.load("c1")).state["note"].startswith("vault:") is searched
+async def test_a_short_secret_counts_only_as_a_word(storage, bare, text, note, moves):
+    await storage.save(checkpoint(state={"k": SecretString(text), "note": note}))
+    assert (await bare.load("c1")).state["note"].startswith("vault:") is moves
 
 
-async def test_a_secret_that_is_never_wrapped_is_not_seen(storage, folder):
+async def test_without_detection_a_secret_that_is_never_wrapped_is_not_seen(bare, vault, folder):
+    storage = VaultedCheckpointStorage(bare, vault, detect=False)
     await storage.save(checkpoint(state={"k": SecretString("another-secret"), "object": Box(HEADER)}))
     assert files_holding(folder, TOKEN) == [folder / "c1.json"]
 
@@ -109,18 +111,6 @@ async def test_thousands_of_secrets_with_one_prefix(storage, tmp_path):
     assert files_holding(tmp_path, "sk-proj-99999999-")
 
 
-def two_letters(shortest, longest):
-    return st.text("ab", min_size=shortest, max_size=longest).map(str.encode)
-
-
-@given(st.lists(two_letters(8, 14) | two_letters(1, 4).map((b"a" * 130).__add__), max_size=6), st.data(), st.booleans())
-def test_the_matcher_agrees_with_a_plain_search(needles, data, many):
-    pieces = two_letters(0, 9) | st.just(b"a" * 129) | st.sampled_from([b"", *needles])
-    haystack = b"".join(data.draw(st.lists(pieces, max_size=4)))
-    padding = [b"unrelated-%d." % n for n in range(100 * many)]
-    assert Matcher(needles + padding).search(haystack) == any(needle in haystack for needle in needles)
-
-
 @pytest.mark.parametrize("secrets", [1, 100])
 async def test_a_loaded_copy_stays_protected_when_its_secret_is_replaced(storage, tmp_path, secrets):
     others = [SecretString(f"other-secret-{n}") for n in range(secrets - 1)]
@@ -131,14 +121,6 @@ async def test_a_loaded_copy_stays_protected_when_its_secret_is_replaced(storage
     assert (await storage.load("c1")).state == {"header": HEADER}
     assert_no_cleartext(tmp_path)
     assert await storage.save(checkpoint("another", {}, workflow=f"named-{TOKEN}")) == "another"
-
-
-def test_only_so_many_values_are_remembered():
-    remembered = Remembered()
-    remembered.note(Contents([Entry("str", b"value %d" % n) for n in range(2000)]))
-    assert remembered.values() == [b"value %d" % n for n in range(2000 - 1024, 2000)]
-    remembered.note(Contents([Entry("bytes", bytes([n]) * 2**20) for n in range(20)]))
-    assert [value[0] for value in remembered.values()] == list(range(4, 20))
 
 
 async def test_a_refusal_withholds_a_key_that_only_an_earlier_load_marks_as_secret(storage):

@@ -26,7 +26,7 @@ from pydantic import SecretBytes, SecretStr
 
 from checkpoint_vault import RestoreError, UnprotectableError, VaultedCheckpointStorage
 from checkpoint_vault.maintenance.migration.equality import same
-from checkpoint_vault.redaction import slots
+from checkpoint_vault.redaction import references
 from tests.core import models
 from tests.core.models import Box, Node
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, checkpoint, error_chain_text, records, round_trip
@@ -284,8 +284,8 @@ async def test_nesting_that_the_bare_storage_takes(storage):
 
 
 async def test_the_limit_on_distinct_secrets(any_storage, monkeypatch):
-    assert slots.MAX_SECRETS == 100_000
-    monkeypatch.setattr(slots, "MAX_SECRETS", 10)
+    assert references.MAX_SECRETS == 100_000
+    monkeypatch.setattr(references, "MAX_SECRETS", 10)
     await any_storage.save(checkpoint(state={"k": [SecretString(str(n % 10)) for n in range(50)]}))
     with pytest.raises(UnprotectableError, match="limit of 10 distinct secrets"):
         await any_storage.save(checkpoint(state={"k": [SecretString(str(n)) for n in range(11)]}))

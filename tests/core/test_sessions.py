@@ -19,7 +19,7 @@ from checkpoint_vault import (
     VaultError,
     maintenance,
 )
-from checkpoint_vault.stores import session_sources
+from checkpoint_vault.stores.folder import private
 from tests.core.models import Box
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, edit, error_chain_text, mode, records, sql
 
@@ -342,6 +342,6 @@ async def test_a_store_that_hands_out_its_own_objects_gets_no_secret(vault):
 async def test_the_new_file_is_durable_before_the_superseded_record_goes(on_disk, folder, vault_path, monkeypatch):
     await on_disk.set("s", session(k=SECRET))
     synced = []
-    monkeypatch.setattr(session_sources, "sync", lambda path: synced.append((path, len(records(vault_path)))))
+    monkeypatch.setattr(private, "sync", lambda path: synced.append((path, len(records(vault_path)))))
     await on_disk.set("s", session(k=SECRET))
     assert (synced, len(records(vault_path))) == ([(folder / "s.json", 2), (folder, 2)], 1)

@@ -9,7 +9,6 @@ import pytest
 from agent_framework import FileSessionStore
 
 from checkpoint_vault import VaultedSessionStore
-from checkpoint_vault.vault.vault import file_lane_of
 from tests.faults.ledger import KINDS, SOAK, Ledger, is_session, names
 from tests.support.data import mode
 
@@ -77,7 +76,6 @@ def test_cancellation_at_every_await(site, kind, operation):
                 asyncio.run(ledger.check(stores))
                 assert site.cleartext() == []
                 if moment != "shutdown":
-                    file_lane_of(stores.vault).drain()
                     assert {mode(path) for path in site.data.rglob("*.json")} <= {0o600}
                 if operation == "save":
                     asyncio.run(ledger.write(stores, f"{kind}-new", delete=True))

@@ -16,10 +16,9 @@ from checkpoint_vault.backends.sqlite import SQLiteBackend
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.text import looks_like_key, parse_key
 from checkpoint_vault.maintenance import gc, list_keys, rotate, status, verify
-from checkpoint_vault.redaction.contents import decode_contents, encode_contents
+from checkpoint_vault.redaction import Document, decode_contents, encode_contents
 from checkpoint_vault.redaction.entries import KINDS
-from checkpoint_vault.redaction.marker import Marker, attach, detach
-from checkpoint_vault.redaction.packs import Pack
+from checkpoint_vault.redaction.references import Marker, Pack, attach, detach
 from checkpoint_vault.vault.header import split_header
 from checkpoint_vault.vault.record import Location, Owner, draft_record
 from checkpoint_vault.vault.vault import records_of
@@ -53,7 +52,7 @@ def test_the_fuzzer_reports_a_foreign_error_and_a_runaway():
 
 def test_marker():
     good = attach({"mine": 1}, Marker("a" * 32, [Pack(b"pickle", ("type",))], b"payload"))
-    assert fuzz(lambda chance: mutate_document(chance, good), detach, MANY)
+    assert fuzz(lambda chance: Document({}, {"marker": mutate_document(chance, good)}), detach, MANY)
 
 
 @pytest.mark.parametrize("name", names("x"))

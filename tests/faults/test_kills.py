@@ -1,13 +1,14 @@
 """kill -9 in the middle of every operation, beside other processes that work on the same vault."""
 
 import asyncio
+import uuid
 
 import pytest
 
-from checkpoint_vault import VaultedCheckpointStorage
 from checkpoint_vault.maintenance import rotation
 from checkpoint_vault.stores.protector import Protector
 from checkpoint_vault.vault import checked_backend
+from checkpoint_vault.vault.workers import Workers
 from tests.faults.crew import OPERATIONS, Crew
 from tests.faults.ledger import CANARY, SOAK, scale
 
@@ -36,24 +37,23 @@ def test_no_kill_loses_acknowledged_data_or_leaves_cleartext(site):
 
 
 def checkpoint_before_record(monkeypatch, site):
-    async def save(self, checkpoint):
-        stored, protected = await self._codec.protect(checkpoint)
-        owner = self._codec.owner(stored.workflow_name, stored.checkpoint_id)
-        await self._stored.save(stored)
-        await self._protector.commit(*protected.record, owner, lambda: self._stored.location(stored.checkpoint_id))
-        return stored.checkpoint_id
+    async def save(self, id_, document):
+        [redacted] = await self.redact([document])
+        await self.store.write(id_, [self.stored_form(document, redacted)], durable=False)
+        records = {redacted.record_id: redacted.plaintext}
+        await self._workers.put(lambda: self._drafts(id_, self._owner(id_, document.workflow), records))
+        return id_
 
-    monkeypatch.setattr(VaultedCheckpointStorage, "_save", save)
+    monkeypatch.setattr(Protector, "save", save)
 
 
 def record_deleted_first(monkeypatch, site):
-    async def delete(self, checkpoint_id):
-        workflow, record_id = await self._stored.named_record(checkpoint_id)
-        await self._protector.discard(record_id, self._codec.owner(workflow, checkpoint_id))
+    async def delete(self, id_):
+        self._records.backend.delete(list(await self.store.records_of(id_)))
         await asyncio.sleep(0.01)
-        return await self._storage.delete(checkpoint_id)
+        return await self.store.remove(id_)
 
-    monkeypatch.setattr(VaultedCheckpointStorage, "delete", delete)
+    monkeypatch.setattr(Protector, "delete", delete)
 
 
 def old_keys_dropped_first(monkeypatch, site):
@@ -66,14 +66,14 @@ def old_keys_dropped_first(monkeypatch, site):
 
 
 def cleartext_in_a_temporary_file(monkeypatch, site):
-    commit = Protector.commit
+    put = Workers.put
 
-    async def spooling(self, record_id, *rest):
-        (site.data / record_id).write_text(CANARY)
-        await commit(self, record_id, *rest)
-        (site.data / record_id).unlink()
+    async def spooling(self, make_drafts):
+        (spool := site.data / uuid.uuid4().hex).write_text(CANARY)
+        await put(self, make_drafts)
+        spool.unlink()
 
-    monkeypatch.setattr(Protector, "commit", spooling)
+    monkeypatch.setattr(Workers, "put", spooling)
 
 
 @pytest.mark.parametrize(

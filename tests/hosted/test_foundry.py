@@ -262,7 +262,8 @@ async def test_another_scope_cannot_open_the_records(other, encrypt_state, vault
     await their_bare.save(stored)
     with pytest.raises(IntegrityError, match="scope differs"):
         await theirs.load("c1")
-    await theirs.delete("c1")
+    with pytest.raises(IntegrityError, match="another scope"):
+        await theirs.delete("c1")
     await bare.save(stored)
     assert revealed((await stores(call="second")[1].load("c1")).state["token"]) == TOKEN
 

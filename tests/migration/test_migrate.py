@@ -23,7 +23,6 @@ from pydantic import SecretStr
 from checkpoint_vault import SetupError, VaultedCheckpointStorage, VaultedSessionStore
 from checkpoint_vault.maintenance import migrate, migrate_storage, scan, verify
 from checkpoint_vault.maintenance.migration import documents
-from checkpoint_vault.maintenance.migration import folder as folder_module
 from checkpoint_vault.maintenance.migration.equality import same
 from tests.core.models import Box, Node
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, files_holding, mode, records
@@ -119,7 +118,7 @@ async def test_an_allow_listed_pydantic_secret(folder, bare, vault, tmp_path):
 @pytest.mark.parametrize("encrypt_state", [False, True])
 async def test_a_protected_checkpoint_keeps_its_scope_and_config_names(bare, vault, folder, tmp_path, encrypt_state):
     config = {"API_KEY": TOKEN}
-    storage = VaultedCheckpointStorage(bare, vault, config=config, scope="tenant")
+    storage = VaultedCheckpointStorage(bare, vault, config=config, scope="tenant", detect=False)
     await storage.save(checkpoint(state={"box": Box([SecretString(TOKEN), SecretString("kept"), GITHUB])}))
     assert migrate(vault, folder, encrypt_state=encrypt_state, dry_run=False).migrated == [str(folder / "c1.json")]
     config["API_KEY"] = "today"
@@ -188,7 +187,7 @@ async def test_a_result_that_differs_replaces_nothing(bare, vault, vault_path, f
 
 async def test_a_file_saved_meanwhile_is_not_overwritten(bare, vault, folder, monkeypatch):
     await bare.save(old())
-    monkeypatch.setattr(folder_module, "sync", lambda _: (folder / "old.json").write_text("[]"))
+    monkeypatch.setattr(documents, "sync", lambda _: (folder / "old.json").write_text("[]"))
     assert "saved again" in migrate(vault, folder, dry_run=False).failed[0].detail
     assert (folder / "old.json").read_text() == "[]"
 

@@ -80,7 +80,8 @@ async def test_protected_checkpoints_are_clean(bare, folder, vault, encrypt_stat
     assert (report.ok, report.scanned, report.skipped) == (True, 1, ())
 
 
-async def test_cleartext_beside_a_secret_in_a_pack(storage, folder):
+async def test_cleartext_beside_a_secret_in_a_pack(bare, vault, folder):
+    storage = VaultedCheckpointStorage(bare, vault, detect=False)
     message = Message("user", [KEY], additional_properties={"password": SecretString(PASSWORD)})
     await storage.save(WorkflowCheckpoint("w", "g", "c1", state={"m": message}))
     path = "metadata['__checkpoint_vault__']['packs'][0][0].contents[0].text"

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import Collection, Iterable, Mapping
 
+from ..detect import utf8
 from ..errors import ConfigMissingError, SetupError
 from .source import Cache, ConfigValue, Reader, Source, plain_value
 from .sources import from_env
@@ -29,17 +30,18 @@ def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | Source
 class Declared:
     def __init__(self, config: Config | None) -> None:
         self._config = declare(config)
+        self.names = self._config.keys()
         self._own_caches: dict[str, Cache] = {}
         for name, source in self._config.items():
             if not callable(source) and not isinstance(source, Source):
                 plain_value(name, source)
 
-    def __bool__(self) -> bool:
-        return bool(self._config)
-
-    async def for_save(self, *, fresh: bool = False) -> dict[str, str | bytes]:
-        """Return the values that are set. One that is not matches no secret."""
-        return await self._read(list(self._config), fresh=fresh) if self._config else {}
+    async def for_save(self, required: Collection[str | bytes] = ()) -> dict[str, str | bytes]:
+        """Return the values that are set. The cache is passed over if it lacks one of the `required` values."""
+        values = await self._read(list(self._config), fresh=False, or_last=True)
+        if not set(map(utf8, required)).issubset(map(utf8, values.values())):
+            values = await self._read(list(self._config), fresh=True, or_last=True)
+        return values
 
     async def for_load(self, names: Collection[str]) -> dict[str, str | bytes]:
         if undeclared := sorted(name for name in names if name not in self._config):
@@ -47,16 +49,16 @@ class Declared:
                 f"A secret is kept as the config name {undeclared[0]!r}, which this wrapper does not declare. "
                 "Add it to `config`."
             )
-        values = await self._read(list(names), fresh=True)
+        values = await self._read(list(names), fresh=True, or_last=False)
         if unset := sorted(name for name in names if name not in values):
             raise ConfigMissingError(f"The config name {unset[0]!r} is unset or empty. Set it, and load again.")
         return values
 
-    async def _read(self, names: list[str], *, fresh: bool) -> dict[str, str | bytes]:
-        values = await asyncio.gather(*(self._value(name, fresh) for name in names))
+    async def _read(self, names: list[str], *, fresh: bool, or_last: bool) -> dict[str, str | bytes]:
+        values = await asyncio.gather(*(self._value(name, fresh, or_last) for name in names))
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
-    async def _value(self, name: str, fresh: bool) -> str | bytes | None:
+    async def _value(self, name: str, fresh: bool, or_last: bool) -> str | bytes | None:
         source = self._config[name]
         if callable(source):
             try:
@@ -64,4 +66,11 @@ class Declared:
             except TypeError:  # not hashable, or takes no weak reference
                 cache = self._own_caches.setdefault(name, Cache())
             source = Source(source, cache)
-        return await source.value(name, fresh=fresh) if isinstance(source, Source) else plain_value(name, source)
+        if not isinstance(source, Source):
+            return plain_value(name, source)
+        try:
+            return await source.value(name, fresh=fresh)
+        except ConfigMissingError as error:
+            if not or_last:
+                raise
+            return source.last_value(error)

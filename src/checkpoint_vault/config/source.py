@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import time
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +10,8 @@ from agent_framework import SecretString
 from pydantic import SecretBytes, SecretStr
 
 from ..errors import ConfigMissingError, VaultError, raise_detached
+
+logger = logging.getLogger("checkpoint_vault")
 
 ConfigValue = str | bytes | SecretString | SecretStr | SecretBytes | None
 Reader = Callable[[], ConfigValue | Awaitable[ConfigValue]]
@@ -50,6 +53,14 @@ class Source:
             reading.add_done_callback(cache.forget_reading)
         return await asyncio.shield(reading)
 
+    def last_value(self, error: ConfigMissingError) -> str | bytes | None:
+        """Return what the source gave before it failed with `error`, and cache that anew. Raise if it gave nothing."""
+        if self._cache.last is None or (value := self._cache.last[1]) is None:
+            raise error
+        self._cache.last = time.monotonic(), value
+        logger.warning("Saves go on with the last value that was read. %s", error)
+        return value
+
     async def _fetch(self, name: str) -> str | bytes | None:
         now = time.monotonic()
         try:
@@ -67,8 +78,7 @@ class Source:
                 )
             )
         value = plain_value(name, answer)
-        if self._cache.seconds > 0:
-            self._cache.last = now, value
+        self._cache.last = now, value
         return value
 
 

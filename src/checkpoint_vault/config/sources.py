@@ -41,9 +41,11 @@ def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, Source]
     return from_callable(lambda name: _read_file(root / name), *names, cache_seconds=0)
 
 
-def from_keyring(service: str, *names: str, cache_seconds: float = CACHE_SECONDS) -> dict[str, Source]:
-    """Read the OS keyring's entries for `service`, with each name as the user name."""
-    return from_callable(lambda name: read_keyring(service, name), *names, cache_seconds=cache_seconds)
+def from_keyring(
+    service: str, *names: str, cache_seconds: float = CACHE_SECONDS, timeout: float = 5
+) -> dict[str, Source]:
+    """Read the OS keyring's entries for `service`, each name being a user name. A prompt has `timeout` seconds."""
+    return from_callable(lambda name: read_keyring(service, name, timeout=timeout), *names, cache_seconds=cache_seconds)
 
 
 def from_callable(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..errors import IntegrityError
 from ..keys.text import generate_key_text
-from ..vault import FORMAT, Address, Header, Keys, Records, key_number, parse_header, resolve_keys
+from ..vault import HEADER_FORMAT, Address, Header, Keys, Records, key_number, parse_header, resolve_keys
 from .access import Target, backend_of, iso
 
 
@@ -88,7 +88,7 @@ def status(vault: Target) -> StatusReport:
     ]
     other = counts.total() - sum(key.records for key in data_keys)
     return StatusReport(
-        str(backend), FORMAT, header.vault_id.hex(), root_keys_of(header), data_keys, counts.total(), other
+        str(backend), HEADER_FORMAT, header.vault_id.hex(), root_keys_of(header), data_keys, counts.total(), other
     )
 
 

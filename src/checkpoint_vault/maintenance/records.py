@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
-from ..redaction.contents import decode_contents
-from ..redaction.entries import COPIES
-from ..redaction.secret_types import BASES
+from ..redaction import BASES, COPIES, decode_contents
 from ..vault import Label, Vault, read_label, records_of
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._files import is_wide
 from ..errors import FormatVersionError, IntegrityError
-from ..redaction.contents import decode_contents
+from ..redaction import decode_contents
 from ..vault import Keys, Records
 from .access import Progress, Target, ago, pages, unlocked
 from .folders import Folder, StoredFile, Survey, inspect_file, require_folder, stored_files

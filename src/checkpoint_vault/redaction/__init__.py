@@ -1,1 +1,84 @@
-"""Finds, strips and fills secrets in an object graph. No I/O."""
+"""Objects in, references out, and back. No I/O.
+
+A save calls `snapshot` and then `redact`; a load calls `restore`. The other names are the stored formats, for the
+maintenance commands.
+"""
+
+from .document import Body, Document
+from .entries import (
+    BASES,
+    COPIES,
+    ENCODED,
+    Contents,
+    Entry,
+    decode_contents,
+    encode_contents,
+    is_secret,
+    is_secret_type,
+    reveal,
+    secret_entry,
+    value_of,
+)
+from .explain import explain
+from .json_objects import JsonCodec, SessionCodec
+from .memory_objects import MemoryCodec
+from .objects import ObjectCodec
+from .payload import open_payload
+from .reach import ATOMS, parts_of
+from .redact import Frozen, Policy, Redacted, redact, snapshot
+from .references import (
+    MARKER_FORMAT,
+    MARKER_KEY,
+    Marker,
+    detach,
+    has_marker,
+    is_reference,
+    read_marker,
+    record_named_by,
+)
+from .refusal import Refusal
+from .restore import records_referred_to, restore, restoring
+from .snapshot import Seen
+
+__all__ = [
+    "ATOMS",
+    "BASES",
+    "COPIES",
+    "ENCODED",
+    "MARKER_FORMAT",
+    "MARKER_KEY",
+    "Body",
+    "Contents",
+    "Document",
+    "Entry",
+    "Frozen",
+    "JsonCodec",
+    "Marker",
+    "MemoryCodec",
+    "ObjectCodec",
+    "Policy",
+    "Redacted",
+    "Refusal",
+    "Seen",
+    "SessionCodec",
+    "decode_contents",
+    "detach",
+    "encode_contents",
+    "explain",
+    "has_marker",
+    "is_reference",
+    "is_secret",
+    "is_secret_type",
+    "open_payload",
+    "parts_of",
+    "read_marker",
+    "record_named_by",
+    "records_referred_to",
+    "redact",
+    "restore",
+    "restoring",
+    "reveal",
+    "secret_entry",
+    "snapshot",
+    "value_of",
+]

@@ -1,16 +1,23 @@
-"""Entries: what a record keeps for each slot, and how a value is made from one."""
+"""Entries: what a record keeps for each reference, and their bytes. docs/format.md is the specification."""
 
+import functools
+import json
+import struct
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._text import printable, utf8
-from ..errors import RestoreError
-from .objects import ATOMS, instance_fields
-from .refusal import Refusal
-from .secret_types import BASES, base_name, stored_value
+from agent_framework import SecretString
+from pydantic import SecretBytes, SecretStr
 
+from .._text import printable
+from ..detect import utf8
+from ..errors import IntegrityError, RestoreError, raise_detached
+from .reach import ATOMS, attributes_of
+from .refusal import Refusal
+
+BASES: dict[str, type] = {"SecretString": SecretString, "SecretStr": SecretStr, "SecretBytes": SecretBytes}
 MAX_SECRET_SIZE = 1024 * 1024
 COPIES = ("str", "bytes")
 PACKED = "packed"
@@ -18,7 +25,9 @@ ENCODED = "encoded"
 KINDS = ("SecretString", "SecretStr", "SecretBytes", *COPIES, PACKED, ENCODED)
 """A kind is stored as its place here."""
 
-_BASE_FIELDS = {name: set(instance_fields(base(""))) for name, base in BASES.items()}
+_START = struct.Struct(">IIB")
+_ENTRY = struct.Struct(">BII")
+_BASE_FIELDS = {name: set(attributes_of(base(""))) for name, base in BASES.items()}
 # A class that is defined in a function can exist several times under one name. The one last saved is meant.
 _saved_classes: "weakref.WeakValueDictionary[str, type]" = weakref.WeakValueDictionary()
 
@@ -43,12 +52,58 @@ class Entry:
         return self.kind not in ("bytes", "SecretBytes")
 
 
+@dataclass(frozen=True)
+class Contents:
+    """`placed` counts the references that stand in the stored data itself, so that a lost reference is noticed."""
+
+    entries: list[Entry]
+    placed: int = 0
+    payload_key: bytes | None = field(default=None, repr=False)
+
+    @property
+    def config_names(self) -> set[str]:
+        return {entry.config for entry in self.entries if entry.config is not None}
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret_type(cls: type) -> bool:
+    """True for pydantic's other secret types too. They cannot be rebuilt, but must never pass as ordinary objects."""
+    return issubclass(cls, SecretString) or any(
+        str(base.__module__).startswith("pydantic.") and base.__name__.lstrip("_").startswith("Secret")
+        for base in cls.__mro__
+    )
+
+
+def is_secret(value: object) -> bool:
+    cls: type = type(value)
+    return is_secret_type(cls)
+
+
+def _base_name(secret: object) -> str | None:
+    return next((name for name, base in BASES.items() if isinstance(secret, base)), None)
+
+
+def _stored_value(secret: object) -> object:
+    """Return what the secret holds, whatever a subclass makes of `get_secret_value`."""
+    base = BASES.get(_base_name(secret) or "", type(secret))
+    try:
+        return base.get_secret_value(secret)  # type: ignore[attr-defined]
+    except Exception:
+        return None
+
+
+def reveal(secret: object) -> str | bytes:
+    """Return the text to search for, which is empty where the secret holds no text."""
+    value = _stored_value(secret)
+    return value if isinstance(value, str | bytes) else ""
+
+
 def copy_entry(value: str | bytes) -> Entry:
     return Entry("str" if isinstance(value, str) else "bytes", utf8(value))
 
 
 def secret_entry(secret: object) -> Entry:
-    cls, kind, value = type(secret), base_name(secret), stored_value(secret)
+    cls, kind, value = type(secret), _base_name(secret), _stored_value(secret)
     if kind is None or not isinstance(value, bytes if kind == "SecretBytes" else str):
         raise Refusal.of(
             secret,
@@ -60,7 +115,7 @@ def secret_entry(secret: object) -> Entry:
         raise Refusal.of(secret, "is past the secret size limit of 1 MiB. Keep it elsewhere and store its name.")
     if cls is BASES[kind]:
         return Entry(kind, data)
-    attributes = {name: item for name, item in instance_fields(secret).items() if name not in _BASE_FIELDS[kind]}
+    attributes = {name: item for name, item in attributes_of(secret).items() if name not in _BASE_FIELDS[kind]}
     if any(type(item) is not str and type(item) not in ATOMS for item in attributes.values()):
         raise Refusal.of(
             secret,
@@ -73,7 +128,7 @@ def secret_entry(secret: object) -> Entry:
     return Entry(kind, data, subclass=_class_name(cls), attributes=described)
 
 
-def rebuild(entry: Entry, data: bytes) -> object:
+def value_of(entry: Entry, data: bytes) -> object:
     """Make the secret or copy that `entry` describes. A subclass's own constructor is not run."""
     value = data.decode("utf-8", "surrogatepass") if entry.is_text else data
     if not entry.is_secret:
@@ -109,3 +164,54 @@ def _subclasses(base: type) -> Iterator[type]:
 
 def _class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def encode_contents(contents: Contents) -> bytes:
+    key = contents.payload_key or b""
+    parts = [_START.pack(len(contents.entries), contents.placed, len(key)), key]
+    for entry in contents.entries:
+        details = _details(entry)
+        parts += _ENTRY.pack(KINDS.index(entry.kind), len(entry.value), len(details)), entry.value, details
+    return b"".join(parts)
+
+
+def decode_contents(plaintext: bytes) -> Contents:
+    try:
+        count, placed, key_size = _START.unpack_from(plaintext)
+        at = _START.size + key_size
+        key, entries = plaintext[_START.size : at], []
+        for _ in range(count):
+            kind, value_size, details_size = _ENTRY.unpack_from(plaintext, at)
+            start, middle = at + _ENTRY.size, at + _ENTRY.size + value_size
+            at = middle + details_size
+            entries.append(_entry(KINDS[kind], plaintext[start:middle], plaintext[middle:at]))
+        if at > len(plaintext) or any(plaintext[at:]):
+            raise ValueError
+    except (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+        raise_detached(IntegrityError("A record decrypts to something other than entries. Restore it from a backup."))
+    return Contents(entries, placed, key or None)
+
+
+def _details(entry: Entry) -> bytes:
+    details: dict[str, object] = {}
+    if entry.config is not None:
+        details["config"] = entry.config
+    if entry.subclass is not None:
+        details |= {"class": entry.subclass, "attributes": {name: item for name, _, item in entry.attributes}}
+    if entry.position is not None:
+        details["position"] = entry.position
+    if not details:
+        return b""
+    # Not escaped, because JSON would join two escaped lone surrogates into one character.
+    return json.dumps(details, separators=(",", ":"), ensure_ascii=False).encode("utf-8", "surrogatepass")
+
+
+def _entry(kind: str, value: bytes, encoded_details: bytes) -> Entry:
+    if not encoded_details:
+        return Entry(kind, value)
+    details: dict[str, Any] = json.loads(encoded_details.decode("utf-8", "surrogatepass"))
+    config, subclass, position = details.get("config"), details.get("class"), details.get("position")
+    if not isinstance(config, str | None) or not isinstance(subclass, str | None):
+        raise ValueError
+    attributes = tuple((name, type(item).__name__, item) for name, item in details.get("attributes", {}).items())
+    return Entry(kind, value, config, subclass, attributes, position and (int(position[0]), int(position[1])))

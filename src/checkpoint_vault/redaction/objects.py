@@ -1,40 +1,71 @@
-"""How pickle sees an object."""
+"""What becomes of the objects in a document. That depends on what the wrapped store does with them."""
 
-import copyreg
-from types import FunctionType, MemberDescriptorType, ModuleType
+import copy
+from collections.abc import Collection, Sequence
 from typing import Any
 
-ATOMS = frozenset({type(None), bool, int, float})
-BY_NAME = (type, FunctionType, ModuleType)
-"""Code, which no storage writes out. It is passed along as it is."""
+from agent_framework import WorkflowEvent, WorkflowMessage
 
-PROTOCOL = 4
-"""Under protocol 5, buffers would be written without passing as `bytes`, where copies of secrets are looked for."""
+from .entries import PACKED, Entry
+from .packs import cannot_restore, digest_of, make_pack, open_pack
+from .references import EntryTable
+from .snapshot import Seen, Snapshot, secrets_near
+
+ENVELOPES = (WorkflowMessage, WorkflowEvent)
+"""A storage may rely on finding these in a checkpoint, so an empty one stays, with the reference as its `data`."""
 
 
-def reduce_object(value: object) -> str | tuple[Any, ...] | None:
-    """Return what pickle would store: a global's name, a recipe, or `None` if it refuses the object."""
-    reducer = copyreg.dispatch_table.get(type(value))
+class ObjectCodec:
+    """For a storage that pickles each object by itself. Any storage that is not known better is taken to."""
+
+    deep_copies = False
+    """Whether the store keeps a deep copy, and so what objects share."""
+
+    is_json = False
+    """Whether the store uses the session codec."""
+
+    def capture(self, value: object, snapshot: Snapshot) -> Seen:
+        """Look at an object, before the first `await`."""
+        seen = Seen(value, snapshot, copying=True).look()
+        if isinstance(value, str | int | float) and not any(secrets_near(value, set())):
+            # The framework writes an enum member or other subclass of these as its plain value.
+            seen.plain = plain_scalar(value)
+            seen.texts += [seen.plain] if isinstance(seen.plain, str) else []
+        return seen
+
+    def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
+        """Enter the objects that hold a secret or a copy in `table`, and return their references."""
+        return {seen: enter_pack([seen.value], table)[0] for seen in objects if table.is_sensitive(seen)}
+
+    def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
+        """Return what the store is given in the object's place."""
+        if reference is None or type(seen.value) not in ENVELOPES:
+            return reference or seen.value
+        envelope: Any = copy.copy(seen.value)
+        envelope.data = None
+        if isinstance(envelope, WorkflowMessage):
+            envelope.original_request_info_event = None
+        if table.is_sensitive(Seen(envelope).look()):
+            return reference
+        envelope.data = reference
+        return envelope
+
+
+def enter_pack(values: Sequence[object], table: EntryTable, shared: Collection[int] = ()) -> list[str]:
+    """Pack `values`, see that the pack opens, and return a reference for each."""
+    pack = make_pack(values, table.reference_for, shared)
     try:
-        return reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
-    except RecursionError:
-        raise
-    except Exception:
-        return None
+        open_pack(pack, table.originals.__getitem__)
+    except Exception as error:
+        for value in values if len(values) > 1 else ():
+            enter_pack([value], table, shared)  # to find the one at fault
+        raise cannot_restore(values[0], error) from None
+    digest, number = digest_of(pack), len(table.packs)
+    table.packs.append(pack)
+    return [table.add(Entry(PACKED, digest, position=(number, item)), value) for item, value in enumerate(values)]
 
 
-def instance_fields(value: object) -> dict[str, Any]:
-    """Return the attributes in an object's `__dict__` and slots."""
-    fields = {}
-    for cls in type(value).__mro__:
-        if "__slots__" in vars(cls):
-            for name, slot in vars(cls).items():
-                if type(slot) is MemberDescriptorType:
-                    try:
-                        fields[name] = slot.__get__(value)
-                    except AttributeError:
-                        continue
-    try:
-        return fields | dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        return fields
+def plain_scalar(value: str | int | float) -> str | int | float:
+    if isinstance(value, str):
+        return str.__str__(value)
+    return int.__int__(value) if isinstance(value, int) else float.__float__(value)

@@ -8,34 +8,31 @@ the wrapped storage applies its own allow-list to them, and a storage in memory 
 import io
 import pickle
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
-from .objects import ATOMS, BY_NAME, PROTOCOL, reduce_object
+from .reach import ATOMS, PROTOCOL, recipe_of
+from .references import Pack
 from .refusal import Refusal, too_deep
-from .slots import Slots
+
+ReferenceFor = Callable[[object], str | None]
 
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset})
 # A storage's allow-list admits `getattr`, but not for fetching a method. This makes it say so at save, not at load.
 _A_BOUND_METHOD = "".join
 
 
-class Pack(NamedTuple):
-    pickle: bytes
-    types: tuple[object, ...]
-
-    @property
-    def digest(self) -> bytes:
-        digest = Hash(SHA256())
-        digest.update(self.pickle)
-        return digest.finalize()
+def digest_of(pack: Pack) -> bytes:
+    digest = Hash(SHA256())
+    digest.update(pack.pickle)
+    return digest.finalize()
 
 
-def make_pack(objects: Sequence[object], slots: Slots, shared: Collection[int] = ()) -> Pack:
+def make_pack(objects: Sequence[object], reference_for: ReferenceFor, shared: Collection[int] = ()) -> Pack:
     """Pack `objects`. Those whose id is in `shared` travel beside the pickle, as classes do."""
     buffer = io.BytesIO()
-    packer = _Packer(buffer, slots, shared)
+    packer = _Packer(buffer, reference_for, shared)
     try:
         packer.dump(list(objects))
     except Refusal:
@@ -60,10 +57,10 @@ def cannot_restore(culprit: object, error: Exception) -> Refusal:
 
 
 class _Packer(pickle.Pickler):
-    def __init__(self, buffer: io.BytesIO, slots: Slots, shared: Collection[int]) -> None:
+    def __init__(self, buffer: io.BytesIO, reference_for: ReferenceFor, shared: Collection[int]) -> None:
         super().__init__(buffer, PROTOCOL)
         self.types: list[object] = []
-        self._slots = slots
+        self._reference_for = reference_for
         self._shared = shared
         self._decided: dict[int, tuple[object, str | int | None]] = {}
         self._recipes: dict[int, object] = {}
@@ -81,21 +78,22 @@ class _Packer(pickle.Pickler):
         return self._recipes[id(value)]
 
     def _decide(self, value: object) -> str | int | None:
-        reference = self._slots.reference_for(value)
+        reference = self._reference_for(value)
         if reference is not None or type(value) in (str, bytes):
             return reference
-        if id(value) in self._shared or isinstance(value, BY_NAME):
+        if id(value) in self._shared:
             return self._carry(value)
-        recipe = reduce_object(value)
+        recipe = recipe_of(value)
         if recipe is None:
             raise Refusal.of(value, "cannot be pickled, and it or its holder has a secret. Keep the two apart.")
         if isinstance(recipe, str):
             return self._carry(value)
-        if recipe[0] is getattr:
-            if isinstance(recipe[1][0], type):
+        if recipe.make is getattr:
+            if isinstance(recipe.arguments[0], type):
                 return self._carry(value)
             self._carry(_A_BOUND_METHOD)
-        self._recipes[id(value)] = recipe
+        make, arguments, state, items, pairs, set_state = recipe
+        self._recipes[id(value)] = make, arguments, state, iter(items), iter(pairs), set_state
         return None
 
     def _carry(self, value: object) -> int:

@@ -3,23 +3,25 @@
 import io
 import json
 import pickle
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent_framework import Content, Message
 
 from .._aead import KEY_SIZE, Cipher, new_key
-from .._framework import RestrictedUnpickler, allowed_types
+from .._framework import class_finder
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
-from ..vault import BLOCK, FORMAT
-from .capture import Capture, Medium, plain_scalar
-from .entries import secret_entry
-from .fill import Values, restoring
-from .objects import PROTOCOL
+from ..vault import BLOCK
+from .document import Body, Document
+from .entries import is_secret_type, secret_entry
+from .objects import ObjectCodec
+from .reach import PROTOCOL
+from .references import EntryTable
 from .refusal import Refusal, too_deep
-from .secret_types import is_secret_type
-from .slots import Slots
+from .snapshot import Snapshot
+
+PAYLOAD_FORMAT = 1
 
 
 def seal_payload(data: bytes, record_id: str, routing: Sequence[object]) -> tuple[bytes, bytes]:
@@ -40,7 +42,7 @@ def open_payload(key: bytes | None, payload: bytes | None, record_id: str, routi
 
 
 def _associated(record_id: str, routing: Sequence[object]) -> bytes:
-    return json.dumps(["payload", FORMAT, record_id, *routing], separators=(",", ":"), default=str).encode()
+    return json.dumps(["payload", PAYLOAD_FORMAT, record_id, *routing], separators=(",", ":"), default=str).encode()
 
 
 def secret_in_slot(slot: int) -> object:
@@ -48,53 +50,65 @@ def secret_in_slot(slot: int) -> object:
     raise NotImplementedError
 
 
-def pickle_body(body: Mapping[str, object], slots: Slots, allowed: Iterable[str]) -> bytes:
-    """Pickle `body` without its secrets, having seen that it loads under the allow-list."""
+def json_body(document: Document, redacted: Body) -> bytes:
+    """Encode a body whose secrets are references, having seen that it decodes."""
     try:
-        return _checked_pickle(body, slots, allowed)
+        document.from_json(data := document.to_json(redacted))
+    except Exception as error:
+        raise Refusal(
+            f"does not survive the session codec ({type(error).__name__}). Store JSON data, and types that "
+            "register_state_type was given.",
+            lambda _: False,
+        ) from None
+    return data
+
+
+def pickle_body(body: Body, table: EntryTable, allowed: Iterable[str]) -> bytes:
+    """Pickle `body` without its secrets, having seen that it loads under the allow-list."""
+
+    def failure_of(value: object) -> Exception | None:
+        try:
+            _checked_pickle(value, table, allowed)
+        except Exception as error:
+            return error
+        return None
+
+    try:
+        return _checked_pickle(body, table, allowed)
     except Refusal:
         raise
     except Exception:
-        capture = Capture(body, Medium.PICKLE)
+        snapshot = Snapshot(body, ObjectCodec())
     # As in the framework's codec, an enum member or the like needs no permission where its plain value will do.
-    for holder, key, scalar in capture.scalars:
-        try:
-            _checked_pickle(scalar, slots, allowed)
-        except Exception:
-            holder[key] = plain_scalar(scalar)
-    culprits = [*(value for _, _, value in capture.places), *capture.odd_keys()]
+    for holder, key, seen in snapshot.places:
+        holder[key] = seen.plain if seen.plain is not seen.original and failure_of(seen.original) else seen.original
     try:
-        return _checked_pickle(capture.root, slots, allowed)
+        return _checked_pickle(snapshot.body, table, allowed)
     except Refusal:
         raise
     except Exception as error:
         failure = error
-    for value in culprits:
-        try:
-            _checked_pickle(value, slots, allowed)
-        except Exception as error:
-            raise _unloadable(value, error) from None
+    for seen in snapshot.objects.values():
+        if its_failure := failure_of(seen.plain):
+            raise _unloadable(seen.original, its_failure)
     raise _unloadable(body.get("state"), failure)
 
 
-def unpickle_body(data: bytes, values: Values, allowed: Iterable[str]) -> dict[str, Any]:
-    def load() -> Any:
-        try:
-            return _Reader(data, allowed, lambda slot: values.build(values.contents.entries[slot])).load()
-        except _Blocked as blocked:
-            raise_detached(RestoreError(f"The encrypted state {blocked}"))
-
-    body: dict[str, Any] = restoring(load)
+def unpickle_body(data: bytes, value_in_slot: Callable[[int], object], allowed: Iterable[str]) -> Body:
+    try:
+        body: Body = _Reader(data, allowed, value_in_slot).load()
+    except _Blocked as blocked:
+        raise_detached(RestoreError(f"The encrypted state {blocked}"))
     return body
 
 
-def _checked_pickle(value: object, slots: Slots, allowed: Iterable[str]) -> bytes:
+def _checked_pickle(value: object, table: EntryTable, allowed: Iterable[str]) -> bytes:
     buffer = io.BytesIO()
-    _Writer(buffer, slots).dump(value)
+    _Writer(buffer, table).dump(value)
     data = buffer.getvalue()
 
     def secret(slot: int) -> object:
-        return slots.originals[f"{slots.prefix}{slot}"]
+        return table.originals[f"{table.prefix}{slot}"]
 
     try:
         _QuickTrial(data, allowed, secret).load()
@@ -116,27 +130,29 @@ class _Blocked(Exception):
 
 
 class _Writer(pickle.Pickler):
-    def __init__(self, buffer: io.BytesIO, slots: Slots) -> None:
+    def __init__(self, buffer: io.BytesIO, table: EntryTable) -> None:
         super().__init__(buffer, PROTOCOL)
-        self._slots = slots
+        self._table = table
 
     def reducer_override(self, value: object) -> Any:
         cls: type = type(value)
         if is_secret_type(cls):
-            return secret_in_slot, (self._slots.number(secret_entry(value), value),)
+            self._table.add(entry := secret_entry(value), value)
+            return secret_in_slot, (self._table.slots[entry],)
         return NotImplemented
 
 
-class _Reader(RestrictedUnpickler):
+class _Reader(pickle.Unpickler):
     def __init__(self, data: bytes, allowed: Iterable[str], secret: Callable[[int], object]) -> None:
-        super().__init__(data, allowed_types(allowed))
+        super().__init__(io.BytesIO(data))
+        self._find_allowed = class_finder(allowed)
         self._secret = secret
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, secret_in_slot.__name__):
             return self._secret
         try:
-            return super().find_class(module, name)
+            return self._find_allowed(module, name)
         except (pickle.UnpicklingError, ImportError, AttributeError):
             raise _Blocked(
                 f"uses {printable(f'{module}:{name}')}, which is not an allowed type or cannot be imported. "

@@ -1,61 +1,99 @@
-"""Which objects lead to a secret. One pass, however much they share."""
+"""What is reachable from a value. This is the one definition, and every traversal in the package is built on it.
 
-from collections.abc import Iterable, Iterator, Sequence
-from types import MappingProxyType
+- Text, bytes, numbers and `None` reach nothing. Nor does code (classes, functions, modules), which is stored by name.
+- A plain `dict`, `list` or `tuple` reaches its keys and items.
+- Any other object reaches its *recipe*: what pickle would store in order to rebuild it.
+- An object that pickle refuses reaches its attributes, since a storage in memory may take it all the same.
+"""
 
-from .._text import utf8
-from .matcher import Matcher
-from .objects import ATOMS, BY_NAME, instance_fields, reduce_object
-from .secret_types import is_secret
+import copyreg
+from collections.abc import Callable
+from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
 
-_NEAR = 4
-
-
-def clean_objects(roots: Sequence[object], matcher: Matcher) -> dict[int, object]:
-    """Return, by id, all that pickle reaches from `roots` and that leads to no secret and no copy of one."""
-    found = {id(root): root for root in roots}
-    holders: dict[int, list[int]] = {}
-    pending, sensitive = list(found.values()), []
-    while pending:
-        value = pending.pop()
-        if is_secret(value) or (type(value) in (str, bytes) and matcher.search(utf8(value))):  # type: ignore[arg-type]
-            sensitive.append(id(value))
-            continue
-        for part in _parts(value):
-            if type(part) not in ATOMS:
-                holders.setdefault(id(part), []).append(id(value))
-                if id(part) not in found:
-                    found[id(part)] = part
-                    pending.append(part)
-    while sensitive:
-        if found.pop(identity := sensitive.pop(), None) is not None:
-            sensitive += holders.get(identity, ())
-    return found
+ATOMS = frozenset({type(None), bool, int, float})
+PROTOCOL = 4
+"""Under protocol 5, buffers would be written without passing as `bytes`, where copies of secrets are looked for."""
 
 
-def secrets_near(value: object, seen: set[int], depth: int = _NEAR) -> Iterator[object]:
-    """Yield the secrets in an object's own attributes and a few levels below, whatever it tells pickle."""
-    if is_secret(value):
-        yield value
-    elif depth and type(value) not in ATOMS and not isinstance(value, BY_NAME) and id(value) not in seen:
-        seen.add(id(value))
-        for part in [*_items(value), *instance_fields(value).values()]:
-            if type(part) is not str:
-                yield from secrets_near(part, seen, depth - 1)
+class Recipe(NamedTuple):
+    """The result of `__reduce_ex__`, with its iterators read into lists."""
+
+    make: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    state: Any
+    items: list[Any]
+    pairs: list[tuple[Any, Any]]
+    set_state: Callable[[Any, Any], object] | None
 
 
-def _parts(value: object) -> Iterable[object]:
-    if type(value) in (dict, list, tuple, set, frozenset):
-        return _items(value)
-    if type(value) in (str, bytes) or isinstance(value, BY_NAME):
-        return ()
-    recipe = reduce_object(value)
-    if recipe is None:
-        return [*_items(value), *instance_fields(value).values()]
-    return () if isinstance(recipe, str) else [list(part) if isinstance(part, Iterator) else part for part in recipe]
+def is_code(value: object) -> bool:
+    return isinstance(value, type | FunctionType | ModuleType)
 
 
-def _items(value: object) -> list[object]:
-    if type(value) is dict or type(value) is MappingProxyType:
+def recipe_of(value: object) -> Recipe | str | None:
+    """Return the object's recipe, or the name that pickle would store it by, or `None` if pickle refuses it."""
+    if is_code(value):
+        return ""
+    reducer = copyreg.dispatch_table.get(type(value))
+    try:
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
+        if isinstance(reduced, str):
+            return reduced
+        make, arguments, state, items, pairs, set_state = reduced + (None,) * (6 - len(reduced))
+        return Recipe(make, arguments, state, list(items or ()), list(pairs or ()), set_state)
+    except RecursionError:
+        raise
+    except Exception:
+        return None
+
+
+def attributes_of(value: object) -> dict[Any, Any]:
+    """Return what is in an object's `__dict__` and slots, whatever it tells pickle."""
+    if type(value) is MappingProxyType:
+        return dict(value)
+    fields = {}
+    for cls in type(value).__mro__:
+        if "__slots__" in vars(cls):
+            for name, slot in vars(cls).items():
+                if type(slot) is MemberDescriptorType:
+                    try:
+                        fields[name] = slot.__get__(value)
+                    except AttributeError:
+                        continue
+    try:
+        return fields | dict(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        return fields
+
+
+def parts_of(value: object) -> list[object]:
+    """Return what `value` reaches in one step."""
+    if type(value) is dict:
         return [*value, *value.values()]
-    return list(value) if isinstance(value, list | tuple | set | frozenset) else []
+    if type(value) is list or type(value) is tuple:
+        return list(value)
+    if type(value) in ATOMS or type(value) in (str, bytes):
+        return []
+    recipe = recipe_of(value)
+    return [attributes_of(value)] if recipe is None else [] if isinstance(recipe, str) else list(recipe)
+
+
+def rebuild(instance: Any, recipe: Recipe) -> None:
+    """Finish an `instance` that `recipe.make` has made, in the order in which pickle does."""
+    if recipe.items:
+        instance.extend(recipe.items) if hasattr(instance, "extend") else list(map(instance.append, recipe.items))
+    for key, item in recipe.pairs:
+        instance[key] = item
+    if (state := recipe.state) is None:
+        return
+    if recipe.set_state is not None:
+        recipe.set_state(instance, state)
+    elif hasattr(instance, "__setstate__"):
+        instance.__setstate__(state)
+    else:
+        fields, slots = state if isinstance(state, tuple) else (state, None)
+        if fields:
+            vars(instance).update(fields)
+        for name, item in (slots or {}).items():
+            setattr(instance, name, item)

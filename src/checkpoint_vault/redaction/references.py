@@ -1,10 +1,80 @@
-"""References: the strings that stand where secrets were."""
+"""What stands in a stored document: references where secrets were, and the marker that names their record."""
 
+import base64
+import dataclasses
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from .._framework import CODEC_KEYS
+from ..errors import IntegrityError
+from ..vault import new_record_id, newer_format
+from .document import Document
+from .entries import Entry, copy_entry, is_secret, secret_entry
+from .refusal import Refusal
+from .snapshot import Seen
+
+MARKER_FORMAT = 1
+MAX_SECRETS = 100_000
 MARKER_KEY = "__checkpoint_vault__"
 RECORD_ID = re.compile(r"[0-9a-f]{32}")
 REFERENCE = re.compile(rf"vault:({RECORD_ID.pattern}):(0|[1-9][0-9]{{0,8}})")
+_RESERVED = CODEC_KEYS | {MARKER_KEY}
+
+
+class Pack(NamedTuple):
+    """Objects that hold secrets, pickled without them and without their classes. See packs.py."""
+
+    pickle: bytes
+    types: tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Without a `record`, it only says that whatever looks like a marker or a reference is the user's own."""
+
+    record: str | None = None
+    packs: list[Pack] = field(default_factory=list)
+    payload: bytes | None = None
+    lists: list[list[str]] = field(default_factory=list)
+
+
+class EntryTable:
+    """Hands out references to a new record. `is_copy` tells which plain texts must move into it."""
+
+    def __init__(self, is_copy: Callable[[str | bytes], bool] = lambda _: False, *, config_only: bool = False) -> None:
+        self.record_id = new_record_id()
+        self.prefix = reference_prefix(self.record_id)
+        self.config_only = config_only
+        self.slots: dict[Entry, int] = {}
+        self.originals: dict[str, object] = {}
+        self.packs: list[Pack] = []
+        self._is_copy = is_copy
+        self._secrets = 0
+
+    def must_move(self, value: object) -> bool:
+        return (type(value) is str or type(value) is bytes) and self._is_copy(value)
+
+    def is_sensitive(self, seen: Seen) -> bool:
+        return bool(seen.secrets) or any(map(self._is_copy, seen.texts))
+
+    def reference_for(self, value: object) -> str | None:
+        """Return the reference that stands for a secret or a copy of one, and `None` for any other value."""
+        if type(value) is str or type(value) is bytes:
+            return self.add(copy_entry(value), value) if self._is_copy(value) else None
+        return self.add(secret_entry(value), value) if is_secret(value) else None
+
+    def add(self, entry: Entry, original: object) -> str:
+        reference = f"{self.prefix}{self.slots.setdefault(entry, len(self.slots))}"
+        if reference not in self.originals:
+            self.originals[reference] = original
+            self._secrets += entry.is_secret
+            if self._secrets > MAX_SECRETS:
+                raise Refusal.of(original, f"is past the limit of {MAX_SECRETS:,} distinct secrets. Split the state.")
+        elif entry.subclass and type(original) is not type(self.originals[reference]):
+            raise Refusal.of(original, "has a class with the same name as another secret's class. Rename one.")
+        return reference
 
 
 def reference_prefix(record_id: str) -> str:
@@ -14,3 +84,76 @@ def reference_prefix(record_id: str) -> str:
 
 def is_reference(text: str) -> bool:
     return REFERENCE.fullmatch(text) is not None
+
+
+def attach(holder: object, marker: Marker) -> dict[str, Any]:
+    """Return `holder`, such as a checkpoint's metadata or a session's state, with the marker in it."""
+    stored: dict[str, Any] = {"format": MARKER_FORMAT, "record": marker.record}
+    if marker.packs:
+        stored["packs"] = [{"pickle": _to_base64(pack.pickle), "types": pack.types} for pack in marker.packs]
+    if marker.payload is not None:
+        stored["payload"] = _to_base64(marker.payload)
+    if type(holder) is dict and all(type(key) is str and key not in _RESERVED for key in holder):
+        return holder | {MARKER_KEY: stored}
+    # The codec could pickle this holder whole, and the marker must stay readable without unpickling.
+    return {MARKER_KEY: stored | {"own": holder}}
+
+
+def has_marker(holder: object) -> bool:
+    return isinstance(holder, dict) and MARKER_KEY in holder
+
+
+def record_named_by(holder: Any) -> str | None:
+    """Return the record id in a holder that is decoded or is still raw JSON."""
+    if not has_marker(holder):
+        return None
+    stored = holder[MARKER_KEY]
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if type(version) is int and version > MARKER_FORMAT:
+        raise newer_format("The stored document", version, MARKER_FORMAT)
+    if version != MARKER_FORMAT or "record" not in stored:
+        raise _damaged()
+    record = stored["record"]
+    if record is None or (isinstance(record, str) and RECORD_ID.fullmatch(record)):
+        return record
+    raise _damaged()
+
+
+def detach(stored: Document) -> tuple[Document, Marker | None]:
+    """Undo `attach`. Raises `IntegrityError` for a damaged marker, and `FormatVersionError` for a newer one."""
+    holder = stored.body[stored.holder]
+    if not has_marker(holder):
+        return stored, None
+    marker, fields = read_marker(holder), holder[MARKER_KEY]
+    own = fields["own"] if "own" in fields else {key: value for key, value in holder.items() if key != MARKER_KEY}
+    return dataclasses.replace(stored, body=stored.body | {stored.holder: own}), marker
+
+
+def read_marker(holder: Any) -> Marker:
+    """Return the marker of a holder that has one."""
+    record, stored = record_named_by(holder), holder[MARKER_KEY]
+    try:
+        packs = [Pack(_from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
+        payload = _from_base64(stored["payload"]) if "payload" in stored else None
+        lists = [list(path) for path in stored.get("lists", ())]
+    except (ValueError, TypeError, LookupError):
+        raise _damaged() from None
+    if record is None and (packs or payload is not None):
+        raise _damaged()
+    return Marker(record, packs, payload, lists)
+
+
+def _to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode("ascii")
+
+
+def _from_base64(text: str) -> bytes:
+    """Raise `ValueError` for all but the one canonical spelling, so that no changed character goes unnoticed."""
+    data = base64.b64decode(text, validate=True)
+    if len(text) % 4 or ((spare := len(data) % 3) and _to_base64(data[-spare:]) != text[-4:]):
+        raise ValueError
+    return data
+
+
+def _damaged() -> IntegrityError:
+    return IntegrityError(f"The marker under {MARKER_KEY!r} is damaged or was changed. Restore it from a backup.")

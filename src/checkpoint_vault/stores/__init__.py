@@ -1,12 +1,29 @@
-"""The wrappers for the framework's stores, and the one place that orders their writes."""
+"""The wrappers for the framework's stores, and `Protector`, the one place that orders their writes."""
 
+from .checkpoint_store import CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
+from .checkpoints import VaultedCheckpointStorage
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
 from .folder.listing import looks_like_checkpoint
 from .folder.private import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
+from .options import Options
+from .protector import Protector, protector_of, storage_errors, text_of
+from .session_store import SessionDocument, session_of
+from .sessions import VaultedSessionStore
+from .store import Store, record_of
 
 __all__ = [
     "ID_FILE",
     "SUFFIXES",
+    "CheckpointDocument",
+    "CheckpointStore",
+    "Options",
+    "Protector",
+    "SessionDocument",
+    "Store",
+    "VaultedCheckpointStorage",
+    "VaultedSessionStore",
+    "checkpoint_of",
+    "checkpoint_store",
     "folder_identity",
     "kind_of",
     "location_in",
@@ -15,6 +32,11 @@ __all__ = [
     "make_folder_private",
     "open_regular",
     "parse_document",
+    "protector_of",
     "read_document",
     "record_in",
+    "record_of",
+    "session_of",
+    "storage_errors",
+    "text_of",
 ]

@@ -10,16 +10,14 @@ from agent_framework import AgentSession, CheckpointStorage, InMemoryCheckpointS
 from .._extras import needs_extra
 from .._framework import encode_checkpoint_value, types_allowed_by
 from ..config.declared import Config, declare
-from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
-from ..redaction.capture import Capture, Medium
-from ..redaction.matcher import NOTHING
-from ..redaction.payload import pickle_body
-from ..redaction.refusal import Refusal, explain
-from ..redaction.slots import Slots
-from ..redaction.strip import strip
-from ..vault import Vault, new_record_id
+from ..detect import Detector
+from ..errors import SetupError, StorageError, raise_detached
+from ..redaction import ObjectCodec, Policy, Refusal, explain, redact, snapshot
+from ..vault import Vault
+from .checkpoint_store import CheckpointDocument
 from .checkpoints import VaultedCheckpointStorage
-from .protector import OnSaveError
+from .options import Detect, OnSaveError
+from .refresh import Refresh
 from .sessions import VaultedSessionStore
 
 with needs_extra("foundry", "Foundry hosting"):
@@ -61,11 +59,15 @@ class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorag
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
+        detect: Detect = None,
+        refresh: Refresh | None = None,
+        name: str = "",
+        durable: bool = False,
     ) -> None:
         allowed = list(allowed_checkpoint_types or ())
         self._vault, self._scope = vault, scope
         self._options: dict[str, Any] = {
-            "config": declare(config),
+            "config": None if config is None else declare(config),
             "config_only": config_only,
             "encrypt_state": encrypt_state,
             "allow_unencrypted": allow_unencrypted,
@@ -73,6 +75,10 @@ class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorag
             "private_files": private_files,
             "verify_saves": verify_saves,
             "on_save_error": on_save_error,
+            "detect": detect,
+            "refresh": refresh,
+            "name": name,
+            "durable": durable,
         }
         # A wrong option fails now, not at the first request.
         VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, scope=scope, **self._options)
@@ -105,16 +111,20 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
 
     def validate_checkpoint_value(self, value: object) -> None:
         """Check an input or a reply against the allow-list, without its secrets: the host's own check refuses those."""
-        body, slots = {"input": {"value": value}}, Slots(new_record_id(), NOTHING)
+        document = CheckpointDocument({}, {"input": {"value": value}, "metadata": {}})
+        detector = Detector(detect=False)
+        policy = Policy(
+            codec=ObjectCodec(),
+            detector=detector,
+            certain=detector,
+            encrypt_state=self._options["encrypt_state"],
+            allowed_types=[*types_allowed_by(self._provider), *self._options["allowed_checkpoint_types"]],
+        )
         try:
-            if self._options["encrypt_state"]:
-                hosts = types_allowed_by(self._provider)
-                pickle_body(body, slots, [*hosts, *self._options["allowed_checkpoint_types"]])
-            else:
-                stripped = strip(Capture(body, Medium.PICKLE), slots)
-                self._provider.validate_checkpoint_value([stripped.body, *(pack.types for pack in stripped.packs)])
+            stored = redact(snapshot(document, policy), policy, {}).body
         except Refusal as refusal:
-            raise_detached(UnprotectableError(explain(refusal, [body], [])))
+            raise_detached(explain(refusal, [document.body], detector, []))
+        self._provider.validate_checkpoint_value(stored)
 
 
 class _TurnStorage(VaultedCheckpointStorage):
@@ -138,14 +148,14 @@ class _TurnStorage(VaultedCheckpointStorage):
         # The framework only logs a failed save. The host would report success, and keep an older checkpoint.
         if self._failure is not None:
             raise StorageError(f"This turn's newest checkpoint was not saved. {self._failure}") from self._failure
-        if callable(getattr(self._storage, "load_with_hash", None)):
-            return await self._load_with_hash(checkpoint_id)
-        return await self._restore(checkpoint_id, self._read_and_hash)
+        return await self._load_with_hash(checkpoint_id)
 
-    async def _read_and_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
+    async def _read_with_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
+        if callable(getattr(self._storage, "load_with_hash", None)):
+            return await super()._read_with_hash(checkpoint_id)
         # The host's own formula, but over the stored form. It would hash the filled checkpoint, without salt: a secret
         # could be guessed against that, and a changed config value would break it.
-        stored, _ = await self._stored.load(checkpoint_id)
+        stored = await self._storage.load(checkpoint_id)
         text = json.dumps(encode_checkpoint_value(stored.to_dict()), sort_keys=True)
         return stored, hashlib.sha256(text.encode()).hexdigest()
 
@@ -170,16 +180,24 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
+        detect: Detect = None,
+        refresh: Refresh | None = None,
+        name: str = "",
+        durable: bool = False,
     ) -> None:
         self._vault, self._scope = vault, scope
         self._options: dict[str, Any] = {
-            "config": declare(config),
+            "config": None if config is None else declare(config),
             "config_only": config_only,
             "encrypt_state": encrypt_state,
             "allow_unencrypted": allow_unencrypted,
             "private_files": private_files,
             "verify_saves": verify_saves,
             "on_save_error": on_save_error,
+            "detect": detect,
+            "refresh": refresh,
+            "name": name,
+            "durable": durable,
         }
         VaultedSessionStore(SessionStore(), vault, scope=scope, **self._options)
         self._provider = AgentSessionStoreProvider() if provider is None else provider
@@ -196,8 +214,10 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
 class _VersionedSessions(VaultedSessionStore):
     """Keeps the way in which the host's store settles two requests that write one session."""
 
-    # Looking up the superseded record would turn the store's "create" into "overwrite".
-    _may_read_before_set = False
+    def __init__(self, store: SessionStore, vault: Vault, **options: Any) -> None:
+        super().__init__(store, vault, **options)
+        # Looking up the superseded record would turn the store's "create" into "overwrite".
+        self._store.may_read_before_set = False
 
     async def set(self, session_id: str, session: AgentSession) -> None:
         try:

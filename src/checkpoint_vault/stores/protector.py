@@ -1,216 +1,240 @@
-"""What the checkpoint and the session wrapper share: from data to a record and back."""
+"""The one place that orders writes: a record before its document, and a document's removal before its record's."""
 
 import asyncio
 import contextlib
-import copy
+import dataclasses
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._text import utf8
-from ..config.declared import Config, Declared
-from ..errors import IntegrityError, SetupError, UnprotectableError, VaultError, raise_detached
-from ..redaction.capture import Capture, Medium
-from ..redaction.contents import Contents, decode_contents, encode_contents
-from ..redaction.entries import Entry
-from ..redaction.fill import Found, Values
-from ..redaction.marker import Marker, detach, has_marker
-from ..redaction.matcher import NOTHING, Matcher, matcher_for
-from ..redaction.payload import pickle_body, seal_payload
-from ..redaction.probe import Probe
-from ..redaction.references import REFERENCE
-from ..redaction.refusal import Refusal, explain
-from ..redaction.remembered import Remembered
-from ..redaction.secret_types import reveal
-from ..redaction.slots import Slots, refuse_copy
-from ..redaction.strip import looks_protected, strip
-from ..vault import Location, Owner, Vault, draft_record, new_record_id, records_of, writer_of
+from .._audit import Event, audited
+from ..config.declared import Declared
+from ..detect import Hint
+from ..errors import IntegrityError, RecordMissingError, SetupError, StorageError, VaultError, raise_detached
+from ..redaction import (
+    Document,
+    Redacted,
+    Refusal,
+    decode_contents,
+    detach,
+    explain,
+    records_referred_to,
+    redact,
+    restore,
+    snapshot,
+)
+from ..vault import Draft, Owner, Vault, draft_record, workers_of
+from .options import Options
+from .refresh import Refresh, refresh_secrets
+from .store import Store, record_of
 
 logger = logging.getLogger("checkpoint_vault")
 
-Body = dict[str, Any]
-OnSaveError = Callable[[WorkflowCheckpointException, str], object]
-
-
-@dataclass(frozen=True)
-class Protected:
-    """`body` is safe to hand to the wrapped storage, with the marker attached, once the record is in the vault."""
-
-    body: Body
-    marker: Marker | None
-    contents: Contents | None
-
-    @property
-    def record(self) -> tuple[str, Contents] | None:
-        """The id and contents of the record to write, if one is needed."""
-        return (self.marker.record, self.contents) if self.marker and self.marker.record and self.contents else None
-
 
 class Protector:
-    """`body` is the data to protect, by field. `routing` is the rest, which stays readable and must hold no secret."""
+    """Saves, loads and deletes through one `store`, with the secrets in `vault`."""
 
-    def __init__(
-        self, vault: Vault, config: Config | None, config_only: bool, scope: str, on_save_error: OnSaveError | None
-    ) -> None:
-        if not isinstance(scope, str):
-            raise SetupError("`scope` must be a str, such as a tenant's id.")
-        if on_save_error is not None and not callable(on_save_error):
-            raise SetupError("`on_save_error` must be a function that takes the error and the id.")
-        self.scope = scope
-        self._records = records_of(vault)
-        self._writer = writer_of(vault)
-        self._config = Declared(config)
-        self._config_only = config_only
-        self._on_save_error = on_save_error
-        self._remembered = Remembered()
-        self._also_protected: list[str | bytes] = []
+    def __init__(self, store: Store, vault: Vault, options: Options) -> None:
+        self.store, self.vault, self.options = store, vault, options
+        self._workers = workers_of(vault)
+        self._records = self._workers.records
+        self._config = None if options.config is None else Declared(options.config)
+        self._policy = options.policy(vault, store.codec, self._config.names if self._config else ())
+        self._turns: weakref.WeakValueDictionary[tuple[int, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def strip(
-        self, body: Body, routing: Body, medium: Medium, *, holder: str, always: bool = False
-    ) -> Protected | None:
-        """Unless `always`, return `None`, before any yield to the event loop, if `body` can be stored as it is."""
-        roots = [routing, body]
-        async with self._explaining(roots):
-            capture, fixed = Capture(body, medium), _Routing(routing)
-            needs_marker = has_marker(body[holder]) or looks_protected(capture)
-            known = [*self._known_values(), *capture.latent_values()]
-            if not (always or capture.secrets or self._config or needs_marker or known):
-                return None
-            if medium is Medium.MEMORY:
-                capture = Capture(_deep_copy(body, capture), medium, private=True)
-            roots.append(capture.root)
-            config = await self._config.for_save()
-            record_id = new_record_id()
-            held = [*capture.secret_values(), *config.values()]
-            # What another checkpoint held is no reason to refuse this one's name.
-            fixed.check(matcher := matcher_for(held))
-            matcher = matcher_for(held, exactly=known) if known else matcher
-            slots = Slots(record_id, matcher, config_only=self._config_only)
-            stripped = strip(capture, slots)
-            if not stripped.placed:
-                return Protected(stripped.body, Marker() if needs_marker else None, None)
-            contents = Contents(await self._entries(slots, config), stripped.placed)
-            return Protected(stripped.body, Marker(record_id, stripped.packs), contents)
+    async def save(self, id_: Any, *documents: Document) -> Any:
+        """Store the documents without their secrets, and return what the store's `write` does."""
+        store, owner = self.store, self._owner(id_, documents[0].workflow)
+        async with self._reported_save(id_, owner) as event:
+            redacted = await self.redact(documents)
+            stored = list(map(self.stored_form, documents, redacted))
+            records = {each.record_id: each.plaintext for each in redacted if each.record_id}
+            event.record_id, event.count = next(iter(records), ""), len(records)
+            async with self._turn(owner):
+                # The record is durable first, so a document that lands will load, whatever else happens.
+                if records:
+                    await self._workers.put(lambda: self._drafts(id_, owner, records))
+                superseded = await store.superseded(id_) if store.overwrites else ()
+                try:
+                    with storage_errors(f"save {store.kind} {owner.id!r}"):
+                        result = await store.write(id_, stored, durable=bool(superseded))
+                except WorkflowCheckpointException as error:
+                    if store.wrote_nothing(error):  # otherwise the write may have landed, and needs its record
+                        await self._discard(records, owner)
+                    raise
+            await self._discard(superseded, owner)
+            if self.options.verify_saves:
+                await self._load(result if isinstance(result, str) else id_, None, refresh=None)
+        return result
 
-    async def encrypt(self, body: Body, routing: Body, allowed: Iterable[str]) -> Protected:
-        """Pickle and encrypt `body`, leaving nothing of it. The `routing` values are authenticated with it."""
-        async with self._explaining([routing, body]):
-            record_id = new_record_id()
-            slots, fixed = Slots(record_id, NOTHING, config_only=self._config_only), _Routing(routing)
-            data = pickle_body(body, slots, allowed)
-            config = await self._config.for_save()
-            matcher = matcher_for([*map(reveal, slots.originals.values()), *config.values()])
-            fixed.check(matcher)
-            if self._config_only and matcher.search(data):
-                raise refuse_copy(matcher)
-            key, payload = seal_payload(data, record_id, list(routing.values()))
-            contents = Contents(await self._entries(slots, config), payload_key=key)
-            return Protected({}, Marker(record_id, payload=payload), contents)
+    async def load(self, id_: Any, stored: list[Document] | None = None) -> list[Document]:
+        """Return what is stored under the id, with its secrets back. `stored` is what the caller has just read."""
+        with audited("load", kind=self.store.kind, scope=self.options.scope, owner_id=text_of(id_)) as event:
+            return await self._load(id_, stored, self.options.refresh, event)
 
-    async def commit(self, record_id: str, contents: Contents, owner: Owner, location: Callable[[], Location]) -> None:
-        """Return when the record is durable. `location` is called off the event loop."""
-        plaintext = encode_contents(contents)
-        await self._writer.submit(lambda: draft_record(record_id, owner, location(), plaintext))
+    async def delete(self, id_: Any) -> bool:
+        """Durably remove what is under the id, then its records. Raises `IntegrityError` if it is another scope's."""
+        store, owner = self.store, self._owner(id_)
+        with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
+            async with self._turn(owner):
+                named = list(await store.records_of(id_) or ())
+                owners = await self._workers.run(lambda: self._records.deletable(named, owner)) if named else {}
+                with storage_errors(f"delete {store.kind} {owner.id!r}"):
+                    removed = await store.remove(id_)
+            if removed and owners:
+                event.record_id, event.count = next(iter(owners)), len(owners)
+                event.workflow = owners[event.record_id].workflow
+                await self._workers.run(lambda: self._records.backend.delete(list(owners)))
+        return removed
 
-    async def fetch(self, record_id: str, marker: Marker, owner: Owner) -> Values:
-        self._writer.require_open()
-        contents = decode_contents(await asyncio.to_thread(self._records.read, record_id, owner))
-        self._remembered.note(contents)
-        names = contents.config_names
-        return Values(record_id, contents, await self._config.for_load(names) if names else {}, marker.packs)
+    async def redact(self, documents: Sequence[Document]) -> list[Redacted]:
+        """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
+        policy, roots = self._policy, [root for each in documents for root in (each.routing, each.body)]
+        try:
+            frozen = [snapshot(document, policy) for document in documents]  # before the first `await`
+            roots += [each.snapshot.body for each in frozen if each.snapshot]
+            required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
+            config = await self._config.for_save(required) if self._config else {}
+            return [redact(each, policy, config) for each in frozen]
+        except Refusal as refusal:
+            config = await self._config.for_save() if self._config else {}
+            raise_detached(explain(refusal, roots, policy.detector, config.values()))
 
-    async def unmark(self, body: Body, holder: str, owner: Owner, encrypted_only: bool) -> Marker | None:
-        """Take the marker out of `body[holder]`, or return `None` for data that is to be loaded as it is."""
-        body[holder], marker = detach(body[holder])
-        if encrypted_only and (marker is None or marker.payload is None):
+    def stored_form(self, document: Document, redacted: Redacted) -> Document:
+        """The caller's own objects go to the store only if nothing was found in them, and nothing has run since."""
+        if self.store.takes_originals and not redacted.is_changed and self._config is None:
+            return document
+        return dataclasses.replace(document, body=redacted.body)
+
+    async def _load(
+        self, id_: Any, stored: list[Document] | None, refresh: Refresh | None, event: Event | None = None
+    ) -> list[Document]:
+        documents = await self._read(id_) if stored is None else stored
+        while documents:
+            try:
+                return await self._restore(documents, self._owner(id_, documents[0].workflow), refresh, event)
+            except RecordMissingError:
+                # It may have been deleted, or overwritten and its record removed, since it was read.
+                named, documents = list(map(record_of, documents)), await self._read(id_)
+                if list(map(record_of, documents)) == named:
+                    raise
+        return []
+
+    async def _read(self, id_: Any) -> list[Document]:
+        with storage_errors(f"load {self.store.kind} {text_of(id_)!r}"):
+            return await self.store.read(id_)
+
+    async def _restore(
+        self, stored: list[Document], owner: Owner, refresh: Refresh | None, event: Event | None
+    ) -> list[Document]:
+        documents, markers = zip(*map(detach, stored), strict=True)
+        named = [marker.record for marker in markers if marker and marker.record]
+        if event:
+            event.workflow, event.record_id, event.count = owner.workflow, next(iter(named), ""), len(named)
+        encrypted_only = self.options.encrypt_state and not self.options.allow_unencrypted
+        if encrypted_only and not all(marker and marker.payload is not None for marker in markers):
             raise IntegrityError(
                 f"The {owner} is not encrypted, and encrypt_state=True accepts nothing else. Run `checkpoint-vault "
                 "migrate --encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
             )
-        if marker is None:
-            await self._check_unmarked(body, owner)
-        return marker
+        await self._check_unmarked([each for each, marker in zip(documents, markers, strict=True) if not marker], owner)
+        plaintexts = await self._workers.run(lambda: self._records.read(named, owner)) if named else {}
+        records = {record_id: decode_contents(plaintext) for record_id, plaintext in plaintexts.items()}
+        names = {name for contents in records.values() for name in contents.config_names}
+        config = await (self._config or Declared(None)).for_load(names) if names else {}
+        self._policy.remember(records.values(), config)
+        if refresh is not None:
+            await refresh_secrets(records.values(), owner, refresh)
+            self._policy.remember(records.values(), config)
+        return [
+            restore(document, marker, records[marker.record], self._policy, config)
+            if marker and marker.record
+            else document
+            for document, marker in zip(documents, markers, strict=True)
+        ]
 
-    async def _check_unmarked(self, body: Body, owner: Owner) -> None:
+    async def _check_unmarked(self, documents: list[Document], owner: Owner) -> None:
         """Data without a marker predates the wrapper or has no secret, unless it refers to a record of its own."""
-        matches = map(REFERENCE.fullmatch, Found(body, "vault:", in_place=True).references)
-        for record_id in {match[1] for match in matches if match}:
-            if await asyncio.to_thread(self._records.belongs_to, record_id, owner):
+        if referred := [record_id for document in documents for record_id in records_referred_to(document.body)]:
+            labels = await self._workers.run(lambda: self._records.labels(referred))
+            if any(label.owner == owner for label in labels.values()):
                 raise IntegrityError(
                     f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
                     "the storage keeps every field."
                 )
 
-    async def discard(self, record_id: str, owner: Owner) -> None:
-        await asyncio.to_thread(self._records.discard, record_id, owner)
+    def _drafts(self, id_: Any, owner: Owner, records: dict[str, bytes]) -> list[Draft]:
+        location = self.store.location(id_)
+        return [draft_record(record_id, owner, location, plaintext) for record_id, plaintext in records.items()]
 
-    async def tidy(self, record_id: str, owner: Owner, location: Callable[[], Location] | None = None) -> None:
-        """Discard a record that nothing needs, if it was written for `location`. A failure is only logged."""
+    async def _discard(self, record_ids: Collection[str], owner: Owner) -> None:
+        """Remove records that nothing needs. Failing to is no reason to fail a save."""
+
+        def discard() -> None:
+            # A marker can be copied, and so can a whole store, whose records are then still the original's.
+            ours = (owner, self.store.location(owner.id).folder)
+            labels = self._records.labels(list(record_ids)).items()
+            self._records.backend.delete([id_ for id_, label in labels if (label.owner, label.location.folder) == ours])
+
         try:
-            await asyncio.to_thread(
-                lambda: self._records.discard(record_id, owner, location().folder if location else None)
-            )
+            if record_ids:
+                await self._workers.run(discard)
         except VaultError as error:
-            logger.warning("Record %s is no longer needed and is left for `checkpoint-vault gc`. %s", record_id, error)
+            logger.warning("A record of the %s is no longer needed, and is left for `gc`. %s", owner, error)
 
-    async def report(self, error: WorkflowCheckpointException, saved_id: str) -> None:
-        try:
-            if self._on_save_error and inspect.isawaitable(result := self._on_save_error(error, saved_id)):
-                await result
-        except Exception:
-            logger.exception("on_save_error failed")
+    def _owner(self, id_: Any, workflow: str = "") -> Owner:
+        return Owner(self.store.kind, self.options.scope, workflow, text_of(id_))
 
-    def _known_values(self) -> list[str | bytes]:
-        """Plain values that are secret although nothing in the data says so."""
-        return [*self._remembered.values(), *self._also_protected]
-
-    async def _entries(self, slots: Slots, config: Mapping[str, str | bytes]) -> list[Entry]:
-        with contextlib.suppress(Refusal):
-            return slots.entries(config)
-        # A credential may have changed since it was cached.
-        return slots.entries(await self._config.for_save(fresh=True))
+    def _turn(self, owner: Owner) -> contextlib.AbstractAsyncContextManager[None]:
+        """Writes that replace each other take turns, or each would remove the same record and leave the others."""
+        if not self.store.overwrites:
+            return contextlib.nullcontext()
+        return self._turns.setdefault((id(asyncio.get_running_loop()), owner.id), asyncio.Lock())
 
     @contextlib.asynccontextmanager
-    async def _explaining(self, roots: list[Body]) -> AsyncIterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            config = await self._config.for_save()
-            raise_detached(UnprotectableError(explain(refusal, roots, [*config.values(), *self._known_values()])))
+    async def _reported_save(self, id_: Any, owner: Owner) -> AsyncIterator[Event]:
+        """Audit a save, and tell `on_save_error` if it fails."""
+        with audited("save", kind=owner.kind, scope=owner.scope, workflow=owner.workflow, owner_id=owner.id) as event:
+            try:
+                yield event
+            except WorkflowCheckpointException as error:
+                if self._policy.certain.select(dict.fromkeys((owner.workflow, owner.id), Hint.NONE)):
+                    event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
+                try:
+                    on_save_error = self.options.on_save_error
+                    if on_save_error and inspect.isawaitable(result := on_save_error(error, id_)):
+                        await result
+                except Exception:
+                    logger.exception("on_save_error failed")
+                raise
 
 
-class _Routing:
-    def __init__(self, fields: Body) -> None:
-        self._texts = [value for value in fields.values() if isinstance(value, str)]
-        self._probes = [Probe([value]) for value in fields.values() if not isinstance(value, str | int | None)]
-        self.check(NOTHING)
-
-    def check(self, matcher: Matcher) -> None:
-        for text in self._texts:
-            if matcher.search(utf8(text)):
-                raise self._refusal(text)
-        for probe in self._probes:
-            if probe.is_sensitive(matcher):
-                raise self._refusal(probe.objects[0])
-
-    def _refusal(self, value: object) -> Refusal:
-        return Refusal.of(
-            value, "holds a secret, and this field is always stored readable. Put the secret in the state."
-        )
-
-
-def _deep_copy(body: Body, capture: Capture) -> Body:
+@contextlib.contextmanager
+def storage_errors(doing: str) -> Iterator[None]:
+    """Let the framework's own error through and wrap any other. The store has seen no secret, so the cause stays."""
     try:
-        return copy.deepcopy(body)
+        yield
+    except WorkflowCheckpointException:
+        raise
     except Exception as error:
-        reason = f"cannot be copied ({type(error).__name__}). Store plain data there."
-    for _, _, value in capture.places:
-        try:
-            copy.deepcopy(value)
-        except Exception:
-            raise Refusal.of(value, reason) from None
-    raise Refusal.of(body.get("state"), reason)
+        detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
+        raise StorageError(
+            f"The wrapped storage failed to {doing} ({type(error).__name__}{detail}). See this error's cause, fix the "
+            "storage, and retry."
+        ) from error
+
+
+def text_of(value: object) -> str:
+    """Return the text that a storage keeps. For a `(str, Enum)` member, `str()` would give its name."""
+    return str.__str__(value) if isinstance(value, str) else str(value)
+
+
+def protector_of(wrapper: object) -> Protector:
+    """Return the `Protector` of one of this package's wrappers. Raises `SetupError` for any other object."""
+    if not isinstance(protector := getattr(wrapper, "_protector", None), Protector):
+        raise SetupError(f"Expected a wrapper such as VaultedCheckpointStorage, not a {type(wrapper).__name__}.")
+    return protector

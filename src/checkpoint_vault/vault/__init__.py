@@ -1,12 +1,13 @@
 """The vault: bytes in, bytes out. Its header, data keys and encrypted records, and the write that survives rotation."""
 
 from .checked_backend import Address, CheckedBackend
-from .header import FORMAT, Header, RootKeyEntry, newer_format, parse_header
-from .keyset import Keyset
+from .header import HEADER_FORMAT, Header, RootKeyEntry, newer_format, parse_header
+from .memory import ScopeMemory
 from .record import (
     BLOCK,
     LEAD_SIZE,
     Draft,
+    Keyset,
     Label,
     Location,
     Owner,
@@ -18,12 +19,12 @@ from .record import (
 )
 from .records import ATTEMPTS, Records
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
-from .vault import Vault, file_lane_of, records_of, writer_of
+from .vault import Vault, memory_of, records_of, workers_of
 
 __all__ = [
     "ATTEMPTS",
     "BLOCK",
-    "FORMAT",
+    "HEADER_FORMAT",
     "LEAD_SIZE",
     "Address",
     "CheckedBackend",
@@ -36,19 +37,20 @@ __all__ = [
     "Owner",
     "Records",
     "RootKeyEntry",
+    "ScopeMemory",
     "Vault",
     "create_key",
     "draft_record",
     "enrol",
     "entry_of",
-    "file_lane_of",
     "key_number",
     "lead_for",
+    "memory_of",
     "new_record_id",
     "newer_format",
     "parse_header",
     "read_label",
     "records_of",
     "resolve_keys",
-    "writer_of",
+    "workers_of",
 ]

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 Address = str | os.PathLike[str] | VaultBackend
 PAGE_SIZE = 2500
+_TIMEOUT = 60
 
 
 class CheckedBackend:
@@ -25,6 +26,7 @@ class CheckedBackend:
         self._backend = resolve_backend(location)
         self._owned = self._backend is not location
         self.max_record_size: int = getattr(self._backend, "max_record_size", MAX_RECORD_SIZE)
+        self.timeout: float = getattr(self._backend, "timeout", _TIMEOUT)
 
     def __str__(self) -> str:
         cls = type(self._backend)
@@ -57,6 +59,13 @@ class CheckedBackend:
 
     def get(self, record_id: str) -> bytes | None:
         return self._call(self._backend.get, record_id)
+
+    def get_many(self, record_ids: Sequence[str]) -> Mapping[str, bytes]:
+        """Return the records that exist, in one call where the back end can."""
+        get_many: Callable[[Sequence[str]], Mapping[str, bytes]] | None = getattr(self._backend, "get_many", None)
+        if get_many is not None and len(record_ids) > 1:
+            return self._call(get_many, record_ids)
+        return {record_id: record for record_id in record_ids if (record := self.get(record_id)) is not None}
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
         return self._call(self._backend.replace, changes) if changes else 0

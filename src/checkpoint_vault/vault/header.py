@@ -11,7 +11,9 @@ from typing import Any
 from .._text import printable
 from ..errors import FormatVersionError, IntegrityError
 
-FORMAT = 1
+HEADER_FORMAT = 1
+_CONTEXT_FORMAT = 1
+"""Every wrapped key is bound to this number, so no existing vault would open under another."""
 MAX_ROOT_KEYS = 16
 MAX_WRAPPED_SIZE = 4096
 _MAX_SIZE = 1024 * 1024
@@ -48,7 +50,7 @@ class Header:
     @property
     def context(self) -> bytes:
         """What key providers bind the primary data key to."""
-        return f"checkpoint-vault/{FORMAT}/{self.vault_id.hex()}/{self.primary}".encode()
+        return f"checkpoint-vault/{_CONTEXT_FORMAT}/{self.vault_id.hex()}/{self.primary}".encode()
 
 
 def encode_header(header: Header, seal: Callable[[bytes], bytes]) -> bytes:
@@ -62,7 +64,7 @@ def encode_header(header: Header, seal: Callable[[bytes], bytes]) -> bytes:
         "data_keys": [{"number": number, "created": created} for number, created in sorted(header.data_keys.items())],
     }
     text = json.dumps(description, separators=(",", ":")).encode()
-    public = _LEAD.pack(_MAGIC, FORMAT, len(text)) + text
+    public = _LEAD.pack(_MAGIC, HEADER_FORMAT, len(text)) + text
     body = public + seal(public)
     return body + zlib.crc32(body).to_bytes(4, "big")
 
@@ -73,10 +75,10 @@ def split_header(raw: bytes) -> tuple[bytes, bytes]:
     if not _LEAD.size + 4 <= len(raw) <= _MAX_SIZE or zlib.crc32(raw[:-4]).to_bytes(4, "big") != raw[-4:]:
         raise damaged_header()
     magic, version, length = _LEAD.unpack_from(raw)
-    if magic == _MAGIC and version > FORMAT:
-        raise newer_format("The vault's header", version)
+    if magic == _MAGIC and version > HEADER_FORMAT:
+        raise newer_format("The vault's header", version, HEADER_FORMAT)
     end = _LEAD.size + length
-    if magic != _MAGIC or version != FORMAT or end > len(raw) - 4:
+    if magic != _MAGIC or version != HEADER_FORMAT or end > len(raw) - 4:
         raise damaged_header()
     return raw[:end], raw[end:-4]
 
@@ -101,9 +103,9 @@ def damaged_header() -> IntegrityError:
     return IntegrityError("The vault's header is damaged or was changed. Restore the vault from a backup.")
 
 
-def newer_format(what: str, version: int) -> FormatVersionError:
+def newer_format(what: str, version: int, known: int) -> FormatVersionError:
     return FormatVersionError(
-        f"{what} has format {version}, and this release reads format {FORMAT}. Upgrade checkpoint-vault."
+        f"{what} has format {version}, and this release reads format {known}. Upgrade checkpoint-vault."
     )
 
 

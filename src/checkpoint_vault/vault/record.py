@@ -1,17 +1,19 @@
-"""The record's byte format. docs/format.md is its specification."""
+"""A record's bytes, and the data keys that encrypt them. docs/format.md is the specification."""
 
 import secrets
 import struct
 import time
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._aead import OVERHEAD
-from .._text import printable, utf8
+from .._aead import KEY_SIZE, OVERHEAD, Cipher
+from .._text import printable
 from ..errors import IntegrityError
-from .header import FORMAT, newer_format
+from .header import Header, damaged_header, encode_header, newer_format, parse_header, split_header
 
+RECORD_FORMAT = 1
 BLOCK = 256
 LEAD_SIZE = 12
 _MAGIC = b"CVR"
@@ -35,7 +37,7 @@ class Owner(NamedTuple):
 
 
 class Location(NamedTuple):
-    """The folder and file that the owner was written to; empty for other storages. `gc` judges only by these."""
+    """The identity of the store that the owner was written to, and its file if that is a folder. `gc` goes by it."""
 
     folder: str = ""
     file: str = ""
@@ -68,14 +70,15 @@ def new_record_id() -> str:
 
 def draft_record(record_id: str, owner: Owner, location: Location, plaintext: bytes) -> Draft:
     label = _CREATED.pack(time.time_ns() // 1_000_000)
-    for text in map(utf8, (*owner, *location)):
-        label += _LENGTH.pack(len(text)) + text
+    for text in (*owner, *location):
+        data = text.encode("utf-8", "surrogatepass")
+        label += _LENGTH.pack(len(data)) + data
     return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + bytes(-len(plaintext) % BLOCK))
 
 
 def lead_for(number: int) -> bytes:
     """The first bytes of every record under data key `number`."""
-    lead = _LEAD.pack(_MAGIC, FORMAT, number)
+    lead = _LEAD.pack(_MAGIC, RECORD_FORMAT, number)
     # The checksum is no defence. It stops rotation from trusting a damaged key number and destroying the true key.
     return lead + _LENGTH.pack(zlib.crc32(lead))
 
@@ -85,9 +88,9 @@ def key_number(record_id: str, record: bytes) -> int:
     if record[_LEAD.size : LEAD_SIZE] != _LENGTH.pack(zlib.crc32(lead)) or not lead.startswith(_MAGIC):
         raise damaged_record(record_id)
     _, version, number = _LEAD.unpack(lead)
-    if version > FORMAT:
-        raise newer_format(f"Record {printable(record_id)}", version)
-    if version != FORMAT:
+    if version > RECORD_FORMAT:
+        raise newer_format(f"Record {printable(record_id)}", version, RECORD_FORMAT)
+    if version != RECORD_FORMAT:
         raise damaged_record(record_id)
     return int(number)
 
@@ -119,3 +122,60 @@ def damaged_record(record_id: str) -> IntegrityError:
         f"Record {printable(record_id)} fails authentication: it is damaged, was changed, or comes from another place. "
         "Run `checkpoint-vault verify`, and restore the vault from a backup."
     )
+
+
+class Keyset:
+    """Immutable. Root keys wrap the primary data key, which in turn encrypts the older ones inside the header."""
+
+    def __init__(self, raw: bytes, header: Header, keys: Mapping[int, bytes]) -> None:
+        self.raw = raw
+        self.header = header
+        self.keys = keys
+        self.primary_key = keys[header.primary]
+        self._ciphers = {lead_for(number): Cipher(key) for number, key in keys.items()}
+        self._lead = lead_for(header.primary)
+        self._primary = self._ciphers[self._lead]
+
+    @classmethod
+    def build(cls, header: Header, keys: Mapping[int, bytes]) -> "Keyset":
+        """Make a new header. Of `keys`, it keeps those that `header` lists."""
+        keys = {number: keys[number] for number in sorted(header.data_keys)}
+        *older, primary = keys.values()
+        raw = encode_header(header, lambda public: Cipher(primary).encrypt(b"".join(older), public))
+        return cls(raw, header, keys)
+
+    @classmethod
+    def open(cls, raw: bytes, primary_key: bytes) -> "Keyset":
+        header = parse_header(raw)
+        public, sealed = split_header(raw)
+        older = Cipher(primary_key).decrypt(sealed, public) if len(primary_key) == KEY_SIZE else None
+        if older is None or len(older) != KEY_SIZE * (len(header.data_keys) - 1):
+            raise damaged_header()
+        keys = [older[at : at + KEY_SIZE] for at in range(0, len(older), KEY_SIZE)] + [primary_key]
+        return cls(raw, header, dict(zip(sorted(header.data_keys), keys, strict=True)))
+
+    def holds_key_of(self, record: bytes) -> bool:
+        return record[:LEAD_SIZE] in self._ciphers
+
+    def encrypt_record(self, draft: Draft) -> bytes:
+        public = self._lead + draft.label
+        return public + self._primary.encrypt(draft.plaintext, self._place(draft.id) + public)
+
+    def decrypt_record(self, record_id: str, record: bytes) -> bytes:
+        return self._decrypt(record_id, record, self._place(record_id), label_end(record))
+
+    def reencrypt_record(self, record_id: str, record: bytes) -> bytes:
+        """Return the same record under the primary data key."""
+        place, end = self._place(record_id), label_end(record)
+        public = self._lead + record[LEAD_SIZE:end]
+        return public + self._primary.encrypt(self._decrypt(record_id, record, place, end), place + public)
+
+    def _place(self, record_id: str) -> bytes:
+        return self.header.vault_id + record_id.encode("ascii", "replace")
+
+    def _decrypt(self, record_id: str, record: bytes, place: bytes, end: int) -> bytes:
+        cipher = self._ciphers.get(record[:LEAD_SIZE])
+        plaintext = None if cipher is None else cipher.decrypt(record[end:], place + record[:end])
+        if plaintext is None:
+            raise damaged_record(record_id)
+        return plaintext

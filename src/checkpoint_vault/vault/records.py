@@ -10,8 +10,7 @@ from ..errors import IntegrityError, RecordMissingError, SetupError, VaultError,
 from ..keys.protocol import KeyProvider
 from .checked_backend import CheckedBackend
 from .header import parse_header
-from .keyset import Keyset
-from .record import Draft, Owner, key_number, read_label
+from .record import Draft, Keyset, Label, Owner, key_number, read_label
 from .root_keys import new_vault, unlock
 
 ATTEMPTS = 20
@@ -88,23 +87,20 @@ class Records:
                 return
         raise self._restless()
 
-    def read(self, record_id: str, owner: Owner) -> bytes:
-        record = self.backend.get(record_id)
-        plaintext = None if record is None else self.decrypt(record_id, record)
-        if record is None or plaintext is None:
-            raise RecordMissingError(
-                f"The vault at {self.backend} has no record {record_id}, which holds the secrets of {owner}. It was "
-                "deleted or has expired, or this is another vault. Check the location, or restore a backup."
-            )
-        actual = read_label(record_id, record).owner
-        if actual != owner:
-            # The true owner is not named: it may be another tenant's.
-            parts = [part for part, ours, its in zip(Owner._fields, owner, actual, strict=True) if ours != its]
-            raise IntegrityError(
-                f"Record {record_id} does not belong to {owner}: its {' and '.join(parts)} differs. Use the scope that "
-                "saved it, and copy or rename stored data only by loading and saving it through the wrapper."
-            )
-        return plaintext
+    def read(self, record_ids: Sequence[str], owner: Owner) -> dict[str, bytes]:
+        """Return each record's plaintext. Raise `RecordMissingError`, or `IntegrityError` unless it is `owner`'s."""
+        stored, plaintexts = self.backend.get_many(record_ids), {}
+        for record_id in record_ids:
+            plaintext = self.decrypt(record_id, stored[record_id]) if record_id in stored else None
+            if plaintext is None:
+                raise RecordMissingError(
+                    f"The vault at {self.backend} has no record {record_id}, which holds the secrets of {owner}. It "
+                    "was deleted or has expired, or this is another vault. Check the location, or restore a backup."
+                )
+            if (actual := read_label(record_id, stored[record_id]).owner) != owner:
+                raise _wrong_owner(record_id, owner, actual)
+            plaintexts[record_id] = plaintext
+        return plaintexts
 
     def decrypt(self, record_id: str, record: bytes) -> bytes | None:
         """Decrypt a record that was read a moment ago. Return `None` if it has been deleted since."""
@@ -125,19 +121,31 @@ class Records:
             record = current
         return keys.decrypt_record(record_id, record)
 
-    def belongs_to(self, record_id: str, owner: Owner, folder: str | None = None) -> bool:
-        """Whether the record exists and is labelled as `owner`'s, and as written for `folder` if that is given."""
-        record = self.backend.get(record_id)
-        try:
-            label = None if record is None else read_label(record_id, record)
-        except IntegrityError:
-            return False
-        return label is not None and label.owner == owner and folder in (None, label.location.folder)
+    def labels(self, record_ids: Sequence[str]) -> dict[str, Label]:
+        """Return the label of each record that exists and has a readable one. They are not authenticated."""
+        labels = {}
+        for record_id, record in self.backend.get_many(record_ids).items():
+            with contextlib.suppress(IntegrityError):
+                labels[record_id] = read_label(record_id, record)
+        return labels
 
-    def discard(self, record_id: str, owner: Owner, folder: str | None = None) -> None:
-        """Delete a record, unless it is someone else's: a marker can be copied, and so can a folder."""
-        if self.belongs_to(record_id, owner, folder):
-            self.backend.delete([record_id])
+    def deletable(self, record_ids: Sequence[str], owner: Owner) -> dict[str, Owner]:
+        """Return those records that were written for `owner`'s id, in any workflow, each with its exact owner.
+
+        Raises `IntegrityError` if one is authentic and was written for that id in another scope.
+        """
+        owners = {}
+        for record_id, label in self.labels(record_ids).items():
+            asked = owner._replace(workflow=label.owner.workflow)
+            if label.owner == asked:
+                owners[record_id] = asked
+            elif label.owner._replace(scope=owner.scope) == asked:
+                try:
+                    self.read([record_id], label.owner)
+                except (IntegrityError, RecordMissingError):
+                    continue
+                raise _wrong_owner(record_id, asked, label.owner)
+        return owners
 
     def _create(self, every_key: bool) -> bool:
         try:
@@ -150,3 +158,17 @@ class Records:
 
     def _restless(self) -> VaultUnavailableError:
         return VaultUnavailableError(f"The keys of {self.backend} keep changing. Retry when rotation ends.")
+
+
+def _wrong_owner(record_id: str, asked: Owner, actual: Owner) -> IntegrityError:
+    """Say how two owners differ. The true one is not named: it may be another tenant's."""
+    if actual._replace(scope=asked.scope) == asked:
+        return IntegrityError(
+            f"The {asked} belongs to another scope: its scope differs from this wrapper's scope={asked.scope!r}. Use a "
+            "wrapper with the scope that saved it."
+        )
+    parts = [part for part, ours, its in zip(Owner._fields, asked, actual, strict=True) if ours != its]
+    return IntegrityError(
+        f"Record {record_id} does not belong to {asked}: its {' and '.join(parts)} differs. Copy or rename stored data "
+        "only by loading and saving it through the wrapper."
+    )

@@ -20,7 +20,7 @@ from ..errors import (
 from ..keys.address import default_key, resolve_key
 from ..keys.protocol import CreatableKey, KeyProvider
 from .header import MAX_ROOT_KEYS, MAX_WRAPPED_SIZE, Header, RootKeyEntry, parse_header
-from .keyset import Keyset
+from .record import Keyset
 
 logger = logging.getLogger("checkpoint_vault")
 

@@ -1,17 +1,20 @@
 """The public handle on a vault."""
 
-from typing import Self
+from typing import Self, TypeVar
 
-from .._lane import Lane
+from ..detect import utf8
 from ..errors import SetupError
 from .checked_backend import Address, CheckedBackend
+from .memory import Memory
 from .records import Records
 from .root_keys import Keys, resolve_keys
-from .writer import Writer
+from .workers import Workers
+
+T = TypeVar("T")
 
 
 class Vault:
-    """Keeps the secrets of checkpoints and sessions, encrypted. One serves many wrappers, threads and event loops.
+    """Keeps the secrets of what an agent stores, encrypted. One serves many wrappers, threads and event loops.
 
     It is opened and unlocked here, so that a bad set-up fails at start-up: the framework only logs a failed save.
 
@@ -30,13 +33,24 @@ class Vault:
         except BaseException:
             backend.close()
             raise
-        self._writer = Writer(self._records)
-        self._file_lane = Lane("checkpoint-vault-files")
+        self._workers = Workers(self._records)
+        self._memory = Memory()
+
+    def mark_secret(self, value: T) -> T:
+        """Protect every copy of `value` from now on, in every scope, and return `value`.
+
+        It takes a `str`, `bytes` or a wrapped secret, and raises `SetupError` for anything else. The mark lasts as long
+        as this `Vault` object.
+        """
+        text = value.get_secret_value() if hasattr(value, "get_secret_value") else value
+        if not isinstance(text, str | bytes):
+            raise SetupError(f"mark_secret takes a str, bytes or a wrapped secret, not a {type(text).__name__}.")
+        self._memory.marked.add_secrets([utf8(text)])
+        return value
 
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""
-        self._writer.close()
-        self._file_lane.drain()
+        self._workers.close()
         self._records.backend.close()
 
     def __enter__(self) -> Self:
@@ -49,18 +63,17 @@ class Vault:
         return f"Vault({str(self._records.backend)!r})"
 
 
-def records_of(vault: Vault) -> Records:
-    writer_of(vault).require_open()
-    return vault._records
-
-
-def file_lane_of(vault: Vault) -> Lane:
-    """Return the lane for the wrappers' brief file operations, which must not wait behind a commit."""
-    writer_of(vault).require_open()
-    return vault._file_lane
-
-
-def writer_of(vault: Vault) -> Writer:
+def workers_of(vault: Vault) -> Workers:
+    """Raise `SetupError` for anything but an open `Vault`."""
     if not isinstance(vault, Vault):
         raise SetupError(f"Expected a Vault, not a {type(vault).__name__}. Open one with Vault(location, key=...).")
-    return vault._writer
+    vault._workers.require_open()
+    return vault._workers
+
+
+def records_of(vault: Vault) -> Records:
+    return workers_of(vault).records
+
+
+def memory_of(vault: Vault) -> Memory:
+    return vault._memory

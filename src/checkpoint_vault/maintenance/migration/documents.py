@@ -1,93 +1,96 @@
-"""Rewrites one stored checkpoint or session, and checks the result before anything is replaced."""
+"""The files of checkpoints and sessions, as a migration rewrites them."""
 
 import base64
 import contextlib
 import json
-import sys
-from collections.abc import Collection
-from dataclasses import dataclass
+import os
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 
+from ..._files import private_temporary, sync
 from ..._framework import encode_checkpoint_value, session_file_name
-from ...detect import Detector
 from ...errors import UnprotectableError, VaultError
-from ...redaction.capture import Medium
-from ...redaction.fill import restoring
-from ...redaction.marker import record_named_by
-from ...redaction.probe import Probe
-from ...redaction.references import MARKER_KEY
-from ...redaction.refusal import Refusal
-from ...stores.checkpoint_codec import CheckpointCodec, text_of
-from ...stores.session_codec import SessionCodec
-from ...vault import Location, Vault
-from ..scanning import find_hits
+from ...redaction import MARKER_KEY, Document, JsonCodec, ObjectCodec, Refusal, Seen, record_named_by, restoring
+from ...stores import (
+    CheckpointDocument,
+    SessionDocument,
+    checkpoint_of,
+    kind_of,
+    location_in,
+    parse_document,
+    session_of,
+    text_of,
+)
+from ...vault import Location
 from .legacy import decode_checkpoint
-from .mover import Mover, require_clean, require_same
+from .rewrite import Migration, Rewrite
 
 
-@dataclass(frozen=True)
-class Rewriter:
-    """With `dry_run` no record is written, so what it returns must not be stored."""
+class FileRewrite(Rewrite):
+    """One file, which was as `before` when `data` was read from it."""
 
-    vault: Vault
-    scope: str
-    encrypt_state: bool
-    dry_run: bool
-    known: Detector
-    allowed: Collection[str]
-    modules: Collection[str] = ()
+    def __init__(
+        self, migration: Migration, codec: ObjectCodec, id_: str, path: Path, before: os.stat_result, data: bytes
+    ) -> None:
+        super().__init__(migration, codec, id_, data)
+        self.path, self._before = path, before
 
-    def is_due(self, data: bytes, holder: object) -> bool:
-        return any(find_hits(data, self.known)) or (self.encrypt_state and not _is_encrypted(holder))
+    def location(self, id_: Any) -> Location:
+        return location_in(self.path.parent, self.path.name)
 
-    def holds_secret(self, document: Any) -> bool:
-        """An empty `SecretString` is nothing for a scan to find, and still keeps the checkpoint from loading."""
-        try:
-            return bool(Probe([self.decode(document)]).secrets)
-        except (VaultError, Refusal):
-            return False
+    async def replace(self, documents: list[Document], data: bytes) -> None:
+        _replace(self.path, self._before, data)
 
-    def decode(self, document: Any) -> WorkflowCheckpoint:
-        return decode_checkpoint(document, self.allowed, self.modules)
 
-    async def checkpoint(
-        self, data: bytes, stored: WorkflowCheckpoint, checkpoint_id: str, location: Location
-    ) -> tuple[WorkflowCheckpoint, bytes]:
-        """Return the protected checkpoint, whose record is in the vault, and its file."""
-        mover = await Mover.prepare(self.vault, self.scope, data, stored.metadata, self.known)
-        allowed = {*self.allowed, *(name for module in self.modules for name in _types_of(module))}
-        encrypt = self.encrypt_state or _is_encrypted(stored.metadata)
-        codec = CheckpointCodec(mover, Medium.PICKLE, allowed, encrypt, allow_unencrypted=True)
-        if text_of(stored.checkpoint_id) != text_of(checkpoint_id):
+class _CheckpointFile(FileRewrite):
+    kind = "checkpoint"
+
+    def decode(self, data: bytes) -> list[Document]:
+        stored = decode_checkpoint(parse_document(data, ".json"), self.migration.allowed, self.migration.modules)
+        if text_of(stored.checkpoint_id) != self.id:
             raise UnprotectableError("Its name is not its checkpoint id. Rename it, or delete it if it is a copy.")
-        original = await codec.restore(stored, checkpoint_id)
-        changed, protected = await codec.protect(original)
-        new = checkpoint_file(changed)
-        require_clean(new, self.known)
-        if not self.dry_run:
-            async with mover.on_trial(protected, codec.owner(stored.workflow_name, checkpoint_id), location):
-                require_same(original, await codec.restore(self.decode(json.loads(new)), checkpoint_id))
-        return changed, new
+        return [CheckpointDocument.of(stored)]
 
-    async def session(self, data: bytes, document: dict[str, Any], path: Path, location: Location) -> bytes:
-        """Return the file of the protected session, whose record is in the vault."""
-        mover = await Mover.prepare(self.vault, self.scope, data, document["state"], self.known)
-        encrypt = self.encrypt_state or _is_encrypted(document["state"])
-        codec = SessionCodec(mover, Medium.SESSION_JSON, encrypt, allow_unencrypted=True)
-        session_id = _store_id(path, document)
-        original = await codec.restore(restoring(lambda: AgentSession.from_dict(document)), session_id)
-        changed, protected = await codec.protect(session_id, original)
-        rewritten = document | changed.to_dict()
-        new = (msgspec.msgpack if path.suffix == ".msgpack" else msgspec.json).encode(rewritten)
-        require_clean(new, self.known)
-        if not self.dry_run:
-            async with mover.on_trial(protected, codec.owner(session_id), location):
-                require_same(original, await codec.restore(AgentSession.from_dict(rewritten), session_id))
-        return bytes(new)
+    def encode(self, documents: list[Document]) -> bytes:
+        return checkpoint_file(checkpoint_of(documents[0]))
+
+    def holds_credential(self) -> bool:
+        if super().holds_credential():
+            return True
+        # An empty `SecretString` is nothing for a scan to find, and still keeps the checkpoint from loading.
+        with contextlib.suppress(VaultError, Refusal, RecursionError):
+            return bool(Seen(self.decode(self.data)[0].body).look().secrets)
+        return False
+
+
+class _SessionFile(FileRewrite):
+    kind = "session"
+
+    def decode(self, data: bytes) -> list[Document]:
+        document = parse_document(data, self.path.suffix)
+        self.id = _store_id(self.path, document)
+        return [SessionDocument.of(self.id, restoring(lambda: AgentSession.from_dict(document)))]
+
+    def encode(self, documents: list[Document]) -> bytes:
+        rewritten = parse_document(self.data, self.path.suffix) | session_of(documents[0]).to_dict()
+        return bytes((msgspec.msgpack if self.path.suffix == ".msgpack" else msgspec.json).encode(rewritten))
+
+
+def rewrite_of(migration: Migration, path: Path, before: os.stat_result, data: bytes) -> tuple[Rewrite, bool] | None:
+    """Return the rewrite of a checkpoint's or session's file and whether it is encrypted, or `None` for any other."""
+    try:
+        document = parse_document(data, path.suffix)
+    except ValueError:
+        return None
+    if kind_of(document) == "checkpoint":
+        holder = document.get("metadata")
+        return _CheckpointFile(migration, ObjectCodec(), path.stem, path, before, data), has_payload(holder)
+    if kind_of(document) == "session":
+        return _SessionFile(migration, JsonCodec(), path.stem, path, before, data), has_payload(document["state"])
+    return None
 
 
 def checkpoint_file(checkpoint: WorkflowCheckpoint) -> bytes:
@@ -96,18 +99,22 @@ def checkpoint_file(checkpoint: WorkflowCheckpoint) -> bytes:
     return json.dumps(document, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace")
 
 
-def _is_encrypted(holder: Any) -> bool:
+def has_payload(holder: Any) -> bool:
     return record_named_by(holder) is not None and "payload" in holder[MARKER_KEY]
 
 
-def _types_of(module: str) -> list[str]:
-    names, pending = [], list(vars(sys.modules[module]).values())
-    while pending:
-        cls = pending.pop()
-        if isinstance(cls, type) and cls.__module__ == module and f"{module}:{cls.__qualname__}" not in names:
-            names.append(f"{module}:{cls.__qualname__}")
-            pending += vars(cls).values()
-    return names
+def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
+    with private_temporary(path, data) as temporary:
+        if temporary.stat().st_uid != before.st_uid:
+            os.chown(temporary, before.st_uid, before.st_gid)
+        # `get_latest` compares these times when a file is damaged.
+        os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))
+        sync(temporary)
+        now = path.lstat()
+        if (now.st_ino, now.st_mtime_ns, now.st_size) != (before.st_ino, before.st_mtime_ns, before.st_size):
+            raise UnprotectableError("It was saved again meanwhile. Stop the workers, and run migrate again.")
+        os.replace(temporary, path)
+    sync(path.parent)
 
 
 def _store_id(path: Path, document: dict[str, Any]) -> str:

@@ -1,10 +1,6 @@
 """Compares objects by what pickle would store, since most of the framework's types have no `__eq__`."""
 
-from collections.abc import Iterator
-
-from ...redaction.entries import secret_entry
-from ...redaction.objects import ATOMS, BY_NAME, reduce_object
-from ...redaction.secret_types import is_secret
+from ...redaction import ATOMS, is_secret, parts_of, secret_entry
 
 
 def same(first: object, second: object) -> bool:
@@ -30,24 +26,14 @@ def _same(first: object, second: object, assumed: dict[tuple[int, int], object])
             # Members that compare by identity can only be matched by trying each.
             strays = right - left
             if len(left) != len(right) or not all(
-                any(_same(ours, theirs, dict(assumed)) for theirs in strays) for ours in left - right
+                any(_same(member, stray, dict(assumed)) for stray in strays) for member in left - right
             ):
                 return False
         else:
             assumed[id(left), id(right)] = pair
-            our_parts, their_parts = _parts(left), _parts(right)
-            if our_parts is None or their_parts is None or len(our_parts) != len(their_parts):
+            ours, theirs = parts_of(left), parts_of(right)
+            # Code has no parts, and is the same only if it is identical.
+            if len(ours) != len(theirs) or not (ours or type(left) in (dict, list, tuple)):
                 return False
-            pending += zip(our_parts, their_parts, strict=True)
+            pending += zip(ours, theirs, strict=True)
     return True
-
-
-def _parts(value: object) -> list[object] | None:
-    if type(value) is dict:
-        return list(value.items())
-    if type(value) is list or type(value) is tuple:
-        return list(value)
-    recipe = None if isinstance(value, BY_NAME) else reduce_object(value)
-    if not isinstance(recipe, tuple):
-        return None
-    return [list(part) if isinstance(part, Iterator) else part for part in recipe]

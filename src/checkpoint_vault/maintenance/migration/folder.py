@@ -10,27 +10,23 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, is_wide, private_temporary, sync
-from ...detect import Detector
+from ..._files import TEMPORARY_PREFIX, is_wide
 from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
 from ...stores import (
     SUFFIXES,
-    kind_of,
-    location_in,
     make_file_private,
     make_folder_private,
     open_regular,
-    parse_document,
 )
-from ...vault import Keys, Location, Vault
+from ...vault import Keys, Vault
 from ..access import Progress, Target
 from ..folders import Folder, require_folder
 from ..records import known_values
 from ..scanning import limits, scan
 from ..verification import Problem
-from .documents import Rewriter
-from .mover import credentials_in
+from .documents import rewrite_of
 from .report import MigrateReport
+from .rewrite import Migration, credentials_in
 
 _LEFTOVER = "It holds cleartext and is not a checkpoint or session that can be rewritten. Delete it or move it away."
 
@@ -67,11 +63,10 @@ def migrate(
         opened = vault if isinstance(vault, Vault) else stack.enter_context(Vault(vault, key=key, create=False))
         paths = sorted(Path(parent, name) for parent, _, names in os.walk(root) for name in names)
         candidates = [path for path in paths if path.suffix in SUFFIXES]
-        values = known_values(opened)
-        values.add_copies(each for data in _contents(candidates) for each in credentials_in(data) if len(each) >= 8)
-        known = Detector([values])
-        rewriter = Rewriter(opened, scope, encrypt_state, dry_run, known, set(allowed_checkpoint_types), modules)
-        run = _Run(rewriter)
+        known = known_values(opened)
+        known.add_copies(each for data in _contents(candidates) for each in credentials_in(data))
+        allowed = {*allowed_checkpoint_types, *(name for module in modules for name in _types_of(module))}
+        run = _Run(Migration(opened, scope, encrypt_state, dry_run, known, allowed, modules))
         for path in paths:
             if path.name.startswith(TEMPORARY_PREFIX) and not dry_run:
                 with contextlib.suppress(OSError):  # left by a run that was killed; it holds no cleartext
@@ -82,12 +77,12 @@ def migrate(
 
 
 class _Run:
-    def __init__(self, rewriter: Rewriter) -> None:
+    def __init__(self, migration: Migration) -> None:
         self.migrated: list[str] = []
         self.unchanged = 0
         self.failed: dict[str, Problem] = {}
         self.tightened: list[str] = []
-        self._rewriter = rewriter
+        self._migration = migration
 
     def rewrite(self, paths: list[Path], progress: Progress | None) -> None:
         for done, path in enumerate(paths, 1):
@@ -105,8 +100,8 @@ class _Run:
 
     def sweep(self, root: Path) -> None:
         """Tighten modes, and name whatever a scan still objects to."""
-        report = scan(root, vault=self._rewriter.vault)
-        due = set(self.migrated) if self._rewriter.dry_run else set()
+        report = scan(root, vault=self._migration.vault)
+        due = set(self.migrated) if self._migration.dry_run else set()
         for finding in report.findings:
             if finding.kind == "wide-mode":
                 self._tighten(Path(finding.file))
@@ -117,31 +112,21 @@ class _Run:
 
     def _rewrite(self, path: Path) -> None:
         before, data = path.lstat(), _read(path)
-        try:
-            document = parse_document(data, path.suffix)
-        except ValueError:
-            return  # the scan at the end names it
-        kind, rewriter = kind_of(document), self._rewriter
-        if kind is None:
-            return
-        holder = document.get("metadata" if kind == "checkpoint" else "state")
-        if not rewriter.is_due(data, holder) and not (kind == "checkpoint" and rewriter.holds_secret(document)):
+        found = rewrite_of(self._migration, path, before, data)
+        if found is None:
+            return  # the scan at the end names it, if it holds anything
+        rewrite, is_encrypted = found
+        if not rewrite.holds_credential() and (is_encrypted or not self._migration.encrypt_state):
             self.unchanged += 1
             return
         if not stat.S_ISREG(before.st_mode) or before.st_nlink > 1:
             raise UnprotectableError("It is a link, so its cleartext would stay under the other name. Remove one name.")
-        location = Location() if rewriter.dry_run else location_in(path.parent, path.name)
-        if kind == "checkpoint":
-            _, new = asyncio.run(rewriter.checkpoint(data, rewriter.decode(document), path.stem, location))
-        else:
-            new = asyncio.run(rewriter.session(data, document, path, location))
-        if not rewriter.dry_run:
-            _replace(path, before, new)
+        asyncio.run(rewrite.run())
         self.migrated.append(str(path))
 
     def _tighten(self, path: Path) -> None:
         try:
-            if is_wide(path.lstat().st_mode) and not self._rewriter.dry_run:
+            if is_wide(path.lstat().st_mode) and not self._migration.dry_run:
                 (make_folder_private if path.is_dir() else make_file_private)(path)
         except FileNotFoundError:
             return
@@ -165,20 +150,6 @@ def _outside_event_loop(work: Callable[[], None]) -> None:
     return work()
 
 
-def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
-    with private_temporary(path, data) as temporary:
-        if temporary.stat().st_uid != before.st_uid:
-            os.chown(temporary, before.st_uid, before.st_gid)
-        # `get_latest` compares these times when a file is damaged.
-        os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))
-        sync(temporary)
-        now = path.lstat()
-        if (now.st_ino, now.st_mtime_ns, now.st_size) != (before.st_ino, before.st_mtime_ns, before.st_size):
-            raise UnprotectableError("It was saved again meanwhile. Stop the workers, and run migrate again.")
-        os.replace(temporary, path)
-    sync(path.parent)
-
-
 def _read(path: Path) -> bytes:
     with open_regular(path) as file:
         return file.read() if os.fstat(file.fileno()).st_size <= limits.MAX_FILE_BYTES else b""
@@ -188,6 +159,16 @@ def _contents(paths: list[Path]) -> Iterator[bytes]:
     for path in paths:
         with contextlib.suppress(OSError):
             yield _read(path)
+
+
+def _types_of(module: str) -> list[str]:
+    names, pending = [], list(vars(sys.modules[module]).values())
+    while pending:
+        cls = pending.pop()
+        if isinstance(cls, type) and cls.__module__ == module and f"{module}:{cls.__qualname__}" not in names:
+            names.append(f"{module}:{cls.__qualname__}")
+            pending += vars(cls).values()
+    return names
 
 
 def _import(modules: Iterable[str]) -> list[str]:

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 from agent_framework import SecretString, WorkflowCheckpoint
 
-from ..._framework import PICKLE_KEY, TYPE_KEY, RestrictedUnpickler, allowed_types
+from ..._framework import PICKLE_KEY, TYPE_KEY, class_finder
 from ..._text import printable
 from ...errors import RestoreError, raise_detached
-from ...redaction.secret_types import is_secret_type
+from ...redaction import is_secret_type
 
 _STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 
@@ -52,7 +52,7 @@ class _Recovering(pickle._Unpickler):
         key = f"{module}:{name}"
         trusted = module in self._modules or _is_loaded_secret_type(module, name)
         try:
-            found = RestrictedUnpickler(b"", allowed_types([*self._allowed, *[key] * trusted])).find_class(module, name)
+            found = class_finder([*self._allowed, *[key] * trusted])(module, name)
         except (pickle.UnpicklingError, ImportError, AttributeError):
             found = None
         # A module also exposes whatever it has imported.

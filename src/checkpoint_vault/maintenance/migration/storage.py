@@ -2,22 +2,31 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Iterable
+from typing import Any
 
-from agent_framework import CheckpointStorage, WorkflowCheckpoint
+from agent_framework import CheckpointStorage
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..._framework import types_allowed_by
-from ...detect import Detector
 from ...errors import DamagedCheckpointError, RootKeyError, SetupError, VaultError, VaultUnavailableError
-from ...stores.checkpoint_sources import access_to
-from ...stores.checkpoints import VaultedCheckpointStorage
+from ...redaction import Document, ObjectCodec
+from ...stores import (
+    CheckpointDocument,
+    CheckpointStore,
+    VaultedCheckpointStorage,
+    checkpoint_of,
+    checkpoint_store,
+    storage_errors,
+)
 from ...vault import Location, Vault
 from ..records import known_values
 from ..verification import Problem
-from .documents import Rewriter, checkpoint_file
-from .mover import credentials_in
+from .documents import checkpoint_file, has_payload
+from .legacy import decode_checkpoint
 from .report import MigrateReport
+from .rewrite import Migration, Rewrite, credentials_in
 
 
 async def migrate_storage(
@@ -36,30 +45,29 @@ async def migrate_storage(
     """
     if isinstance(storage, VaultedCheckpointStorage):
         raise SetupError("Give migrate_storage the bare storage, not its wrapper.")
-    source = access_to(storage, vault, private=not dry_run)
+    source = checkpoint_store(storage, private=not dry_run)
     names = [workflow_names] if isinstance(workflow_names, str) else list(workflow_names)
     ids = [checkpoint_id for name in names for checkpoint_id in await source.ids(name)]
     migrated: list[str] = []
     failed: dict[str, Problem] = {}
 
-    async def read(checkpoint_id: str) -> tuple[WorkflowCheckpoint, bytes]:
-        stored, _ = await source.load(checkpoint_id)
-        return stored, checkpoint_file(stored)
+    known = await asyncio.to_thread(known_values, vault)
+    allowed = types_allowed_by(storage).union(allowed_checkpoint_types)
+    migration = Migration(vault, scope, encrypt_state, dry_run, known, allowed)
 
-    values = await asyncio.to_thread(known_values, vault)
+    async def read(checkpoint_id: str) -> _StoredCheckpoint:
+        with storage_errors(f"load checkpoint {checkpoint_id!r}"):
+            [stored] = await source.read(checkpoint_id)
+        return _StoredCheckpoint(migration, source, checkpoint_id, stored)
+
     for checkpoint_id in ids:
         with contextlib.suppress(WorkflowCheckpointException):
-            values.add_copies(each for each in credentials_in((await read(checkpoint_id))[1]) if len(each) >= 8)
-    allowed = types_allowed_by(storage).union(allowed_checkpoint_types)
-    rewriter = Rewriter(vault, scope, encrypt_state, dry_run, Detector([values]), allowed)
+            known.add_copies(credentials_in((await read(checkpoint_id)).data))
     for checkpoint_id in ids:
         try:
-            stored, data = await read(checkpoint_id)
-            if rewriter.is_due(data, stored.metadata):
-                location = Location() if dry_run else await asyncio.to_thread(source.location, checkpoint_id)
-                changed, _ = await rewriter.checkpoint(data, stored, checkpoint_id, location)
-                if not dry_run:
-                    await source.save(changed)
+            rewrite = await read(checkpoint_id)
+            if rewrite.holds_credential() or (encrypt_state and not has_payload(rewrite.stored.body["metadata"])):
+                await rewrite.run()
                 migrated.append(checkpoint_id)
         except (VaultUnavailableError, RootKeyError):
             raise
@@ -69,3 +77,28 @@ async def migrate_storage(
             detail = str(error) if ours else "The storage cannot load or save it. For a folder, try `migrate`."
             failed[checkpoint_id] = Problem("not-migrated", checkpoint_id, detail)
     return MigrateReport(dry_run, migrated, len(ids) - len(migrated) - len(failed), list(failed.values()), [])
+
+
+class _StoredCheckpoint(Rewrite):
+    """Its bytes are those that a file storage would write for it."""
+
+    kind = "checkpoint"
+
+    def __init__(self, migration: Migration, source: CheckpointStore, checkpoint_id: str, stored: Document) -> None:
+        super().__init__(migration, ObjectCodec(), checkpoint_id, self.encode([stored]))
+        self._source, self.stored = source, stored
+
+    def location(self, id_: Any) -> Location:
+        return self._source.location(id_)
+
+    async def read(self, id_: Any) -> list[Document]:
+        return [self.stored]
+
+    def decode(self, data: bytes) -> list[Document]:
+        return [CheckpointDocument.of(decode_checkpoint(json.loads(data), self.migration.allowed, ()))]
+
+    def encode(self, documents: list[Document]) -> bytes:
+        return checkpoint_file(checkpoint_of(documents[0]))
+
+    async def replace(self, documents: list[Document], data: bytes) -> None:
+        await self._source.write(self.id, documents, durable=False)

@@ -9,7 +9,7 @@ import msgspec
 
 from ..._framework import PICKLE_KEY
 from ..._text import decode_saved
-from ...redaction.references import MARKER_KEY
+from ...redaction import MARKER_KEY
 from .limits import TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError
 from .nodes import Table
 

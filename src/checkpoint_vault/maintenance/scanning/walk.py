@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
 from ...detect import Hint, hint_of, pair_hint
-from ...redaction.references import MARKER_KEY
-from ...vault import FORMAT
+from ...redaction import MARKER_FORMAT, MARKER_KEY
 from .formats import decode_json
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
 from .nodes import Instance, Table
@@ -113,7 +112,7 @@ class Walk:
         yield from self._pairs(at, pairs, Step.ITEM)
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
-        if marker.get("format") != FORMAT:
+        if marker.get("format") != MARKER_FORMAT:
             self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
         packs = marker.get("packs")
         others = [
@@ -202,7 +201,7 @@ def _is_marker(place: Place | None, table: Table) -> bool:
     """A well-formed marker counts wherever it stands. One of another format is known by its place."""
     if place is None or place.key != MARKER_KEY or (record := table.get("record")) is None:
         return False
-    if table.get("format") == FORMAT:
+    if table.get("format") == MARKER_FORMAT:
         return isinstance(record, str) and bool(_RECORD_ID.fullmatch(record))
     if place.parent is None or (isinstance(record, str) and _RECORD_ID.fullmatch(record)):
         return True

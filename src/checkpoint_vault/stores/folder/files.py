@@ -10,8 +10,8 @@ import msgspec
 
 from ..._framework import CODEC_KEYS
 from ..._text import decode_saved
-from ...errors import IntegrityError
-from ...redaction.marker import record_named_by
+from ...errors import IntegrityError, VaultError
+from ...redaction import record_named_by
 
 SUFFIXES = (".json", ".msgpack")
 
@@ -53,6 +53,17 @@ def record_in(document: Any) -> str | None:
     if not isinstance(holder, dict) or not CODEC_KEYS.isdisjoint(holder):
         raise IntegrityError("Its metadata or state is missing, or is not plain data.")
     return record_named_by(holder)
+
+
+def records_in_file(path: Path) -> set[str] | None:
+    """Return the records that a checkpoint's or session's file names, or `None` if that cannot be told."""
+    try:
+        document = read_document(path)
+        return set(filter(None, [record_in(document)])) if kind_of(document) else None
+    except FileNotFoundError:
+        return set()
+    except (OSError, ValueError, VaultError):
+        return None
 
 
 def is_stored_data(path: Path) -> bool:

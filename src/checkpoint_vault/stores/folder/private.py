@@ -1,14 +1,15 @@
 """Keeps a file storage's folder private, and gives it an identity that `gc` can trust."""
 
+import asyncio
 import contextlib
 import os
 import secrets
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ..._files import POSIX, create_private, is_wide
-from ...errors import SetupError
+from ..._files import POSIX, create_private, is_wide, sync
+from ...errors import SetupError, StorageError
 from ...vault import Location
 from .files import is_stored_data
 
@@ -68,22 +69,86 @@ def make_file_private(path: str | Path) -> None:
             os.chmod(path, 0o600)
 
 
-def after_write(folder: Path, name: str) -> None:
-    """Make the new file private, and once in a process the files that were there before the wrapper."""
-    make_file_private(os.path.join(folder, name))
-    status = folder.stat()
-    if is_wide(status.st_mode):
+class Folder:
+    """Keeps the files that one of the framework's file classes writes `private`, and `durable` if asked.
+
+    `find` returns the folder's path. A `name` is a path inside it. Raises `SetupError` if it cannot be made private.
+    """
+
+    def __init__(self, find: Callable[[], Path], *, private: bool, durable: bool) -> None:
+        self._find, self._private, self._durable = find, private, durable
+        if private:
+            make_folder_private(self.path.absolute())
+
+    @property
+    def path(self) -> Path:
+        return self._find()
+
+    def location(self, name: str) -> Location:
+        return location_in(self.path, name)
+
+    def holds(self, name: str) -> bool:
+        try:
+            path = (self.path / name).resolve()
+            return path.is_relative_to(self.path.resolve()) and path.exists()
+        except (OSError, ValueError):
+            return False
+
+    async def after_write(self, name: str, *, durable: bool = False) -> None:
+        """Make the file private, and sync it if the folder or this write is `durable`. The framework does neither."""
+        if self._private or durable or self._durable:
+            await self._run(self._finish, name, durable or self._durable)
+
+    async def after_remove(self, name: str) -> None:
+        """Make the file's removal durable, so that a power cut cannot bring it back after its record is gone."""
+        await self._run(self._sync, name)
+
+    async def _run(self, work: Callable[..., None], name: str, *arguments: object) -> None:
+        if os.path.isabs(name) or ".." in Path(name).parts:  # a subclass may keep such an id anywhere
+            return
+        try:
+            await to_the_end(asyncio.get_running_loop().run_in_executor(None, work, name, *arguments))
+        except (OSError, ValueError) as error:
+            raise StorageError(
+                f"The file {name!r} in {self.path} was changed, and could not be made private or durable "
+                f"({getattr(error, 'strerror', 'its name is not valid')}). Fix the folder, or pass private_files=False."
+            ) from error
+
+    def _finish(self, name: str, durable: bool) -> None:
+        folder = self.path
+        if self._private:
+            make_file_private(os.path.join(folder, name))
+            status = folder.stat()
+            if _swept.get(folder) != status.st_ino or (POSIX and status.st_mode & 0o077):
+                _sweep(folder)
+                _swept[folder] = status.st_ino
+        if durable:
+            self._sync(name)
+
+    def _sync(self, name: str) -> None:
+        for path in (self.path / name, (self.path / name).parent):
+            with contextlib.suppress(FileNotFoundError):
+                sync(path)
+
+
+async def to_the_end(work: "asyncio.Future[None] | asyncio.Future[bool]") -> None:
+    """Wait for `work`, and let a cancellation through only when it has ended."""
+    try:
+        await asyncio.shield(work)
+    except asyncio.CancelledError:
+        while not work.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        raise
+
+
+def _sweep(folder: Path) -> None:
+    """Make the folder private, and the stored files that were there before the wrapper."""
+    if is_wide(folder.stat().st_mode):
         make_folder_private(folder)
-    if _swept.get(folder) != status.st_ino:
-        for path in filter(is_stored_data, _wide_files(folder)):
-            with contextlib.suppress(PermissionError):  # another user's file; the folder's mode covers it
-                make_file_private(path)
-        _swept[folder] = status.st_ino
-
-
-def was_swept(folder: Path) -> bool:
-    """Whether `after_write` can be expected to be brief. It does no I/O."""
-    return folder in _swept
+    for path in filter(is_stored_data, _wide_files(folder)):
+        with contextlib.suppress(PermissionError):  # another user's file; the folder's mode covers it
+            make_file_private(path)
 
 
 def _wide_files(folder: Path) -> Iterable[Path]:

@@ -1,29 +1,62 @@
 """Puts secrets back where references stand."""
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._text import printable, utf8
+from .._text import printable
+from ..detect import utf8
 from ..errors import ConfigMissingError, IntegrityError, RestoreError, VaultError, raise_detached
-from .capture import Container
-from .contents import Contents
-from .encoded import decode_object
-from .entries import ENCODED, PACKED, Entry, rebuild
-from .packs import Pack, open_pack
-from .references import REFERENCE, reference_prefix
-from .strip import ENVELOPES
+from .document import Body, Document
+from .entries import ENCODED, PACKED, Contents, Entry, value_of
+from .json_objects import decode_object
+from .objects import ENVELOPES
+from .packs import digest_of, open_pack
+from .payload import open_payload, unpickle_body
+from .redact import Policy
+from .references import REFERENCE, Marker, reference_prefix
+from .snapshot import Container
 
 
-class Values:
-    """Makes the value of each of a record's slots, for one load."""
+def restore(
+    stored: Document, marker: Marker, contents: Contents, policy: Policy, config: Mapping[str, str | bytes]
+) -> Document:
+    """Return the document that was saved. `stored` is without its `marker`, and `contents` are that record's.
 
-    def __init__(
-        self, record_id: str, contents: Contents, config: Mapping[str, str | bytes], packs: Sequence[Pack]
-    ) -> None:
-        self.prefix = reference_prefix(record_id)
+    Raises `IntegrityError` if the two do not fit together, and `RestoreError` if an object cannot be rebuilt.
+    """
+    values = _Values(marker, contents, config, shares=policy.codec.deep_copies)
+    return dataclasses.replace(stored, body=_restored_body(stored, marker, values, policy))
+
+
+def _restored_body(stored: Document, marker: Marker, values: "_Values", policy: Policy) -> Body:
+    contents = values.contents
+    if contents.payload_key is None and marker.payload is None:
+        _make_lists(stored.body.get("state"), marker.lists)
+        return _fill(stored.body, values, in_place=stored.is_private)
+    data = open_payload(contents.payload_key, marker.payload, marker.record or "", stored.authenticated())
+    if stored.is_pickled:
+        body: Body = restoring(lambda: unpickle_body(data, values.in_slot, policy.allowed_types))
+        return body
+    body = restoring(lambda: stored.from_json(data))
+    return _fill(body, values, in_place=True) if contents.placed else body
+
+
+def records_referred_to(body: Body) -> set[str]:
+    """Return the ids in all that looks like a reference."""
+    matches = map(REFERENCE.fullmatch, _Places(body, "vault:", in_place=True).references)
+    return {match[1] for match in matches if match}
+
+
+class _Values:
+    """Makes the value of each of a record's slots, for one load. With `shares`, an object is made only once."""
+
+    def __init__(self, marker: Marker, contents: Contents, config: Mapping[str, str | bytes], *, shares: bool) -> None:
+        self.prefix = reference_prefix(marker.record or "")
         self.contents = contents
         self._config = config
-        self._packs = packs
+        self._packs = marker.packs
+        self._shares = shares
         self._opened: dict[int, list[object]] = {}
 
     def entry(self, reference: str) -> Entry:
@@ -33,15 +66,18 @@ class Values:
         return self.contents.entries[int(match[2])]
 
     def of(self, reference: str) -> object:
-        return self.build(self.entry(reference))
+        return self._build(self.entry(reference))
 
-    def build(self, entry: Entry) -> object:
+    def in_slot(self, slot: int) -> object:
+        return self._build(self.contents.entries[slot])
+
+    def _build(self, entry: Entry) -> object:
         if entry.kind == ENCODED:
             return restoring(lambda: decode_object(entry.value, self.prefix, self.of))
         if entry.kind == PACKED:
             return self._unpack(entry)
         try:
-            return rebuild(entry, entry.value if entry.config is None else utf8(self._config[entry.config]))
+            return value_of(entry, entry.value if entry.config is None else utf8(self._config[entry.config]))
         except UnicodeDecodeError:
             if entry.config is None:
                 raise_detached(_changed("its record has text that is not UTF-8"))
@@ -49,11 +85,13 @@ class Values:
 
     def _unpack(self, entry: Entry) -> object:
         number, item = entry.position or (len(self._packs), 0)
-        if number not in self._opened and 0 <= number < len(self._packs) and self._packs[number].digest == entry.value:
-            self._opened[number] = restoring(lambda: open_pack(self._packs[number], self.of))
-        if not 0 <= item < len(self._opened.get(number, ())):
+        objects = self._opened.get(number, [])
+        if not objects and 0 <= number < len(self._packs) and digest_of(self._packs[number]) == entry.value:
+            objects = restoring(lambda: open_pack(self._packs[number], self.of))
+            self._opened[number] = objects if self._shares or len(objects) > 1 else []
+        if not 0 <= item < len(objects):
             raise _changed("an object that holds a secret fails authentication")
-        return self._opened[number][item]
+        return objects[item]
 
 
 def restoring(action: Callable[[], Any]) -> Any:
@@ -71,8 +109,8 @@ def restoring(action: Callable[[], Any]) -> Any:
         )
 
 
-class Found:
-    """The places of the references that start with `prefix`. Unless `in_place`, `root` is a copy of the skeleton."""
+class _Places:
+    """The places of the references that start with `prefix`. Unless `in_place`, `root` is a copy of `body`."""
 
     def __init__(self, body: dict[str, Any], prefix: str, *, in_place: bool) -> None:
         self.root = body if in_place else body.copy()
@@ -103,8 +141,8 @@ class Found:
         self.references = {*keys, *(reference for _, _, reference in self.places)}
 
 
-def fill(body: dict[str, Any], values: Values, *, in_place: bool) -> dict[str, Any]:
-    found = Found(body, values.prefix, in_place=in_place)
+def _fill(body: dict[str, Any], values: _Values, *, in_place: bool) -> dict[str, Any]:
+    found = _Places(body, values.prefix, in_place=in_place)
     if len(found.references) != values.contents.placed:
         raise _changed("it does not have the references that it was saved with")
     # Packs go last: in memory, their objects may share a dict or list that must be whole when they are built.
@@ -120,6 +158,20 @@ def fill(body: dict[str, Any], values: Values, *, in_place: bool) -> dict[str, A
         if len(holder) != len(items):
             raise ConfigMissingError("Two keys of one dict now have the same config value. Give them distinct values.")
     return found.root
+
+
+def _make_lists(state: Any, paths: list[list[str]]) -> None:
+    """Make lists again of the conversations that were stored as tuples."""
+    for path in paths:
+        try:
+            holder = state
+            for key in path[:-1]:
+                holder = holder[key]
+            if type(holder[path[-1]]) not in (tuple, list):
+                raise TypeError
+            holder[path[-1]] = list(holder[path[-1]])
+        except (LookupError, TypeError):
+            raise _changed("it has lost a conversation") from None
 
 
 def _changed(how: str) -> IntegrityError:

@@ -1,0 +1,48 @@
+"""What a store is given or hands out, in the one form that redaction knows."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from agent_framework import AgentSession
+
+Body = dict[str, Any]
+
+
+@dataclass
+class Document:
+    """One checkpoint, session, message or file. It has at most one record.
+
+    `body` is the data to protect, by field. `routing` is the rest, which stays readable and must hold no secret.
+    `source` is the store's own, and is not looked at.
+    """
+
+    routing: Body = field(repr=False)
+    body: Body = field(repr=False)
+    source: Any = field(default=None, repr=False)
+    workflow: str = ""
+    is_private: bool = False
+    """Whether a store has read it into objects that nobody else holds, so that a load may change them."""
+
+    holder: ClassVar[str] = "marker"
+    """The field of `body` that takes the marker."""
+
+    is_pickled: ClassVar[bool] = False
+    """Whether the encrypted form is a pickle. If not, it is `to_json`'s."""
+
+    def authenticated(self) -> list[object]:
+        """Return the routing values that the encrypted form is bound to."""
+        return list(self.routing.values())
+
+    def stand_in(self, reference: str) -> Body:
+        """Return what stands in place of an encrypted body, so that it never passes for an empty one."""
+        return {name: {} if name == self.holder else reference for name in self.body}
+
+    def to_json(self, body: Body) -> bytes:
+        """Encode a redacted body with the session codec."""
+        session = AgentSession(session_id="-")
+        session.state = body
+        return json.dumps(session.to_dict()["state"], separators=(",", ":"), allow_nan=False).encode()
+
+    def from_json(self, data: bytes) -> Body:
+        return AgentSession.from_dict({"session_id": "-", "state": json.loads(data)}).state

@@ -1,0 +1,158 @@
+"""Objects in a store that uses the session codec. One that holds a secret is kept in the record, as its JSON.
+
+An object's *tree* is what the codec makes of it, with its secrets still wrapped.
+"""
+
+import json
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from agent_framework import AgentSession, Message
+
+from .entries import ENCODED, Entry, copy_entry, secret_entry
+from .objects import ObjectCodec
+from .packs import make_pack, open_pack
+from .references import EntryTable
+from .refusal import Refusal
+from .snapshot import Seen, Snapshot
+
+_NO_TREE = object()
+_SCALARS = (str, int, float, bool, type(None))
+
+
+class SessionCodec(ObjectCodec):
+    """For a store that may write JSON or may keep objects. It is given the objects that hold no secret."""
+
+    is_json = True
+
+    def capture(self, value: object, snapshot: Snapshot) -> Seen:
+        # The codec warns of each secret that it meets, and here that is no fault.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "AgentSession state value", RuntimeWarning)
+            return _Encoded(value, snapshot)
+
+    def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
+        keys = {seen for _, seen in snapshot.odd_keys}
+        references = {}
+        for seen in cast(Sequence[_Encoded], objects):
+            if seen.latent or table.is_sensitive(seen):
+                if seen in keys:
+                    raise Refusal.of(
+                        seen.original, "holds a secret, and this store keeps keys only as text. Use another key."
+                    )
+                references[cast(Seen, seen)] = seen.enter(table)
+        return references
+
+    def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
+        return reference or seen.value
+
+
+class JsonCodec(SessionCodec):
+    """For a store that is known to write the codec's JSON and nothing else. It is given the trees."""
+
+    def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
+        return reference or cast(_Encoded, seen).json_tree(lambda value: value)
+
+
+class _Encoded(Seen):
+    """An object, with the texts and secrets of both its recipe and its tree."""
+
+    def __init__(self, value: object, snapshot: Snapshot) -> None:
+        # Only a message is copied: another object's pickle hooks could lose what its codec keeps.
+        seen = Seen(value, snapshot, copying=type(value) is Message).look()
+        super().__init__(value, snapshot)
+        self.value, self.texts, self.secrets, self.latent = seen.value, seen.texts, seen.secrets, seen.latent
+        self._tree = _tree_of(value)
+        self._unwraps = False
+        if self.secrets:
+            self._keep_secrets()
+        if self._tree is not _NO_TREE:
+            in_tree = Seen(self._tree, snapshot).look()
+            self.texts += in_tree.texts
+            self.secrets += in_tree.secrets
+
+    def json_tree(self, replace: Callable[[object], object]) -> object:
+        def checked(value: object) -> object:
+            if type(replaced := replace(value)) not in _SCALARS:
+                raise Refusal.of(
+                    self.original,
+                    f"is or holds a {type(self.original if value is _NO_TREE else value).__name__}, which the session "
+                    "codec cannot store. Use JSON data, or give register_state_type a codec for it.",
+                )
+            return replaced
+
+        return _mapped(self._tree, checked)
+
+    def enter(self, table: EntryTable) -> str:
+        text = json.dumps(self.json_tree(lambda value: table.reference_for(value) or value), ensure_ascii=False)
+        if self._unwraps and table.config_only:
+            raise Refusal.of(
+                self.original,
+                "has a codec that unwraps its secret, and config_only=True stores no secret. Keep it wrapped.",
+            )
+        if not _survives(self._tree, Counter()):
+            raise self._refusal()
+        return table.add(Entry(ENCODED, copy_entry(text).value), self.original)
+
+    def _keep_secrets(self) -> None:
+        """A codec may leave a secret as it is, unwrap it, or drop it. The last kind does keep a string in its place."""
+        expected = Counter(map(secret_entry, self.secrets))
+        if not _survives(self._tree, expected):
+            table = EntryTable()
+            try:
+                tree = _tree_of(open_pack(make_pack([self.original], table.reference_for), str)[0])
+            except Exception:
+                raise self._refusal() from None
+            self._tree = _mapped(tree, lambda part: table.originals.get(part, part) if type(part) is str else part)
+            mangled = any(type(text) is str and table.prefix in text for text in Seen(self._tree).look().texts)
+            if mangled or not _survives(self._tree, expected):
+                raise self._refusal()
+        self._unwraps = not _census(self._tree) >= expected
+
+    def _refusal(self) -> Refusal:
+        return Refusal.of(
+            self.original,
+            f"is a {type(self.original).__name__} that holds a secret, and the session store would drop the secret or "
+            "could not restore it. Keep the secret beside it, or give register_state_type a codec that keeps it.",
+        )
+
+
+def decode_object(text: bytes, prefix: str, value_of: Callable[[str], object]) -> object:
+    tree = json.loads(text.decode("utf-8", "surrogatepass"))
+    return _decoded(
+        _mapped(tree, lambda part: value_of(part) if type(part) is str and part.startswith(prefix) else part)
+    )
+
+
+def _survives(tree: object, secrets: Counter[Entry]) -> bool:
+    try:
+        restored = _decoded(_mapped(tree, lambda value: value))
+    except Exception:
+        return False
+    return tree is not _NO_TREE and (not secrets or _census(restored) >= secrets)
+
+
+def _census(value: object) -> Counter[Entry]:
+    """Count how often each secret occurs."""
+    return Counter(map(secret_entry, Seen(value).look().secrets))
+
+
+def _tree_of(value: object) -> object:
+    session = AgentSession(session_id="-")
+    session.state["value"] = value
+    try:
+        return session.to_dict()["state"]["value"]
+    except Exception:
+        return _NO_TREE
+
+
+def _decoded(tree: object) -> object:
+    return AgentSession.from_dict({"session_id": "-", "state": {"value": tree}}).state["value"]
+
+
+def _mapped(tree: object, change: Callable[[Any], object]) -> object:
+    if type(tree) is dict:
+        return {change(key): _mapped(item, change) for key, item in tree.items()}
+    return [_mapped(item, change) for item in tree] if type(tree) is list else change(tree)

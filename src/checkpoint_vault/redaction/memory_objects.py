@@ -1,0 +1,58 @@
+"""Keeps what objects share in a store that deep-copies. Nothing here concerns a store that writes bytes."""
+
+from collections.abc import Sequence
+
+from .entries import is_secret
+from .objects import ObjectCodec, enter_pack
+from .reach import ATOMS, parts_of, recipe_of
+from .references import EntryTable
+from .snapshot import Seen, Snapshot
+
+
+class MemoryCodec(ObjectCodec):
+    """The sensitive objects go into one pack. What they share with the rest travels beside it."""
+
+    deep_copies = True
+
+    def capture(self, value: object, snapshot: Snapshot) -> Seen:
+        seen = Seen(value, snapshot)
+        seen.copies = snapshot.visited
+        return seen.look()
+
+    def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
+        if not any(map(table.is_sensitive, objects)):
+            return {}
+        clean = _clean_objects([seen.value for seen in objects], table)
+        named = {seen for _, seen in snapshot.odd_keys if table.is_sensitive(seen)}
+        sensitive = [seen for seen in objects if id(seen.value) not in clean or seen in named]
+        values = [seen.value for seen in sensitive]
+        shared = {*map(id, filter(_may_be_shared, clean.values())), *map(id, snapshot.containers)}
+        references = enter_pack(values, table, shared - set(map(id, values))) if values else []
+        return dict(zip(sensitive, references, strict=True))
+
+
+def _clean_objects(roots: Sequence[object], table: EntryTable) -> dict[int, object]:
+    """Return, by id, all that `roots` reach and that leads to no secret and no copy of one."""
+    found = {id(root): root for root in roots}
+    holders: dict[int, list[int]] = {}
+    pending, sensitive = list(found.values()), []
+    while pending:
+        value = pending.pop()
+        if is_secret(value) or table.must_move(value):
+            sensitive.append(id(value))
+            continue
+        for part in parts_of(value):
+            if type(part) not in ATOMS:
+                holders.setdefault(id(part), []).append(id(value))
+                if id(part) not in found:
+                    found[id(part)] = part
+                    pending.append(part)
+    while sensitive:
+        if found.pop(identity := sensitive.pop(), None) is not None:
+            sensitive += holders.get(identity, ())
+    return found
+
+
+def _may_be_shared(value: object) -> bool:
+    """A handle, such as a lock or a file, is left for the pack to refuse."""
+    return isinstance(value, dict | list) or (not isinstance(value, str | bytes) and recipe_of(value) is not None)

@@ -1,0 +1,293 @@
+"""Copies a document before the first `await`, and notes every text and secret on the way.
+
+The storage is given the copy. That is made only of what was noted, so nothing reaches the storage unseen.
+"""
+
+import copy
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from agent_framework import Content, Message
+from pydantic import BaseModel
+
+from ..detect import Hint, class_hint, hint_of, pair_hint
+from .document import Body
+from .entries import is_secret, is_secret_type
+from .reach import ATOMS, Recipe, attributes_of, is_code, rebuild, recipe_of
+from .refusal import Refusal, too_deep
+
+if TYPE_CHECKING:
+    from .objects import ObjectCodec
+
+Container = dict[Any, Any] | list[Any]
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+_ONLY_STR = frozenset({str})
+_LATENT_DEPTH = 4
+
+
+class _Hints(dict[str, Hint]):
+    def __missing__(self, name: str) -> Hint:
+        hint = self[name] = hint_of(name)
+        return hint
+
+
+class _Walk:
+    """Copies plain dicts and lists. It notes their `texts`, and in `named` those that stand under a telling name."""
+
+    def __init__(self, hints: _Hints, named: dict[str | bytes, Hint]) -> None:
+        self.texts: list[str | bytes] = []
+        self.named = named
+        self.copies: dict[int, tuple[object, Any]] = {}  # holding the original keeps its id from being used again
+        self._hints = hints
+        self._in_place = self._typed_dicts_are_objects = False
+
+    def _other(self, value: Any, holder: Container, key: object) -> object:
+        """Return what stands in the copy for a value that is no text, atom, plain dict or list."""
+        raise NotImplementedError
+
+    def _odd_keys(self, holder: dict[Any, Any]) -> None:
+        """Note the keys of a dict that has some that are not plain text."""
+        raise NotImplementedError
+
+    def _container(self, source: Any) -> Any:
+        if known := self.copies.get(id(source)):
+            return known[1]
+        holder = source if self._in_place else source.copy()
+        self.copies[id(source)] = source, holder
+        texts, hints = self.texts, None
+        items: Iterable[tuple[Any, Any]]
+        key: Any
+        if type(holder) is list:
+            items = enumerate(holder)
+        elif _ONLY_STR.issuperset(map(type, holder)):
+            texts += holder
+            items, hints = holder.items(), self._hints
+        else:
+            for key, item in holder.items():
+                self._name(item, hint_of(key))
+            self._odd_keys(holder)
+            items = holder.items()
+        if len(holder) == 2 and type(holder) is list:
+            self._name(holder[1], pair_hint(holder[0]))
+        elif type(holder) is dict and "value" in holder:
+            self._name(holder["value"], hint_of(holder.get("name")))
+        for key, item in items:
+            if item is not None:
+                if hints is not None and hints[key]:
+                    self._name(item, hints[key])
+                cls = type(item)
+                if cls is str:
+                    texts.append(item)
+                elif cls is list or (cls is dict and not (self._typed_dicts_are_objects and "type" in item)):
+                    holder[key] = self._container(item)
+                elif cls not in ATOMS:
+                    holder[key] = self._other(item, holder, key)
+        return holder
+
+    def _name(self, value: object, hint: Hint) -> None:
+        """A name speaks for its value, and for the items of a sequence under it."""
+        pending, seen = [value] if hint else [], set()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, str | bytes | bytearray):
+                text = str.__str__(value) if isinstance(value, str) else bytes(value)
+                self.named[text] = max(hint, self.named.get(text, hint))
+            elif isinstance(value, _SEQUENCES) and id(value) not in seen:
+                seen.add(id(value))
+                pending += value
+
+
+class Seen(_Walk):
+    """One object and all that it reaches. `value` is its copy; without `copying`, or if none can be made, the object.
+
+    `secrets` has each occurrence of a secret. `latent` ones are in the attributes of objects that choose their own
+    pickled state, which may leave them out or unwrap them; they count as text to search for.
+    """
+
+    def __init__(self, original: object, within: _Walk | None = None, *, copying: bool = False) -> None:
+        super().__init__(*((within._hints, within.named) if within else (_Hints(), {})))
+        self.original = self.value = original
+        self.plain = original  # what the storage writes, where that is just a secret, text or bytes
+        self.secrets: list[object] = []
+        self.latent: list[object] = []
+        self._copying = copying
+        self._searched_for_latent: set[int] = set()
+
+    def look(self) -> "Seen":
+        """Walk the object, and return `self`."""
+        try:
+            [self.value] = self._container([self.original])
+        except RecursionError:
+            raise
+        except Exception as error:
+            if not self._copying:
+                reason = f"cannot be searched ({type(error).__name__}). Store plain data there."
+                raise Refusal.of(self.original, reason) from None
+            return Seen(self.original, self).look()
+        if not self._copying:
+            self.value = self.original
+        return self
+
+    def _odd_keys(self, holder: dict[Any, Any]) -> None:
+        pairs = [(self._container([key])[0], item) for key, item in holder.items()]
+        if self._copying:
+            holder.clear()
+            holder.update(pairs)
+
+    def _other(self, value: Any, holder: Container, key: object) -> object:
+        cls: type = type(value)
+        if cls is bytes:
+            self.texts.append(value)
+        elif known := self.copies.get(id(value)):
+            return known[1]
+        elif cls is Message or (cls is Content and value.annotations is None):
+            # Most of a checkpoint is these two. This is their recipe, at a fifth of the cost of their pickle hooks.
+            made = self._remember(value, object.__new__(cls))
+            made.__dict__ = self._container(value.__dict__ | {"raw_representation": None})
+            return made
+        elif cls is tuple:
+            items = self._container(list(value))
+            return self._remember(value, tuple(items))
+        elif is_secret_type(cls):
+            self.secrets.append(value)
+        elif (recipe := recipe_of(value)) is None:
+            if self._copying:
+                raise TypeError  # a copy would share a handle with the original, and its finalizer could close it
+            self._remember(value, value)
+            self._container(attributes_of(value))
+        elif isinstance(recipe, Recipe):
+            # Arguments come first, as in pickle, and may lead back to the object.
+            make, arguments = self._container([recipe.make, list(recipe.arguments)])
+            if id(value) not in self.copies:
+                self._note_class(value, recipe)
+                made = self._remember(value, make(*arguments) if self._copying else value)
+                rest = self._container(list(recipe[2:]))
+                if self._copying:
+                    rebuild(made, Recipe(make, arguments, *rest))
+            return self.copies[id(value)][1]
+        return value
+
+    def _remember(self, value: object, made: object) -> Any:
+        return self.copies.setdefault(id(value), (value, made))[1]
+
+    def _note_class(self, value: object, recipe: Recipe) -> None:
+        cls: type = type(value)
+        for name, item in recipe.pairs:
+            self._name(item, hint_of(name))
+        if _chooses_its_state(cls):
+            self.latent += secrets_near(value, self._searched_for_latent)
+        # Another library's secret class is told by its name and its layout.
+        fields, slots = recipe.state if type(recipe.state) is tuple and len(recipe.state) == 2 else (recipe.state, None)
+        self._name(recipe.arguments, hint := _class_hint(cls))
+        for part, its_hint in ((fields, hint), (slots, Hint.SECRET)):
+            if type(part) is dict:
+                self._name(part.get("_value"), its_hint)
+                self._name(part.get("_secret_value"), Hint.SECRET)
+
+
+class Snapshot(_Walk):
+    """A private copy of `body`. Its plain dicts and lists are `containers`; every other value in them has a `Seen`."""
+
+    def __init__(self, body: Body, codec: "ObjectCodec") -> None:
+        super().__init__(_Hints(), {})
+        self.codec = codec
+        self.objects: dict[int, Seen] = {}
+        self.places: list[tuple[Container, Any, Seen]] = []
+        self.odd_keys: list[tuple[dict[Any, Any], Seen]] = []
+        self.visited: dict[int, tuple[object, Any]] = {}
+        """For a codec that looks at what objects share only once."""
+        self._in_place, self._typed_dicts_are_objects = codec.deep_copies, codec.is_json
+        self.body = _deep_copy(body) if codec.deep_copies else dict(body)
+        for name, value in self.body.items():
+            try:
+                if type(value) is dict or type(value) is list:
+                    self.body[name] = self._container(value)
+                elif type(value) is str:
+                    self.texts.append(value)
+                elif type(value) not in ATOMS:
+                    self.body[name] = self._other(value, self.body, name)
+            except RecursionError:
+                raise too_deep(body[name]) from None
+        self.containers: list[Container] = [holder for _, holder in self.copies.values()]
+        self.secrets = [secret for seen in self.objects.values() for secret in seen.secrets]
+
+    def all_texts(self) -> dict[str | bytes, Hint]:
+        """Return every distinct text, in objects too, with the most telling name that it stands under."""
+        texts = dict.fromkeys(self.texts, Hint.NONE)
+        for seen in self.objects.values():
+            texts.update(dict.fromkeys(seen.texts, Hint.NONE))
+        return texts | {text: hint for text, hint in self.named.items() if text in texts}
+
+    def _other(self, value: Any, holder: Container, key: object) -> object:
+        self.places.append((holder, key, seen := self._seen(value)))
+        return seen.value
+
+    def _seen(self, value: object) -> Seen:
+        if id(value) not in self.objects:
+            self.objects[id(value)] = Seen(value, self).look() if is_secret(value) else self.codec.capture(value, self)
+        return self.objects[id(value)]
+
+    def _odd_keys(self, holder: dict[Any, Any]) -> None:
+        self.texts += [key for key in holder if type(key) is str]
+        for key in holder:
+            if type(key) is not str and type(key) not in ATOMS:
+                self.odd_keys.append((holder, seen := self._seen(key)))
+                seen.texts.append(_key_text(key))  # storages write `str(key)`, which can show what its recipe does not
+        if self.codec.is_json:
+            texts = [_key_text(key) for key in holder if not is_secret(key)]
+            if len(set(texts)) < len(texts):
+                source = next(source for source, made in self.copies.values() if made is holder)
+                raise Refusal.of(source, "has keys that are equal as text, so the store would drop one. Use str keys.")
+
+
+def secrets_near(value: object, seen: set[int], depth: int = _LATENT_DEPTH) -> Iterator[object]:
+    """Yield the secrets in an object's own attributes and a few levels below, whatever it tells pickle."""
+    if is_secret(value):
+        yield value
+    elif depth and type(value) not in ATOMS and not is_code(value) and id(value) not in seen:
+        seen.add(id(value))
+        items = [*value, *value.values()] if type(value) is dict else value if isinstance(value, _SEQUENCES) else ()
+        for part in [*items, *attributes_of(value).values()]:
+            if type(part) is not str:
+                yield from secrets_near(part, seen, depth - 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _chooses_its_state(cls: type) -> bool:
+    """The hooks of these bases are known to unwrap nothing."""
+    return any(
+        all(getattr(cls, hook) is not getattr(base, hook) for base in (object, BaseModel, Message, Content))
+        for hook in ("__getstate__", "__reduce__", "__reduce_ex__")
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _class_hint(cls: type) -> Hint:
+    return class_hint(cls.__name__)
+
+
+def _key_text(key: object) -> str:
+    try:
+        return str.__str__(str(key))
+    except Exception:
+        return ""
+
+
+def _deep_copy(body: Body) -> Body:
+    try:
+        return copy.deepcopy(body)
+    except RecursionError:
+        raise too_deep(body.get("state")) from None
+    except Exception as error:
+        reason = f"cannot be copied ({type(error).__name__}). Store plain data there."
+    raise Refusal(reason, _is_uncopyable)
+
+
+def _is_uncopyable(value: object) -> bool:
+    try:
+        copy.deepcopy(None if type(value) in (dict, list) else value)
+    except Exception:
+        return True
+    return False

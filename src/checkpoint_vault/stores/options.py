@@ -1,0 +1,63 @@
+"""The options that every wrapper takes, checked once, and the redaction policy that follows from them."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from agent_framework.exceptions import WorkflowCheckpointException
+
+from ..config.declared import Config
+from ..detect import Detector, KnownValues
+from ..errors import SetupError
+from ..redaction import ObjectCodec, Policy
+from ..vault import Vault, memory_of, records_of
+from .refresh import Refresh
+
+OnSaveError = Callable[[WorkflowCheckpointException, str], object]
+Detect = bool | Sequence[str | re.Pattern[str]] | None
+
+_LABEL_ROOM = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """As for `VaultedCheckpointStorage`. `also_known` has more values to protect, for a migration."""
+
+    config: Config | None = field(default=None, repr=False)
+    config_only: bool = False
+    encrypt_state: bool = False
+    allow_unencrypted: bool = False
+    allowed_types: Collection[str] = ()
+    scope: str = ""
+    verify_saves: bool = False
+    on_save_error: OnSaveError | None = None
+    detect: Detect = None
+    refresh: Refresh | None = None
+    also_known: Sequence[KnownValues] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scope, str):
+            raise SetupError("`scope` must be a str, such as a tenant's id.")
+        if self.on_save_error is not None and not callable(self.on_save_error):
+            raise SetupError("`on_save_error` must be a function that takes the error and the id.")
+        if self.refresh is not None and not callable(self.refresh):
+            raise SetupError("`refresh` must be a function that takes the secret and its owner.")
+
+    def policy(self, vault: Vault, codec: ObjectCodec, config_names: Collection[str]) -> Policy:
+        """Raises `SetupError` for a wrong `detect`."""
+        memory = memory_of(vault).of(self.scope)
+        # What another wrapper merely guessed must not make this one refuse a save.
+        copies = KnownValues() if self.config_only else memory.copies
+        certain = [memory_of(vault).marked, memory.secrets, *self.also_known]
+        return Policy(
+            codec=codec,
+            detector=Detector([*certain, copies], not self.config_only if self.detect is None else self.detect),
+            certain=Detector(certain, detect=False),
+            memory=memory,
+            copies=copies,
+            encrypt_state=self.encrypt_state,
+            config_only=self.config_only,
+            config_names=config_names,
+            allowed_types=self.allowed_types,
+            max_plaintext=records_of(vault).backend.max_record_size - _LABEL_ROOM,
+        )

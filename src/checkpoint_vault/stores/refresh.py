@@ -1,0 +1,41 @@
+"""Lets the application replace a stored secret at load, such as a token that has expired meanwhile."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..detect import utf8
+from ..errors import RestoreError, raise_detached
+from ..redaction import Contents, Entry, is_secret, reveal, secret_entry, value_of
+from ..vault import Owner
+
+Refresh = Callable[[Any, Owner], object]
+
+
+async def refresh_secrets(records: Iterable[Contents], owner: Owner, refresh: Refresh) -> None:
+    """Call `refresh` once for each distinct secret that is stored by value, and put its answers in `records`."""
+    answers: dict[Entry, Entry] = {}
+    for contents in records:
+        for slot, entry in enumerate(contents.entries):
+            if entry.is_secret and entry.config is None:
+                if entry not in answers:
+                    answers[entry] = await _ask(refresh, entry, owner)
+                contents.entries[slot] = answers[entry]
+
+
+async def _ask(refresh: Refresh, entry: Entry, owner: Owner) -> Entry:
+    """The secret keeps its type, unless the answer is of that type or a subclass and so can stand in its place."""
+    secret, failed = value_of(entry, entry.value), f"For a {entry.kind} of the {owner}, `refresh`"
+    try:
+        answer = refresh(secret, owner)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if answer is None or isinstance(answer, type(secret)):
+            return entry if answer is None else secret_entry(answer)
+    except Exception as error:
+        withheld = "whose text is withheld as it may hold a secret"
+        raise_detached(RestoreError(f"{failed} raised {type(error).__name__}, {withheld}. Fix that, and load again."))
+    text = reveal(answer) if is_secret(answer) else answer
+    if not isinstance(text, str | bytes) or isinstance(text, str) != entry.is_text:
+        raise RestoreError(f"{failed} returned a {type(answer).__name__}. Return a secret, its plain value, or None.")
+    return dataclasses.replace(entry, value=utf8(text))

@@ -1,0 +1,126 @@
+"""Runs a vault's blocking calls on threads of its own, so that a stalled vault never fills the loop's executor."""
+
+import asyncio
+import functools
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from .._fork import watch_forks
+from ..backends.checks import closed_error
+from ..backends.protocol import PAGE_BYTES
+from ..errors import UnprotectableError, VaultUnavailableError
+from .record import Draft
+from .records import Records
+
+T = TypeVar("T")
+
+_READERS = 8
+_BATCH = 256
+_GRACE = 0.25
+"""Seconds past the back end's time-out. Its own error says more than ours, so it is given the time to arrive."""
+
+
+class Workers:
+    """Each call raises `VaultUnavailableError` within the back end's time-out, counted from when it was made."""
+
+    def __init__(self, records: Records) -> None:
+        self.records = records
+        self._closed = False
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._readers = ThreadPoolExecutor(_READERS, "checkpoint-vault-reader")
+        self._writer = ThreadPoolExecutor(1, "checkpoint-vault-writer")
+        self._puts: deque[tuple[Callable[[], list[Draft]], Future[None]]] = deque()
+
+    async def run(self, call: Callable[[], T]) -> T:
+        """Return what `call` returns. It is not made if it is cancelled or times out before its turn."""
+        self.require_open()
+        future: Future[T] = Future()
+        _submit(self._readers, functools.partial(_settle, future, call))
+        return await self._result(future)
+
+    async def put(self, make_drafts: Callable[[], list[Draft]]) -> None:
+        """Return when the records are durable. `make_drafts` may block. Puts that arrive together share a commit."""
+        self.require_open()
+        future: Future[None] = Future()
+        self._puts.append((make_drafts, future))
+        _submit(self._writer, self._write_batch)
+        await self._result(future)
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise closed_error(self.records.backend)
+
+    def close(self) -> None:
+        """Finish the calls that were made, and refuse any more."""
+        self._closed = True
+        self._writer.shutdown()
+        self._readers.shutdown()
+
+    async def _result(self, future: Future[T]) -> T:
+        backend = self.records.backend
+        try:
+            async with asyncio.timeout(backend.timeout + _GRACE):
+                return await asyncio.wrap_future(future)
+        except TimeoutError:
+            if future.done() and not future.cancelled():  # it was the event loop that was late
+                return future.result()
+        raise VaultUnavailableError(
+            f"The vault at {backend} did not answer within {backend.timeout:g} s. Check that it can be reached and "
+            "that no other process holds its lock, and retry."
+        )
+
+    def _write_batch(self) -> None:
+        drafts: list[Draft] = []
+        waiting: list[Future[None]] = []
+        size = 0
+        while self._puts and len(drafts) < _BATCH and size < PAGE_BYTES:
+            make_drafts, future = self._puts.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    made = list(map(self._within_limit, make_drafts()))
+                except BaseException as error:
+                    future.set_exception(error)
+                else:
+                    drafts += made
+                    waiting.append(future)
+                    size += sum(draft.size for draft in made)
+        try:
+            if drafts:
+                self.records.write(drafts)
+        except BaseException as error:
+            for future in waiting:
+                future.set_exception(error)
+        else:
+            for future in waiting:
+                future.set_result(None)
+
+    def _within_limit(self, draft: Draft) -> Draft:
+        backend = self.records.backend
+        if draft.size > backend.max_record_size:
+            raise UnprotectableError(
+                f"The secrets need a record of {draft.size:,} bytes, and the record size limit of {backend} is "
+                f"{backend.max_record_size:,}. Keep large values out of the state."
+            )
+        return draft
+
+
+def _submit(executor: ThreadPoolExecutor, job: Callable[[], None]) -> None:
+    """An executor takes no job once the interpreter is exiting, or if no thread can start. The caller does it then."""
+    try:
+        executor.submit(job)
+    except RuntimeError:
+        job()
+
+
+def _settle(future: Future[T], call: Callable[[], T]) -> None:
+    # A job that `_submit` did itself may still be queued.
+    if not future.done() and future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
