@@ -59,7 +59,7 @@ class AwsKmsKey(RemoteKey):
         config = Config(
             connect_timeout=self._timeout,
             read_timeout=self._timeout,
-            retries={"total_max_attempts": 1},
+            retries={"mode": "standard", "total_max_attempts": 2},
             proxies={} if (self._endpoint or "").startswith("http:") else None,
         )
         client = boto3.Session().client("kms", region_name=self._region, endpoint_url=self._endpoint, config=config)

@@ -65,7 +65,7 @@ class AzureKeyVaultKey(RemoteKey):
     def _connect(self, cleanup: contextlib.ExitStack) -> Any:
         from azure.keyvault.keys import KeyClient
 
-        limits: dict[str, Any] = {"connection_timeout": self._timeout, "read_timeout": self._timeout, "retry_total": 0}
+        limits: dict[str, Any] = {"connection_timeout": self._timeout, "read_timeout": self._timeout, "retry_total": 1}
         return cleanup.enter_context(KeyClient(self._url, self._credential, api_version=_API_VERSION, **limits))
 
     def _may_be_mine(self, body: bytes) -> bool:

@@ -93,6 +93,6 @@ class FileKey(LocalKey):
 
 def _may_change_mode(path: Path) -> bool:
     """A mounted secret is read-only or belongs to another user, and its mode is the platform's choice."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, AttributeError):  # Windows has neither call
         return os.geteuid() in (0, path.stat().st_uid) and not os.statvfs(path).f_flag & os.ST_RDONLY
     return True

@@ -1,47 +1,22 @@
-"""Contract tests for back ends and key providers. Subclass one as `Test...`, and fill in its one fixture."""
+"""The contract of a back end."""
 
 import contextlib
 import hashlib
 import os
-import threading
-from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import pytest
 
-from .backends.protocol import MAX_RECORD_SIZE, VaultBackend
-from .errors import WrongKeyError
-from .keys.protocol import CreatableKey, KeyProvider
+from ..backends.protocol import MAX_RECORD_SIZE, VaultBackend
+from .common import EVERY_BYTE, RACERS, race
 
-__all__ = ["KeyProviderContract", "VaultBackendContract"]
-
-T = TypeVar("T")
-
-_EVERY_BYTE = bytes(range(256))
-_HEADER = b"header" + _EVERY_BYTE
-_DATA_KEY = hashlib.sha256(b"a data key for the contract tests").digest()
-_CONTEXT = b"contract/context-1"
-_RACERS = 4
+_HEADER = b"header" + EVERY_BYTE
 _ROUNDS = 8
 
 
 def _ids(count: int) -> list[str]:
     """Ids in no order, the same in every run."""
     return [hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(count)]
-
-
-def _race(action: Callable[[int], T]) -> list[T]:
-    """Start `action(0)`, `action(1)` and so on at the same moment, each in its own thread."""
-    barrier = threading.Barrier(_RACERS)
-
-    def run(racer: int) -> T:
-        barrier.wait()
-        return action(racer)
-
-    with ThreadPoolExecutor(_RACERS) as threads:
-        return list(threads.map(run, range(_RACERS)))
 
 
 def _walk(backend: VaultBackend, limit: int = 1000) -> list[tuple[str, bytes]]:
@@ -65,7 +40,7 @@ class VaultBackendContract:
     @pytest.fixture
     def connections(self, open_backend: Callable[[], VaultBackend]) -> Iterator[list[VaultBackend]]:
         with contextlib.ExitStack() as stack:
-            yield [stack.enter_context(contextlib.closing(open_backend())) for _ in range(_RACERS)]
+            yield [stack.enter_context(contextlib.closing(open_backend())) for _ in range(RACERS)]
 
     @pytest.fixture
     def backend(self, connections: Sequence[VaultBackend]) -> VaultBackend:
@@ -94,20 +69,20 @@ class VaultBackendContract:
         for wrong in (None, b"", _HEADER[:-1], _HEADER + b" ", _HEADER.upper()):
             assert other.swap_header(wrong, b"new") is False
         assert other.read_header() == _HEADER
-        large = _EVERY_BYTE * 256
+        large = EVERY_BYTE * 256
         assert backend.swap_header(_HEADER, large) is True
         assert other.swap_header(_HEADER, b"stale") is False
         assert other.read_header() == large
 
     def test_one_of_many_creators_wins(self, connections: Sequence[VaultBackend]) -> None:
-        won = _race(lambda racer: connections[racer].swap_header(None, b"%d" % racer))
+        won = race(lambda racer: connections[racer].swap_header(None, b"%d" % racer))
         assert won.count(True) == 1
         assert {connection.read_header() for connection in connections} == {b"%d" % won.index(True)}
 
     @pytest.mark.parametrize("shared", [False, True], ids=["own connections", "one connection"])
     def test_one_of_many_swaps_wins(self, backend: VaultBackend, connections: list[VaultBackend], shared: bool) -> None:
         def contest(old: bytes) -> bytes:
-            won = _race(lambda racer: (backend if shared else connections[racer]).swap_header(old, old + b"%d" % racer))
+            won = race(lambda racer: (backend if shared else connections[racer]).swap_header(old, old + b"%d" % racer))
             assert won.count(True) == 1
             return old + b"%d" % won.index(True)
 
@@ -119,8 +94,8 @@ class VaultBackendContract:
     def test_every_write_is_seen_by_another_connection(self, backend: VaultBackend, other: VaultBackend) -> None:
         one, two = _ids(2)
         assert other.get(one) is None
-        backend.put({one: _EVERY_BYTE, two: b"\0"})
-        assert (other.get(one), other.get(two)) == (_EVERY_BYTE, b"\0")
+        backend.put({one: EVERY_BYTE, two: b"\0"})
+        assert (other.get(one), other.get(two)) == (EVERY_BYTE, b"\0")
         assert type(other.get(one)) is bytes
         backend.put({one: b"over"})
         assert other.get(one) == b"over"
@@ -133,7 +108,7 @@ class VaultBackendContract:
             return
         ids = _ids(3000)
         assert get_many([]) == get_many(ids) == {}
-        records = {record_id: record_id.encode() + _EVERY_BYTE for record_id in ids[::100]}
+        records = {record_id: record_id.encode() + EVERY_BYTE for record_id in ids[::100]}
         backend.put(records)
         found = get_many([*ids, ids[0]])
         assert found == records
@@ -174,29 +149,29 @@ class VaultBackendContract:
         ids = _ids(40)
         backend.put(dict.fromkeys(ids, b"old"))
         # Opposite orders provoke a deadlock in a back end that locks records as they come.
-        orders = [ids if racer % 2 else ids[::-1] for racer in range(_RACERS)]
-        counts = _race(lambda racer: connections[racer].replace([(i, b"old", b"%d" % racer) for i in orders[racer]]))
+        orders = [ids if racer % 2 else ids[::-1] for racer in range(RACERS)]
+        counts = race(lambda racer: connections[racer].replace([(i, b"old", b"%d" % racer) for i in orders[racer]]))
         stored = [data for _, data in _walk(backend)]
         assert sum(counts) == len(ids)
-        assert counts == [stored.count(b"%d" % racer) for racer in range(_RACERS)]
+        assert counts == [stored.count(b"%d" % racer) for racer in range(RACERS)]
 
     def test_a_record_deleted_during_replace_stays_gone(self, backend: VaultBackend, other: VaultBackend) -> None:
         ids = _ids(5)
         changes = [(record_id, b"old", b"new") for record_id in ids]
         for _ in range(_ROUNDS):
             backend.put(dict.fromkeys(ids, b"old"))
-            _race(lambda racer: other.delete(ids[::-1]) if racer == 1 else backend.replace(changes))
+            race(lambda racer: other.delete(ids[::-1]) if racer == 1 else backend.replace(changes))
             assert _walk(backend) == []
 
     def test_many_writers_lose_nothing(self, backend: VaultBackend, other: VaultBackend) -> None:
-        ids = _ids(_RACERS * _ROUNDS)
+        ids = _ids(RACERS * _ROUNDS)
 
         def write(racer: int) -> None:
-            for record_id in ids[racer::_RACERS]:
+            for record_id in ids[racer::RACERS]:
                 (other if racer % 2 else backend).put({record_id: record_id.encode()})
                 assert backend.get(record_id) == record_id.encode()
 
-        _race(write)
+        race(write)
         assert _walk(backend) == [(record_id, record_id.encode()) for record_id in sorted(ids)]
 
     def test_pages_are_in_byte_order_without_gaps(self, backend: VaultBackend) -> None:
@@ -228,94 +203,3 @@ class VaultBackendContract:
         backend.close()
         backend.close()
         assert (other.read_header(), other.get(record_id)) == (_HEADER, b"record")
-
-
-class KeyProviderContract:
-    """The duties of a `KeyProvider`. A missing key, a refusal and a time-out need your service: test those yourself."""
-
-    @pytest.fixture
-    def make_key(self) -> Callable[[], KeyProvider]:
-        """Return a factory. Each call gives a provider over a new root key, which a `CreatableKey` may yet lack."""
-        raise NotImplementedError("Define the fixture `make_key` in your subclass.")
-
-    @pytest.fixture
-    def key(self, make_key: Callable[[], KeyProvider]) -> KeyProvider:
-        return _created(make_key())
-
-    def test_has_every_member_and_a_steady_name(self, key: KeyProvider) -> None:
-        assert isinstance(key, KeyProvider)
-        name = key.name
-        assert isinstance(name, str)
-        assert name.strip()
-        key.wrap(_DATA_KEY, _CONTEXT)
-        assert key.name == name
-
-    def test_unwraps_what_it_wrapped(self, key: KeyProvider) -> None:
-        data_keys = [_DATA_KEY, bytes(32), b"\xff" * 32, b" \n" * 16]
-        wrapped = [key.wrap(data_key, _CONTEXT) for data_key in data_keys]
-        assert all(type(item) is bytes and len(item) <= 4096 for item in wrapped)
-        unwrapped = [key.unwrap(item, _CONTEXT) for item in wrapped]
-        assert unwrapped == data_keys
-        assert all(type(item) is bytes for item in unwrapped)
-
-    def test_the_data_key_is_not_shown(self, key: KeyProvider) -> None:
-        wrapped = key.wrap(_DATA_KEY, _CONTEXT)
-        key.unwrap(wrapped, _CONTEXT)
-        assert not _shows_data_key(wrapped + f"{key.name} {key} {key!r}".encode())
-
-    def test_another_key_is_wrong(self, key: KeyProvider, make_key: Callable[[], KeyProvider]) -> None:
-        wrapped, other = key.wrap(_DATA_KEY, _CONTEXT), _created(make_key())
-        _refuses(other, wrapped, _CONTEXT)
-        _refuses(key, other.wrap(_DATA_KEY, _CONTEXT), _CONTEXT)
-        assert key.unwrap(wrapped, _CONTEXT) == _DATA_KEY
-
-    def test_another_context_is_wrong(self, key: KeyProvider) -> None:
-        wrapped = key.wrap(_DATA_KEY, _CONTEXT)
-        for context in (b"contract/context-2", _CONTEXT[:-1], _CONTEXT.upper()):
-            _refuses(key, wrapped, context)
-
-    def test_a_changed_wrapped_key_is_wrong(self, key: KeyProvider) -> None:
-        wrapped = key.wrap(_DATA_KEY, _CONTEXT)
-        for at in (0, len(wrapped) // 4, len(wrapped) // 2, len(wrapped) - 8, len(wrapped) - 1):
-            _refuses(key, wrapped[:at] + bytes([wrapped[at] ^ 0x80]) + wrapped[at + 1 :], _CONTEXT)
-        _refuses(key, wrapped[: len(wrapped) // 2], _CONTEXT)
-
-    def test_foreign_bytes_are_wrong(self, key: KeyProvider) -> None:
-        for foreign in (b"", b"\0", b"{}", b"[]", b"plain text", _EVERY_BYTE, b"\xff" * 4096):
-            _refuses(key, foreign, _CONTEXT)
-
-    def test_works_from_many_threads(self, key: KeyProvider) -> None:
-        wrapped = _race(lambda racer: key.wrap(bytes([racer]) * 32, b"%d" % racer))
-        unwrapped = _race(lambda racer: key.unwrap(wrapped[racer], b"%d" % racer))
-        assert unwrapped == [bytes([racer]) * 32 for racer in range(_RACERS)]
-
-    def test_creating_never_replaces_a_key(self, make_key: Callable[[], KeyProvider]) -> None:
-        key = make_key()
-
-        def create_and_wrap(_: int) -> tuple[bool, bytes]:
-            return isinstance(key, CreatableKey) and key.create_if_absent(), key.wrap(_DATA_KEY, _CONTEXT)
-
-        results = _race(create_and_wrap)
-        assert sum(made for made, _ in results) <= 1
-        assert create_and_wrap(0)[0] is False
-        assert [key.unwrap(wrapped, _CONTEXT) for _, wrapped in results] == [_DATA_KEY] * _RACERS
-
-
-def _created(key: KeyProvider) -> KeyProvider:
-    if isinstance(key, CreatableKey):
-        key.create_if_absent()
-    return key
-
-
-def _shows_data_key(data: bytes) -> bool:
-    forms = (_DATA_KEY, _DATA_KEY.hex().encode(), b64encode(_DATA_KEY)[:40], repr(_DATA_KEY)[2:-1].encode())
-    return any(form in data for form in forms)
-
-
-def _refuses(key: KeyProvider, wrapped: bytes, context: bytes) -> None:
-    with pytest.raises(WrongKeyError) as caught:
-        key.unwrap(wrapped, context)
-    error: BaseException | None = caught.value
-    while error is not None:
-        assert not _shows_data_key(f"{error} {error!r}".encode()), "an error holds the data key"
-        error = error.__cause__ or error.__context__

@@ -1,0 +1,6 @@
+"""Contract tests for back ends and key providers. Subclass one as `Test...`, and fill in its one fixture."""
+
+from .backends import VaultBackendContract
+from .keys import KeyProviderContract
+
+__all__ = ["KeyProviderContract", "VaultBackendContract"]
