@@ -179,6 +179,11 @@ def test_repetitive_text_ends(unit):
     assert len(Detector().select({text: Hint.LIKELY, text.encode("latin-1"): Hint.NONE}, own)) == 2
 
 
+@pytest.mark.parametrize("unit", ["password=", ".", "key", "1", "a1", "A"])
+def test_a_long_assigned_value_ends(unit):
+    assert len(credentials(f"password={unit * (300_000 // len(unit))}1!a")) <= 1
+
+
 PIECES = [
     *CHAT,
     *(template.format(value) for _, template, value in SHAPES),

@@ -175,7 +175,7 @@ class KnownValues:
 
 def holders_of(secrets: Mapping[int, Text], texts: Mapping[int, Text]) -> list[int]:
     """As `KnownValues.holders`, for secrets that are not kept. Both mappings are by fingerprint."""
-    if not secrets:
+    if not secrets or not texts:
         return []
     known = KnownValues(bounded=False)
     known.add_secrets(secrets.values())

@@ -172,8 +172,8 @@ VALUE = _compile(
 )
 # A value that names something else: a variable, a call, a path, an address or a setting.
 CODE = _compile(r"[A-Za-z_]\w{0,30}(?:\.[A-Za-z_]\w{0,30})*[(\[]|[A-Za-z_]\w{0,24}(?:\.[A-Za-z_]\w{0,24})+\W*$")
-POINTER = _compile(r"[$%{(\[<]|[~.]{0,2}/[a-z]|\w{1,12}://|arn:|(?i:\D*(?:key|token|secret|pass|auth|cred)\D*$)")
-PLAIN_WORD = _compile(r"\W*(?:[A-Za-z_]+|[\d.]+|0x\w{1,8})\W*$")
+POINTER = _compile(r"[$%{(\[<]|[~.]{0,2}/[a-z]|\w{1,12}://|arn:|(?=\D*$)(?i:.*(?:key|token|secret|pass|auth|cred))")
+PLAIN_WORD = _compile(r"\W{0,3}(?:[A-Za-z_]+|[\d.]+|0x\w{1,8})\W{0,8}$")
 SCRAMBLED = _compile(r"(?:\D*\d+[A-Za-z]){2}")
 UUID = _compile(rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}")
 
