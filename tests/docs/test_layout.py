@@ -1,23 +1,82 @@
-"""Imports run down the layers of docs/development.md only."""
+"""The layout that docs/design.md describes holds."""
 
 import ast
 import importlib.util
+import re
+import sys
+import threading
+from pathlib import Path
 
+import checkpoint_vault
+from tests.support.data import checkpoint
 from tests.support.pages import ROOT
 
-LAYERS = ["cli", "maintenance", "stores", "config", "redaction", "vault", "keys", "backends"]
+PACKAGE = ROOT / "src" / "checkpoint_vault"
+LAYERS = ["cli", "maintenance", "stores", "config", "redaction", "vault", "detect", "keys", "backends"]
+FRONT_DOORS = ["stores", "redaction", "vault", "detect"]
 
 
-def test_no_layer_imports_one_above_it():
-    upward, checked = [], 0
-    for depth, layer in enumerate(LAYERS):
-        for path in (ROOT / "src" / "checkpoint_vault" / layer).rglob("*.py"):
-            package = ".".join(path.relative_to(ROOT / "src").parts[:-1])
-            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.ImportFrom):
-                    name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                    checked += 1
-                    if name.startswith(tuple(f"checkpoint_vault.{above}" for above in LAYERS[:depth])):
-                        upward.append((path.name, name))
-    assert checked > 100
-    assert upward == []
+def imports():
+    """Yield each file's first folder or name in the package, with a module that it imports."""
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE).parts
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((parts[0], alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                package = ".".join(("checkpoint_vault", *parts[:-1]))
+                name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names = [name] if node.module else [f"{name}.{alias.name}" for alias in node.names]
+                yield from ((parts[0], each) for each in names)
+
+
+OWN = [(source, *name.split(".")[1:]) for source, name in imports() if name.startswith("checkpoint_vault.")]
+
+
+def test_imports_run_down_the_layers():
+    def depth(name):
+        on_top = name in ("__init__.py", "foundry.py", "testing.py")
+        return LAYERS.index(name) if name in LAYERS else -1 if on_top else len(LAYERS)
+
+    assert len(OWN) > 100
+    assert [each for each in OWN if depth(each[1]) < depth(each[0])] == []
+
+
+def test_a_folder_is_entered_by_its_front_door():
+    inside = {each for each in OWN if each[1] in FRONT_DOORS and each[0] != each[1] and len(each) > 2}
+    assert inside == {("foundry.py", "stores", "foundry")}  # which needs an extra, so the front door cannot import it
+
+
+def test_the_detector_knows_nothing_of_the_framework():
+    assert [name for source, name in imports() if source == "detect" and name.startswith("agent_framework")] == []
+
+
+def test_what_is_imported_is_declared():
+    declared = set(re.findall(r'"([a-z][\w-]+)', (ROOT / "pyproject.toml").read_text(encoding="utf-8")))
+    packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names - {"checkpoint_vault"}
+    brought = {"botocore", "requests"}  # only their errors and settings, as boto3's and hvac's interface
+    assert [each for each in packages - brought if not any(each.replace("_", "-") in name for name in declared)] == []
+
+
+async def test_one_secret_passes_through_few_short_files(vault, storage, vault_path):
+    """The folder's identity is made, and its older files are made private, once: by the first save."""
+    await storage.save(checkpoint("first"))
+    files, root = set(), Path(checkpoint_vault.__file__).parent
+
+    def note(frame, event, _):
+        files.add(frame.f_code.co_filename)
+
+    vault._workers.close(), vault._workers.__init__(vault._records)  # new threads, which take the profiler
+    sys.setprofile(note), threading.setprofile(note)
+    try:
+        await storage.save(checkpoint())
+        await storage.load("c1")
+    finally:
+        sys.setprofile(None), threading.setprofile(None)
+    paths = [Path(file) for file in files if Path(file).is_relative_to(root)]
+    lengths = {path.relative_to(root).as_posix(): len(path.read_bytes().splitlines()) for path in paths}
+    assert {"stores/protector.py", "backends/sqlite.py"} <= lengths.keys()
+    assert len(lengths) <= 18, sorted(lengths)
+    assert {name: length for name, length in lengths.items() if length > 320} == {}
+    page = (ROOT / "docs" / "design.md").read_text(encoding="utf-8")
+    assert [name for name in lengths if f"`{name}`" not in page] == []

@@ -1,0 +1,298 @@
+"""Where the wrapper meets a store, a config source or a framework that is not the usual one."""
+
+import asyncio
+import contextvars
+import itertools
+import json
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+from agent_framework import (
+    AgentSession,
+    FileCheckpointStorage,
+    FileSessionStore,
+    InMemoryCheckpointStorage,
+    Message,
+    SecretString,
+    SessionStore,
+)
+from agent_framework.exceptions import WorkflowCheckpointException
+
+from checkpoint_vault import (
+    ConfigMissingError,
+    IntegrityError,
+    RecordMissingError,
+    VaultedCheckpointStorage,
+    VaultedSessionStore,
+    maintenance,
+)
+from checkpoint_vault.config import from_callable
+from checkpoint_vault.stores import checkpoint_store, protector_of
+from checkpoint_vault.stores.folder import private
+from tests.core.test_sessions import Remote, session
+from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record
+
+SECRET = SecretString(TOKEN)
+NO_GRACE = {"grace": timedelta(0), "dry_run": False}
+
+
+class PerWorkflow(FileCheckpointStorage):
+    """Keeps a subfolder for each workflow, and hides drafts from its listing."""
+
+    def _of(self, workflow_name):
+        return FileCheckpointStorage(self.storage_path / workflow_name)
+
+    async def save(self, checkpoint):
+        return await self._of(checkpoint.workflow_name).save(checkpoint)
+
+    async def load(self, checkpoint_id):
+        [path] = self.storage_path.glob(f"*/{checkpoint_id}.json")
+        return await self._of(path.parent.name).load(checkpoint_id)
+
+    async def list_checkpoints(self, *, workflow_name):
+        listed = await self._of(workflow_name).list_checkpoints(workflow_name=workflow_name)
+        return [each for each in listed if each.checkpoint_id != "draft"]
+
+
+async def test_a_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(vault, folder):
+    storage = VaultedCheckpointStorage(PerWorkflow(folder), vault)
+    for name in ("c1", "draft"):
+        await storage.save(checkpoint(name))
+    await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault).save(checkpoint("plain", workflow="other"))
+    assert (await storage.get_latest(workflow_name="flow")).state == {"token": SECRET}
+    assert [each.checkpoint_id for each in await storage.list_checkpoints(workflow_name="flow")] == ["c1"]
+    (folder / "flow").rename(folder.parent / "elsewhere")
+    assert maintenance.gc(vault, folder, **NO_GRACE).removable == 0
+
+
+async def test_a_session_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(vault, folder, vault_path):
+    class Prefixed(FileSessionStore):
+        async def get(self, session_id):
+            return await super().get(f"app-{session_id}")
+
+        async def set(self, session_id, session):
+            await super().set(f"app-{session_id}", session)
+
+        async def delete(self, session_id):
+            await super().delete(f"app-{session_id}")
+
+    store = VaultedSessionStore(Prefixed(folder), vault)
+    for turn in range(3):
+        await store.set("s", session(k=SECRET, turn=turn))
+    assert len(records(vault_path)) == 1
+    assert [row.kind for row in maintenance.verify(vault, folder).findings if row.kind != "wide-mode"] == []
+    await store.delete("s")
+    assert records(vault_path) == {}
+
+
+def test_only_the_frameworks_own_behaviour_counts_as_a_folder(vault, folder):
+    tenant = contextvars.ContextVar("tenant", default="a")
+
+    class Configured(FileCheckpointStorage):
+        def __init__(self):
+            super().__init__(folder)
+
+        def describe(self):
+            return "an added method changes nothing"
+
+    class Moving(FileCheckpointStorage):
+        storage_path = property(lambda self: folder / tenant.get(), lambda self, _: None)
+
+    patched = FileCheckpointStorage(folder)
+    patched.list_checkpoints = patched.list_checkpoint_ids
+    storages = [FileCheckpointStorage(folder), Configured(), Moving(folder), patched]
+    found = [protector_of(VaultedCheckpointStorage(each, vault)).store.folder for each in storages]
+    assert found == [folder, folder, None, None]
+
+
+async def test_a_subclass_that_keeps_the_usual_names_still_gets_private_files(vault, folder):
+    class Logging(FileCheckpointStorage):
+        async def save(self, checkpoint):
+            return await super().save(checkpoint)
+
+    await VaultedCheckpointStorage(Logging(folder), vault).save(checkpoint())
+    assert (mode(folder), mode(folder / "c1.json")) == (0o700, 0o600)
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+async def test_another_scopes_checkpoint_is_not_deleted(bare, vault, in_memory, encrypt_state):
+    inner = InMemoryCheckpointStorage() if in_memory else bare
+    ours, theirs = (VaultedCheckpointStorage(inner, vault, scope=s, encrypt_state=encrypt_state) for s in "AB")
+    await theirs.save(checkpoint())
+    with pytest.raises(IntegrityError, match="another scope") as caught:
+        await ours.delete("c1")
+    assert "'B'" not in str(caught.value)
+    assert (await theirs.load("c1")).state == {"token": SECRET}
+
+
+@pytest.mark.parametrize("make", [FileSessionStore, lambda _: SessionStore(), lambda _: Remote()])
+async def test_another_scopes_session_is_not_deleted(folder, vault, make):
+    inner = make(folder)
+    ours, theirs = (VaultedSessionStore(inner, vault, scope=scope) for scope in "AB")
+    await theirs.set("s", session(k=SECRET))
+    with pytest.raises(IntegrityError, match="another scope"):
+        await ours.delete("s")
+    assert (await theirs.get("s")).state == {"k": SECRET}
+
+
+@pytest.mark.parametrize("damage", ["file", "label", "no record"])
+async def test_a_damaged_checkpoint_stays_deletable(bare, vault, folder, vault_path, damage):
+    storage = VaultedCheckpointStorage(bare, vault, scope="tenant")
+    await storage.save(checkpoint())
+    [(record_id, record)] = records(vault_path).items()
+    if damage == "file":
+        (folder / "c1.json").write_text("{")
+    elif damage == "label":
+        set_record(vault_path, record_id, flipped(record, record.index(b"tenant")))
+    else:
+        maintenance.expire(vault, timedelta(0), dry_run=False)
+    assert await storage.delete("c1")
+    assert not (folder / "c1.json").exists()
+
+
+async def test_a_delete_removes_the_record_that_another_worker_wrote(vault, vault_path):
+    inner = Remote()
+    first, second = VaultedSessionStore(inner, vault), VaultedSessionStore(inner, vault)
+    await first.set("s", session(k=SECRET))
+    await second.set("s", await second.get("s"))
+    kept = await inner.get("s")
+    await first.delete("s")
+    assert records(vault_path) == {}
+    await inner.set("s", kept)
+    with pytest.raises(RecordMissingError):
+        await second.get("s")
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "session"])
+async def test_a_files_removal_is_durable_before_its_record_goes(storage, vault, folder, vault_path, monkeypatch, kind):
+    if kind == "checkpoint":
+        await storage.save(checkpoint())
+    else:
+        await (storage := VaultedSessionStore(FileSessionStore(folder), vault)).set("c1", session(k=SECRET))
+    synced, sync = [], private.sync
+
+    def note(path):
+        sync(path)
+        synced.append((path, (folder / "c1.json").exists(), len(records(vault_path))))
+
+    monkeypatch.setattr(private, "sync", note)
+    await storage.delete("c1")
+    assert (synced, records(vault_path)) == ([(folder, False, 1)], {})
+
+
+@pytest.mark.parametrize("config_only", [False, True])
+async def test_a_secret_that_was_loaded_from_a_name_is_saved_as_that_name(
+    bare, vault, monkeypatch, config_only, encrypt_state
+):
+    def wrapper():
+        return VaultedCheckpointStorage(bare, vault, config=["K"], config_only=config_only, encrypt_state=encrypt_state)
+
+    monkeypatch.setenv("K", TOKEN)
+    await wrapper().save(checkpoint())
+    loaded = await wrapper().load("c1")
+    monkeypatch.setenv("K", "the-new-key")
+    await wrapper().save(checkpoint("c2", loaded.state))
+    for name in ("c1", "c2"):
+        assert (await wrapper().load(name)).state == {"token": SecretString("the-new-key")}
+
+
+async def test_a_value_that_has_moved_to_another_name_is_saved_as_the_name_that_has_it_now(bare, vault):
+    storage = VaultedCheckpointStorage(bare, vault, config=(config := {"A": TOKEN, "B": "other-value"}))
+    await storage.save(checkpoint())
+    await storage.load("c1")
+    config.update(A="new-value", B=TOKEN)
+    await storage.save(checkpoint("c2"))
+    assert (await storage.load("c2")).state == {"token": SECRET}
+
+
+@pytest.mark.parametrize("config_only", [False, True])
+async def test_saves_go_on_with_a_failing_sources_last_value(bare, vault, tmp_path, caplog, config_only):
+    answers = iter([TOKEN])
+    config = from_callable(lambda name: next(answers, None) or int(TOKEN), "K", cache_seconds=0)
+    storage = VaultedCheckpointStorage(bare, vault, config=config, config_only=config_only)
+    await storage.save(checkpoint("first", {}))
+    assert caplog.text == ""
+    await storage.save(checkpoint("plain", {"n": 1}))
+    await storage.save(checkpoint())
+    assert "last value" in caplog.text
+    assert "'K'" in caplog.text
+    assert TOKEN not in caplog.text
+    assert_no_cleartext(tmp_path)
+    with pytest.raises(ConfigMissingError, match="'K'"):
+        await storage.load("c1")
+
+
+async def test_dicts_that_hold_each_other_are_each_visited_once(storage, monkeypatch):
+    dicts = [{} for _ in range(10)]
+    for one, (number, other) in itertools.product(dicts, enumerate(dicts)):
+        one[str(number)] = other
+    module = sys.modules[checkpoint_store.__module__]
+    visits, visit = itertools.count(), module._with_tuples
+
+    def counted(*arguments):
+        assert next(visits) < 200
+        return visit(*arguments)
+
+    monkeypatch.setattr(module, "_with_tuples", counted)
+    with pytest.raises(WorkflowCheckpointException, match="cannot be encoded"):
+        await storage.save(checkpoint(state={"k": SECRET, "all": dicts[0]}))
+
+
+async def test_a_message_that_stands_twice_loads_as_two_as_from_the_bare_storage(storage):
+    message = Message("user", [TOKEN])
+    await storage.save(checkpoint(state={"k": SECRET, "a": [message], "b": [message]}))
+    state = (await storage.load("c1")).state
+    assert (state["a"][0].text, state["b"][0].text) == (TOKEN, TOKEN)
+    assert state["a"][0] is not state["b"][0]
+
+
+RENAMED = """
+import importlib, json, sys
+from agent_framework import FileCheckpointStorage, FileSessionStore
+from agent_framework._workflows import _checkpoint_encoding as codec, _const
+
+vault, key, folder = sys.argv[1:]
+names = ["_RestrictedUnpickler", "_PICKLE_MARKER", "_TYPE_MARKER", "encode_checkpoint_value"]
+missing = [*((codec, name) for name in names), (_const, "EXECUTOR_STATE_KEY"), (FileSessionStore, "_session_file_name")]
+kept = [vars(holder)[name] for holder, name in missing]
+for holder, name in missing:
+    delattr(holder, name)
+
+import checkpoint_vault as cv
+from checkpoint_vault.cli.main import main
+
+commands = [["rotate"], ["backup", vault + ".backup"], ["status"], ["verify"]]
+codes = [main([*command, "--vault", vault, "--key", key]) for command in commands]
+complaints = []
+with cv.Vault(vault, key=key) as opened:
+    for (holder, name), value in zip(missing, kept):
+        try:
+            cv.VaultedCheckpointStorage(FileCheckpointStorage(folder), opened)
+            cv.VaultedSessionStore(FileSessionStore(folder), opened)
+        except cv.SetupError as error:
+            complaints.append(str(error))
+        setattr(holder, name, value)
+print(json.dumps([codes, complaints]))
+"""
+
+
+async def test_a_framework_without_the_private_names(storage, vault_path, key, folder):
+    await storage.save(checkpoint())
+    command = [sys.executable, "-c", RENAMED, vault_path, key, folder]
+    codes, complaints = json.loads((await asyncio.to_thread(subprocess.check_output, command)).splitlines()[-1])
+    assert (codes, len(complaints)) == ([0] * 4, 6)
+    assert "_RestrictedUnpickler" in complaints[0]
+    assert "_session_file_name" in complaints[-1]
+    assert (await storage.load("c1")).state == {"token": SECRET}
+
+
+async def test_sessions_of_a_subclass_keep_their_type(vault):
+    class Own(AgentSession):
+        pass
+
+    store = VaultedSessionStore(SessionStore(), vault)
+    (saved := Own()).state["k"] = SECRET
+    await store.set("s", saved)
+    assert (type(loaded := await store.get("s")), loaded.state) == (Own, {"k": SECRET})
