@@ -39,7 +39,7 @@ from tests.scan.samples import noise
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, holds, records, round_trip
 
 K = 'p@ss/w0rd+Zq81"x'
-PLAIN = "purple-monkey-dishwasher"
+PLAIN = "purple-walrus-dishwasher"
 """No rule knows it, so only the memory of known values can protect it."""
 GITHUB = "ghp" + "_" + noise(36)
 PEM = "\n".join(["-----BEGIN " + "PRIVATE KEY-----", noise(64), "-----END " + "PRIVATE KEY-----"])
@@ -133,9 +133,8 @@ async def test_a_copy_stays_protected_after_its_secret_has_gone(place, then):
 @pytest.mark.parametrize("learns_by", ["save", "load"])
 async def test_one_store_tells_another_of_its_scope_alone(bare, vault, vault_path, key, learns_by, encrypt_state):
     with Vault(vault_path, key=key) as other:
-        saver = VaultedCheckpointStorage(
-            bare, vault if learns_by == "save" else other, scope="a", encrypt_state=encrypt_state
-        )
+        through = vault if learns_by == "save" else other
+        saver = VaultedCheckpointStorage(bare, through, scope="a", encrypt_state=encrypt_state)
         await saver.save(checkpoint(state={"k": SecretString(PLAIN)}))
     if learns_by == "load":
         await VaultedCheckpointStorage(bare, vault, scope="a").load("c1")
@@ -320,6 +319,7 @@ STATES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
 @pytest.mark.parametrize("kind", STATES)
 def test_scan_finds_nothing_in_what_the_wrapper_stored(tmp_path, key, kind):
     outcomes = collections.Counter()

@@ -35,7 +35,7 @@ OWN = [(source, *name.split(".")[1:]) for source, name in imports() if name.star
 
 def test_imports_run_down_the_layers():
     def depth(name):
-        on_top = name in ("__init__.py", "foundry.py", "testing.py")
+        on_top = name in ("__init__.py", "foundry.py", "testing")
         return LAYERS.index(name) if name in LAYERS else -1 if on_top else len(LAYERS)
 
     assert len(OWN) > 100
@@ -58,7 +58,7 @@ def test_what_is_imported_is_declared():
     assert [each for each in packages - brought if not any(each.replace("_", "-") in name for name in declared)] == []
 
 
-async def test_one_secret_passes_through_few_short_files(vault, storage, vault_path):
+async def test_one_secret_passes_through_few_short_files(vault, storage):
     """The folder's identity is made, and its older files are made private, once: by the first save."""
     await storage.save(checkpoint("first"))
     files, root = set(), Path(checkpoint_vault.__file__).parent
@@ -66,13 +66,15 @@ async def test_one_secret_passes_through_few_short_files(vault, storage, vault_p
     def note(frame, event, _):
         files.add(frame.f_code.co_filename)
 
-    vault._workers.close(), vault._workers.__init__(vault._records)  # new threads, which take the profiler
-    sys.setprofile(note), threading.setprofile(note)
+    vault._workers.after_fork()  # new threads, which take the profiler
+    sys.setprofile(note)
+    threading.setprofile(note)
     try:
         await storage.save(checkpoint())
         await storage.load("c1")
     finally:
-        sys.setprofile(None), threading.setprofile(None)
+        sys.setprofile(None)
+        threading.setprofile(None)
     paths = [Path(file) for file in files if Path(file).is_relative_to(root)]
     lengths = {path.relative_to(root).as_posix(): len(path.read_bytes().splitlines()) for path in paths}
     assert {"stores/protector.py", "backends/sqlite.py"} <= lengths.keys()

@@ -45,7 +45,8 @@ class ObjectCodec:
         envelope.data = None
         if isinstance(envelope, WorkflowMessage):
             envelope.original_request_info_event = None
-        if table.is_sensitive(Seen(envelope).look()):
+        rest = Seen(envelope).look()
+        if rest.secrets or any(map(table.must_move, rest.texts)):
             return reference
         envelope.data = reference
         return envelope

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ..detect import Detector, Hint, KnownValues, utf8
+from ..detect import Detector, KnownValues, utf8
 from ..vault import ScopeMemory
 from .document import Body, Document
 from .entries import COPIES, Contents, Entry, encode_contents, reveal
@@ -14,7 +14,7 @@ from .json_objects import JsonCodec
 from .objects import ObjectCodec
 from .payload import json_body, pickle_body, seal_payload
 from .reach import ATOMS
-from .references import EntryTable, Marker, attach, has_marker, is_reference
+from .references import EntryTable, Marker, Selection, attach, has_marker, is_reference
 from .refusal import Refusal
 from .snapshot import Seen, Snapshot
 
@@ -95,10 +95,10 @@ def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     policy.memory.secrets.add_secrets(own)
     _check_routing(frozen.document.routing, held)
     if policy.config_only and frozen.snapshot:
-        _refuse_copies(_Selection(frozen.snapshot, policy.detector, own))
+        _refuse_copies(Selection(frozen.snapshot, policy.detector, own))
     if policy.encrypt_state or frozen.snapshot is None:
         return _encrypted(frozen, policy, config)
-    selection = _Selection(frozen.snapshot, policy.detector, own)
+    selection = Selection(frozen.snapshot, policy.detector, own)
     try:
         return _with_references(frozen.document, selection, policy, config)
     except Refusal:
@@ -109,7 +109,7 @@ def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
         whole = dataclasses.replace(frozen.document, body=frozen.snapshot.body)
         return _encrypted(snapshot(whole, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     except Refusal:
-        redacted = _with_references(frozen.document, _Selection(frozen.snapshot, policy.certain, own), policy, config)
+        redacted = _with_references(frozen.document, Selection(frozen.snapshot, policy.certain, own), policy, config)
     logger.warning(
         "Text that looks like a credential is stored as it is, as it stands in data that cannot be taken apart or "
         "encrypted. Keep credentials in plain data."
@@ -117,29 +117,8 @@ def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     return redacted
 
 
-class _Selection:
-    """The texts of a snapshot that must move. In `found`, a text that is only a guess maps to `False`."""
-
-    def __init__(self, snapshot: Snapshot, detector: Detector, own: list[str | bytes]) -> None:
-        self.snapshot = snapshot
-        self.texts = snapshot.all_texts()
-        # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
-        visible = set(map(id, snapshot.secrets))
-        latent = [reveal(each) for seen in snapshot.objects.values() for each in seen.latent if id(each) not in visible]
-        self._detector, self._own = detector, own + latent
-        self.found = detector.select(self.texts, self._own) | {
-            text: True for text in latent if text and text in self.texts
-        }
-
-    def is_copy(self, text: str | bytes) -> bool:
-        if text not in self.texts:  # an object can give other text each time that it is taken apart
-            self.texts[text] = Hint.NONE
-            self.found |= self._detector.select({text: Hint.NONE}, self._own)
-        return text in self.found
-
-
-def _with_references(document: Document, selection: _Selection, policy: Policy, config: Config) -> Redacted:
-    table = EntryTable(selection.is_copy, config_only=policy.config_only)
+def _with_references(document: Document, selection: Selection, policy: Policy, config: Config) -> Redacted:
+    table = EntryTable(selection, config_only=policy.config_only)
     placed, apply = _plan(selection, table)
     plaintext = encode_contents(Contents(_entries(table, policy, config), placed)) if placed else b""
     if len(plaintext) > policy.max_plaintext:
@@ -154,11 +133,11 @@ def _with_references(document: Document, selection: _Selection, policy: Policy, 
     else:
         return Redacted(body, is_changed=False)
     body[document.holder] = attach(body[document.holder], marker)
-    policy.copies.add_copies(text for text, is_known in selection.found.items() if not is_known)
+    policy.copies.add_copies(selection.guessed())
     return Redacted(body, marker.record, plaintext)
 
 
-def _plan(selection: _Selection, table: EntryTable) -> tuple[int, Callable[[], Body]]:
+def _plan(selection: Selection, table: EntryTable) -> tuple[int, Callable[[], Body]]:
     """Enter all that must move in `table`. Return the number of references, and the function that puts them in place.
 
     Until that is called the snapshot is unchanged, so a refusal can point into it, and another plan can be tried.
@@ -199,8 +178,8 @@ def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     if table is not None:
         entries = _entries(table, policy, config)
     else:
-        selection = _Selection(cast(Snapshot, frozen.snapshot), Detector(detect=False), [])
-        table = EntryTable(selection.is_copy, config_only=policy.config_only)
+        selection = Selection(cast(Snapshot, frozen.snapshot), Detector(detect=False), [])
+        table = EntryTable(selection, config_only=policy.config_only)
         placed, apply = _plan(selection, table)
         entries, data = _entries(table, policy, config), json_body(document, apply())
     key, payload = seal_payload(data, table.record_id, document.authenticated())
@@ -239,7 +218,7 @@ def _why_unnamed(names: list[str]) -> str:
     )
 
 
-def _refuse_copies(selection: _Selection) -> None:
+def _refuse_copies(selection: Selection) -> None:
     found, snapshot = selection.found, selection.snapshot
     if found:
         # What the session codec makes of an object is nowhere in the document, so the object is named.

@@ -3,17 +3,18 @@
 import base64
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._framework import CODEC_KEYS
+from ..detect import Detector, Hint
 from ..errors import IntegrityError
 from ..vault import new_record_id, newer_format
 from .document import Document
-from .entries import Entry, copy_entry, is_secret, secret_entry
+from .entries import Entry, copy_entry, is_secret, reveal, secret_entry
 from .refusal import Refusal
-from .snapshot import Seen
+from .snapshot import Seen, Snapshot
 
 MARKER_FORMAT = 1
 MAX_SECRETS = 100_000
@@ -40,29 +41,58 @@ class Marker:
     lists: list[list[str]] = field(default_factory=list)
 
 
-class EntryTable:
-    """Hands out references to a new record. `is_copy` tells which plain texts must move into it."""
+class Selection:
+    """The texts of a snapshot that must move. In `found`, one that is only a guess maps to `False`."""
 
-    def __init__(self, is_copy: Callable[[str | bytes], bool] = lambda _: False, *, config_only: bool = False) -> None:
+    def __init__(self, snapshot: Snapshot, detector: Detector, own: list[str | bytes]) -> None:
+        self.snapshot = snapshot
+        self.texts = snapshot.all_texts()
+        # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
+        visible = set(map(id, snapshot.secrets))
+        latent = [reveal(each) for seen in snapshot.objects.values() for each in seen.latent if id(each) not in visible]
+        self._detector, self._own = detector, own + latent
+        self.found = detector.select(self.texts, self._own)
+        self.found |= {text: True for text in latent if text and text in self.texts}
+
+    def has(self, text: str | bytes) -> bool:
+        if text not in self.texts:  # an object can give other text each time that it is taken apart
+            self.texts[text] = Hint.NONE
+            self.found |= self._detector.select({text: Hint.NONE}, self._own)
+        return text in self.found
+
+    def guessed(self) -> Iterator[str | bytes]:
+        """Yield each text that moves on a guess, and the credentials in it, which may turn up again by themselves."""
+        for text, is_known in self.found.items():
+            if not is_known:
+                yield text
+                yield from (finding.credential for finding in self._detector.findings(text, self.texts[text]))
+
+
+class EntryTable:
+    """Hands out references to a new record: for secrets, and for the plain texts in `selection`."""
+
+    def __init__(self, selection: Selection | None = None, *, config_only: bool = False) -> None:
         self.record_id = new_record_id()
         self.prefix = reference_prefix(self.record_id)
         self.config_only = config_only
         self.slots: dict[Entry, int] = {}
         self.originals: dict[str, object] = {}
         self.packs: list[Pack] = []
-        self._is_copy = is_copy
+        self._selection = selection
         self._secrets = 0
 
     def must_move(self, value: object) -> bool:
-        return (type(value) is str or type(value) is bytes) and self._is_copy(value)
+        return (type(value) is str or type(value) is bytes) and bool(self._selection and self._selection.has(value))
 
     def is_sensitive(self, seen: Seen) -> bool:
-        return bool(seen.secrets) or any(map(self._is_copy, seen.texts))
+        """Whether one of the snapshot's objects holds a secret or a selected text."""
+        found = self._selection and self._selection.found
+        return bool(seen.secrets or (found and not found.keys().isdisjoint(seen.texts)))
 
     def reference_for(self, value: object) -> str | None:
         """Return the reference that stands for a secret or a copy of one, and `None` for any other value."""
         if type(value) is str or type(value) is bytes:
-            return self.add(copy_entry(value), value) if self._is_copy(value) else None
+            return self.add(copy_entry(value), value) if self.must_move(value) else None
         return self.add(secret_entry(value), value) if is_secret(value) else None
 
     def add(self, entry: Entry, original: object) -> str:

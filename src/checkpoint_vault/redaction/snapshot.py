@@ -7,6 +7,7 @@ import copy
 import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from agent_framework import Content, Message
@@ -56,6 +57,8 @@ class _Walk:
             return known[1]
         holder = source if self._in_place else source.copy()
         self.copies[id(source)] = source, holder
+        if not holder:
+            return holder
         texts, hints = self.texts, None
         items: Iterable[tuple[Any, Any]]
         key: Any
@@ -145,7 +148,8 @@ class Seen(_Walk):
         elif cls is Message or (cls is Content and value.annotations is None):
             # Most of a checkpoint is these two. This is their recipe, at a fifth of the cost of their pickle hooks.
             made = self._remember(value, object.__new__(cls))
-            made.__dict__ = self._container(value.__dict__ | {"raw_representation": None})
+            fields = made.__dict__ = value.__dict__ | {"raw_representation": None}
+            fields |= self._container({name: item for name, item in fields.items() if item is not None})
             return made
         elif cls is tuple:
             items = self._container(list(value))
@@ -215,9 +219,7 @@ class Snapshot(_Walk):
 
     def all_texts(self) -> dict[str | bytes, Hint]:
         """Return every distinct text, in objects too, with the most telling name that it stands under."""
-        texts = dict.fromkeys(self.texts, Hint.NONE)
-        for seen in self.objects.values():
-            texts.update(dict.fromkeys(seen.texts, Hint.NONE))
+        texts = dict.fromkeys(chain(self.texts, *(seen.texts for seen in self.objects.values())), Hint.NONE)
         return texts | {text: hint for text, hint in self.named.items() if text in texts}
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
