@@ -24,6 +24,8 @@ from tests.detect.formats import IDS, fill, samples
 from tests.scan.samples import KEY, PASSWORD, envelope, noise
 from tests.scan.test_text import CHAT, SHAPES
 
+WORDS = "correct horse battery"
+
 
 def credentials(text, hint=Hint.NONE):
     return [finding.credential for finding in Detector().findings(text, hint)]
@@ -72,8 +74,21 @@ def test_passwords_beside_a_name(template):
 
 
 @pytest.mark.parametrize(
+    "template", ["A=1\nDB_PASSWORD={}\nB=2", "db:\n  password: {}\n", "password={}", "password = {}\r\n"]
+)
+@pytest.mark.parametrize(
+    "password",
+    ["purple-monkey-dishwasher", "turkey", "Passw0rd!", "my-secret", "123456", "a&b,c123", "$ecret!42", "Secret!"],
+)
+def test_plain_passwords_in_settings_files(template, password):
+    assert credentials(template.format(password)) == [password]
+    assert credentials(template.format(f'"{WORDS}"')) == [WORDS]
+
+
+@pytest.mark.parametrize(
     "text",
     [
+        "password: string\nsecret: SecretStr\npassword = new_password\nlogin(password=given, api_key=key)",
         "def login(password: str, api_key: SecretStr | None = None, token=DEFAULT_TOKEN):",
         'api_key = os.environ["API_KEY"]; password = self.config.password; secret = load(path)',
         'ACCESS_TOKEN = "access_token"\nPASSWORD=$DB_PASSWORD\nPRIVATE_KEY=/etc/keys/a.pem',
@@ -82,7 +97,7 @@ def test_passwords_beside_a_name(template):
         "class Ec2InstanceConnectEndpointV2RequestHandler: TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
         base64.encodebytes(random.Random(1).randbytes(30_000)).decode(),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_code_and_settings_without_a_credential(text):
     assert credentials(text) == []
@@ -118,7 +133,6 @@ def test_texts_with_the_same_memory_are_told_apart():
     assert (hint_of(twin), hint_of("password")) == (Hint.NONE, Hint.CERTAIN)
 
 
-WORDS = "correct horse battery"
 HOLDERS = [
     {"a": [1, {"password": WORDS}]},
     {"api_keys": ["***", WORDS]},

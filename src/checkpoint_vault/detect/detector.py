@@ -228,15 +228,15 @@ def _assigned(text: str, lowered: str) -> Iterator[_Span]:
 def _is_assigned_credential(name: str, hint: Hint, match: re.Match[str], *, bare: bool) -> bool:
     """`bare` says that nothing stands between the equals sign and the value, as in a `.env` file."""
     value, quote = match["value"], match["quote"]
-    if len(value) < 4 or rules.POINTER.match(value) or (not quote and rules.CODE.match(value)):
+    is_literal = bool(quote) or (bare and name.isupper())
+    if rules.POINTER.match(value) or value.lower() in name.lower() or (not is_literal and rules.CODE.match(value)):
         return False
-    if len(value) >= 14 and (rules.SCRAMBLED.match(value) or not _is_words(value, rules.WORDS)):
+    if len(value) >= 14 and " " not in value and (rules.SCRAMBLED.match(value) or not _is_words(value, rules.WORDS)):
         return not (name.lower().endswith("id") and rules.UUID.fullmatch(value))
-    if hint is Hint.LIKELY:
-        return False
-    if quote:
-        return match.string[match.end() : match.end() + 1] in "\"'`\\"  # not the first word of a sentence
-    return (bare and name.isupper()) or not rules.PLAIN_WORD.match(value)
+    if hint is Hint.LIKELY or is_literal:
+        return hint is Hint.CERTAIN
+    ends = (rules.END_OF_WORD if bare else rules.END_OF_LINE).match(match.string, match.end())
+    return not rules.IDENTIFIER.match(value) or bool(ends and rules.ORDINARY_WORD.fullmatch(value))
 
 
 def _random(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:

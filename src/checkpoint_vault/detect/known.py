@@ -17,7 +17,6 @@ from itertools import count, filterfalse, islice, takewhile
 from typing import TypeVar
 
 from .._fork import watch_forks
-from .._text import utf8
 from . import rules
 
 Text = str | bytes
@@ -36,6 +35,11 @@ _log = logging.getLogger("checkpoint_vault")
 _serials = count(1)
 # Results of earlier searches, by fingerprint, so that no text is kept alive.
 _searched: dict[int, int] = {}
+
+
+def utf8(value: Text) -> bytes:
+    """Encode the way pickle does, which keeps lone surrogates."""
+    return value if isinstance(value, bytes) else str.encode(value, "utf-8", "surrogatepass")
 
 
 def fingerprint(text: Text) -> int:
@@ -127,10 +131,11 @@ class KnownValues:
 
         A text that was clean before is searched only for the values that came since.
         """
-        with self._lock:
-            serial, name = self._serial, self._name
+        serial, name = self._serial, self._name
+        if not serial:
+            return []
         stale: dict[int, dict[int, Text]] = {}
-        for key in texts if serial else ():
+        for key in texts:
             if (since := _searched.get(key ^ name, 0)) < serial:
                 stale.setdefault(since, {})[key] = texts[key]
         found: list[int] = []

@@ -168,12 +168,21 @@ ASSIGNED = _compile(
     r"(?:[ \t]{0,20}(?::=|=>|[:=]|: ?str ?=)|>| value=)(?![=:])(?:\*\* )?[ \t]{0,20}"
 )
 VALUE = _compile(
-    r"(?i)(?P<quote>[bru]?\\{0,3}[\"'`])?(?:(?:bearer|basic|token) )?(?P<value>(?(quote)[^\s\"'`\\]|[^\s\"'`\\<,;&])+)"
+    r"(?i)(?P<quote>[bru]?\\{0,3}[\"'`])?(?:(?:bearer|basic|token) )?(?P<value>(?(quote)"
+    r"(?:\w[^\n\"'`\\]{3,100}|[^\s\"'`\\]{4,})(?=[\"'`\\]|$)|[^\s\"'`\\]{4}[^\s\"'`\\<,;&]*))"
 )
 # A value that names something else: a variable, a call, a path, an address or a setting.
-CODE = _compile(r"[A-Za-z_]\w{0,30}(?:\.[A-Za-z_]\w{0,30})*[(\[]|[A-Za-z_]\w{0,24}(?:\.[A-Za-z_]\w{0,24})+\W*$")
-POINTER = _compile(r"[$%{(\[<]|[~.]{0,2}/[a-z]|\w{1,12}://|arn:|(?=\D*$)(?i:.*(?:key|token|secret|pass|auth|cred))")
-PLAIN_WORD = _compile(r"\W{0,3}(?:[A-Za-z_]+|[\d.]+|0x\w{1,8})\W{0,8}$")
+POINTER = _compile(
+    r"[{(\[<]|\$[{(]|\$\w+(?:\W{0,3}$|[\[:-])|%[sd(]|%\w+%|[~.]{0,2}/[a-z]|\w{1,12}://|arn:"
+    r"|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)\W{0,3}$"
+)
+CODE = _compile(
+    r"[A-Za-z_]\w{0,30}(?:\.[A-Za-z_]\w{0,30})*[(\[]|[A-Za-z_]\w{0,24}(?:\.[A-Za-z_]\w{0,24})+\W{0,8}$|\w{1,3}[,;)]"
+)
+# Unquoted, a word may be a variable, a type or the start of a sentence. It counts if it is plain and stands last.
+IDENTIFIER = _compile(r"\W{0,3}(?:[A-Za-z_]+|[\d.]+|0x\w{1,8})[,.:;)\]}*`]{0,8}$")
+ORDINARY_WORD = _compile(r"(?!(?i:string|bytes|bool|boolean|text|value|required|optional|undefined)$)[A-Z]?[a-z]+|\d+")
+END_OF_WORD, END_OF_LINE = _compile(r"[\s;&\\\"']|$"), _compile(r"[ \t]{0,8}(?:[\r\n#\\\"]|$)")
 SCRAMBLED = _compile(r"(?:\D*\d+[A-Za-z]){2}")
 UUID = _compile(rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}")
 
@@ -220,7 +229,7 @@ PARTS = [
     _compile(pattern)
     for pattern in (
         rb"(?i)^(?:(?:proxy-)?authorization: *)?(?:bearer|basic|token|api-?key) +(\S+)$",
-        rb"://[^\s/:@]{0,256}:(\S{1,1024})@",
+        rb"://[^\s/:@]{0,256}:(\S{1,256})@",
         rb"://([^\s/:@]{16,1024})@",
         rb"(?i)(?:password|pwd|secret|token|key|sig|signature)[\"']? ?[=:] ?"
         rb"(?:\"([^\"]{1,4096})\"|'([^']{1,4096})'|\{([^}]{1,256})\}|([^\s;&]+))",
