@@ -2,11 +2,12 @@
 PYTHON ?= python3
 EXTRAS ?= test
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
+FUZZ_SECONDS ?= 300
 
 comma := ,
 TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
 
-.PHONY: demo test test-oldest test-install soak lint bench clean
+.PHONY: demo test test-oldest test-install soak fuzz lint bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv/ready
@@ -23,6 +24,9 @@ test-install:
 
 soak: $(TEST_ENV)/ready
 	SOAK=1 $(TEST_ENV)/bin/python -m pytest -s tests/faults
+
+fuzz: .venv-fuzz/ready
+	.venv-fuzz/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

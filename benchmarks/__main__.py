@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from .chart import draw
 from .checkpoints import latest, many_workflows, near_empty, save_and_load
+from .detection import known_values
 from .langgraph_peer import peer
 from .processes import processes
 from .rotation import rotation
@@ -17,7 +18,7 @@ from .scaling import scaling
 
 GROUPS = {
     group.__name__: group
-    for group in (near_empty, save_and_load, latest, rotation, scaling, many_workflows, processes, peer)
+    for group in (near_empty, save_and_load, latest, rotation, scaling, known_values, many_workflows, processes, peer)
 }
 
 

@@ -28,6 +28,18 @@ from tests.support.data import MARKER
 
 MANY, SOME = scale(600, 6000), scale(60, 600)
 KEY = bytes(range(100, 132))
+KEY_TEXTS = [KEY.hex(), base64.b64encode(KEY).decode(), f'\ufeff"{base64.urlsafe_b64encode(KEY).decode()}"\r\n', "${A}"]
+KEY_ADDRESSES = [
+    *("env:APP_KEY", "file:keys/root.key", "file:~/root.key", "keyring:my-app", "passphrase:APP_PHRASE"),
+    "azurekeyvault://127.0.0.1:8443/keys/root/0123456789abcdef0123456789abcdef?timeout=5",
+    "awskms://alias/root?region=eu-west-1&endpoint=http://127.0.0.1:4566&timeout=5",
+    "hashivault://[::1]:8200/root?mount=transit&namespace=a/b&scheme=http&timeout=5",
+]
+VAULT_ADDRESSES = [
+    *("data/vault.db", "~/vault.db", ":memory:"),
+    "postgresql://app:word@127.0.0.1:5432,[::1]:5433/vault?sslmode=require&timeout=5",
+    "cosmos://127.0.0.1:8081/db/vault?key_env=ACCOUNT_KEY&timeout=5&tls=off",
+]
 
 
 def with_checksum(data):
@@ -175,8 +187,7 @@ def test_header(site, stores, checksum):
 
 
 def test_key_text():
-    texts = [KEY.hex(), base64.b64encode(KEY).decode(), f'\ufeff"{base64.urlsafe_b64encode(KEY).decode()}"\r\n', "${A}"]
-    good = [*texts, KEY, *(text.encode(encoding) for text in texts for encoding in ("utf-8", "utf-16"))]
+    good = [*KEY_TEXTS, KEY, *(text.encode(encoding) for text in KEY_TEXTS for encoding in ("utf-8", "utf-16"))]
 
     def parse(saved):
         if isinstance(saved, str):
@@ -188,13 +199,9 @@ def test_key_text():
 
 def test_key_addresses():
     """An address is only parsed: no provider is asked for a key, so nothing is read and no client is built."""
-    good = [
-        *("env:APP_KEY", "file:keys/root.key", "file:~/root.key", "keyring:my-app", "passphrase:APP_PHRASE"),
-        "azurekeyvault://127.0.0.1:8443/keys/root/0123456789abcdef0123456789abcdef?timeout=5",
-        "awskms://alias/root?region=eu-west-1&endpoint=http://127.0.0.1:4566&timeout=5",
-        "hashivault://[::1]:8200/root?mount=transit&namespace=a/b&scheme=http&timeout=5",
-    ]
-    assert fuzz(lambda chance: mutate(chance, chance.choice(good)), lambda text: resolve_key(text).name, MANY * 2)
+    assert fuzz(
+        lambda chance: mutate(chance, chance.choice(KEY_ADDRESSES)), lambda text: resolve_key(text).name, MANY * 2
+    )
     with contextlib.suppress(VaultError):
         resolve_key("file:~\ud800/root.key")
 
@@ -203,9 +210,6 @@ def test_vault_addresses(monkeypatch, tmp_path):
     """A back end connects on first use, and these are never used."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ACCOUNT_KEY", base64.b64encode(KEY).decode())
-    good = [
-        *("data/vault.db", "~/vault.db", ":memory:"),
-        "postgresql://app:word@127.0.0.1:5432,[::1]:5433/vault?sslmode=require&timeout=5",
-        "cosmos://127.0.0.1:8081/db/vault?key_env=ACCOUNT_KEY&timeout=5&tls=off",
-    ]
-    assert fuzz(lambda chance: mutate(chance, chance.choice(good)), lambda text: str(resolve_backend(text)), MANY * 2)
+    assert fuzz(
+        lambda chance: mutate(chance, chance.choice(VAULT_ADDRESSES)), lambda text: str(resolve_backend(text)), MANY * 2
+    )
