@@ -10,7 +10,7 @@ from typing import Self
 
 from opentelemetry import context, metrics, trace
 
-_logger = logging.getLogger("checkpoint_vault.audit")
+LOGGER = logging.getLogger("checkpoint_vault.audit")
 _tracer = trace.get_tracer("checkpoint_vault")
 _durations = metrics.get_meter("checkpoint_vault").create_histogram(
     "checkpoint_vault.operation.duration",
@@ -19,6 +19,7 @@ _durations = metrics.get_meter("checkpoint_vault").create_histogram(
     explicit_bucket_boundaries_advisory=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60],
 )
 _DETAILS = ("kind", "scope", "workflow", "owner_id", "record_id", "count", "dry_run")
+ATTRIBUTES = ("action", "outcome", *_DETAILS, "seconds")
 
 
 @dataclass(slots=True)
@@ -57,12 +58,12 @@ class Event:
 
     def _log(self, outcome: str, seconds: float) -> None:
         # The root logger lets every WARNING through unasked, and the caller gets the error itself anyway.
-        if (_logger.isEnabledFor(logging.INFO) or _logger.level or _logger.handlers) and _logger.hasHandlers():
+        if (LOGGER.isEnabledFor(logging.INFO) or LOGGER.level or LOGGER.handlers) and LOGGER.hasHandlers():
             details = self._details()
             text = "".join(f" {name}={value!r}" for name, value in details.items() if value)
             level = logging.INFO if outcome == "ok" else logging.WARNING
             extra = {"action": self.action, "outcome": outcome, "seconds": seconds, **details}
-            _logger.log(level, "%s %s%s", self.action, outcome, text, extra=extra)
+            LOGGER.log(level, "%s %s%s", self.action, outcome, text, extra=extra)
 
     def _measure(self, outcome: str, seconds: float) -> None:
         # No ids: each distinct set of attributes is a time series of its own.

@@ -21,6 +21,13 @@ WITH_A_KEY = [
     ["copy", "--to", "copy.db"],
     ["scan", "checkpoints"],
     ["migrate", "checkpoints", "--yes"],
+    ["list"],
+    ["show", "checkpoints/c0.json"],
+    ["find", "--value", "env:HOME"],
+    ["replace", "--value", "env:HOME", "--new-value", "env:PATH", "--yes"],
+    ["erase", "checkpoints", "--scope", "a", "--yes"],
+    ["prune", "checkpoints", "--older-than", "0", "--yes"],
+    ["adopt", "checkpoints", "--yes"],
 ]
 WITHOUT = [["status"], ["key", "list"], ["backup", "backups/one.db"]]
 

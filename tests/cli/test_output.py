@@ -43,6 +43,15 @@ MISTAKES = [
     "copy USUAL --to={}",
     "scan -- {}",
     "migrate checkpoints USUAL --import={}",
+    "list USUAL --kind={}",
+    "show USUAL -- {}",
+    "find USUAL --value={}",
+    "find USUAL --value=env:{}",
+    "find USUAL --value=file:{}",
+    "find USUAL --value=env:HOME -- {}",
+    "replace USUAL --value=env:HOME --new-value={}",
+    "prune checkpoints USUAL --keep={}",
+    "backup new.db USUAL --folder={}",
 ]
 
 

@@ -3,20 +3,28 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import click
 import pytest
+from agent_framework import SecretString
 
 from checkpoint_vault import maintenance
 from checkpoint_vault.cli.main import commands
-from tests.maintenance.helpers import Site
-from tests.support.data import flipped, records, set_record
+from tests.maintenance.helpers import Site, chain
+from tests.support.data import checkpoint, flipped, records, set_record
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/commands.md").read_text("utf-8")
+OUTCOMES = {
+    "A leaked token": lambda site: site.load("leaky", scope="acme").state["k"].get_secret_value() == "its successor",
+    "Erasing a tenant": lambda site: "leaky" not in site.names() + site.owners(),
+    "Keeping 30 days": lambda site: "old" not in site.names() + site.owners(),
+    "Containers": lambda site: "old" not in site.owners(),
+}
 
 
 def sections():
@@ -35,6 +43,17 @@ def test_a_section_runs_and_leaves_the_checkpoints_loading(cli, monkeypatch, tmp
     monkeypatch.setenv("CHECKPOINT_VAULT_URL", "vault.db")
     monkeypatch.setenv("CHECKPOINT_VAULT_KEY", "file:root.key")
     monkeypatch.setenv("NEW_VAULT_URL", "moved/vault.db")
+    monkeypatch.setenv("CHECKPOINT_VAULT_AUDIT_LOG", "")
+    monkeypatch.setenv("LEAKED", "the leaked value")
+    (tmp_path / "token.txt").write_text("its successor\n")
+    site.store(checkpoint("leaky", {"k": SecretString("the leaked value")}), scope="acme")
+    if title in ("Keeping 30 days", "Containers"):
+        with monkeypatch.context() as patch:
+            patch.setattr("time.time_ns", lambda: 10**18)
+            site.store(*chain("old", days=40))
+    if title == "Containers":
+        site.file("old").unlink()
+        shutil.copytree(site.folder.rename("unmounted"), site.folder)
     if "damaged" in title:
         maintenance.backup(site.vault, "backups/last.db")
         [(record_id, record)] = [item for item in records(site.vault).items() if b"c2.json" in item[1]]
@@ -51,6 +70,8 @@ def test_a_section_runs_and_leaves_the_checkpoints_loading(cli, monkeypatch, tmp
         else:
             subprocess.run(line, shell=True, check=True)
     site.assert_loads(vault=os.environ["CHECKPOINT_VAULT_URL"], key=os.environ["CHECKPOINT_VAULT_KEY"])
+    if title in OUTCOMES:
+        assert OUTCOMES[title](site)
 
 
 def test_the_reference_names_every_command_and_option():

@@ -9,5 +9,15 @@ def site(tmp_path):
 
 
 @pytest.fixture
+def empty(tmp_path):
+    return Site(tmp_path)
+
+
+@pytest.fixture(params=[False, True], ids=["default", "encrypt_state"])
+def encrypt_state(request):
+    return request.param
+
+
+@pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 2)

@@ -6,9 +6,10 @@ import itertools
 import multiprocessing
 import os
 import signal
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString
+from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString, WorkflowEvent
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance
 from checkpoint_vault.backends.address import resolve_backend
@@ -18,8 +19,20 @@ FORK = multiprocessing.get_context("fork")
 WRITES = ("swap_header", "put", "replace", "delete", "compact")
 
 
-def holding(name):
-    return checkpoint(name, {"token": SecretString(f"{TOKEN}-{name}")})
+def holding(name, **fields):
+    return checkpoint(name, {"token": SecretString(f"{TOKEN}-{name}")}, **fields)
+
+
+def chain(*names, days=0, previous=None, paused=False):
+    """One run's checkpoints, all `days` old. With `paused`, the last one waits for a reply."""
+    timestamp = (datetime.now(UTC) - timedelta(days=days)).isoformat()
+    run = [
+        holding(name, previous_checkpoint_id=before, timestamp=timestamp)
+        for before, name in itertools.pairwise([previous, *names])
+    ]
+    if paused:
+        run[-1].pending_request_info_events = {"r": WorkflowEvent.request_info("r", "gate", "Go ahead?", str)}
+    return run
 
 
 async def check_loads(storage, name):
@@ -41,14 +54,27 @@ class Site:
         self.save(*self.ids)
 
     @contextlib.contextmanager
-    def storage(self, key=None, vault=None, folder=None):
+    def storage(self, key=None, vault=None, folder=None, **options):
         with Vault(vault or self.vault, key=key or self.key, create=False) as opened:
-            yield VaultedCheckpointStorage(FileCheckpointStorage(folder or self.folder), opened)
+            yield VaultedCheckpointStorage(FileCheckpointStorage(folder or self.folder), opened, **options)
+
+    def store(self, *checkpoints, **options):
+        with self.storage(**options) as storage, asyncio.Runner() as runner:
+            for each in checkpoints:
+                runner.run(storage.save(each))
+
+    def load(self, name, **options):
+        with self.storage(**options) as storage:
+            return asyncio.run(storage.load(name))
+
+    def owners(self):
+        return sorted(row.id for row in maintenance.list_records(self.vault, key=self.key).records)
+
+    def names(self):
+        return sorted(path.stem for path in self.folder.iterdir() if path.name != ".checkpoint-vault-id")
 
     def save(self, *names, **where):
-        with self.storage(**where) as storage, asyncio.Runner() as runner:
-            for name in names:
-                runner.run(storage.save(holding(name)))
+        self.store(*map(holding, names), **where)
 
     def assert_loads(self, *names, **where):
         assert names or self.ids

@@ -1,16 +1,20 @@
 import asyncio
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
+import subprocess
+import sys
 import time
 from datetime import timedelta
 
 import pytest
-from agent_framework import InMemoryCheckpointStorage
+from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
 
 from checkpoint_vault import RecordMissingError, SetupError, Vault, VaultedCheckpointStorage, maintenance
 from checkpoint_vault.redaction.references import MARKER_KEY
-from tests.maintenance.helpers import At, check_loads, holding, hooked
+from tests.maintenance.helpers import At, Site, check_loads, holding, hooked
 from tests.support.data import TOKEN, checkpoint, records, set_record
 
 HOUR = timedelta(hours=1)
@@ -94,9 +98,69 @@ def test_never_when_something_else_stands_in_the_files_place(site, later, replac
     assert_nothing_goes(site)
 
 
-def test_never_a_renamed_files_record(site, later):
-    site.file("c0").rename(site.file("aside"))
+@pytest.mark.parametrize("name", ["aside.json", "c0.json.bak", "archive/2026/c0.json", "no suffix", "c0.db"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_never_while_any_file_under_the_folder_names_it(site, later, name, encoding):
+    moved = site.folder / name
+    moved.parent.mkdir(parents=True, exist_ok=True)
+    moved.write_text(site.file("c0").read_text().ljust(1999), encoding, newline="")
+    site.save("c0")
     assert_nothing_goes(site)
+    site.file("c0").unlink()
+    assert collect(site).removable == 1
+    assert "orphaned-record" not in str(maintenance.verify(site.vault, site.folder, key=site.key))
+    moved.unlink()
+    assert collect(site).removable == 1
+
+
+def test_never_while_a_linked_folder_or_the_end_of_a_long_file_names_it(site, later, monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.maintenance.files._CHUNK", 7)
+    (site.root / "archive").mkdir()
+    (site.folder / "archive").symlink_to(site.root / "archive")
+    (site.root / "archive" / "loop").symlink_to(site.folder)
+    site.file("c0").rename(site.root / "archive" / "c0.json")
+    assert_nothing_goes(site)
+
+
+def test_never_while_a_file_that_could_name_it_cannot_be_opened(site, later, monkeypatch):
+    (site.folder / "archive").mkdir()
+    site.file("c0").rename(site.folder / "archive" / "c0.json")
+    listdir = os.listdir
+
+    def refusing(folder):  # a mode would not stop root
+        if os.path.basename(folder) == "archive":
+            raise PermissionError
+        return listdir(folder)
+
+    monkeypatch.setattr(os, "listdir", refusing)
+    assert "archive cannot be opened" in assert_nothing_goes(site).notes[-1]
+
+
+@pytest.mark.parametrize("name", ["app.db", "app.data"])
+def test_a_database_in_the_folder_keeps_its_locks_and_no_record(site, later, name):
+    maintenance.backup(site.vault, site.folder / name)
+    maintenance.backup(site.vault, site.folder / "closed.backup")
+    site.file("c0").unlink()
+    attempt = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')"
+    with contextlib.closing(sqlite3.connect(site.folder / name, isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        assert collect(site).removable == 1
+        rival = subprocess.run([sys.executable, "-c", attempt, site.folder / name], capture_output=True)
+    assert b"database is locked" in rival.stderr
+
+
+def test_a_vault_inside_the_folder_keeps_no_record(tmp_path, later):
+    site = Site(tmp_path, str(tmp_path / "checkpoints" / "secrets"), count=3)
+    site.file("c0").unlink()
+    assert collect(site).removable == 1
+
+
+@pytest.mark.parametrize("name", ["gc", "verify", "scan", "prune"])
+def test_a_storage_object_is_told_the_right_function(site, name):
+    with site.storage() as storage:
+        for arguments in ([storage], [site.vault, storage], [site.vault, FileCheckpointStorage(site.folder)]):
+            with pytest.raises(SetupError, match=f"maintenance.{name}_storage"):
+                getattr(maintenance, name)(*arguments)
 
 
 def test_never_a_young_record(site):

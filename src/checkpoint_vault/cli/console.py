@@ -1,14 +1,25 @@
 """Everything that the command writes passes through here, with control characters escaped."""
 
+import dataclasses
 import json
 import logging
+import operator
+import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from .._text import printable
+from ..maintenance.records import RecordRow
 
 _BAR = 30
+_FIELDS = [field.name for field in dataclasses.fields(RecordRow)]
+_values = operator.attrgetter(*_FIELDS)
+
+
+def row_line(row: RecordRow) -> str:
+    """The fields as a shell would split them."""
+    return "  ".join(map(shlex.quote, _values(row)))
 
 
 class Console(logging.Handler):
@@ -17,20 +28,36 @@ class Console(logging.Handler):
     def __init__(self, *, as_json: bool) -> None:
         super().__init__(logging.WARNING)
         self.as_json = as_json
+        self._has_rows = False
         self._percent: int | None = None
 
     def show(self, lines: Iterable[str]) -> None:
         self._write(sys.stdout, lines)
 
     def show_json(self, document: dict[str, object]) -> None:
-        self.show(json.dumps(document, indent=2).splitlines())
+        """Write the report, or the error. After `show_rows`, it ends the object that the rows began."""
+        if self._has_rows:
+            rest = {name: value for name, value in document.items() if name != "records"}
+            self.show(["  ],", *json.dumps(rest, indent=2).splitlines()[1:]])
+        else:
+            self.show(json.dumps(document, indent=2).splitlines())
+
+    def show_rows(self, rows: Sequence[RecordRow]) -> None:
+        """Write a report's `records` as they are found."""
+        if not self.as_json:
+            self.show(map(row_line, rows))
+        elif rows:
+            lines = [f"    {json.dumps(dict(zip(_FIELDS, _values(row), strict=True)))}" for row in rows]
+            opening = ["    ,"] if self._has_rows else ["{", '  "records": [']
+            self.show([*opening, *(f"{line}," for line in lines[:-1]), lines[-1]])
+            self._has_rows = True
 
     def complain(self, *lines: str) -> None:
         self._write(sys.stderr, lines)
 
     def emit(self, record: logging.LogRecord) -> None:
         # Service clients log requests and credentials' errors, which nobody has checked for secrets.
-        if record.name.partition(".")[0] == "checkpoint_vault":
+        if record.name.partition(".")[0] == "checkpoint_vault" and record.name != "checkpoint_vault.audit":
             self.complain(f"Warning: {record.getMessage()}")
 
     def progress(self, share: float) -> None:
@@ -46,6 +73,6 @@ class Console(logging.Handler):
             print(f"\r{'':{_BAR + 7}}\r", end="", file=sys.stderr, flush=True)
         if stream is not None:
             encoding = stream.encoding or "utf-8"
-            for line in lines:
-                print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+            text = "".join(f"{printable(line)}\n" for line in lines)
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()

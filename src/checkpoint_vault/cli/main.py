@@ -12,7 +12,9 @@ from collections.abc import Sequence
 import click
 
 from ..errors import VaultError
+from .audit_log import audit_log
 from .console import Console
+from .data_commands import adopt, erase, find, list_records, prune, replace, show
 from .key_commands import init, key_group, keygen, rotate, status
 from .options import examples
 from .record_commands import backup, copy, expire, gc, migrate, scan, verify
@@ -22,7 +24,11 @@ SUCCESS, FINDINGS, FAILURE = 0, 1, 2
 
 
 @click.group(
-    commands=[backup, copy, expire, gc, init, key_group, keygen, migrate, rotate, scan, status, verify],
+    commands=[
+        *(init, key_group, keygen, rotate, status),
+        *(backup, copy, expire, gc, migrate, scan, verify),
+        *(adopt, erase, find, list_records, prune, replace, show),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=examples(
         "init --vault vault.db --key file:root.key",
@@ -56,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: list[str], console: Console) -> int:
     try:
-        with commands.make_context("checkpoint-vault", arguments, obj=console) as context:
+        with commands.make_context("checkpoint-vault", arguments, obj=console) as context, audit_log():
             report = commands.invoke(context)
         if console.as_json:
             console.show_json({"ok": report.ok, **dataclasses.asdict(report)})

@@ -11,6 +11,7 @@ from ..keys.passphrase import PassphraseKey
 from ..keys.protocol import KeyProvider
 from ..keys.text import looks_like_key
 
+USUAL = "--vault vault.db --key file:root.key"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _CREDENTIAL = re.compile(r"://|:[^/\\]*@|(password|pwd|accountkey)\s*=|^(env|file|keyring|passphrase):", re.IGNORECASE)
 
@@ -22,6 +23,12 @@ def duration(text: str) -> timedelta:
             "Give one whole number and one lower-case unit: s, m (minutes), h, d or w, as in 90m or 30d."
         )
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2]])
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise click.BadParameter("Give a whole number of at least 1.")
+    return int(text)
 
 
 def location(text: str) -> str:

@@ -11,6 +11,7 @@ from ..vault import Vault
 from .console import Console
 from .key_commands import Addresses
 from .options import (
+    USUAL,
     duration,
     examples,
     json_option,
@@ -22,10 +23,8 @@ from .options import (
     yes_option,
 )
 
-_USUAL = "--vault vault.db --key file:root.key"
 
-
-@click.command(epilog=examples(f"verify {_USUAL}", f"verify checkpoints --grace 5m {_USUAL}"))
+@click.command(epilog=examples(f"verify {USUAL}", f"verify checkpoints --grace 5m {USUAL}"))
 @click.argument("folder", required=False, type=name)
 @vault_option
 @key_option
@@ -35,13 +34,13 @@ _USUAL = "--vault vault.db --key file:root.key"
 def verify(console: Console, folder: str | None, vault: str, key: Addresses, grace: timedelta) -> object:
     """Authenticate every record, and check a folder.
 
-    With a FOLDER of checkpoints or sessions, also report missing records, orphaned records, damaged files and wide
+    With a store's FOLDER, also report missing records, orphaned records, damaged files and wide
     file modes. Nothing is unpickled.
     """
     return maintenance.verify(vault, folder, key=key, grace=grace, progress=console.progress)
 
 
-@click.command(epilog=examples(f"gc checkpoints {_USUAL}", f"gc checkpoints --grace 1d --yes {_USUAL}"))
+@click.command(epilog=examples(f"gc checkpoints {USUAL}", f"gc checkpoints --grace 1d --yes {USUAL}"))
 @click.argument("folder", type=name)
 @vault_option
 @key_option
@@ -52,13 +51,12 @@ def verify(console: Console, folder: str | None, vault: str, key: Addresses, gra
 def gc(console: Console, folder: str, vault: str, key: Addresses, grace: timedelta, yes: bool) -> object:
     """Remove the records that a folder no longer needs.
 
-    A record goes only if it was written for this very FOLDER, and its checkpoint or session is provably gone or
-    overwritten.
+    A record goes only if it was written for this very FOLDER, and no file under it names the record any more.
     """
     return maintenance.gc(vault, folder, key=key, grace=grace, dry_run=not yes, progress=console.progress)
 
 
-@click.command(epilog=examples(f"expire --older-than 30d {_USUAL}"))
+@click.command(epilog=examples(f"expire --older-than 30d {USUAL}"))
 @vault_option
 @key_option
 @click.option("--older-than", required=True, type=duration, help="An age, such as 30d or 12h.")
@@ -73,21 +71,31 @@ def expire(console: Console, vault: str, key: Addresses, older_than: timedelta, 
     return maintenance.expire(vault, older_than, key=key, dry_run=not yes, progress=console.progress)
 
 
-@click.command(epilog=examples("backup backups/monday.db --vault vault.db"))
+@click.command(
+    epilog=examples("backup backups/monday.db --vault vault.db", "backup monday.db --folder sessions --vault vault.db")
+)
 @click.argument("path", type=name)
+@click.option(
+    "--folder",
+    "folders",
+    multiple=True,
+    type=name,
+    metavar="FOLDER",
+    help="Also copy this folder, into PATH.folders, each file with its records. Can be repeated.",
+)
 @vault_option
 @unused_key_option
 @json_option
 @click.pass_obj
-def backup(console: Console, path: str, vault: str) -> object:
+def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) -> object:
     """Write an encrypted copy to a new file. Needs no key.
 
     The copy is a SQLite vault that opens with today's root keys. Workers may keep running.
     """
-    return maintenance.backup(vault, path, progress=console.progress)
+    return maintenance.backup(vault, path, folders=folders, progress=console.progress)
 
 
-@click.command(epilog=examples(f"copy --to postgresql://app@db.example/vault {_USUAL}"))
+@click.command(epilog=examples(f"copy --to postgresql://app@db.example/vault {USUAL}"))
 @vault_option
 @key_option
 @click.option("--to", required=True, type=location, metavar="LOCATION", help="A location that has no vault.")
@@ -101,7 +109,7 @@ def copy(console: Console, vault: str, key: Addresses, to: str) -> object:
     return maintenance.copy(vault, to, key=key, progress=console.progress)
 
 
-@click.command(epilog=examples("scan checkpoints sessions", f"scan checkpoints {_USUAL}"))
+@click.command(epilog=examples("scan checkpoints sessions", f"scan checkpoints {USUAL}"))
 @click.argument("paths", nargs=-1, required=True, type=name, metavar="PATH...")
 @click.option(
     "--vault",
@@ -123,7 +131,7 @@ def scan(paths: tuple[str, ...], vault: str | None, key: Addresses) -> object:
 
 
 @click.command(
-    epilog=examples(f"migrate checkpoints {_USUAL}", f"migrate checkpoints --import app.models --yes {_USUAL}")
+    epilog=examples(f"migrate checkpoints {USUAL}", f"migrate checkpoints --import app.models --yes {USUAL}")
 )
 @click.argument("folder", type=name)
 @vault_option

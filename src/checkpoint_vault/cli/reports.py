@@ -1,18 +1,25 @@
 """Reports as lines of text."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..maintenance.cleanup import CleanupReport
+from ..maintenance.adoption import AdoptReport
+from ..maintenance.display import ShowReport
+from ..maintenance.listing import ListReport
 from ..maintenance.migration import MigrateReport
 from ..maintenance.overview import InitReport, KeygenReport, RootKeyInfo, StatusReport
-from ..maintenance.records import RecordInfo
+from ..maintenance.reconciler import CleanupReport
+from ..maintenance.records import Problem, RecordInfo, RecordRow
 from ..maintenance.root_keys import KeysReport
 from ..maintenance.rotation import RotateReport
 from ..maintenance.scanning import ScanReport
+from ..maintenance.search import FindReport, ReplaceReport
 from ..maintenance.transfer import CopyReport
-from ..maintenance.verification import Problem, VerifyReport
+from ..maintenance.verification import VerifyReport
+from .console import row_line
 
+_YES = " Add --yes to do it."
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
@@ -70,19 +77,63 @@ def _verify(report: VerifyReport) -> Iterator[str]:
 
 def _cleanup(report: CleanupReport) -> Iterator[str]:
     verb = "Would remove" if report.dry_run else "Removed"
+    yield from (f"{verb} {document}" for document in report.documents)
     yield from _records(f"{verb}:", report.listed)
     if report.removable > len(report.listed):
         yield f"  and {report.removable - len(report.listed):,} more"
     yield from _records("Due, but damaged and so kept:", report.damaged)
+    yield from (f"Kept: {line}" for line in _problems(report.findings))
     yield from report.notes
-    hint = " Add --yes to do it." if report.dry_run and report.removable else ""
-    yield f"{verb} {report.removable:,} of {_count(report.records, 'record')}.{hint}"
+    hint = _YES if report.dry_run and (report.removable or report.documents) else ""
+    files = f"{_count(len(report.documents), 'file')} and " if report.documents else ""
+    yield f"{verb} {files}{report.removable:,} of {_count(report.records, 'record')}.{hint}"
+
+
+def _adopt(report: AdoptReport) -> Iterator[str]:
+    yield from _records("Damaged, and not adopted:", report.damaged)
+    yield from report.notes
+    verb, hint = ("Would adopt", _YES * bool(report.adopted)) if report.dry_run else ("Adopted", "")
+    yield f"{verb} {report.adopted:,} of {_count(report.records, 'record')}.{hint}"
+
+
+def _list(report: ListReport) -> Iterator[str]:
+    yield from _records("Damaged, so that their labels cannot be trusted:", report.damaged)
+    if not report.count:
+        yield "No record matches."
+
+
+def _find(report: FindReport) -> Iterator[str]:
+    yield from _records("Damaged, and not searched:", report.damaged)
+    yield f"Found the value in {_count(report.count, 'record')}."
+    if report.unsearched:
+        yield f"Could not search the encrypted state of {_count(report.unsearched, 'record')}. Give each one's folder."
+
+
+def _replace(report: ReplaceReport) -> Iterator[str]:
+    verb, hint = ("Would replace", _YES * bool(report.replaced)) if report.dry_run else ("Replaced", "")
+    yield from _rows(f"{verb} the secret in:", report.replaced)
+    yield from _rows("Stale copies of the old value, which are never rewritten, are in:", report.stale_copies)
+    yield from _records("Damaged, and not searched:", report.damaged)
+    if report.unsearched:
+        yield f"The encrypted state of {_count(report.unsearched, 'record')} may hold copies too. Run `find FOLDER`."
+    yield f"{verb} the secret in {_count(len(report.replaced), 'record')}.{hint}"
+
+
+def _tree(value: object, label: str = "", indent: str = "") -> Iterator[str]:
+    if not value or not isinstance(value, dict | list):
+        yield f"{indent}{label}{json.dumps(value, ensure_ascii=False)}"
+        return
+    if label:
+        yield f"{indent}{label.rstrip()}"
+    for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _tree(item, f"[{name}] " if isinstance(value, list) else f"{name}: ", indent + "  " * bool(label))
 
 
 def _copy(report: CopyReport) -> Iterator[str]:
     yield from _problems(report.findings)
     findings = "" if report.ok else f", with {_count(len(report.findings), 'finding')}"
     yield f"Copied {_count(report.records, 'record')} to {report.destination}{findings}."
+    yield from (f"Copied a folder to {folder}." for folder in report.folders)
 
 
 def _scan(report: ScanReport) -> Iterator[str]:
@@ -94,7 +145,7 @@ def _scan(report: ScanReport) -> Iterator[str]:
         f"{len(report.unreadable):,} unreadable, {len(report.skipped):,} skipped."
     )
     if not report.scanned and not report.unreadable:
-        yield "No stored checkpoint or session was there to scan. Check the path."
+        yield "No file was there to scan. Check the path."
 
 
 def _migrate(report: MigrateReport) -> Iterator[str]:
@@ -102,7 +153,7 @@ def _migrate(report: MigrateReport) -> Iterator[str]:
     yield from (f"{migrate}: {path}" for path in report.migrated)
     yield from (f"{tighten}: {path}" for path in report.tightened)
     yield from _problems(report.failed)
-    hint = " Add --yes to do it." if report.dry_run and (report.migrated or report.tightened) else ""
+    hint = _YES if report.dry_run and (report.migrated or report.tightened) else ""
     others = f"{report.unchanged:,} unchanged, {len(report.failed):,} failed"
     yield f"{migrate} {_count(len(report.migrated), 'file')}; {others}.{hint}"
 
@@ -115,6 +166,10 @@ def _records(heading: str, records: list[RecordInfo]) -> list[str]:
     return [heading, *(f"  {info.record}  {info.owner}" for info in records)] if records else []
 
 
+def _rows(heading: str, rows: list[RecordRow]) -> list[str]:
+    return [heading, *(f"  {row_line(row)}" for row in rows)] if rows else []
+
+
 def _problems(problems: list[Problem]) -> Iterator[str]:
     return (f"{problem.kind}: {problem.subject}: {problem.detail}" for problem in problems)
 
@@ -124,7 +179,12 @@ def _count(number: int, noun: str) -> str:
 
 
 _WRITERS: dict[type, Callable[[Any], Iterable[str]]] = {
+    AdoptReport: _adopt,
     CleanupReport: _cleanup,
+    FindReport: _find,
+    ListReport: _list,
+    ReplaceReport: _replace,
+    ShowReport: lambda report: _tree(report.document),
     CopyReport: _copy,
     KeygenReport: lambda report: [report.key],
     InitReport: _init,

@@ -1,28 +1,41 @@
-"""Offline operations on a vault and its folders. Each returns a report: a dataclass of plain data, with `ok`."""
+"""Operations on a vault and its stores. Each returns a report: a dataclass of plain data, with `ok`."""
 
-from .cleanup import expire, gc
+from .adoption import adopt
+from .backups import backup
+from .cleanup import erase, expire, gc
+from .display import show
+from .listing import list_records
 from .migration import migrate, migrate_storage
 from .overview import init, keygen, status
+from .pruning import prune
 from .root_keys import add_key, list_keys, remove_key
 from .rotation import rotate
 from .scanning import scan
-from .transfer import backup, copy
+from .search import find, replace
+from .transfer import copy
 from .verification import verify
 
 __all__ = [
     "add_key",
+    "adopt",
     "backup",
     "copy",
+    "erase",
     "expire",
+    "find",
     "gc",
     "init",
     "keygen",
     "list_keys",
+    "list_records",
     "migrate",
     "migrate_storage",
+    "prune",
     "remove_key",
+    "replace",
     "rotate",
     "scan",
+    "show",
     "status",
     "verify",
 ]

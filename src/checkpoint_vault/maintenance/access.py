@@ -1,10 +1,15 @@
-"""Lets every operation take either an open `Vault` or a location. None of them but `init` creates a vault."""
+"""What operations share: each is audited, and takes an open `Vault` or a location. Only `init` creates a vault."""
 
 import contextlib
+import functools
+import inspect
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from typing import ParamSpec, TypeVar
 
+from .._audit import audited
+from ..backends.protocol import VaultBackend
 from ..errors import SetupError
 from ..keys.protocol import KeyProvider
 from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys
@@ -12,6 +17,47 @@ from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, r
 Target = Vault | Address
 Progress = Callable[[float], object]
 """Called now and then with the share of the work that is done, from 0 to 1."""
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Each kind of store has one of these methods, which no path, vault or back end has.
+_STORE_METHODS = ("list_checkpoints", "set", "get_messages", "load_state", "file_exists", "load_approval_request")
+
+
+def command(action: str, *, count: str = "", instead: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Audit each call as `action`, with the report's field `count`. `instead` is the function that takes a store."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            with audited(action) as event:
+                if instead and any(map(_is_store, [*args, *kwargs.values()])):
+                    raise SetupError(
+                        f"`{function.__name__}` takes paths, not a storage object. For that, await "
+                        f"`maintenance.{instead}` with the wrapper."
+                    )
+                scope = signature.bind(*args, **kwargs).arguments.get("scope")
+                event.scope = scope if isinstance(scope, str) else ""
+                report = function(*args, **kwargs)
+                counted = getattr(report, count) if count else 0
+                event.count = counted if isinstance(counted, int) else len(counted)
+                event.dry_run = getattr(report, "dry_run", False)
+                return report
+
+        return run
+
+    return decorate
+
+
+def _is_store(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_store, value))
+    return not isinstance(value, VaultBackend | KeyProvider) and any(
+        hasattr(value, method) for method in _STORE_METHODS
+    )
 
 
 @contextlib.contextmanager
@@ -54,5 +100,6 @@ def ago(age: timedelta, name: str) -> float:
     return time.time() - age.total_seconds()
 
 
+@functools.lru_cache(maxsize=4096)
 def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -1,37 +1,20 @@
-"""Removes records: those that a folder provably no longer needs, or all past an age."""
+"""Removes records: those that a folder provably no longer needs, all past an age, or all of one scope."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from pathlib import Path
 
-from ..errors import IntegrityError
-from ..vault import Keys, Label, Records, key_number
-from .access import Progress, Target, ago, pages, unlocked
-from .folders import Folder, Survey, require_folder, stored_files
-from .records import RecordInfo, label_of
-
-_LISTED = 1000
-
-
-@dataclass(frozen=True)
-class CleanupReport:
-    """Of `records`, `removable` were removed, or with `dry_run` would be. `listed` names the first 1,000 of those.
-
-    `damaged` ones were due but fail authentication, so their labels were not trusted. `notes` are for the operator.
-    """
-
-    dry_run: bool
-    records: int
-    removable: int
-    listed: list[RecordInfo]
-    damaged: list[RecordInfo]
-    notes: list[str]
-
-    @property
-    def ok(self) -> bool:
-        return not self.damaged and not (self.dry_run and self.removable)
+from .._files import sync
+from ..errors import SetupError
+from ..vault import Keys, Label, Records
+from .access import Progress, Target, ago, command, unlocked
+from .files import Folder, remove_files, require_folder, require_folders
+from .folders import FolderIndex
+from .reconciler import CleanupReport, Reconciler
+from .records import Problem, in_scope, label_of
 
 
+@command("gc", count="removable", instead="gc_storage")
 def gc(
     vault: Target,
     folder: Folder,
@@ -41,27 +24,37 @@ def gc(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the records that were written for this very folder, and whose file is gone or overwritten.
+    """Remove the records that were written for this very folder, and that no file under it names any more.
 
     `grace` must outlast any save: a record is written before its checkpoint.
     """
     root, before = require_folder(folder), ago(grace, "grace")
     with unlocked(vault, key) as records:
-        files = list(stored_files(root))
-        survey, is_known = Survey(root, files, records.backend), False
+        return collect(records, root, before, dry_run, progress)
 
-        def is_due(record_id: str, label: Label) -> bool:
-            nonlocal is_known
-            is_known = is_known or survey.is_home_of(label)
-            return survey.has_dropped(record_id, label, before)
 
-        notes = [f"{file.path} cannot be read, so its records are kept." for file in files if not file.readable]
-        report = _remove(records, is_due, dry_run, notes, progress)
+def collect(records: Records, root: Path, before: float, dry_run: bool, progress: Progress | None) -> CleanupReport:
+    index, reconciler, is_known = FolderIndex(root, records.backend), Reconciler(records, dry_run=dry_run), False
+
+    def is_due(record_id: str, label: Label) -> bool:
+        nonlocal is_known
+        is_known = is_known or index.speaks_for(label)
+        reconciler.earlier_identity += index.has_earlier_identity(record_id, label)
+        if (is_dropped := index.has_dropped(record_id, label, before)) and not dry_run:
+            index.make_durable(label)
+        return is_dropped
+
+    reconciler.walk(is_due, progress)
+    damaged = (file.path for file in index.files if file.in_use and not file.readable)
+    reconciler.notes += (f"{path} cannot be read, so its records are kept." for path in damaged)
+    reconciler.notes += index.notes(reconciler.earlier_identity)
+    report = reconciler.finish()
     if report.records and not is_known:
         report.notes.append(f"{root} proves nothing gone: it is empty, is a copy, or no record was written for it.")
     return report
 
 
+@command("expire", count="removable")
 def expire(
     vault: Target,
     older_than: timedelta,
@@ -72,40 +65,70 @@ def expire(
 ) -> CleanupReport:
     """Remove every record saved more than `older_than` ago. Their checkpoints and sessions will no longer load."""
     before = ago(older_than, "older_than")
-    notes = ["The checkpoints and sessions of expired records will no longer load, in any storage that uses the vault."]
     with unlocked(vault, key) as records:
-        return _remove(records, lambda _, label: label.created < before, dry_run, notes, progress)
+        reconciler = Reconciler(records, dry_run=dry_run)
+        reconciler.notes.append(
+            "The checkpoints and sessions of expired records will no longer load, in any storage that uses the vault. "
+            "`prune` removes checkpoints together with their records."
+        )
+        reconciler.walk(lambda _, label: label.created < before, progress)
+        return reconciler.finish()
 
 
-def _remove(
-    records: Records, is_due: Callable[[str, Label], bool], dry_run: bool, notes: list[str], progress: Progress | None
+@command("erase", count="removable")
+def erase(
+    vault: Target,
+    scope: str,
+    folders: Folder | Iterable[Folder] = (),
+    *,
+    key: Keys | None = None,
+    dry_run: bool = True,
+    progress: Progress | None = None,
 ) -> CleanupReport:
-    count = removable = 0
-    listed: list[RecordInfo] = []
-    damaged: list[RecordInfo] = []
-    for page in pages(records.backend, progress):
-        due: list[RecordInfo] = []
-        for record_id, record in page:
-            label = label_of(record_id, record)
-            if label is not None and is_due(record_id, label):
-                (due if _is_trusted(records, record_id, record) else damaged).append(
-                    RecordInfo(record_id, str(label.owner))
-                )
+    """Remove the files under `folders` that name a record of `scope`, then every record of it and its Foundry scopes.
+
+    Raises `SetupError` for an empty scope, which is that of every wrapper that was given none.
+    """
+    if not isinstance(scope, str) or not scope.strip():
+        raise SetupError("The scope is empty, which is that of every wrapper without one. Give the tenant's scope.")
+    roots = require_folders(folders)
+    with unlocked(vault, key) as records:
+        reconciler = Reconciler(records, dry_run=dry_run)
+        paths = dict.fromkeys(path for root in roots for path in _files_of(scope, root, records, reconciler))
+        reconciler.documents += map(str, paths)
         if not dry_run:
-            records.backend.delete([info.record for info in due])
-        count += len(page)
-        removable += len(due)
-        listed += due[: _LISTED - len(listed)]
-    if removable and not dry_run:
-        records.backend.compact()
-    return CleanupReport(dry_run, count, removable, listed, damaged, notes)
+            remove_files(paths)
+            for root in roots:  # a run that was killed may not have
+                sync(root)
+        reconciler.walk(lambda _, label: in_scope(label, scope), progress)
+        reconciler.notes += [
+            "Not reached: documents that never had a record, since nothing tells their scope, and the unencrypted "
+            "parts of documents outside the folders given.",
+            "Backups of the vault still hold these records, and open until their root key is destroyed.",
+        ]
+        return reconciler.finish(always_compact=True)
 
 
-def _is_trusted(records: Records, record_id: str, record: bytes) -> bool:
-    """A label counts if it is authentic, or if the record's data key is destroyed and nothing can be lost."""
-    try:
-        records.decrypt(record_id, record)
-    except IntegrityError:
-        number, header = key_number(record_id, record), records.keys.header
-        return number < header.primary and number not in header.data_keys
-    return True
+def _files_of(scope: str, root: Path, records: Records, reconciler: Reconciler) -> Iterator[Path]:
+    """Yield the files that are the scope's alone, and report those that may be partly its."""
+    index, real_root = FolderIndex(root, records.backend), root.resolve()
+
+    def keep(kind: str, path: Path, why: str) -> None:
+        reconciler.findings.append(Problem(kind, str(path), why))
+
+    for path in index.unopened:
+        keep("damaged-file", path, "It cannot be opened, so its scope cannot be told.")
+    for file in index.files:
+        stored = records.backend.get_many(list(file.records))
+        ours = [id_ for id_, record in stored.items() if (label := label_of(id_, record)) and in_scope(label, scope)]
+        if not ours:
+            if file.in_use and not file.readable and not stored and file.path not in index.unopened:
+                keep("damaged-file", file.path, "It cannot be read, so its scope cannot be told.")
+        elif len(ours) < len(stored):
+            keep("shared-file", file.path, "It also names records of another scope.")
+        elif not all(reconciler.is_trusted(id_, record) for id_, record in stored.items()):
+            keep("damaged-record", file.path, "Its record fails authentication, so its scope is not certain.")
+        elif not file.path.resolve().is_relative_to(real_root):
+            keep("linked-file", file.path, "A link leads to it, outside the folder. Give its own folder.")
+        else:
+            yield file.path

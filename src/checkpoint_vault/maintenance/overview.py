@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..errors import IntegrityError
 from ..keys.text import generate_key_text
 from ..vault import HEADER_FORMAT, Address, Header, Keys, Records, key_number, parse_header, resolve_keys
-from .access import Target, backend_of, iso
+from .access import Target, backend_of, command, iso
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,13 @@ class KeygenReport:
         return True
 
 
+@command("keygen")
 def keygen() -> KeygenReport:
     """Make a new root key, as text for an environment variable."""
     return KeygenReport(generate_key_text())
 
 
+@command("init")
 def init(vault: Address, *, key: Keys | None = None) -> InitReport:
     """Create a vault. One that exists is left as it is, and must open with `key`."""
     providers = resolve_keys(key)
@@ -76,6 +78,7 @@ def init(vault: Address, *, key: Keys | None = None) -> InitReport:
         return InitReport(str(backend), records.created, root_keys_of(records.keys.header))
 
 
+@command("status", count="records")
 def status(vault: Target) -> StatusReport:
     """Describe the vault's keys and count its records. Needs no key."""
     with backend_of(vault) as backend:

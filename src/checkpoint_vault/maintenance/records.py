@@ -1,12 +1,12 @@
 """Records as reports name them."""
 
-import contextlib
 from dataclasses import dataclass
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction import BASES, COPIES, decode_contents
-from ..vault import Label, Vault, read_label, records_of
+from ..vault import CheckedBackend, Label, Records, Vault, read_label, records_of
+from .access import iso
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,47 @@ class RecordInfo:
     owner: str
 
 
+@dataclass(frozen=True, slots=True)
+class RecordRow:
+    """A record's label, as fields. `id` is its owner's, and `saved` is a time in ISO 8601."""
+
+    record: str
+    kind: str
+    scope: str
+    workflow: str
+    id: str
+    saved: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A finding, such as `damaged-record` or `damaged-file`. `subject` is a record id, a path or a document's id."""
+
+    kind: str
+    subject: str
+    detail: str
+
+
+def row_of(record_id: str, label: Label) -> RecordRow:
+    return RecordRow(record_id, *label.owner, iso(int(label.created)))
+
+
+def in_scope(label: Label, scope: str) -> bool:
+    """Whether the record is of `scope`, or of a scope that the Foundry providers derive from it."""
+    return label.owner.scope == scope or label.owner.scope.startswith(f"{scope}/foundry/")
+
+
 def label_of(record_id: str, record: bytes) -> Label | None:
-    with contextlib.suppress(IntegrityError, FormatVersionError):
+    try:
         return read_label(record_id, record)
-    return None
+    except (IntegrityError, FormatVersionError):
+        return None
+
+
+def stored_label(backend: CheckedBackend, record_id: str) -> Label | None:
+    """Return the label, not yet authenticated, or `None` if the record is missing or the label cannot be read."""
+    record = backend.get(record_id)
+    return None if record is None else label_of(record_id, record)
 
 
 def describe(record_id: str, record: bytes) -> RecordInfo:
@@ -28,10 +65,10 @@ def describe(record_id: str, record: bytes) -> RecordInfo:
     return RecordInfo(record_id, str(label.owner) if label else "unknown")
 
 
-def known_values(vault: Vault) -> KnownValues:
+def known_values(vault: Vault | Records) -> KnownValues:
     """The secrets and copies that the vault holds. Records that `verify` would name are left out."""
     known = KnownValues(bounded=False)
-    records = records_of(vault)
+    records = vault if isinstance(vault, Records) else records_of(vault)
     for record_id, record in records.backend.walk():
         try:
             plaintext = records.decrypt(record_id, record)

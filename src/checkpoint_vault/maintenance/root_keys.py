@@ -6,7 +6,7 @@ from ..errors import SetupError
 from ..keys.address import resolve_key
 from ..keys.protocol import KeyProvider
 from ..vault import Header, Keys, Keyset, RootKeyEntry, create_key, enrol, entry_of, parse_header
-from .access import Target, backend_of, unlocked
+from .access import Target, backend_of, command, unlocked
 from .overview import RootKeyInfo, root_keys_of
 
 
@@ -24,6 +24,7 @@ class KeysReport:
         return True
 
 
+@command("key list")
 def list_keys(vault: Target) -> KeysReport:
     """List the root keys. Needs no key."""
     with backend_of(vault) as backend:
@@ -31,6 +32,7 @@ def list_keys(vault: Target) -> KeysReport:
     return compare_keys(header, header, [])
 
 
+@command("key add", count="added")
 def add_key(vault: Target, new_key: str | KeyProvider, *, key: Keys | None = None) -> KeysReport:
     """Let `new_key` open the vault too. A `file:` or `keyring:` key is made if it is absent."""
     provider = resolve_key(new_key)
@@ -45,6 +47,7 @@ def add_key(vault: Target, new_key: str | KeyProvider, *, key: Keys | None = Non
         return compare_keys(before, records.change_header(change).header, created)
 
 
+@command("key remove", count="removed")
 def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysReport:
     """Remove the root key with the id or name `which`. Whoever has used it knows the data keys until `rotate`.
 

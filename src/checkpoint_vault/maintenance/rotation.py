@@ -30,7 +30,7 @@ from ..vault import (
     lead_for,
     resolve_keys,
 )
-from .access import Progress, Target, backend_of, pages, providers_of
+from .access import Progress, Target, backend_of, command, pages, providers_of
 from .overview import RootKeyInfo, root_keys_of
 from .records import RecordInfo, describe, label_of
 
@@ -63,6 +63,7 @@ class RotateReport:
         return not self.damaged
 
 
+@command("rotate", count="rotated")
 def rotate(
     vault: Target,
     *,
@@ -134,12 +135,19 @@ def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[K
             )
     if not wanted:
         return list({entry: (provider, entry) for provider, entry in old if entry}.values())
-    if all(entry and any(entry == its for _, its in new) for _, entry in old):
+    is_kept = all(entry and any(entry == its for _, its in new) for _, entry in old)
+    if is_kept and not any(_is_newer(provider, header, given) for provider, entry in new if entry):
         raise SetupError(
             "The new key is the same key as the old one, so no root key would be replaced. Give another, or leave "
             "--new-key out. To add a key, use `checkpoint-vault key add`."
         )
     return new
+
+
+def _is_newer(provider: KeyProvider, header: Header, given: Sequence[KeyProvider]) -> bool:
+    """Whether none of `given` opens what `provider` wraps now, as with a key's address and one of its old versions."""
+    trial = enrol(dataclasses.replace(header, root_keys=()), new_key(), provider)
+    return not any(entry_of(trial, old) for old in given)
 
 
 def _would_create(provider: KeyProvider, header: Header) -> bool:

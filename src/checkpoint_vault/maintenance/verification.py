@@ -10,36 +10,29 @@ from pathlib import Path
 from .._files import is_wide
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction import decode_contents
-from ..vault import Keys, Records
-from .access import Progress, Target, ago, pages, unlocked
-from .folders import Folder, StoredFile, Survey, inspect_file, require_folder, stored_files
-from .records import describe, label_of
-
-
-@dataclass(frozen=True)
-class Problem:
-    """`kind` is `damaged-record`, `missing-record`, `foreign-record`, `orphaned-record`, `damaged-file` or `wide-mode`.
-
-    `subject` is a record id or a path.
-    """
-
-    kind: str
-    subject: str
-    detail: str
+from ..vault import Keys, Label, Records
+from .access import Progress, Target, ago, command, pages, unlocked
+from .files import Folder, require_folder
+from .folders import FolderIndex, StoredFile, inspect_file
+from .records import Problem, describe, label_of
 
 
 @dataclass(frozen=True)
 class VerifyReport:
+    """`earlier_identity` counts the records that were written for the folder before it was restored or copied."""
+
     records: int
     files: int
     findings: list[Problem]
     notes: list[str]
+    earlier_identity: int = 0
 
     @property
     def ok(self) -> bool:
         return not self.findings
 
 
+@command("verify", count="records", instead="verify_storage")
 def verify(
     vault: Target,
     folder: Folder | None = None,
@@ -48,7 +41,7 @@ def verify(
     grace: timedelta = timedelta(0),
     progress: Progress | None = None,
 ) -> VerifyReport:
-    """Authenticate every record. With a folder of checkpoints or sessions, also check it against the vault.
+    """Authenticate every record. With a store's folder, also check it against the vault.
 
     A record younger than `grace` is not called an orphan: beside running workers, its checkpoint may be on its way.
     """
@@ -56,22 +49,29 @@ def verify(
     findings: list[Problem] = []
     with unlocked(vault, key) as records:
         before = ago(grace, "grace")
-        files = [] if root is None else list(stored_files(root))
-        survey = None if root is None else Survey(root, files, records.backend)
-        count = 0
+        index = None if root is None else FolderIndex(root, records.backend)
+        count = earlier = 0
         for page in pages(records.backend, progress):
             count += len(page)
             for record_id, record in page:
                 if problem := authenticate(records, record_id, record):
                     findings.append(problem)
-                elif survey and (label := label_of(record_id, record)) and survey.has_dropped(record_id, label, before):
-                    findings.append(Problem("orphaned-record", record_id, f"Was for {label.owner}. `gc` removes it."))
+                elif index and (label := label_of(record_id, record)):
+                    earlier += index.has_earlier_identity(record_id, label)
+                    if index.has_dropped(record_id, label, before):
+                        detail = f"Was for {label.owner}. `gc` removes it."
+                        findings.append(Problem("orphaned-record", record_id, detail))
+        files = [file for file in index.files if file.in_use] if index else []
         for file in files:
             findings += _check_file(records, file)
-        modes = [*([root] if root else []), *(file.path for file in files), *records.backend.files()]
-        findings += filter(None, map(_check_mode, modes))
-    notes = [f"{root} has no checkpoint or session directly in it. Check the path."] if root and not files else []
-    return VerifyReport(count, len(files), findings, notes)
+        folders = sorted({root, *(file.path.parent for file in files)}) if root else []
+        findings += filter(None, map(_check_mode, [*folders, *(file.path for file in files), *records.backend.files()]))
+    notes = index.notes(earlier) if index else []
+    if root and not files:
+        notes.append(
+            f"{root} has no checkpoint or session directly in it, and no other protected file. Check the path."
+        )
+    return VerifyReport(count, len(files), findings, notes, earlier)
 
 
 def authenticate(records: Records, record_id: str, record: bytes) -> Problem | None:
@@ -86,15 +86,20 @@ def authenticate(records: Records, record_id: str, record: bytes) -> Problem | N
 def _check_file(records: Records, file: StoredFile) -> Iterator[Problem]:
     if not file.readable:
         yield Problem("damaged-file", str(file.path), "It cannot be read as plain JSON. Restore it or delete it.")
-    elif file.record is None:
         return
-    elif (record := records.backend.get(file.record)) is None:
-        if inspect_file(file.path) == file:  # or a worker has just deleted or overwritten it
-            yield Problem("missing-record", str(file.path), f"It needs record {file.record}, and will not load.")
-    elif label := label_of(file.record, record):
-        name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.location.file
-        if label.owner.workflow != file.workflow or name not in ("", file.path.name):
+    for record_id in sorted(file.records):
+        if (record := records.backend.get(record_id)) is None:
+            now = inspect_file(file.path, file.name)
+            if now and record_id in now.records:  # or a worker has just deleted or overwritten it
+                yield Problem("missing-record", str(file.path), f"It needs record {record_id}, and will not load.")
+        elif (label := label_of(record_id, record)) and not _is_owner(file, label):
             yield Problem("foreign-record", str(file.path), f"It names the record of {label.owner}, and will not load.")
+
+
+def _is_owner(file: StoredFile, label: Label) -> bool:
+    name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.location.file
+    # The store's own folder may be below the one that is checked.
+    return label.owner.workflow == file.workflow and (not name or f"/{file.name}".endswith(f"/{name}"))
 
 
 def _check_mode(path: Path) -> Problem | None:

@@ -18,6 +18,7 @@ from .record import (
     read_label,
 )
 from .records import ATTEMPTS, Records
+from .rewrite import rewrite
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
 from .vault import Vault, memory_of, records_of, workers_of
 
@@ -52,5 +53,6 @@ __all__ = [
     "read_label",
     "records_of",
     "resolve_keys",
+    "rewrite",
     "workers_of",
 ]

@@ -19,11 +19,10 @@ from ...stores import (
     open_regular,
 )
 from ...vault import Keys, Vault
-from ..access import Progress, Target
-from ..folders import Folder, require_folder
-from ..records import known_values
+from ..access import Progress, Target, command
+from ..files import Folder, require_folder
+from ..records import Problem, known_values
 from ..scanning import limits, scan
-from ..verification import Problem
 from .documents import rewrite_of
 from .report import MigrateReport
 from .rewrite import Migration, credentials_in
@@ -31,6 +30,7 @@ from .rewrite import Migration, credentials_in
 _LEFTOVER = "It holds cleartext and is not a checkpoint or session that can be rewritten. Delete it or move it away."
 
 
+@command("migrate", count="migrated", instead="migrate_storage")
 def migrate(
     vault: Target,
     folder: Folder,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..verification import Problem
+from ..records import Problem
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from ...stores import (
     storage_errors,
 )
 from ...vault import Location, Vault
-from ..records import known_values
-from ..verification import Problem
+from ..records import Problem, known_values
 from .documents import checkpoint_file, has_payload
 from .legacy import decode_checkpoint
 from .report import MigrateReport

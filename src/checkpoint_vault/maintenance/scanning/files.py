@@ -14,6 +14,7 @@ from ...errors import RootKeyError, SetupError
 from ...keys.text import parse_key
 from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
+from ..access import command
 from ..records import known_values
 from . import limits
 from .documents import Search, describe
@@ -28,6 +29,7 @@ _SQLITE_PAGE = 512  # the size of every SQLite file is a multiple of this
 AnyPath = str | os.PathLike[str]
 
 
+@command("scan", count="scanned", instead="scan_storage")
 def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> ScanReport:
     """Search stored state and text files for cleartext. Nothing is unpickled, and no value is reported.
 

@@ -1,0 +1,36 @@
+"""Keeps the audit records of a command, which has no application to set up logging for it."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+
+from .._audit import ATTRIBUTES, LOGGER
+from ..errors import SetupError
+from ..maintenance.access import iso
+
+_VARIABLE = "CHECKPOINT_VAULT_AUDIT_LOG"
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return json.dumps({"time": iso(record.created), **{name: getattr(record, name) for name in ATTRIBUTES}})
+
+
+@contextlib.contextmanager
+def audit_log() -> Iterator[None]:
+    """Append the records to the file that the variable names, if it is set. A new file is 0600."""
+    with contextlib.ExitStack() as stack:
+        if path := os.path.expanduser(os.environ.get(_VARIABLE, "")):
+            try:
+                descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            except OSError as error:
+                raise SetupError(f"The file in {_VARIABLE} cannot be written: {error.strerror}. Correct it.") from None
+            handler = logging.StreamHandler(stack.enter_context(open(descriptor, "a", encoding="ascii")))
+            handler.setFormatter(_JsonLines())
+            stack.callback(LOGGER.setLevel, LOGGER.level)
+            stack.callback(LOGGER.removeHandler, handler)
+            LOGGER.setLevel(logging.INFO)
+            LOGGER.addHandler(handler)
+        yield

@@ -1,0 +1,221 @@
+"""Shows a stored document as plain data, with every credential withheld. Nothing is unpickled."""
+
+import base64
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._audit import audited
+from .._files import user_path
+from .._framework import PICKLE_KEY, TYPE_KEY
+from ..detect import Detector, Hint, hint_of, pair_hint
+from ..errors import IntegrityError, RecordMissingError, SetupError, StorageError, raise_detached
+from ..redaction import ENCODED, MARKER_KEY, PACKED, REFERENCE, Entry, record_named_by
+from ..vault import Keys, Records
+from .access import Target, unlocked
+from .documents import StoredDocument, parse_stored
+from .files import Folder, may_be_database, read_file
+from .records import known_values, stored_label
+from .scanning.limits import Budget, LimitError, UnreadableError
+from .scanning.nodes import Global, Instance, Table
+from .scanning.objects import Contents as Parts
+from .scanning.pickles import read_pickle
+
+
+@dataclass(frozen=True)
+class ShowReport:
+    """`document` is JSON data. An object is a dict with `__class__`, and what is not shown is a text in `<>`."""
+
+    document: Any
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+
+class _Note(str):
+    """Our own text, in place of something that is not shown."""
+
+
+def show(vault: Target, file: Folder, *, key: Keys | None = None) -> ShowReport:
+    """Return a store's file as a tree, encrypted state included, without secrets, copies or what the detector finds.
+
+    Raises `SetupError` for any other file, and `RecordMissingError` or `IntegrityError` as a load would.
+    """
+    with audited("show") as event, unlocked(vault, key) as records:
+        document = _read(Path(user_path(file, "The file's path")), records)
+        event.count = len(document.records)
+        for record_id in sorted(document.records)[:1]:
+            if label := stored_label(records.backend, record_id):
+                event.record_id, (event.kind, event.scope, event.workflow, event.owner_id) = record_id, label.owner
+        try:
+            builder = _Builder(document, records)
+            tree = builder.build(document.content)
+            known = known_values(records)
+            known.add_secrets(builder.secrets)
+            texts: dict[str | bytes, Hint] = {}
+            for text, hint in _texts(tree, Hint.NONE):
+                texts[text] = max(hint, texts.get(text, hint))
+            return ShowReport(_censored(tree, Detector([known]).select(texts)))
+        except (RecursionError, ValueError, LookupError, TypeError):
+            raise_detached(StorageError("The file is nested too deeply to show, or is damaged. Run `verify`."))
+
+
+def _read(path: Path, records: Records) -> StoredDocument:
+    try:
+        is_vault = any(map(path.samefile, records.backend.files())) or may_be_database(path, path.stat())
+        document = None if is_vault else parse_stored(read_file(path))
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}. Give a store's file.") from None
+    if document is None or document.kind == "damaged":
+        raise (IntegrityError if document and document.records else SetupError)(
+            f"{path} is not a checkpoint, session, history or protected file, or is a damaged one. Check the path."
+        )
+    return document
+
+
+class _Builder:
+    """Turns stored data into dicts, lists and scalars. `secrets` gathers values that the vault may not have."""
+
+    def __init__(self, document: StoredDocument, records: Records) -> None:
+        self.secrets: list[str | bytes] = []
+        self._budget = Budget()
+        self._above: set[int] = set()
+        self._entries: dict[str, list[Entry]] = {}
+        self._packs: dict[str, list[list[Any]]] = {}
+        self._record = ""
+        for holder in document.holders:
+            record_id = record_named_by(holder) or ""
+            if (opened := document.open(holder, records)) is None:
+                raise RecordMissingError(
+                    f"The vault at {records.backend} has no record {record_id}, which the file needs."
+                )
+            contents, payload = opened
+            self.secrets += filter(None, map(os.environ.get, contents.config_names))
+            self._entries[record_id], self._record = contents.entries, record_id
+            marker = holder.pop(MARKER_KEY)
+            holder.update(marker["own"] if isinstance(marker.get("own"), dict) else {})
+            self._packs[record_id] = [self._open_pack(pack) for pack in marker.get("packs", ())]
+            if payload is not None:
+                is_pickle = payload.startswith(b"\x80")
+                state = read_pickle(payload.rstrip(b" "), self._budget)[0] if is_pickle else json.loads(payload)
+                if document.kind in ("checkpoint", "session"):
+                    document.content.update(state.pairs if isinstance(state, Table) else state)
+                else:
+                    holder["decrypted"] = state
+
+    def build(self, node: object) -> Any:
+        self._budget.spend(1)
+        if isinstance(node, str):
+            return self._text(node)
+        if node is None or isinstance(node, int):
+            return node
+        if isinstance(node, float):
+            return node if math.isfinite(node) else str(node)
+        if isinstance(node, Global):
+            return f"{node.module}:{node.name}"
+        if not isinstance(node, list | tuple | dict | Table | Instance):
+            return _Note(f"<{len(node):,} bytes>" if isinstance(node, bytes) else f"<{type(node).__name__}>")
+        if id(node) in self._above:
+            return _Note("<the object that holds this>")
+        self._above.add(id(node))
+        try:
+            if isinstance(node, list | tuple):
+                return [self.build(item) for item in node]
+            if isinstance(node, Instance):
+                return self._instance(node)
+            table = node if isinstance(node, Table) else Table(list(node.items()))
+            if isinstance(table.get(PICKLE_KEY), str) and table.get(TYPE_KEY) is not None:
+                return self.build(self._unpickled(table.get(PICKLE_KEY)))
+            return self._mapping(table.pairs)
+        finally:
+            self._above.remove(id(node))
+
+    def _text(self, text: str) -> object:
+        self._budget.unpack(len(text))  # a pickle can name one long string a million times
+        found = REFERENCE.fullmatch(text)
+        return self._slot(found[1], int(found[2])) if found and found[1] in self._entries else text
+
+    def _slot(self, record_id: str, slot: int) -> object:
+        if slot >= len(self._entries[record_id]):
+            return _Note("<encrypted>")
+        entry = self._entries[record_id][slot]
+        if entry.kind == ENCODED:
+            return self.build(json.loads(entry.value.decode("utf-8", "surrogatepass")))
+        if entry.kind == PACKED and entry.position:
+            return self.build(self._packs[record_id][entry.position[0]][entry.position[1]])
+        if entry.config is not None:
+            return _Note(f"<withheld: config name {entry.config}>")
+        return _Note(f"<withheld: {entry.kind if entry.is_secret else 'text with a credential'}>")
+
+    def _instance(self, instance: Instance) -> object:
+        match instance.maker, instance.arguments:
+            case Global(name="secret_in_slot"), [int(slot)] if self._record:
+                return self._slot(self._record, slot)
+        parts = Parts(instance, self._budget)
+        if parts.secret:
+            self.secrets += (value for value in parts.secret if isinstance(value, str | bytes))
+            return _Note("<withheld: secret>")
+        others = {"__args__": parts.arguments, "__kwargs__": instance.keywords}
+        others |= {"__state__": parts.unnamed, "__items__": instance.items}
+        named = [pair for pair in others.items() if pair[1]]
+        return self._mapping([("__class__", parts.maker), *named, *parts.attributes, *instance.pairs])
+
+    def _mapping(self, pairs: list[tuple[object, object]]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in pairs:
+            name = self.build(key)
+            if not isinstance(name, str):  # a composite key has no text in which the detector could not miss something
+                name = _Note("<object>") if isinstance(name, list | dict) else str(name)
+            mapping[_unused(name, mapping)] = self.build(value)
+        return mapping
+
+    def _open_pack(self, pack: dict[str, Any]) -> Any:
+        types = pack["types"]
+        classes = self._unpickled(types[PICKLE_KEY]) if isinstance(types, dict) else ()
+        return read_pickle(base64.b64decode(pack["pickle"]), self._budget, classes)[0]
+
+    def _unpickled(self, encoded: Any) -> Any:
+        try:
+            return read_pickle(base64.b64decode(encoded), self._budget)[0]
+        except LimitError:
+            raise
+        except (UnreadableError, ValueError):
+            return _Note("<a damaged pickle>")
+
+
+def _texts(tree: object, hint: Hint) -> Iterator[tuple[str, Hint]]:
+    """Yield each text with what the name above it says, as `scan` reads it."""
+    if type(tree) is str:
+        yield tree, hint
+    elif isinstance(tree, list):
+        header = pair_hint(tree[0]) if len(tree) == 2 else Hint.NONE
+        for place, item in enumerate(tree):
+            yield from _texts(item, header if header and place else hint)
+    elif isinstance(tree, dict):
+        for name, value in tree.items():
+            yield from _texts(name, Hint.NONE)
+            inherited = {"value": hint_of(tree.get("name")), "__args__": hint}.get(name)
+            yield from _texts(value, inherited or hint_of(name))
+
+
+def _censored(tree: object, selected: dict[str | bytes, bool]) -> Any:
+    if isinstance(tree, str):
+        return "<withheld: text with a credential>" if tree in selected else str.__str__(tree)
+    if isinstance(tree, list):
+        return [_censored(item, selected) for item in tree]
+    if isinstance(tree, dict):
+        mapping: dict[str, Any] = {}
+        for name, value in tree.items():
+            mapping[_unused(_censored(name, selected), mapping)] = _censored(value, selected)
+        return mapping
+    return tree
+
+
+def _unused(name: str, mapping: dict[str, Any]) -> str:
+    """Withheld keys look alike, and must not hide one another's values."""
+    return type(name)(f"{name} #{len(mapping) + 1}") if name in mapping else name

@@ -1,0 +1,74 @@
+"""Lists records by their labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ..errors import FormatVersionError, IntegrityError, SetupError
+from ..vault import Keys, Label, Records
+from .access import Progress, Target, ago, command, pages, unlocked
+from .records import RecordInfo, RecordRow, describe, in_scope, label_of, row_of
+
+KINDS = ("checkpoint", "session", "history", "file", "todos", "approval")
+
+Emit = Callable[[list[RecordRow]], object]
+"""Given the rows a page at a time, which the report then leaves out, so that memory does not grow with the vault."""
+
+
+@dataclass(frozen=True)
+class ListReport:
+    """`count` records match. `damaged` ones fail authentication, and may match."""
+
+    records: list[RecordRow]
+    count: int
+    damaged: list[RecordInfo]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damaged
+
+
+@command("list", count="count")
+def list_records(
+    vault: Target,
+    *,
+    key: Keys | None = None,
+    scope: str | None = None,
+    workflow: str | None = None,
+    kind: str | None = None,
+    older_than: timedelta | None = None,
+    emit: Emit | None = None,
+    progress: Progress | None = None,
+) -> ListReport:
+    """Return the authenticated labels that match every filter given. A `scope` includes its Foundry scopes."""
+    if kind not in (None, *KINDS):
+        raise SetupError(f"`kind` must be one of: {', '.join(KINDS)}.")
+    before = float("inf") if older_than is None else ago(older_than, "older_than")
+
+    def matches(label: Label) -> bool:
+        is_named = kind in (None, label.owner.kind) and workflow in (None, label.owner.workflow)
+        return is_named and label.created < before and (scope is None or in_scope(label, scope))
+
+    rows: list[RecordRow] = []
+    damaged: list[RecordInfo] = []
+    count = 0
+    with unlocked(vault, key) as records:
+        for page in pages(records.backend, progress):
+            found = []
+            for record_id, record in page:
+                if (label := label_of(record_id, record)) is None:
+                    damaged.append(describe(record_id, record))
+                elif matches(label) and plaintext_of(records, record_id, record, damaged) is not None:
+                    found.append(row_of(record_id, label))
+            (emit or rows.extend)(found)
+            count += len(found)
+    return ListReport(rows, count, damaged)
+
+
+def plaintext_of(records: Records, record_id: str, record: bytes, damaged: list[RecordInfo]) -> bytes | None:
+    """Return `None` for a record that has just been deleted, or that fails authentication and is added to `damaged`."""
+    try:
+        return records.decrypt(record_id, record)
+    except (IntegrityError, FormatVersionError):
+        damaged.append(describe(record_id, record))
+        return None

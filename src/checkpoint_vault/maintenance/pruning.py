@@ -1,0 +1,123 @@
+"""Removes a folder's checkpoints by a retention rule, and then their records."""
+
+import contextlib
+import json
+import re
+import secrets
+from datetime import timedelta
+from pathlib import Path
+
+from .._files import sync
+from ..errors import IntegrityError
+from ..vault import Keys, Label, Records
+from .access import Progress, Target, command, unlocked
+from .documents import StoredDocument, parse_stored
+from .files import Folder, files_under, read_file, remove_files, require_folder
+from .folders import FolderIndex, inspect_file
+from .reconciler import CleanupReport, Reconciler
+from .records import Problem
+from .runs import UNREADABLE, Retention, Step, step_of, waits_for_reply
+
+# A checkpoint leaves the store by being renamed to this, so that a run that is killed can still find its record.
+_PRUNED = ".checkpoint-vault-pruned-"
+_PREVIOUS = re.compile(rb'"previous_checkpoint_id":\s*("(?:[^"\\]|\\.)*")')
+
+
+@command("prune", count="documents", instead="prune_storage")
+def prune(
+    vault: Target,
+    folder: Folder,
+    *,
+    key: Keys | None = None,
+    keep: int | None = None,
+    older_than: timedelta | None = None,
+    include_paused: bool = False,
+    dry_run: bool = True,
+    progress: Progress | None = None,
+) -> CleanupReport:
+    """Remove checkpoints that are directly in `folder`, then the records that no other file under it names.
+
+    Args:
+        vault: An open `Vault` or a location.
+        folder: The folder of a `FileCheckpointStorage`.
+        key: A root key of the vault.
+        keep: Keep only the last so many checkpoints of each run.
+        older_than: Remove the runs whose last checkpoint is older, unless that waits for a reply.
+        include_paused: With `older_than`, remove the waiting runs too.
+        dry_run: Report, but remove nothing.
+        progress: Called with the share of the records that is done.
+    """
+    root, retention = require_folder(folder), Retention.of(keep, older_than, include_paused)
+    with unlocked(vault, key) as records:
+        reconciler = Reconciler(records, dry_run=dry_run)
+        due = _due_files(root, retention, records, reconciler)
+        reconciler.documents += map(str, due)
+        if not dry_run:
+            for path in due:
+                with contextlib.suppress(FileNotFoundError):
+                    path.rename(root / f"{_PRUNED}{secrets.token_hex(8)}")
+            sync(root)
+        leaving = {*(due if dry_run else ()), *root.glob(f"{_PRUNED}*")}
+        named = {id_ for path in leaving if (file := inspect_file(path, path.name)) for id_ in file.records}
+        index = FolderIndex(root, records.backend, without=leaving)
+
+        def is_due(record_id: str, label: Label) -> bool:
+            reconciler.earlier_identity += index.has_earlier_identity(record_id, label)
+            is_needed = record_id in index.mentioned or bool(index.unopened)
+            # The record of a checkpoint in a copied folder is still the original's.
+            return record_id in named and not is_needed and label.location.folder in ("", index.identity)
+
+        reconciler.walk(is_due, progress)
+        reconciler.notes += index.notes(reconciler.earlier_identity)
+        report = reconciler.finish(always_compact=bool(leaving))
+        if not dry_run:
+            remove_files(leaving)
+        return report
+
+
+def _due_files(root: Path, retention: Retention, records: Records, reconciler: Reconciler) -> list[Path]:
+    steps: dict[str, Step] = {}
+
+    def keep(path: Path, error: Exception) -> None:
+        why = f"It cannot be opened: {error.strerror}." if isinstance(error, OSError) else str(error)
+        reconciler.findings.append(Problem("damaged-file", str(path), why))
+
+    def waits(checkpoint_id: str) -> bool:
+        path = root / f"{checkpoint_id}.json"
+        try:
+            document = _checkpoint_in(read_file(path))
+            return document is None or waits_for_reply(document, records)
+        except (OSError, *UNREADABLE) as error:
+            if path.exists():
+                keep(path, error)
+            return True
+
+    for path in files_under(root, records.backend):
+        if path.parent != root:
+            break
+        if path.name.endswith(".json"):
+            checkpoint_id, data = path.name.removesuffix(".json"), b""
+            try:
+                if document := _checkpoint_in(data := read_file(path)):
+                    steps[checkpoint_id] = step_of(document, checkpoint_id, records)
+            except (OSError, *UNREADABLE) as error:
+                if path.exists():  # or a worker has just deleted it
+                    keep(path, error)
+                    steps[checkpoint_id] = Step(_salvage_previous(data))
+    if not steps:
+        reconciler.notes.append(f"{root} has no checkpoint directly in it. Check the path.")
+    return [root / f"{checkpoint_id}.json" for checkpoint_id in retention.choose(steps, waits)]
+
+
+def _checkpoint_in(data: bytes) -> StoredDocument | None:
+    document = parse_stored(data)
+    if document and document.kind == "damaged":
+        raise IntegrityError("It cannot be read as plain JSON. Restore it or delete it.")
+    return document if document and document.kind == "checkpoint" else None
+
+
+def _salvage_previous(data: bytes) -> str | None:
+    with contextlib.suppress(ValueError):
+        if found := _PREVIOUS.search(data):
+            return str(json.loads(found[1]))
+    return None

@@ -1,0 +1,180 @@
+"""Finds the records that hold a value, and replaces a secret in them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..errors import FormatVersionError, IntegrityError, SetupError, raise_detached
+from ..redaction import MAX_SECRET_SIZE, Contents, Entry, decode_contents, encode_contents, record_named_by
+from ..vault import Keys, Label, Location, Records, read_label, rewrite
+from .access import Progress, Target, command, pages, unlocked
+from .documents import parse_stored
+from .files import Folder, files_under, read_file, require_folders, skim
+from .listing import Emit, plaintext_of
+from .records import RecordInfo, RecordRow, in_scope, label_of
+from .sought import Sought, Value, bytes_of
+
+_KEY_SIZE = 8  # where a record's plaintext gives the size of its payload key
+
+
+@dataclasses.dataclass(frozen=True)
+class FindReport:
+    """`count` records hold the value. So may `damaged` ones, and the encrypted state of `unsearched` others."""
+
+    records: list[RecordRow]
+    count: int
+    unsearched: int
+    damaged: list[RecordInfo]
+
+    @property
+    def ok(self) -> bool:
+        return not (self.count or self.unsearched or self.damaged)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplaceReport:
+    """The secret was `replaced` in these records, or with `dry_run` would be.
+
+    `stale_copies` hold the old value in plain text or inside another secret, and keep it. So may `damaged` records,
+    and the encrypted state of `unsearched` ones.
+    """
+
+    dry_run: bool
+    replaced: list[RecordRow]
+    stale_copies: list[RecordRow]
+    unsearched: int
+    damaged: list[RecordInfo]
+
+    @property
+    def ok(self) -> bool:
+        return not (self.stale_copies or self.damaged or (self.dry_run and self.replaced))
+
+
+@command("find", count="count")
+def find(
+    vault: Target,
+    value: Value,
+    folders: Folder | Iterable[Folder] = (),
+    *,
+    key: Keys | None = None,
+    emit: Emit | None = None,
+    progress: Progress | None = None,
+) -> FindReport:
+    """Return the records that hold `value`, a str, bytes or secret: as a secret or inside a copy, encoded too.
+
+    Encrypted state is in the documents, so it is searched only for the files under `folders`.
+    """
+    sought, roots = Sought(value), require_folders(folders)
+    rows: list[RecordRow] = []
+    damaged: list[RecordInfo] = []
+    count = unsearched = 0
+    with unlocked(vault, key) as records:
+        searched = dict(verdict for root in roots for verdict in _search_state(root, records, sought))
+        for page in pages(records.backend, progress):
+            plaintexts = _plaintexts(records, page, damaged)
+            holders = sought.holders(plaintexts) | {id_ for id_ in plaintexts if searched.get(id_)}
+            unsearched += sum(
+                1 for id_, text in plaintexts.items() if text[_KEY_SIZE] and id_ not in holders and id_ not in searched
+            )
+            (emit or rows.extend)([sought.row(id_, read_label(id_, record)) for id_, record in page if id_ in holders])
+            count += len(holders)
+    return FindReport(rows, count, unsearched, sought.infos(damaged))
+
+
+@command("replace", count="replaced")
+def replace(
+    vault: Target,
+    value: Value,
+    new_value: Value,
+    *,
+    key: Keys | None = None,
+    scope: str | None = None,
+    dry_run: bool = True,
+    progress: Progress | None = None,
+) -> ReplaceReport:
+    """Put `new_value` in place of each wrapped secret that is `value`. No document changes, and workers may run.
+
+    Plain copies are never rewritten: whoever put the old value in a text would be given the new one.
+    """
+    sought, new = Sought(value), bytes_of(new_value, "new_value")
+    if sought.equals(new):
+        raise SetupError("The new value is the same as the old one. Give another.")
+    if len(new) > MAX_SECRET_SIZE:
+        raise SetupError("The new value is past the secret size limit of 1 MiB. Give a shorter one.")
+
+    def change(label: Label, plaintext: bytes) -> tuple[Location, bytes] | None:
+        contents = decode_contents(plaintext)
+        changed = _with_new_value(contents, sought, new)
+        return None if changed == contents else (label.location, encode_contents(changed))
+
+    replaced: list[RecordRow] = []
+    stale: list[RecordRow] = []
+    damaged: list[RecordInfo] = []
+    unsearched = 0
+    with unlocked(vault, key) as records:
+        for page in pages(records.backend, progress):
+            stored = {id_: record for id_, record in page if scope is None or _may_be_in(scope, id_, record)}
+            plaintexts = _plaintexts(records, stored.items(), damaged)
+            unsearched += sum(1 for plaintext in plaintexts.values() if plaintext[_KEY_SIZE])
+            due = []
+            for record_id in sorted(sought.holders(plaintexts)):
+                contents = decode_contents(plaintexts[record_id])
+                row = sought.row(record_id, read_label(record_id, stored[record_id]))
+                if _with_new_value(contents, sought, new) != contents:
+                    replaced.append(row)
+                    due.append((record_id, stored[record_id]))
+                if any(_is_stale(entry, sought, new) for entry in contents.entries):
+                    stale.append(row)
+            if not dry_run:
+                rewrite(records, due, change)
+        if not dry_run:
+            records.backend.compact()
+    return ReplaceReport(dry_run, replaced, stale, unsearched, sought.infos(damaged))
+
+
+def _with_new_value(contents: Contents, sought: Sought, new: bytes) -> Contents:
+    def changed(entry: Entry) -> Entry:
+        if not entry.is_secret or not sought.equals(entry.value):
+            return entry
+        try:
+            if entry.is_text:
+                new.decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:
+            raise_detached(SetupError("The secret is text, and the new value is not UTF-8. Give text."))
+        # A secret that was read from a file keeps its final line break.
+        return dataclasses.replace(
+            entry, value=new if new != new.strip() else entry.value.replace(entry.value.strip(), new)
+        )
+
+    return dataclasses.replace(contents, entries=list(map(changed, contents.entries)))
+
+
+def _is_stale(entry: Entry, sought: Sought, new: bytes) -> bool:
+    is_renewed = entry.is_secret and (sought.equals(entry.value) or entry.value.strip() == new.strip())
+    return not is_renewed and sought.is_in(entry.value)
+
+
+def _may_be_in(scope: str, record_id: str, record: bytes) -> bool:
+    label = label_of(record_id, record)
+    return label is None or in_scope(label, scope)
+
+
+def _plaintexts(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> dict[str, bytes]:
+    return {id_: plaintext for id_, record in page if (plaintext := plaintext_of(records, id_, record, damaged))}
+
+
+def _search_state(root: Path, records: Records, sought: Sought) -> Iterator[tuple[str, bool]]:
+    """Yield each record whose encrypted state could be read, with whether that holds the value."""
+    for path in files_under(root, records.backend):
+        try:
+            document = parse_stored(read_file(path)) if skim(path)[1] else None
+        except OSError:
+            continue
+        if document is None:
+            continue
+        for holder in document.holders:
+            with contextlib.suppress(IntegrityError, FormatVersionError):
+                opened = document.open(holder, records)
+                if opened and opened[1] is not None and (record_id := record_named_by(holder)):
+                    yield record_id, sought.is_in_payload(opened[1])

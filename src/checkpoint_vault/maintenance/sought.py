@@ -1,0 +1,87 @@
+"""The value that `find` and `replace` look for."""
+
+import json
+import pickletools
+from collections.abc import Iterator, Mapping
+
+from ..detect import KnownValues, utf8
+from ..errors import SetupError
+from ..redaction import decode_contents, is_secret, reveal
+from ..vault import Label, Owner
+from .records import RecordInfo, RecordRow, row_of
+
+Value = object
+"""A `str`, `bytes` or secret object."""
+
+WITHHELD = "<withheld>"
+_SHORTEST = 8  # bytes; a shorter value counts only as a word of its own
+_BATCH = 64
+
+
+def bytes_of(value: Value, name: str) -> bytes:
+    revealed = reveal(value) if is_secret(value) else value
+    if not isinstance(revealed, str | bytes) or not revealed.strip():
+        raise SetupError(f"`{name}` must be a str, bytes or a secret, and not empty.")
+    return utf8(revealed)
+
+
+class Sought:
+    """Matches the value without the white space around it, with either line ending, plainly or encoded."""
+
+    def __init__(self, value: Value) -> None:
+        bare = bytes_of(value, "value").strip()
+        lines = bare.replace(b"\r\n", b"\n")
+        self._spellings = {bare, lines, lines.replace(b"\n", b"\r\n")}
+        self._bare, self._is_short = bare, len(bare) < _SHORTEST
+        self._known = KnownValues(bounded=False)
+        (self._known.add_secrets if self._is_short else self._known.add_copies)(self._spellings)
+
+    def equals(self, text: bytes) -> bool:
+        return text.strip() in self._spellings
+
+    def is_in(self, text: bytes) -> bool:
+        return self.equals(text) or self._known.holds(text)
+
+    def holders(self, plaintexts: Mapping[str, bytes]) -> set[str]:
+        """Return the ids of the records that hold the value. Entries stand in a plaintext as they are."""
+        found = {id_ for id_, plaintext in plaintexts.items() if self._bare in plaintext}
+        others = [(id_, plaintext.rstrip(b"\0") + b"\0") for id_, plaintext in plaintexts.items() if id_ not in found]
+        for at in range(0, len(others), _BATCH):
+            batch = dict(others[at : at + _BATCH])
+            if self._known.holds(b"".join(batch.values())):
+                found.update(id_ for id_, plaintext in batch.items() if self._known.holds(plaintext))
+        if self._is_short:  # it may stand between entries by chance
+            return {id_ for id_ in found if any(self.is_in(e.value) for e in decode_contents(plaintexts[id_]).entries)}
+        return found
+
+    def is_in_payload(self, payload: bytes) -> bool:
+        """Search decrypted state: a pickle, which keeps strings as they are, or JSON."""
+        if payload.startswith(b"\x80") and not self._is_short:
+            return self._known.holds(payload)
+        texts = [utf8(text) for text in _texts_in(payload)]
+        return any(map(self.equals, texts)) or self._known.holds(b"\0".join(texts))
+
+    def row(self, record_id: str, label: Label) -> RecordRow:
+        """A session's id may be the very token that leaked."""
+        if any(self._bare in utf8(text) for text in label.owner[1:]):
+            label = label._replace(owner=Owner(label.owner.kind, *map(self.shown, label.owner[1:])))
+        return row_of(record_id, label)
+
+    def infos(self, infos: list[RecordInfo]) -> list[RecordInfo]:
+        return [RecordInfo(info.record, self.shown(info.owner)) for info in infos]
+
+    def shown(self, text: str) -> str:
+        return WITHHELD if self.is_in(utf8(text)) else text
+
+
+def _texts_in(payload: bytes) -> Iterator[str | bytes]:
+    if payload.startswith(b"\x80"):
+        yield from (argument for _, argument, _ in pickletools.genops(payload) if isinstance(argument, str | bytes))
+        return
+    pending = [json.loads(payload.decode("utf-8", "surrogatepass"))]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            pending += [*value, *value.values()] if isinstance(value, dict) else value

@@ -1,0 +1,104 @@
+import io
+import json
+import shlex
+
+import pytest
+from agent_framework import SecretString
+
+from checkpoint_vault import VaultUnavailableError
+from checkpoint_vault.vault import CheckedBackend
+from tests.maintenance.helpers import chain
+from tests.support.data import TOKEN, checkpoint, mode
+
+FIELDS = ["record", "kind", "scope", "workflow", "id", "saved"]
+
+
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 2)
+
+
+def test_list_gives_the_same_fields_as_text_and_as_json(cli, site):
+    site.store(checkpoint("odd", workflow="two words"), scope="it's")
+    report = cli("list", *site.options, "--json").json
+    assert (report["ok"], report["count"], list(report["records"][0])) == (True, 4, FIELDS)
+    lines = cli("list", *site.options).out.splitlines()
+    assert [dict(zip(FIELDS, shlex.split(line), strict=True)) for line in lines] == report["records"]
+    assert cli("list", *site.options, "--kind", "session", "--json").json["records"] == []
+    assert cli("list", *site.options, "--older-than", "1d").out == "No record matches.\n"
+
+
+def test_a_listing_that_fails_half_way_is_still_one_json_object(cli, site, monkeypatch):
+    def pages(backend, real=CheckedBackend.pages):
+        yield next(real(backend))
+        raise VaultUnavailableError("Gone.")
+
+    monkeypatch.setattr(CheckedBackend, "pages", pages)
+    report = cli("list", *site.options, "--json", code=2).json
+    assert (report["ok"], len(report["records"]), report["error"]["message"]) == (False, 2, "Gone.")
+
+
+@pytest.mark.parametrize("saved", [b"%s", b"%s\r\n", b'\xef\xbb\xbf"%s"\n', "utf-16"])
+def test_each_source_of_a_value(cli, site, monkeypatch, saved):
+    value = f"{TOKEN}-c1"
+    data = f"{value}\r\n".encode(saved) if saved == "utf-16" else saved % value.encode()
+    (site.root / "value.txt").write_bytes(data)
+    monkeypatch.setenv("LEAKED", value)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+    for source in ("env:LEAKED", "file:value.txt", "-"):
+        assert [
+            row["id"] for row in cli("find", "--value", source, *site.options, "--json", code=1).json["records"]
+        ] == ["c1"]
+
+
+def test_find_and_replace(cli, site, monkeypatch):
+    site.store(checkpoint("stale", {"k": SecretString(f"{TOKEN}-c0"), "header": f"Bearer {TOKEN}-c0"}))
+    monkeypatch.setenv("OLD", f"{TOKEN}-c0")
+    monkeypatch.setenv("NEW", f"{TOKEN}-new")
+    assert "in 0 records" in cli("find", "--value", "env:NEW", *site.options).out
+    replace = ["replace", "--value", "env:OLD", "--new-value", "env:NEW", *site.options]
+    assert "Would replace the secret in 2 records. Add --yes" in cli(*replace, code=1).out
+    assert "Stale copies" in cli(*replace, "--yes", code=1).out
+    assert site.load("c0").state["token"].get_secret_value() == f"{TOKEN}-new"
+    site.save("hidden", encrypt_state=True)
+    assert "encrypted state of 1 record" in cli("find", "--value", "env:OLD", *site.options, code=1).out
+    assert "only one" in cli("replace", "--value", "-", "--new-value", "-", *site.options, code=2).err
+
+
+def test_show(cli, site):
+    site.store(checkpoint("c", {"k": SecretString(TOKEN), "steps": ["one\x1b", {"n": 2}]}), encrypt_state=True)
+    tree = 'state:\n  k: "<withheld: SecretString>"\n  steps:\n    [0] "one\\u001b"\n    [1]\n      n: 2\n'
+    assert tree in cli("show", site.file("c"), *site.options).out
+    assert cli("show", site.file("c"), *site.options, "--json").json["document"]["state"]["steps"][1] == {"n": 2}
+
+
+@pytest.mark.parametrize("command", [["erase", "--scope", "a"], ["prune", "--older-than", "30d"]])
+def test_removing_needs_yes(cli, site, command):
+    site.store(*chain("a1", "a2", days=40), scope="a")
+    assert (
+        "Would remove 2 files and 2 of 5 records. Add --yes" in cli(*command, "checkpoints", *site.options, code=1).out
+    )
+    assert "Removed checkpoints/a1.json" in cli(*command, "checkpoints", *site.options, "--yes").out
+    assert site.names() == site.owners() == site.ids
+
+
+def test_each_command_can_be_kept_in_an_audit_log(cli, site, monkeypatch):
+    monkeypatch.setenv("CHECKPOINT_VAULT_AUDIT_LOG", "audit.jsonl")
+    cli("show", site.file("c0"), *site.options)
+    cli("erase", "--scope", "a", *site.options)
+    cli("rotate", *site.options)
+    cli("key", "add", "file:new.key", *site.options)
+    assert "Warning" not in cli("gc", "typo", *site.options, code=2).err
+    entries = map(json.loads, (site.root / "audit.jsonl").read_text().splitlines())
+    assert [
+        [entry[name] for name in ("action", "outcome", "scope", "owner_id", "count", "dry_run")] for entry in entries
+    ] == [
+        ["show", "ok", "", "c0", 1, False],
+        ["erase", "ok", "a", "", 0, True],
+        ["rotate", "ok", "", "", 3, False],
+        ["key add", "ok", "", "", 1, False],
+        ["gc", "SetupError", "", "", 0, False],
+    ]
+    assert mode(site.root / "audit.jsonl") == 0o600
+    monkeypatch.setenv("CHECKPOINT_VAULT_AUDIT_LOG", "no/such/folder")
+    assert "cannot be written" in cli("rotate", *site.options, code=2).err

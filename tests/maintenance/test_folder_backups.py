@@ -1,0 +1,94 @@
+import asyncio
+import itertools
+import shutil
+
+import pytest
+from agent_framework import AgentSession, FileSessionStore, SecretString
+
+from checkpoint_vault import SetupError, Vault, VaultedSessionStore, maintenance
+from tests.maintenance.helpers import FORK, At, exit_codes, forked, hooked
+from tests.support.data import TOKEN, mode, sql
+
+NAMES = ["s1", "s2", "s3"]
+
+
+def assert_restores(site, path):
+    with Vault(path, key=site.key, create=False) as vault:
+        store = VaultedSessionStore(FileSessionStore(f"{path}.folders/sessions"), vault)
+        for name in NAMES:
+            assert asyncio.run(store.get(name)).state["token"].get_secret_value() == TOKEN
+
+
+def test_a_turn_and_a_rotation_at_each_read_of_the_vault(empty):
+    def turn():
+        empty.set_sessions(*NAMES)
+        if number % 3 == 0:
+            maintenance.rotate(empty.vault, key=empty.key)
+
+    for number in itertools.count():
+        empty.set_sessions(*NAMES)
+        hook, path = At(turn, number, ["page", "get"]), empty.root / f"{number}.db"
+        # The first turn comes after the walk, so that each file needs a record that the walk did not see.
+        after_walk = At(lambda: empty.set_sessions(*NAMES), 1, ["page"], ["after"])
+        with hooked(empty.vault, lambda *event, a=after_walk, b=hook: (a(*event), b(*event))) as backend:
+            assert maintenance.backup(backend, path, folders=[empty.sessions]).ok
+        assert_restores(empty, path)
+        if not hook.fired:
+            break
+    assert number >= 10
+
+
+def test_beside_a_worker_that_never_rests(empty):
+    empty.set_sessions(*NAMES)
+    stop, started = FORK.Event(), FORK.Event()
+
+    async def work():
+        with empty.session_store() as store:
+            while not stop.is_set():
+                for name in NAMES:
+                    session = AgentSession(session_id=name)
+                    session.state["token"] = SecretString(TOKEN)
+                    await store.set(name, session)
+                started.set()
+
+    with forked(lambda: asyncio.run(work())) as processes:
+        assert started.wait(60)
+        for number in range(5):
+            assert maintenance.backup(empty.vault, empty.root / f"{number}.db", folders=empty.sessions).ok
+            assert_restores(empty, empty.root / f"{number}.db")
+        stop.set()
+        assert exit_codes(processes) == [0]
+
+
+def test_the_copies_are_whole_and_private_and_a_lost_record_is_named(site):
+    (site.folder / "archive").mkdir()
+    site.file("c0").rename(site.folder / "archive" / "c0.bak")
+    sql(site.vault, "DELETE FROM vault_records WHERE instr(data, CAST('c1.json' AS BLOB))")
+    report = maintenance.backup(site.vault, site.root / "out" / "b.db", folders=[site.folder])
+    assert [(problem.kind, problem.subject) for problem in report.findings] == [
+        ("missing-record", str(site.file("c1")))
+    ]
+    copy = site.root / "out" / "b.db.folders" / "checkpoints"
+    assert (report.folders, sorted(path.name for path in copy.parents[1].iterdir())) == (
+        [str(copy)],
+        ["b.db", "b.db.folders"],
+    )
+    for path in site.folder.rglob("*"):
+        copied = copy / path.relative_to(site.folder)
+        assert mode(copied) == (0o700 if path.is_dir() else 0o600)
+        assert path.is_dir() or copied.read_bytes() == path.read_bytes()
+
+
+def test_what_is_refused(site):
+    twin = shutil.copytree(site.folder, site.root / "twin" / "checkpoints")
+    (site.root / "taken.db.folders").mkdir()
+    before = site.snapshot()
+    for path, folders, why in (
+        ("b.db", [site.folder, twin], "same name"),
+        ("checkpoints/b.db", [site.folder], "is inside"),
+        ("taken.db", [site.folder], "exists"),
+        ("b.db", [site.root / "typo"], "not a folder"),
+    ):
+        with pytest.raises(SetupError, match=why):
+            maintenance.backup(site.vault, site.root / path, folders=folders)
+    assert site.snapshot() == before

@@ -1,0 +1,111 @@
+import os
+import shutil
+from datetime import timedelta
+
+import pytest
+
+from checkpoint_vault import SetupError, maintenance
+from tests.maintenance.helpers import Site, chain
+from tests.support.data import checkpoint, edit, flipped, marker_of, records, set_record, sql
+
+MONTH = timedelta(days=30)
+
+
+def prune(site, folder=None, dry_run=False, **rule):
+    return maintenance.prune(site.vault, folder or site.folder, key=site.key, dry_run=dry_run, **rule)
+
+
+RULES = [
+    ({"keep": 1}, "new3 old3 wait2 woken3"),
+    ({"keep": 2}, "new2 new3 old2 old3 wait1 wait2 woken2 woken3"),
+    ({"older_than": MONTH}, "new1 new2 new3 wait1 wait2 woken1 woken2 woken3"),
+    ({"older_than": MONTH, "include_paused": True}, "new1 new2 new3 woken1 woken2 woken3"),
+    ({"older_than": MONTH, "keep": 1}, "new3 wait2 woken3"),
+    ({"older_than": timedelta(0)}, "wait1 wait2"),
+]
+
+
+@pytest.mark.parametrize(("rule", "left"), RULES, ids=str)
+def test_each_rule(empty, encrypt_state, rule, left):
+    old = [*chain("old1", "old2", days=40, paused=True), *chain("old3", days=40, previous="old2")]
+    woken = [*chain("woken1", "woken2", days=40, paused=True), *chain("woken3", previous="woken2")]
+    waiting = chain("wait1", "wait2", days=40, paused=True)
+    empty.store(*old, *woken, *waiting, *chain("new1", "new2", "new3"), encrypt_state=encrypt_state)
+    before = empty.snapshot()
+    planned = prune(empty, dry_run=True, **rule)
+    assert (planned.ok, empty.snapshot()) == (False, before)
+    done = prune(empty, **rule)
+    assert (done.ok, done.documents, done.listed) == (True, planned.documents, planned.listed)
+    assert empty.names() == empty.owners() == left.split()
+    assert len(done.documents) == done.removable == 11 - len(left.split())
+    empty.assert_loads(*left.split())
+    assert prune(empty, dry_run=True, **rule).ok
+
+
+def test_runs_that_share_a_beginning_and_a_chain_that_loops(empty):
+    empty.store(*chain("a", "b", "dead", days=40), *chain("waits", days=40, previous="b", paused=True))
+    empty.store(*chain("loop1", "loop2", days=40, previous="loop2"), *chain("tail", days=40, previous="loop2"))
+    prune(empty, older_than=MONTH)
+    assert empty.names() == ["a", "b", "waits"]
+
+
+def test_checkpoints_without_a_record_go_and_other_files_stay(empty):
+    empty.store(checkpoint("plain", {"no": "secret"}))
+    (empty.folder / "notes.json").write_text("[1]")
+    assert (prune(empty, older_than=timedelta(0)).ok, empty.names()) == (True, ["notes"])
+
+
+def record_of(site):
+    return marker_of(site.file("bad"))["record"]
+
+
+DAMAGE = {
+    "cut short": lambda site: os.truncate(site.file("bad"), 400),
+    "no timestamp": lambda site: edit(site.file("bad"), lambda document: document.update(timestamp="soon")),
+    "another id": lambda site: edit(site.file("bad"), lambda document: document.update(checkpoint_id="x")),
+    "no record": lambda site: sql(site.vault, "DELETE FROM vault_records WHERE id = ?", record_of(site)),
+    "a damaged record": lambda site: set_record(
+        site.vault, record_of(site), flipped(records(site.vault)[record_of(site)], -1)
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_an_unreadable_checkpoint_is_kept_and_named_with_the_run_that_it_ends(empty, encrypt_state, damage):
+    empty.store(*chain("first", "bad", days=40), *chain("other", days=40), encrypt_state=encrypt_state)
+    DAMAGE[damage](empty)
+    report = prune(empty, older_than=MONTH, keep=1)
+    assert (report.ok, [problem.subject for problem in report.findings]) == (False, [str(empty.file("bad"))])
+    assert (empty.names(), report.removable) == (["bad", "first"], 1)
+
+
+def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
+    empty.store(*chain("a", "b", "bad", "d"))
+    DAMAGE["cut short"](empty)
+    prune(empty, keep=2)
+    assert empty.names() == ["b", "bad", "d"]
+
+
+def test_the_wrong_vault_removes_nothing(empty):
+    empty.store(*chain("a", "b", days=40))
+    report = prune(Site(empty.root / "other"), empty.folder, older_than=MONTH)
+    assert (len(report.findings), empty.names()) == (2, ["a", "b"])
+
+
+def test_an_archived_copy_and_a_copied_folders_original_keep_their_records(empty):
+    empty.store(*chain("a", "b", "c"))
+    report = prune(empty, shutil.copytree(empty.folder, empty.root / "copy"), keep=1)
+    assert (len(report.documents), report.removable, "adopt" in report.notes[-1]) == (2, 0, True)
+    (empty.folder / "archive").mkdir()
+    shutil.copy(empty.file("a"), empty.folder / "archive")
+    prune(empty, keep=1)
+    assert (empty.names(), empty.owners()) == (["archive", "c"], ["a", "c"])
+    empty.assert_loads("a", folder=empty.folder / "archive")
+
+
+@pytest.mark.parametrize("rule", [{}, {"include_paused": True}, {"keep": 0}, {"keep": True}, {"older_than": 30}])
+def test_a_rule_is_required(site, rule):
+    before = site.snapshot()
+    with pytest.raises(SetupError, match=r"keep|older_than"):
+        prune(site, **rule)
+    assert site.snapshot() == before

@@ -1,0 +1,194 @@
+"""`list`, `find` and `replace`."""
+
+import asyncio
+import base64
+import html
+import json
+import time
+from datetime import timedelta
+from urllib.parse import quote
+
+import pytest
+from agent_framework import AgentSession, FileSessionStore, SecretString
+from pydantic import SecretBytes
+
+from checkpoint_vault import SetupError, Vault, VaultedSessionStore, maintenance
+from tests.maintenance.helpers import At, hooked
+from tests.support.data import TOKEN, checkpoint, flipped, marker_of, records, set_record
+
+K, NEW = 'p@ss/w0rd+Zq81"x', "n3w-Zq82-value"
+COPIES = {
+    "header": f"Bearer {K}",
+    "basic": "Basic " + base64.b64encode(f"svc:{K}".encode()).decode(),
+    "url": f"https://h/?k={quote(K, safe='')}",
+    "json": json.dumps({"k": K}),
+    "html": html.escape(K),
+    "hex": K.encode().hex(),
+}
+
+
+def ids(rows):
+    return sorted(row.id for row in rows)
+
+
+def find(site, value=K, folders=()):
+    return maintenance.find(site.vault, value, folders, key=site.key)
+
+
+def replace(site, value=K, new=NEW, vault=None, dry_run=False, **options):
+    return maintenance.replace(vault or site.vault, value, new, key=site.key, dry_run=dry_run, **options)
+
+
+def secret_in(site, name, **options):
+    return site.load(name, **options).state["k"].get_secret_value()
+
+
+def test_list_filters(empty, monkeypatch, small_pages):
+    empty.store(checkpoint("plain"), checkpoint("other", workflow="other"))
+    empty.save("hosted", scope="a/foundry/local")
+    empty.set_sessions("chat")
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: 10**18)
+        empty.save("old", scope="a")
+
+    def listed(**filters):
+        return maintenance.list_records(empty.vault, key=empty.key, **filters)
+
+    assert ids(listed().records) == ["chat", "hosted", "old", "other", "plain"]
+    assert ids(listed(scope="a").records) == ["hosted", "old"]
+    assert ids(listed(scope="", kind="checkpoint").records) == ["other", "plain"]
+    assert ids(listed(workflow="other").records) == ["other"]
+    [row] = listed(older_than=timedelta(days=1)).records
+    assert (row.record, row.kind, row.scope) == (marker_of(empty.file("old"))["record"], "checkpoint", "a")
+    assert (row.workflow, row.id, row.saved) == ("flow", "old", "2001-09-09T01:46:40+00:00")
+    pages = []
+    report = listed(emit=pages.append)
+    assert ([len(page) for page in pages], report.records, report.count) == ([2, 2, 1], [], 5)
+    with pytest.raises(SetupError, match="checkpoint, session"):
+        listed(kind="checkpoints")
+
+
+def test_a_damaged_record_is_named_by_all_three(site):
+    record_id = marker_of(site.file("c0"))["record"]
+    set_record(site.vault, record_id, flipped(records(site.vault)[record_id], -1))
+    for report in (maintenance.list_records(site.vault, key=site.key), find(site), replace(site)):
+        assert (report.ok, [info.record for info in report.damaged]) == (False, [record_id])
+
+
+def test_find_sees_secrets_and_encoded_copies(site, encrypt_state):
+    site.store(checkpoint("wrapped", {"k": SecretString(K)}), encrypt_state=encrypt_state)
+    site.store(checkpoint("bytes", {"k": SecretBytes(K.encode())}), encrypt_state=encrypt_state)
+    site.store(*(checkpoint(name, {"k": SecretString(text)}) for name, text in COPIES.items()))
+    report = find(site, SecretString(K + "\n"))
+    assert (report.ok, report.unsearched, ids(report.records)) == (False, 0, sorted(["bytes", "wrapped", *COPIES]))
+    assert find(site, "in no record").records == []
+
+
+@pytest.mark.parametrize(("value", "copies"), [(K, COPIES), ("48213", {"pin": "pin 48213", "whole": "48213"})])
+def test_find_searches_encrypted_state_in_the_folders_given(site, value, copies):
+    states = {name: {"text": text} for name, text in (copies | {"clean": "1482130"}).items()}
+    site.store(*(checkpoint(name, state) for name, state in states.items()), encrypt_state=True)
+    with Vault(site.vault, key=site.key) as vault:
+        store = VaultedSessionStore(FileSessionStore(site.sessions), vault, encrypt_state=True)
+        for name, state in states.items():
+            session = AgentSession(session_id="another id")
+            session.state.update(state)
+            asyncio.run(store.set(name, session))
+    blind = find(site, value)
+    assert (blind.ok, blind.count + blind.unsearched) == (False, 2 * len(states))
+    report = find(site, value, [site.folder, site.sessions])
+    assert (ids(report.records), report.unsearched) == (sorted([*copies, *copies]), 0)
+    site.file("clean").write_text(site.file("clean").read_text().replace('"graph"', '"changed"'))
+    assert find(site, value, site.root).unsearched == 1
+
+
+def test_the_value_is_not_reported_even_as_an_id(empty):
+    empty.store(checkpoint("c", {"k": SecretString(TOKEN[::-1])}), scope=f"user-{TOKEN[::-1]}")
+    for report in (find(empty, TOKEN[::-1]), replace(empty, TOKEN[::-1], dry_run=True)):
+        assert ("<withheld>" in repr(report), TOKEN[::-1] in repr(report)) == (True, False)
+
+
+def test_replace_changes_wrapped_secrets_in_the_vault_alone(site, encrypt_state):
+    states = {
+        "one": {"k": SecretString(K)},
+        "line": {"k": SecretString(K + "\n")},
+        "both": {"k": (SecretBytes(K.encode()),), "header": COPIES["header"]},
+        "inside": {"k": SecretString(COPIES["header"])},
+    }
+    site.store(*(checkpoint(name, state) for name, state in states.items()), encrypt_state=encrypt_state)
+    before, rows = site.snapshot(), maintenance.list_records(site.vault, key=site.key).records
+    old = records(site.vault)[marker_of(site.file("one"))["record"]][-32:]
+    planned = replace(site, dry_run=True)
+    assert (planned.ok, ids(planned.replaced), site.snapshot()) == (False, ["both", "line", "one"], before)
+    done = replace(site)
+    assert (done.replaced, done.stale_copies, done.ok) == (planned.replaced, planned.stale_copies, False)
+    assert done.unsearched == 4 * encrypt_state
+    assert ids(find(site, K, site.folder).records) == ["both", "inside"]
+    assert encrypt_state or ids(done.stale_copies) == ["both", "inside"]
+    assert [secret_in(site, name) for name in ("one", "line", "inside")] == [NEW, NEW + "\n", COPIES["header"]]
+    assert site.load("both").state == {"k": (SecretBytes(NEW.encode()),), "header": COPIES["header"]}
+    assert all(site.snapshot()[site.file(name)] == before[site.file(name)] for name in states)
+    assert maintenance.list_records(site.vault, key=site.key).records == rows
+    assert old not in (site.root / "vault.db").read_bytes()
+    assert replace(site).replaced == []
+    site.assert_loads()
+
+
+def test_replace_within_a_scope_by_a_value_that_holds_the_old_one(empty):
+    for scope in ("a", "a/foundry/local", "b"):
+        empty.store(checkpoint(scope[-1], {"k": SecretString(K)}), scope=scope)
+    report = replace(empty, new=K + "2", scope="a")
+    assert (report.ok, ids(report.replaced), secret_in(empty, "b", scope="b")) == (True, ["a", "l"], K)
+    assert replace(empty, new=K + "2", scope="a").ok
+
+
+@pytest.mark.parametrize("new", ["", " ", None, K, b"\xff\xfe", "x" * (2**20 + 1)], ids=range(6))
+def test_a_bad_new_value_changes_nothing(empty, new):
+    empty.store(checkpoint("c", {"k": SecretString(K)}))
+    with pytest.raises(SetupError, match=r"new.value"):
+        replace(empty, new=new)
+    assert secret_in(empty, "c") == K
+
+
+def test_replace_refuses_to_outgrow_the_record_size_limit(empty):
+    empty.store(checkpoint("c", {"k": SecretString(K)}))
+    with hooked(empty.vault, lambda *_: None) as backend:
+        backend.max_record_size = 1000
+        with pytest.raises(SetupError, match="record size limit"):
+            replace(empty, new="x" * 1000, vault=backend)
+
+
+def test_replace_never_brings_back_a_deleted_record(empty):
+    empty.store(*(checkpoint(name, {"k": SecretString(K)}) for name in ("kept", "deleted")))
+
+    def delete():
+        with empty.storage() as storage:
+            asyncio.run(storage.delete("deleted"))
+
+    with hooked(empty.vault, At(delete, 0, ["replace"], ["before"])) as backend:
+        replace(empty, vault=backend)
+    assert (empty.owners(), secret_in(empty, "kept")) == (["kept"], NEW)
+
+
+def test_a_whole_rotation_at_each_call_of_replace(empty):
+    for number in range(100):
+        empty.store(checkpoint("c", {"k": SecretString(f"{K}{number}")}))
+        hook = At(lambda: maintenance.rotate(empty.vault, key=empty.key), number, ["read_header", "page", "replace"])
+        with hooked(empty.vault, hook) as backend:
+            assert replace(empty, f"{K}{number}", vault=backend).ok
+        assert (secret_in(empty, "c"), len(empty.data_keys())) == (NEW, 1)
+        if not hook.fired:
+            break
+    assert 8 < number < 99
+
+
+def test_a_whole_replace_at_each_call_of_a_rotation(empty):
+    for number in range(100):
+        empty.store(checkpoint("c", {"k": SecretString(K)}))
+        hook = At(lambda: replace(empty), number, ["swap_header", "page", "replace"])
+        with hooked(empty.vault, hook) as backend:
+            assert maintenance.rotate(backend, key=empty.key).ok
+        if not hook.fired:
+            break
+        assert (secret_in(empty, "c"), len(empty.data_keys())) == (NEW, 1)
+    assert 8 < number < 99
