@@ -3,6 +3,7 @@ import pytest
 from checkpoint_vault.errors import KeyDeniedError, KeyUnavailableError, SetupError, WrongKeyError
 from checkpoint_vault.keys import AzureKeyVaultKey
 from checkpoint_vault.keys.address import resolve_key
+from checkpoint_vault.maintenance import rotate
 from checkpoint_vault.vault.vault import Vault
 from tests.keys.helpers import failure, opens, set_environment, wrap
 from tests.servers.azure_keyvault import StaticCredential
@@ -26,6 +27,19 @@ def test_an_address_with_a_version_needs_no_get_and_uses_no_other_version(azure)
     failure(WrongKeyError, opens, second, wrap(first))
     assert "names a version" in failure(KeyDeniedError, wrap, azure.provider(name))
     failure(WrongKeyError, opens, azure.provider(), wrap(first))
+
+
+def test_rotating_from_a_version_to_the_whole_key(azure, tmp_path):
+    name, path = azure.create_key(), tmp_path / "vault.db"
+    [version] = azure.keys[name]
+    pinned, whole = azure.provider(f"{name}/{version}"), azure.provider(name)
+    Vault(path, key=pinned).close()
+    assert "same key" in failure(SetupError, rotate, path, key=pinned, new_key=whole)
+    azure.create_key(name)
+    assert rotate(path, key=pinned, new_key=whole).root_keys == [whole.name]
+    failure(WrongKeyError, Vault, path, key=pinned)
+    del azure.keys[name][version]
+    Vault(path, key=whole).close()
 
 
 def test_no_vault_is_made_under_a_key_that_may_not_unwrap(azure):
