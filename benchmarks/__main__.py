@@ -12,13 +12,25 @@ from .chart import draw
 from .checkpoints import latest, many_workflows, near_empty, save_and_load
 from .detection import known_values
 from .langgraph_peer import peer
+from .operations import operations
 from .processes import processes
 from .rotation import rotation
 from .scaling import scaling
 
 GROUPS = {
     group.__name__: group
-    for group in (near_empty, save_and_load, latest, rotation, scaling, known_values, many_workflows, processes, peer)
+    for group in (
+        near_empty,
+        save_and_load,
+        latest,
+        rotation,
+        operations,
+        scaling,
+        known_values,
+        many_workflows,
+        processes,
+        peer,
+    )
 }
 
 

@@ -21,7 +21,7 @@ from .harness import Row, make_checkpoint, medians, timed_row, tokens, workspace
 RECORDS = 100_000
 
 
-async def fill(vault: Vault, count: int) -> None:
+async def fill(vault: Vault, count: int, scope: str = "") -> None:
     """Repeat what one real save writes, since 100,000 saves would take longer than all else here."""
     await VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault).save(make_checkpoint(messages=0))
     records = records_of(vault)
@@ -30,7 +30,9 @@ async def fill(vault: Vault, count: int) -> None:
     records.backend.delete([record_id])
     for _ in range(count // 10_000):
         ids = [new_record_id() for _ in range(10_000)]
-        labels = {id_: (Owner("checkpoint", "", "flow", id_), Location(f"{id_}-1234567", f"{id_}.json")) for id_ in ids}
+        labels = {
+            id_: (Owner("checkpoint", scope, "flow", id_), Location(f"{id_}-1234567", f"{id_}.json")) for id_ in ids
+        }
         records.write([draft_record(id_, *label, plaintext) for id_, label in labels.items()])
 
 

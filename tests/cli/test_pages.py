@@ -1,5 +1,6 @@
 """Runs every command block of the reference and the runbook, and the walk-through."""
 
+import logging
 import os
 import re
 import shlex
@@ -16,6 +17,7 @@ from checkpoint_vault import maintenance
 from checkpoint_vault.cli.main import commands
 from tests.maintenance.helpers import Site, chain
 from tests.support.data import checkpoint, flipped, records, set_record
+from tests.support.pages import blocks
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/commands.md").read_text("utf-8")
@@ -72,6 +74,22 @@ def test_a_section_runs_and_leaves_the_checkpoints_loading(cli, monkeypatch, tmp
     site.assert_loads(vault=os.environ["CHECKPOINT_VAULT_URL"], key=os.environ["CHECKPOINT_VAULT_KEY"])
     if title in OUTCOMES:
         assert OUTCOMES[title](site)
+
+
+async def test_the_runbooks_python_refreshes_a_token_and_logs_the_load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    audit, page = logging.getLogger("checkpoint_vault.audit"), {}
+    exec("\n".join(blocks(ROOT / "docs/runbook.md", "python")), page)
+    try:
+        await page["storage"].save(checkpoint(state={"a": SecretString("oauth-stale"), "b": SecretString("other")}))
+        state = (await page["storage"].load("c1")).state
+    finally:
+        audit.setLevel(logging.NOTSET)
+        audit.removeHandler(page["handler"])
+        page["handler"].close()
+        page["vault"].close()
+    assert [secret.get_secret_value() for secret in state.values()] == ["oauth-today", "other"]
+    assert "load ok kind='checkpoint' scope='acme' workflow='flow' owner_id='c1'" in Path("audit.log").read_text()
 
 
 def test_the_reference_names_every_command_and_option():

@@ -12,6 +12,8 @@ from .root_keys import add_key, list_keys, remove_key
 from .rotation import rotate
 from .scanning import scan
 from .search import find, replace
+from .storage_checkpoints import prune_storage, scan_storage
+from .storage_records import gc_storage, verify_storage
 from .transfer import copy
 from .verification import verify
 
@@ -24,6 +26,7 @@ __all__ = [
     "expire",
     "find",
     "gc",
+    "gc_storage",
     "init",
     "keygen",
     "list_keys",
@@ -31,11 +34,14 @@ __all__ = [
     "migrate",
     "migrate_storage",
     "prune",
+    "prune_storage",
     "remove_key",
     "replace",
     "rotate",
     "scan",
+    "scan_storage",
     "show",
     "status",
     "verify",
+    "verify_storage",
 ]

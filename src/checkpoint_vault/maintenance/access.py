@@ -6,48 +6,57 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
-from .._audit import audited
+from .._audit import Event, audited
 from ..backends.protocol import VaultBackend
 from ..errors import SetupError
 from ..keys.protocol import KeyProvider
+from ..stores import protector_of
 from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys
 
 Target = Vault | Address
 Progress = Callable[[float], object]
 """Called now and then with the share of the work that is done, from 0 to 1."""
 
-P = ParamSpec("P")
-T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Each kind of store has one of these methods, which no path, vault or back end has.
 _STORE_METHODS = ("list_checkpoints", "set", "get_messages", "load_state", "file_exists", "load_approval_request")
 
 
-def command(action: str, *, count: str = "", instead: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
+def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F], F]:
     """Audit each call as `action`, with the report's field `count`. `instead` is the function that takes a store."""
 
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+    def decorate(function: F) -> F:
         signature = inspect.signature(function)
 
-        @functools.wraps(function)
-        def run(*args: P.args, **kwargs: P.kwargs) -> T:
-            with audited(action) as event:
-                if instead and any(map(_is_store, [*args, *kwargs.values()])):
-                    raise SetupError(
-                        f"`{function.__name__}` takes paths, not a storage object. For that, await "
-                        f"`maintenance.{instead}` with the wrapper."
-                    )
-                scope = signature.bind(*args, **kwargs).arguments.get("scope")
-                event.scope = scope if isinstance(scope, str) else ""
-                report = function(*args, **kwargs)
-                counted = getattr(report, count) if count else 0
-                event.count = counted if isinstance(counted, int) else len(counted)
-                event.dry_run = getattr(report, "dry_run", False)
-                return report
+        def begin(event: Event, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            if instead and any(map(_is_store, [*args, *kwargs.values()])):
+                raise SetupError(
+                    f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
+                )
+            given = signature.bind(*args, **kwargs).arguments
+            scope = protector_of(given["wrapper"]).options.scope if "wrapper" in given else given.get("scope")
+            event.scope = scope if isinstance(scope, str) else ""
 
-        return run
+        def end(event: Event, report: Any) -> Any:
+            counted = getattr(report, count) if count else 0
+            event.count = counted if isinstance(counted, int) else len(counted)
+            event.dry_run = getattr(report, "dry_run", False)
+            return report
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with audited(action) as event:
+                begin(event, args, kwargs)
+                return end(event, function(*args, **kwargs))
+
+        async def run_async(*args: Any, **kwargs: Any) -> Any:
+            with audited(action) as event:
+                begin(event, args, kwargs)
+                return end(event, await function(*args, **kwargs))
+
+        return cast(F, functools.wraps(function)(run_async if inspect.iscoroutinefunction(function) else run))
 
     return decorate
 

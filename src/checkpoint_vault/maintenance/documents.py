@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import VaultError
-from ..redaction import MARKER_KEY, Contents, decode_contents, open_payload, read_marker, record_named_by
+from ..redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
 from ..stores import kind_of, looks_like_checkpoint, parse_document, record_in
 from ..vault import Records
 from .scanning.formats import decode_file
@@ -68,7 +68,7 @@ def parse_stored(data: bytes) -> StoredDocument | None:
     try:
         if header := _HEADER.match(data):
             text = data[header.end() :].decode("utf-8", "surrogatepass")
-            return _document("text", content := json.loads(header[1]) | {"text": text}, [content])
+            return stored_document("text", content := json.loads(header[1]) | {"text": text}, [content])
         return document_of(_decode(data))
     except (ValueError, TypeError, RecursionError, VaultError):
         names = _MARKER_BYTES.findall(narrow(data))
@@ -79,13 +79,13 @@ def document_of(content: Any) -> StoredDocument | None:
     """Raise `ValueError` or a `VaultError` where the records that `content` names cannot be told."""
     if kind := kind_of(content):
         record_in(content)
-        return _document(kind, content, [content["metadata" if kind == "checkpoint" else "state"]])
+        return stored_document(kind, content, [content["metadata" if kind == "checkpoint" else "state"]])
     if looks_like_checkpoint(content):
         raise ValueError
     items = content if isinstance(content, list) else [content]
     holders = [holder for item in items for holder in _outermost_holders(item)]
     is_history = bool(items) and all(isinstance(item, dict) and {"role", "contents"} <= item.keys() for item in items)
-    return _document("items", content, holders) if holders or is_history else None
+    return stored_document("items", content, holders) if holders or is_history else None
 
 
 def narrow(data: bytes) -> bytes:
@@ -93,8 +93,8 @@ def narrow(data: bytes) -> bytes:
     return data.replace(b"\0", b"") if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else data
 
 
-def _document(kind: str, content: Any, candidates: list[dict[str, Any]]) -> StoredDocument:
-    holders = [holder for holder in candidates if MARKER_KEY in holder]
+def stored_document(kind: str, content: Any, candidates: list[dict[str, Any]]) -> StoredDocument:
+    holders = [holder for holder in candidates if has_marker(holder)]
     return StoredDocument(kind, content, holders, frozenset(filter(None, map(record_named_by, holders))))
 
 

@@ -19,13 +19,17 @@ from .records import Problem, describe, label_of
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """`earlier_identity` counts the records that were written for the folder before it was restored or copied."""
+    """`earlier_identity` counts the records that were written for the folder before it was restored or copied.
+
+    For a store that is no folder, `files` counts documents, and `unknown` the records whose documents did not load.
+    """
 
     records: int
     files: int
     findings: list[Problem]
     notes: list[str]
     earlier_identity: int = 0
+    unknown: int = 0
 
     @property
     def ok(self) -> bool:
@@ -45,27 +49,30 @@ def verify(
 
     A record younger than `grace` is not called an orphan: beside running workers, its checkpoint may be on its way.
     """
-    root = None if folder is None else require_folder(folder)
-    findings: list[Problem] = []
+    root, before = None if folder is None else require_folder(folder), ago(grace, "grace")
     with unlocked(vault, key) as records:
-        before = ago(grace, "grace")
-        index = None if root is None else FolderIndex(root, records.backend)
-        count = earlier = 0
-        for page in pages(records.backend, progress):
-            count += len(page)
-            for record_id, record in page:
-                if problem := authenticate(records, record_id, record):
-                    findings.append(problem)
-                elif index and (label := label_of(record_id, record)):
-                    earlier += index.has_earlier_identity(record_id, label)
-                    if index.has_dropped(record_id, label, before):
-                        detail = f"Was for {label.owner}. `gc` removes it."
-                        findings.append(Problem("orphaned-record", record_id, detail))
-        files = [file for file in index.files if file.in_use] if index else []
-        for file in files:
-            findings += _check_file(records, file)
-        folders = sorted({root, *(file.path.parent for file in files)}) if root else []
-        findings += filter(None, map(_check_mode, [*folders, *(file.path for file in files), *records.backend.files()]))
+        return check(records, root, before, progress)
+
+
+def check(records: Records, root: Path | None, before: float, progress: Progress | None) -> VerifyReport:
+    findings: list[Problem] = []
+    index = None if root is None else FolderIndex(root, records.backend)
+    count = earlier = 0
+    for page in pages(records.backend, progress):
+        count += len(page)
+        for record_id, record in page:
+            if problem := authenticate(records, record_id, record):
+                findings.append(problem)
+            elif index and (label := label_of(record_id, record)):
+                earlier += index.has_earlier_identity(record_id, label)
+                if index.has_dropped(record_id, label, before):
+                    detail = f"Was for {label.owner}. `gc` removes it."
+                    findings.append(Problem("orphaned-record", record_id, detail))
+    files = [file for file in index.files if file.in_use] if index else []
+    for file in files:
+        findings += _check_file(records, file)
+    folders = sorted({root, *(file.path.parent for file in files)}) if root else []
+    findings += filter(None, map(_check_mode, [*folders, *(file.path for file in files), *records.backend.files()]))
     notes = index.notes(earlier) if index else []
     if root and not files:
         notes.append(

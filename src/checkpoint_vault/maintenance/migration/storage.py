@@ -21,6 +21,7 @@ from ...stores import (
     storage_errors,
 )
 from ...vault import Location, Vault
+from ..access import command
 from ..records import Problem, known_values
 from .documents import checkpoint_file, has_payload
 from .legacy import decode_checkpoint
@@ -28,6 +29,7 @@ from .report import MigrateReport
 from .rewrite import Migration, Rewrite, credentials_in
 
 
+@command("migrate", count="migrated")
 async def migrate_storage(
     vault: Vault,
     storage: CheckpointStorage,
