@@ -4,7 +4,7 @@ A save calls `snapshot` and then `redact`; a load calls `restore`. The other nam
 maintenance commands.
 """
 
-from .document import Body, Document
+from .document import Body, Document, PlainDocument
 from .entries import (
     BASES,
     COPIES,
@@ -62,6 +62,7 @@ __all__ = [
     "Marker",
     "MemoryCodec",
     "ObjectCodec",
+    "PlainDocument",
     "Policy",
     "Redacted",
     "Refusal",

@@ -30,6 +30,9 @@ class Document:
     is_pickled: ClassVar[bool] = False
     """Whether the encrypted form is a pickle. If not, it is `to_json`'s."""
 
+    is_plain: ClassVar[bool] = False
+    """Whether `body` is only JSON data and wrapped secrets, so that a dict with a "type" stands for no object."""
+
     def authenticated(self) -> list[object]:
         """Return the routing values that the encrypted form is bound to."""
         return list(self.routing.values())
@@ -37,6 +40,10 @@ class Document:
     def stand_in(self, reference: str) -> Body:
         """Return what stands in place of an encrypted body, so that it never passes for an empty one."""
         return {name: {} if name == self.holder else reference for name in self.body}
+
+    def fits(self, body: Body) -> bool:
+        """Whether the store would give this body, which has references, back. If not, the document is encrypted."""
+        return True
 
     def to_json(self, body: Body) -> bytes:
         """Encode a redacted body with the session codec."""
@@ -46,3 +53,19 @@ class Document:
 
     def from_json(self, data: bytes) -> Body:
         return AgentSession.from_dict({"session_id": "-", "state": json.loads(data)}).state
+
+
+class PlainDocument(Document):
+    """JSON data and wrapped secrets. The record's owner is all that its encrypted form is bound to."""
+
+    is_plain = True
+
+    def authenticated(self) -> list[object]:
+        return []
+
+    def to_json(self, body: Body) -> bytes:
+        return json.dumps(body, separators=(",", ":")).encode()
+
+    def from_json(self, data: bytes) -> Body:
+        body: Body = json.loads(data)
+        return body

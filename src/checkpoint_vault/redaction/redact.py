@@ -82,7 +82,7 @@ def snapshot(document: Document, policy: Policy) -> Frozen:
     if not policy.encrypt_state:
         return Frozen(document, Snapshot(document.body, policy.codec))
     if not document.is_pickled:
-        return Frozen(document, Snapshot(document.body, JsonCodec()))
+        return Frozen(document, Snapshot(document.body, ObjectCodec() if document.is_plain else JsonCodec()))
     searched = Snapshot(document.body, ObjectCodec()) if policy.config_only else None
     table = EntryTable()
     return Frozen(document, searched, pickle_body(document.body, table, policy.allowed_types), table)
@@ -100,10 +100,14 @@ def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
         return _encrypted(frozen, policy, config)
     selection = Selection(frozen.snapshot, policy.detector, own)
     try:
-        return _with_references(frozen.document, selection, policy, config)
+        redacted = _with_references(frozen.document, selection, policy, config)
     except Refusal:
         if policy.config_only or not selection.found:
             raise
+    else:
+        if not redacted.is_changed or frozen.document.fits(redacted.body):
+            return redacted
+        return _encrypted(snapshot(frozen.document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     # Some text is too large for a record, or stands in an object that cannot be rebuilt around it.
     try:
         whole = dataclasses.replace(frozen.document, body=frozen.snapshot.body)

@@ -48,27 +48,40 @@ class Protector:
 
     async def save(self, id_: Any, *documents: Document) -> Any:
         """Store the documents without their secrets, and return what the store's `write` does."""
-        store, owner = self.store, self._owner(id_, documents[0].workflow)
+        owner = self._owner(id_, documents[0].workflow)
         async with self._reported_save(id_, owner) as event:
-            redacted = await self.redact(documents)
-            stored = list(map(self.stored_form, documents, redacted))
-            records = {each.record_id: each.plaintext for each in redacted if each.record_id}
-            event.record_id, event.count = next(iter(records), ""), len(records)
-            async with self._turn(owner):
-                # The record is durable first, so a document that lands will load, whatever else happens.
-                if records:
-                    await self._workers.put(lambda: self._drafts(id_, owner, records))
-                superseded = await store.superseded(id_) if store.overwrites else ()
-                try:
-                    with storage_errors(f"save {store.kind} {owner.id!r}"):
-                        result = await store.write(id_, stored, durable=bool(superseded))
-                except WorkflowCheckpointException as error:
-                    if store.wrote_nothing(error):  # otherwise the write may have landed, and needs its record
-                        await self._discard(records, owner)
-                    raise
-            await self._discard(superseded, owner)
-            if self.options.verify_saves:
-                await self._load(result if isinstance(result, str) else id_, None, refresh=None)
+            return await self._save(id_, owner, documents, event)
+
+    async def append(self, id_: Any, documents: list[Document]) -> None:
+        """Save those documents that the store lacks. They must be private copies, since it is read first.
+
+        The store's `write` returns the records of what it has dropped to make room, and they are removed.
+        """
+        owner = self._owner(id_)
+        async with self._reported_save(id_, owner) as event, self._turn(owner, True):
+            unsaved = self.store.unsaved(id_, await self._load(id_, None, refresh=None), documents)
+            await self._discard(await self._save(id_, owner, unsaved, event), owner)
+
+    async def _save(self, id_: Any, owner: Owner, documents: Sequence[Document], event: Event) -> Any:
+        store, redacted = self.store, await self.redact(documents)
+        stored = list(map(self.stored_form, documents, redacted))
+        records = {each.record_id: each.plaintext for each in redacted if each.record_id}
+        event.record_id, event.count = next(iter(records), ""), len(records)
+        async with self._turn(owner, store.overwrites):
+            # The record is durable first, so a document that lands will load, whatever else happens.
+            if records:
+                await self._workers.put(lambda: self._drafts(id_, owner, records))
+            superseded = await store.superseded(id_) if store.overwrites else ()
+            try:
+                with storage_errors(f"save {store.kind} {owner.id!r}"):
+                    result = await store.write(id_, stored, durable=bool(superseded))
+            except WorkflowCheckpointException as error:
+                if store.wrote_nothing(error):  # otherwise the write may have landed, and needs its record
+                    await self._discard(records, owner)
+                raise
+        await self._discard(superseded, owner)
+        if self.options.verify_saves:
+            await self._load(result if isinstance(result, str) else id_, None, refresh=None)
         return result
 
     async def load(self, id_: Any, stored: list[Document] | None = None) -> list[Document]:
@@ -80,7 +93,7 @@ class Protector:
         """Durably remove what is under the id, then its records. Raises `IntegrityError` if it is another scope's."""
         store, owner = self.store, self._owner(id_)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
-            async with self._turn(owner):
+            async with self._turn(owner, store.overwrites or store.appends):
                 named = list(await store.records_of(id_) or ())
                 owners = await self._workers.run(lambda: self._records.deletable(named, owner)) if named else {}
                 with storage_errors(f"delete {store.kind} {owner.id!r}"):
@@ -91,6 +104,10 @@ class Protector:
                 await self._workers.run(lambda: self._records.backend.delete(list(owners)))
         return removed
 
+    async def discard(self, id_: Any, record_ids: Collection[str]) -> None:
+        """Remove the records of something that the store has durably removed by a way of its own."""
+        await self._discard(record_ids, self._owner(id_))
+
     async def redact(self, documents: Sequence[Document]) -> list[Redacted]:
         """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
         policy, roots = self._policy, [root for each in documents for root in (each.routing, each.body)]
@@ -99,6 +116,8 @@ class Protector:
             roots += [each.snapshot.body for each in frozen if each.snapshot]
             required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
             config = await self._config.for_save(required) if self._config else {}
+            for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
+                policy.memory.secrets.add_secrets(each.secrets())
             return [redact(each, policy, config) for each in frozen]
         except Refusal as refusal:
             config = await self._config.for_save() if self._config else {}
@@ -189,9 +208,9 @@ class Protector:
     def _owner(self, id_: Any, workflow: str = "") -> Owner:
         return Owner(self.store.kind, self.options.scope, workflow, text_of(id_))
 
-    def _turn(self, owner: Owner) -> contextlib.AbstractAsyncContextManager[None]:
+    def _turn(self, owner: Owner, needed: bool) -> contextlib.AbstractAsyncContextManager[None]:
         """Writes that replace each other take turns, or each would remove the same record and leave the others."""
-        if not self.store.overwrites:
+        if not needed:
             return contextlib.nullcontext()
         return self._turns.setdefault((id(asyncio.get_running_loop()), owner.id), asyncio.Lock())
 

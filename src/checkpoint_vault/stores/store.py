@@ -1,13 +1,14 @@
 """What `Protector` needs of a wrapped store. Each kind declares what it can do; nothing is guessed at a save."""
 
 import abc
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..errors import SetupError
+from ..errors import SetupError, StorageError
 from ..redaction import Document, ObjectCodec, record_named_by
 from ..vault import Location
 
@@ -20,6 +21,9 @@ class Store(abc.ABC):
 
     overwrites: ClassVar[bool] = False
     """Whether a write routinely replaces an earlier one, whose records then go."""
+
+    appends: ClassVar[bool] = False
+    """Whether a write adds to what is there, as in a history. Such a store is written with `Protector.append`."""
 
     takes_originals: ClassVar[bool] = False
     """Whether `write` hands its documents on before any `await`, so that one with no secret needs no copy."""
@@ -67,6 +71,10 @@ class Store(abc.ABC):
         """Return records that were seen in the store, and that nothing will name once the next write has landed."""
         return await self.records_of(id_) or ()
 
+    def unsaved(self, id_: Any, latest: list[Document], documents: list[Document]) -> list[Document]:
+        """Return the `documents` that are to be appended after `latest`, which was just loaded from the store."""
+        return documents
+
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
         """Whether a write that raised `error` is certain never to land."""
         return False
@@ -75,6 +83,17 @@ class Store(abc.ABC):
 def record_of(document: Document) -> str | None:
     """Return the record that a stored document names. Raises a `VaultError` for a damaged marker."""
     return record_named_by(document.body[document.holder])
+
+
+@contextlib.contextmanager
+def own_errors(*kinds: type[Exception]) -> Iterator[None]:
+    """Raise the wrapped store's own error of one of these kinds, for callers that tell what happened by it."""
+    try:
+        yield
+    except StorageError as error:
+        if not isinstance(error.__cause__, kinds):
+            raise
+        raise error.__cause__ from error.__cause__.__cause__
 
 
 def require_methods(wrapped: object, kind: str, *methods: str) -> None:

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ..._files import POSIX, create_private, is_wide, sync
+from ..._files import POSIX, create_private, is_wide, make_private_folders, sync
 from ...errors import SetupError, StorageError
 from ...vault import Location
 from .files import is_stored_data
@@ -80,6 +80,13 @@ class Folder:
         if private:
             make_folder_private(self.path.absolute())
 
+    @classmethod
+    def created(cls, path: Path, *, private: bool, durable: bool) -> "Folder":
+        """For a class that makes its folder only at the first write, which would be too late to give it an identity."""
+        with contextlib.suppress(OSError):  # reported below, or by the store
+            make_private_folders(path) if private else path.mkdir(parents=True, exist_ok=True)
+        return cls(lambda: path, private=private, durable=durable)
+
     @property
     def path(self) -> Path:
         return self._find()
@@ -118,6 +125,10 @@ class Folder:
         folder = self.path
         if self._private:
             make_file_private(os.path.join(folder, name))
+            parent = folder
+            for part in name.split("/")[:-1]:
+                if (parent := parent / part).is_dir():
+                    make_folder_private(parent)
             status = folder.stat()
             if _swept.get(folder) != status.st_ino or (POSIX and status.st_mode & 0o077):
                 _sweep(folder)
@@ -126,7 +137,7 @@ class Folder:
             self._sync(name)
 
     def _sync(self, name: str) -> None:
-        for path in (self.path / name, (self.path / name).parent):
+        for path in (self.path / part for part in (Path(name), *Path(name).parents)):
             with contextlib.suppress(FileNotFoundError):
                 sync(path)
 
