@@ -20,7 +20,13 @@ from .errors import (
     WrongKeyError,
 )
 from .keys.protocol import KeyProvider
-from .stores import VaultedCheckpointStorage, VaultedSessionStore
+from .stores import (
+    VaultedCheckpointStorage,
+    VaultedFileStore,
+    VaultedHistoryProvider,
+    VaultedSessionStore,
+    VaultedTodoStore,
+)
 from .vault import Vault
 
 __all__ = [
@@ -43,6 +49,9 @@ __all__ = [
     "VaultError",
     "VaultUnavailableError",
     "VaultedCheckpointStorage",
+    "VaultedFileStore",
+    "VaultedHistoryProvider",
     "VaultedSessionStore",
+    "VaultedTodoStore",
     "WrongKeyError",
 ]

@@ -4,9 +4,12 @@ Nothing is read at import, so the commands that work on the vault alone run unde
 """
 
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+
+from agent_framework import Message
 
 from .errors import SetupError
 
@@ -71,3 +74,32 @@ def types_allowed_by(storage: object) -> frozenset[str]:
 def session_file_name(store: Any, session_id: str) -> str:
     private("agent_framework:FileSessionStore._session_file_name")
     return Path(store._session_file_name(session_id)).name
+
+
+def new_messages(existing: Sequence[Message], incoming: Sequence[Message]) -> list[Message]:
+    """Return what the framework's history providers would store: the end of `incoming`, without what it replays."""
+    return list(private("agent_framework._sessions:filter_new_messages")(existing, incoming))
+
+
+def history_file(provider: Any, session_id: str) -> tuple[Path, AbstractContextManager[object]]:
+    """Return a `FileHistoryProvider`'s file for a session, and the lock that its threads hold over it."""
+    private("agent_framework:FileHistoryProvider._session_file_path")
+    path = provider._session_file_path(session_id)
+    return path, private("agent_framework:FileHistoryProvider._session_write_lock")(path)
+
+
+async def end_of_redis_history(provider: Any, session_id: str | None, count: int) -> list[Message]:
+    """Return the last `count` messages of a `RedisHistoryProvider`, which itself can only read all."""
+    private("agent_framework_redis:RedisHistoryProvider._redis_key")
+    rows = await provider._redis_client.lrange(provider._redis_key(session_id), -count, -1)
+    return [Message.from_dict(provider._deserialize_json(row)) for row in rows]
+
+
+def normalised_path(path: str) -> str:
+    """Return a file's path as the framework's file stores take it. Raises `ValueError` for one that they refuse."""
+    return str(private("agent_framework._harness._file_access:_normalize_relative_path")(path))
+
+
+def todo_file(store: Any, session: object, source_id: str) -> Path:
+    private("agent_framework:TodoFileStore._get_state_path")
+    return Path(store._get_state_path(session, source_id=source_id))

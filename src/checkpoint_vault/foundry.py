@@ -1,5 +1,5 @@
 """Store providers for Foundry hosting. Needs the `foundry` extra."""
 
-from .stores.foundry import VaultedCheckpointStoreProvider, VaultedSessionStoreProvider
+from .stores.foundry import VaultedApprovalStoreProvider, VaultedCheckpointStoreProvider, VaultedSessionStoreProvider
 
-__all__ = ["VaultedCheckpointStoreProvider", "VaultedSessionStoreProvider"]
+__all__ = ["VaultedApprovalStoreProvider", "VaultedCheckpointStoreProvider", "VaultedSessionStoreProvider"]

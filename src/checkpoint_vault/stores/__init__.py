@@ -2,14 +2,17 @@
 
 from .checkpoint_store import CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
 from .checkpoints import VaultedCheckpointStorage
+from .files import VaultedFileStore
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
 from .folder.listing import looks_like_checkpoint
 from .folder.private import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
+from .history import VaultedHistoryProvider
 from .options import Options
 from .protector import Protector, protector_of, storage_errors, text_of
 from .session_store import SessionDocument, session_of
 from .sessions import VaultedSessionStore
 from .store import Store, record_of
+from .todos import VaultedTodoStore
 
 __all__ = [
     "ID_FILE",
@@ -21,7 +24,10 @@ __all__ = [
     "SessionDocument",
     "Store",
     "VaultedCheckpointStorage",
+    "VaultedFileStore",
+    "VaultedHistoryProvider",
     "VaultedSessionStore",
+    "VaultedTodoStore",
     "checkpoint_of",
     "checkpoint_store",
     "folder_identity",

@@ -1,5 +1,6 @@
 """Providers that wrap a Foundry host's own stores, with one scope per host scope."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable
@@ -14,9 +15,10 @@ from ..detect import Detector
 from ..errors import SetupError, StorageError, raise_detached
 from ..redaction import ObjectCodec, Policy, Refusal, explain, redact, snapshot
 from ..vault import Vault
+from .approvals import VaultedApprovalStore
 from .checkpoint_store import CheckpointDocument
 from .checkpoints import VaultedCheckpointStorage
-from .options import Detect, OnSaveError
+from .options import Detect, OnSaveError, Options
 from .refresh import Refresh
 from .sessions import VaultedSessionStore
 
@@ -27,6 +29,8 @@ with needs_extra("foundry", "Foundry hosting"):
         ContextScopedStoreProvider,
         FoundryAgentSessionStore,
         FoundryRequestScope,
+        FunctionApprovalStore,
+        FunctionApprovalStoreProvider,
         StoreProvider,
     )
     from azure.ai.agentserver.core import AgentConfig, FoundryAgentRequestContext
@@ -230,6 +234,51 @@ class _VersionedSessions(VaultedSessionStore):
                 raise
         # The Responses host recognises a conflict by this error's type and text.
         raise conflict
+
+
+class VaultedApprovalStoreProvider(StoreProvider[FunctionApprovalStore]):
+    """For a host's `function_approval_store_provider=`. Wraps each store of `provider`, by default the host's own.
+
+    The options are those of `VaultedSessionStore`, without the two that concern files.
+    """
+
+    def __init__(
+        self,
+        vault: Vault,
+        provider: StoreProvider[FunctionApprovalStore] | None = None,
+        *,
+        config: Config | None = None,
+        config_only: bool = False,
+        encrypt_state: bool = False,
+        allow_unencrypted: bool = False,
+        scope: str = "",
+        verify_saves: bool = False,
+        on_save_error: OnSaveError | None = None,
+        detect: Detect = None,
+        refresh: Refresh | None = None,
+        name: str = "",
+    ) -> None:
+        self._vault, self._name = vault, name
+        self._options = Options(
+            config=None if config is None else declare(config),
+            config_only=config_only,
+            encrypt_state=encrypt_state,
+            allow_unencrypted=allow_unencrypted,
+            scope=scope,
+            verify_saves=verify_saves,
+            on_save_error=on_save_error,
+            detect=detect,
+            refresh=refresh,
+        )
+        VaultedApprovalStore(None, vault, self._options, name)
+        self._provider = FunctionApprovalStoreProvider() if provider is None else provider
+        _require_provider(self._provider)
+
+    def get_store(self, *, config: AgentConfig, platform_context: FoundryAgentRequestContext) -> FunctionApprovalStore:
+        """Return the provider's store for this request, wrapped."""
+        label = _label(self._options.scope, _host_scope(config, platform_context))
+        store = self._provider.get_store(config=config, platform_context=platform_context)
+        return VaultedApprovalStore(store, self._vault, dataclasses.replace(self._options, scope=label), self._name)
 
 
 def _host_scope(config: AgentConfig, context: FoundryAgentRequestContext) -> FoundryRequestScope | None:

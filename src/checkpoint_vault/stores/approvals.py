@@ -1,0 +1,48 @@
+"""The wrapper around a Foundry host's store of approval requests, which hold a tool call's arguments."""
+
+from typing import Any
+
+from agent_framework import Content
+
+from ..errors import SetupError
+from ..redaction import Document, ObjectCodec, restoring
+from ..vault import Vault
+from .messages import ContentDocument
+from .options import Options
+from .protector import Protector
+from .store import Store, own_errors
+
+
+class VaultedApprovalStore:
+    """A `FunctionApprovalStore`. The store's `KeyError` (unknown id) and `ValueError` (used id) come through."""
+
+    def __init__(self, store: object, vault: Vault, options: Options, name: str) -> None:
+        self._protector = Protector(_Approvals(store, name), vault, options)
+
+    async def save_approval_request(self, approval_request_id: str, request: Content) -> None:
+        with own_errors(ValueError):
+            await self._protector.save(approval_request_id, ContentDocument.to_save(approval_request_id, request))
+
+    async def load_approval_request(self, approval_request_id: str) -> Content:
+        with own_errors(KeyError):
+            [document] = await self._protector.load(approval_request_id)
+        request: Content = restoring(lambda: Content.from_dict(document.body))
+        return request
+
+
+class _Approvals(Store):
+    kind = "approval"
+
+    def __init__(self, store: Any, name: str) -> None:
+        super().__init__(ObjectCodec(), name)
+        self._store = store
+
+    async def read(self, id_: Any) -> list[Document]:
+        stored = await self._store.load_approval_request(id_)
+        return [ContentDocument({}, {ContentDocument.holder: {}} | stored.to_dict())]
+
+    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
+        await self._store.save_approval_request(id_, Content.from_dict(documents[0].body))
+
+    async def remove(self, id_: Any) -> bool:
+        raise SetupError("An approval store cannot delete a request. The host expires them.")

@@ -1,0 +1,66 @@
+"""The two formats of `FileHistoryProvider`'s files: JSON lines, and MessagePack entries that each follow a length."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from agent_framework import FileHistoryProvider, Message
+
+_LENGTH_SIZE = 4
+_MAX_ENTRY = 64 * 1024 * 1024
+
+
+def parse_history(provider: FileHistoryProvider, data: bytes, last: int = 0) -> list[dict[str, Any]]:
+    """Return the messages as plain data, or only the `last` ones. Raises `ValueError` for a damaged file."""
+    if provider.serialization_format == "json":
+        lines = [line for line in data.split(b"\n") if line and not line.isspace()]
+        messages: list[Any] = [provider.loads(line.decode()) for line in lines[-last:]]
+    else:
+        messages = list(map(msgspec.msgpack.decode, _entries(data)[-last:]))
+    if not all(type(message) is dict and "role" in message for message in messages):
+        raise ValueError("An entry of the history is not a message.")
+    return messages
+
+
+def encode_history(provider: FileHistoryProvider, messages: Iterable[Message]) -> bytes:
+    """Return the bytes that `provider` would append. Raises `ValueError` for a message that it could not read back."""
+    parts = []
+    for message in messages:
+        if provider.serialization_format == "json":
+            dumped = provider.dumps(message.to_dict())
+            line = dumped.encode() if isinstance(dumped, str) else dumped
+            if b"\n" in line or b"\r" in line:
+                raise ValueError("The provider's `dumps` must return one line.")
+            parts += [line, b"\n"]
+        else:
+            entry = msgspec.msgpack.encode(message.to_dict())
+            if len(entry) > _MAX_ENTRY:
+                raise ValueError("A message is past the provider's size limit of 64 MiB.")
+            parts += [len(entry).to_bytes(_LENGTH_SIZE, "big"), entry]
+    return b"".join(parts)
+
+
+def append_whole(path: Path, data: bytes, mode: int) -> None:
+    """Append with one system call, so that other processes' messages cannot land inside these."""
+    with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        written = 0
+        try:
+            while written < len(data):
+                written += file.write(data[written:])
+        except OSError:
+            if written:  # half a message, on a full disk, would keep the whole history from loading
+                file.truncate(file.tell() - written)
+            raise
+
+
+def _entries(data: bytes) -> list[memoryview]:
+    entries, view, at = [], memoryview(data), 0
+    while at < len(data):
+        start = at + _LENGTH_SIZE
+        at = start + int.from_bytes(data[at:start], "big")
+        if at > len(data):
+            raise ValueError("The history's last entry is cut short.")
+        entries.append(view[start:at])
+    return entries

@@ -1,0 +1,167 @@
+"""The wrapper around a history provider."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, Self
+
+from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
+
+from ..config.declared import Config
+from ..errors import SetupError
+from ..redaction import Document
+from ..vault import Vault
+from .history_store import Conversation, history_store
+from .messages import EXCLUDED, MessageDocument, messages_of
+from .options import Detect, OnSaveError, Options
+from .protector import Protector
+from .refresh import Refresh
+from .routing import guarded, routed
+
+_NEEDS_CLEARTEXT = {
+    "VectorStoreHistoryProvider": "indexes and searches messages by their content",
+    "MemoryContextProvider": "copies what messages say into files of its own",
+}
+_ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy", "TruncationStrategy")
+_COMPACTION_NOTES = (EXCLUDED, "_exclude_reason", "_group")
+
+
+class VaultedHistoryProvider(HistoryProvider):
+    """A `HistoryProvider` that keeps secrets in `vault` and gives `provider` messages with references to them.
+
+    The options are those of `VaultedSessionStore`. The flags, `source_id`, hooks and other methods are the provider's.
+    Raises `SetupError` for a provider that has to read what the messages say.
+    """
+
+    def __init__(
+        self,
+        provider: HistoryProvider,
+        vault: Vault,
+        *,
+        config: Config | None = None,
+        config_only: bool = False,
+        encrypt_state: bool = False,
+        allow_unencrypted: bool = False,
+        scope: str = "",
+        private_files: bool = True,
+        verify_saves: bool = False,
+        on_save_error: OnSaveError | None = None,
+        detect: Detect = None,
+        refresh: Refresh | None = None,
+        name: str = "",
+        durable: bool = False,
+    ) -> None:
+        _require_provider(provider)
+        options = Options(
+            config=config,
+            config_only=config_only,
+            encrypt_state=encrypt_state,
+            allow_unencrypted=allow_unencrypted,
+            scope=scope,
+            verify_saves=verify_saves,
+            on_save_error=on_save_error,
+            detect=detect,
+            refresh=refresh,
+        )
+        self._provider = provider
+        self._routed = routed(provider, self)
+        self._protector = Protector(
+            history_store(provider, name, private=private_files, durable=durable), vault, options
+        )
+
+    async def get_messages(
+        self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
+    ) -> list[Message]:
+        """Return copies of the session's messages, with their secrets back."""
+        documents = await self._protector.load(Conversation(session_id, {"state": state, **kwargs}))
+        messages = messages_of(documents)
+        if isinstance(self._provider, InMemoryHistoryProvider):
+            for message, document in zip(messages, documents, strict=True):
+                _copy_compaction_notes(document, message)
+        if getattr(self._provider, "skip_excluded", False):
+            return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
+        return messages
+
+    async def save_messages(
+        self, session_id: str | None, messages: Sequence[Message], *, state: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        """Make the records durable, then append the messages with references. A replayed transcript is stored once."""
+        if messages:
+            conversation = Conversation(session_id, {"state": state, **kwargs})
+            # The one more shows that the history is longer than the batch, which then cannot hold all of it.
+            conversation.last = len(messages) + 1
+            await self._protector.append(conversation, [MessageDocument.to_save(conversation, m) for m in messages])
+
+    async def clear(self, session_id: str | None, **kwargs: Any) -> None:
+        """Remove the session's messages, then their records. Raises `IntegrityError` if they are another scope's.
+
+        The provider must have a `clear` or be the framework's `FileHistoryProvider`, whose file is then deleted.
+        """
+        await self._protector.delete(Conversation(session_id, kwargs))
+
+    async def before_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
+        """Run the provider's hook, which loads through this wrapper."""
+        if isinstance(self._provider, InMemoryHistoryProvider):
+            _refuse_summaries(agent, self.source_id)
+        await self._routed.before_run(agent=agent, session=session, context=context, state=state)
+
+    async def after_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
+        """Run the provider's hook, which saves through this wrapper."""
+        await self._routed.after_run(agent=agent, session=session, context=context, state=state)
+
+    @property
+    def after_run_once_per_turn(self) -> bool:  # type: ignore[override]
+        return self._provider.after_run_once_per_turn
+
+    async def __aenter__(self) -> Self:
+        if enter := getattr(self._provider, "__aenter__", None):
+            await enter()
+        return self
+
+    async def __aexit__(self, *error: object) -> Any:
+        leave = getattr(self._provider, "__aexit__", None)
+        return await leave(*error) if leave else None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._routed, name)
+        return guarded(value) if inspect.ismethod(value) and value.__self__ is self._routed else value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("_") or callable(getattr(type(self), name, None)):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._provider, name, value)
+
+
+def _require_provider(provider: object) -> None:
+    if not isinstance(provider, HistoryProvider):
+        raise SetupError(
+            f"The first argument must be a HistoryProvider, not a {type(provider).__name__}. Pass the provider first "
+            "and the vault second."
+        )
+    for cls in type(provider).__mro__:
+        if cls.__module__.startswith("agent_framework.") and cls.__name__ in _NEEDS_CLEARTEXT:
+            raise SetupError(
+                f"A {cls.__name__} {_NEEDS_CLEARTEXT[cls.__name__]}, which cannot work once they are protected. Wrap a "
+                "provider that only stores them, such as FileHistoryProvider."
+            )
+
+
+def _refuse_summaries(agent: object, source_id: str) -> None:
+    """A `CompactionProvider` works on the messages in the session's state directly, in their stored form."""
+    for provider in getattr(agent, "context_providers", ()):
+        strategy = getattr(provider, "after_strategy", None)
+        is_ours = getattr(provider, "history_source_id", None) == source_id
+        if is_ours and strategy is not None and type(strategy).__name__ not in _ONLY_EXCLUDE:
+            raise SetupError(
+                f"The after_strategy {type(strategy).__name__} would read references in place of the messages. Make it "
+                "the before_strategy, or leave the InMemoryHistoryProvider bare and wrap the session store."
+            )
+
+
+def _copy_compaction_notes(stored: Document, message: Message) -> None:
+    """Compaction marks the stored message, long after its encrypted form was made."""
+    notes = stored.source.additional_properties
+    message.additional_properties |= {name: notes[name] for name in _COMPACTION_NOTES if name in notes}
+    message.message_id = message.message_id or stored.source.message_id

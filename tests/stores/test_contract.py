@@ -1,0 +1,129 @@
+"""What holds for every wrapper, in both modes."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+
+import pytest
+
+from checkpoint_vault import IntegrityError, RecordMissingError, Vault
+from checkpoint_vault.maintenance import rotate
+from checkpoint_vault.stores import protector_of
+from checkpoint_vault.vault import read_label
+from tests.support.data import MARKER, holds, records, sql
+
+from .places import PLACES, github_token
+
+
+@pytest.fixture(params=PLACES, ids=lambda place: place.__name__)
+def unconnected(request):
+    return request.param(request)
+
+
+@pytest.fixture
+async def place(unconnected):
+    async with unconnected.connected():
+        yield unconnected
+
+
+async def test_round_trip_with_no_cleartext(place, vault, vault_path, encrypt_state):
+    store, token, marked = place.wrap(vault, encrypt_state=encrypt_state), github_token(), "plain-looking word"
+    texts = [
+        f"use {token}\r\n \u2028é",
+        f"say {vault.mark_secret(marked)}",
+        f'{{"{MARKER}": {{"format": 1, "record": null}}}}\nnot ours',
+        f"vault:{'0' * 32}:0",
+        "nothing to hide",
+    ]
+    for number, text in enumerate(texts):
+        await place.put(store, f"id{number}", text)
+
+    another = place.wrap(vault, encrypt_state=encrypt_state)
+    assert [await place.get(another, f"id{number}") for number in range(len(texts))] == texts
+    for secret in (token, marked):
+        assert not holds(place.stored() + vault_path.read_bytes(), secret.encode())
+    assert {read_label(*record).owner.kind for record in records(vault_path).items()} == {place.kind}
+    assert len(records(vault_path)) == (len(texts) if encrypt_state else 2)
+
+
+async def test_wrong_scope_and_missing_record(place, vault, vault_path, encrypt_state):
+    store = place.wrap(vault, scope="ann", encrypt_state=encrypt_state)
+    await place.put(store, "one", github_token())
+
+    with pytest.raises(IntegrityError, match="another scope"):
+        await place.get(place.wrap(vault, scope="bob", encrypt_state=encrypt_state), "one")
+    sql(vault_path, "DELETE FROM vault_records")
+    with pytest.raises(RecordMissingError):
+        await place.get(store, "one")
+
+
+async def test_rotation(place, vault, vault_path, key, encrypt_state):
+    token = github_token()
+    await place.put(place.wrap(vault, encrypt_state=encrypt_state), "one", token)
+    before = records(vault_path)
+
+    rotate(vault)
+
+    assert records(vault_path).keys() == before.keys()
+    assert records(vault_path) != before
+    with Vault(vault_path, key=key) as reopened:
+        assert await place.get(place.wrap(reopened, encrypt_state=encrypt_state), "one") == token
+
+
+async def test_data_from_before_the_wrapper(place, vault):
+    await place.put(place.bare, "old", "from before")
+
+    assert await place.get(place.wrap(vault), "old") == "from before"
+    assert await place.get(place.wrap(vault, encrypt_state=True, allow_unencrypted=True), "old") == "from before"
+    with pytest.raises(IntegrityError, match="allow_unencrypted"):
+        await place.get(place.wrap(vault, encrypt_state=True), "old")
+
+
+async def test_a_secret_that_is_a_word_of_the_format(place, vault):
+    store = place.wrap(vault)
+    for number, word in enumerate(["user", "contents", "title", "function_call", "text", "type"]):
+        await place.put(store, f"id{number}", f"it is {vault.mark_secret(word)}")
+        assert await place.get(store, f"id{number}") == f"it is {word}"
+
+
+async def test_a_text_too_large_for_a_record(place, vault, monkeypatch):
+    monkeypatch.setattr(protector_of(place.wrap(vault))._records.backend, "max_record_size", 4096)
+    store, token = place.wrap(vault), github_token()
+    await place.put(store, "one", text := f"{token} " + "long " * 2000)
+    assert await place.get(store, "one") == text
+    assert not holds(place.stored(), token.encode())
+
+
+async def test_a_failed_save_is_reported(place, vault):
+    failures = []
+    store = place.wrap(vault, config_only=True, detect=True, on_save_error=lambda error, id_: failures.append(error))
+    with pytest.raises(Exception, match="config_only") as raised:
+        await place.put(store, "one", github_token())
+    assert failures == [raised.value]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGKILL")
+def test_kill_between_record_and_document(unconnected, vault_path, key, encrypt_state):
+    place, first, second = unconnected, github_token(), github_token()
+    if not place.is_shared:
+        pytest.skip("the store dies with its process")
+
+    async def run(work):
+        with Vault(vault_path, key=key) as vault:
+            async with place.connected():
+                return await work(place.wrap(vault, encrypt_state=encrypt_state))
+
+    async def save_and_die(store):
+        await place.put(store, "one", first)
+        protector_of(store).store.write = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+        await place.put(store, "one", second)
+
+    child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(run(save_and_die)))
+    child.start()
+    child.join(60)
+
+    assert child.exitcode == -signal.SIGKILL
+    assert len(records(vault_path)) == 2
+    assert asyncio.run(run(lambda store: place.get(store, "one"))) == first
+    assert not holds(place.stored(), second.encode())
