@@ -61,7 +61,7 @@ def header(data):
 def record(data):
     """As it is, with its checksum put right, and as the plaintext of an authentic record."""
     for raw in data, with_checksum(data[:8]) + data[12:]:
-        if label := allowing_vault_errors(read_label, ID, raw):
+        if label := allowing_vault_errors(read_label, ID, raw.replace(CANARY.encode(), b"")):  # a label is public
             assert str(label.owner)
         if plaintext := allowing_vault_errors(KEYS.decrypt_record, ID, raw):
             assert plaintext.startswith(CONTENTS), "a changed record was accepted"
