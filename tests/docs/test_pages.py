@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.data import mode
-from tests.support.pages import PAGES, ROOT, blocks
+from tests.support.pages import GUIDES, PAGES, ROOT, blocks
 
 
 def run(folder, *arguments):
@@ -20,7 +20,9 @@ def run_command(folder, line):
     return run(folder, "-m", "checkpoint_vault.cli", *shlex.split(line.removeprefix("$ "))[1:])
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page not in GUIDES], ids=lambda page: page.name
+)
 def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path):
     assert run(tmp_path, "-c", "\n".join([*blocks(page, "python"), "print('the end')"])).endswith("the end\n")
 
@@ -48,6 +50,10 @@ def test_the_migration_command(tmp_path):
 
 def test_the_migration_example(tmp_path):
     assert run(tmp_path, ROOT / "examples" / "migrate_folder.py").endswith("afterwards: True\nloads equal: True\n")
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in (ROOT / "docs").rglob("*.md")) < 15_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,0 +1,48 @@
+"""Each guide is followed from top to bottom, in an empty folder."""
+
+import itertools
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.servers.hashicorp import HashiCorpServer
+from tests.servers.postgres import postgres  # noqa: F401
+from tests.support.data import assert_no_cleartext
+from tests.support.pages import GUIDES
+
+CREDENTIALS = {
+    "pause-and-resume.md": ["sk-example-123"],
+    "production.md": ["my PIN is"],
+    "tenants.md": ["token-of-"],
+    "whole-agent.md": ["hunter2-example"],
+}
+
+
+@pytest.fixture
+def services(request, tmp_path_factory, monkeypatch):
+    url = request.getfixturevalue("postgres").new_url()
+    with HashiCorpServer(tmp_path_factory.mktemp("hashicorp")) as server:
+        for name, value in {"CHECKPOINT_VAULT_URL": url, "CHECKPOINT_VAULT_KEY": server.address()}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("VAULT_TOKEN", server.token)
+        yield
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.name)
+def test_a_guide(guide, tmp_path, request):
+    if guide.name == "production.md":
+        request.getfixturevalue("services")
+    found = re.findall(r"^```(python|sh)\n(.*?)^```", guide.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    assert found
+    for language, blocks in itertools.groupby(found, lambda block: block[0]):
+        text = "".join(code for _, code in blocks)
+        lines = (shlex.split(os.path.expandvars(line))[1:] for line in text.splitlines())
+        commands = [["-c", text]] if language == "python" else [["-m", "checkpoint_vault.cli", *line] for line in lines]
+        for command in commands:
+            run = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
+            assert run.returncode == 0, run.stdout + run.stderr
+    assert_no_cleartext(tmp_path, *CREDENTIALS[guide.name])
