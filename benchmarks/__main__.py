@@ -9,19 +9,21 @@ import sqlite3
 from importlib.metadata import version
 
 from .chart import draw
-from .checkpoints import latest, many_workflows, near_empty, save_and_load
+from .checkpoints import latest, many_workflows, shapes
 from .detection import known_values
 from .langgraph_peer import peer
 from .operations import operations
 from .processes import processes
 from .rotation import rotation
 from .scaling import scaling
+from .workflows import variations, workflows
 
 GROUPS = {
     group.__name__: group
     for group in (
-        near_empty,
-        save_and_load,
+        workflows,
+        variations,
+        shapes,
         latest,
         rotation,
         operations,

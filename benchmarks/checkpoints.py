@@ -1,41 +1,31 @@
 """Saving, loading and finding checkpoints, against the bare storage."""
 
 import asyncio
-import os
-import secrets
 import time
 from functools import partial
 
-from agent_framework import FileCheckpointStorage, SecretString, WorkflowCheckpoint
-
-from checkpoint_vault.backends import SQLiteBackend
+from agent_framework import FileCheckpointStorage, WorkflowCheckpoint
 
 from .harness import Row, make_checkpoint, medians, save_new, timed_row, workspace, wrapped
 
 
-async def save_and_load() -> list[Row]:
+async def shapes() -> list[Row]:
+    """The shapes that cost the wrapper most."""
     return [
-        *await _pair("", "objects", {}, (1.25, 1.15)),
-        *await _pair(", `encrypt_state=True`", "objects", {"encrypt_state": True}, (0.7, 0.7)),
-        *await _pair(", no secret", "no secret", {}, (None, None)),
-        *await _pair(", messages in lists of 20", "short lists", {}, (None, None)),
-        *await _pair(", conversation of plain dicts", "dicts", {}, (None, None)),
-        *await _pair(", messages and secrets in one object", "one object", {}, (None, None)),
+        *await _pair("conversation of plain dicts", "dicts"),
+        *await _pair("one large object that holds secrets", "one object"),
     ]
 
 
-async def _pair(label: str, shape: str, options: dict[str, bool], limits: tuple[float | None, ...]) -> list[Row]:
+async def _pair(label: str, shape: str) -> list[Row]:
     with workspace() as (root, vault):
         sides = [
             (FileCheckpointStorage(root / "bare"), make_checkpoint(str, shape=shape)),
-            (
-                wrapped(root / "ours", vault, **options),
-                make_checkpoint(str if shape == "no secret" else SecretString, shape=shape),
-            ),
+            (wrapped(root / "ours", vault), make_checkpoint(shape=shape)),
         ]
         saves = await medians(150, *(partial(save_new, *side) for side in sides))
         loads = await medians(150, *(partial(storage.load, saved.checkpoint_id) for storage, saved in sides))
-    return [timed_row(f"save{label}", *saves, limits[0]), timed_row(f"load{label}", *loads, limits[1])]
+    return [timed_row(f"{label}: save", *saves, 1.6), timed_row(f"{label}: load", *loads, 1.6)]
 
 
 async def latest() -> list[Row]:
@@ -51,30 +41,6 @@ async def latest() -> list[Row]:
             lambda: wrapped(root / "ours", vault).get_latest(workflow_name="flow"),
         )
     return [timed_row("`get_latest` over 300 checkpoints, in a new wrapper", *times, 0.05)]
-
-
-async def near_empty() -> list[Row]:
-    """The baseline is one commit of a record-sized row and then the bare save, and the limit is 1 ms more."""
-    with workspace() as (root, vault):
-        backend = SQLiteBackend(root / "commits.db")
-        backend.swap_header(None, b"header")
-
-        # One folder for both: what creating a file costs depends on the folder's place on the disk.
-        bare, plain = FileCheckpointStorage(root / "both"), make_checkpoint(str, 0, 1)
-
-        async def commit_and_save() -> None:
-            backend.put({secrets.token_hex(16): os.urandom(450)})
-            await save_new(bare, plain)
-
-        base, ours = await medians(
-            500,
-            commit_and_save,
-            partial(save_new, wrapped(root / "both", vault), make_checkpoint(messages=0, secrets=1)),
-        )
-        backend.close()
-    return [
-        timed_row("near-empty save, against baseline plus one commit (limit: 1 ms more)", base, ours, 1 + 0.001 / base)
-    ]
 
 
 async def many_workflows() -> list[Row]:

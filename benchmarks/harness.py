@@ -73,8 +73,6 @@ def make_checkpoint(
     credentials = {f"service_{n}": wrap(token) for n, token in enumerate(tokens(secrets))}
     if shape == "dicts":
         history = [{"role": "user", "contents": [{"type": "text", "text": text}]} for text in texts(messages)]
-    elif shape == "short lists":
-        history = [history[at : at + 20] for at in range(0, messages, 20)]
     state = {"history": history, "credentials": credentials}
     return WorkflowCheckpoint(
         "flow", "graph", "c", state={"agent": tuple(state.values())} if shape == "one object" else state

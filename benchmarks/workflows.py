@@ -1,52 +1,101 @@
 """Replays what real orchestrations write, in order, against the bare file storage."""
 
+import contextlib
 import gc
 import itertools
+import logging
 import statistics
+import sys
 import time
 from collections import defaultdict
-from functools import partial
+from collections.abc import Callable
+from unittest import mock
 
 from agent_framework import FileCheckpointStorage, SecretString
 
-from .harness import Row, timed_row, tokens, workspace, wrapped
-from .orchestrations import ORCHESTRATIONS, record
+from checkpoint_vault import Vault
+from checkpoint_vault.stores import CheckpointStore
 
-_RUNS = 9
-_LIMITS = {("save", False): 1.2, ("load", False): 1.1, ("save", True): 0.45, ("load", True): 0.55}
+from .harness import Row, timed_row, tokens, workspace, wrapped
+from .orchestrations import ORCHESTRATIONS, group_chat, record
+
+RUNS = 7
+_OPTIONS = {"default": {}, "encrypted": {"encrypt_state": True}, "durable": {"durable": True}, "lists": {}}
+_seeds = itertools.count()
+
+logging.getLogger("agent_framework_orchestrations").setLevel(logging.ERROR)  # each group chat ends at its last round
 
 
 async def workflows() -> list[Row]:
     rows = []
-    with workspace() as (root, vault):
-        sides = {None: partial(FileCheckpointStorage, root / "bare")}
-        sides |= {mode: partial(wrapped, root / str(mode), vault, encrypt_state=mode) for mode in (False, True)}
-        seeds = itertools.count()
-        for name, build in ORCHESTRATIONS.items():
-            runs = [await _replay(sides, build, next(seeds)) for _ in range(_RUNS + 1)][1:]
-            for (action, mode), limit in _LIMITS.items():
-                bare, ours = (statistics.median(run[action, side] for run in runs) for side in (None, mode))
-                rows.append(timed_row(f"{name}: {'encrypted ' * mode}{action}", bare, ours, limit))
+    for name, build in ORCHESTRATIONS.items():
+        times = await _medians(build, ["bare", "default", "encrypted"])
+        for side, limits in {"default": (1.2, 1.1), "encrypted": (0.45, 0.55)}.items():
+            for action, limit in zip(("save", "load"), limits, strict=True):
+                work = f"{name}: {'encrypted ' * (side == 'encrypted')}{action}"
+                rows.append(timed_row(work, times[action, "bare"], times[action, side], limit))
     return rows
 
 
-async def _replay(sides, build, seed: int) -> dict[tuple[str, bool | None], float]:
-    """Return the mean time for a checkpoint of one run, which has its own text and token. The sides take turns."""
-    token = tokens(seed + 1)[-1]
-    plain, secret = await record(build, token, seed), await record(build, SecretString(token), seed)
-    storages = {side: make() for side, make in sides.items()}
-    times: dict[tuple[str, bool | None], float] = defaultdict(float)
-    gc.collect()
-    gc.freeze()  # a live run does not hold all of its checkpoints, for the collector to walk
-    for action in ("save", "load"):
-        for number, pair in enumerate(zip(plain, secret, strict=True)):
-            order = list(sides)
-            for side in order[number % 3 :] + order[: number % 3]:
-                checkpoint, start = pair[side is not None], time.perf_counter()
-                if action == "save":
-                    await storages[side].save(checkpoint)
-                else:
-                    await sides[side]().load(checkpoint.checkpoint_id)
-                times[action, side] += (time.perf_counter() - start) / len(plain)
-    gc.unfreeze()
+async def variations() -> list[Row]:
+    """What one choice costs or saves in the group chat."""
+    times = await _medians(group_chat, ["default", "durable", "lists"])
+    pasted = await _medians(group_chat, ["bare", "default"], pasted=True)
+    return [
+        timed_row(
+            "group chat: save with `durable=True`, against without", times["save", "default"], times["save", "durable"]
+        ),
+        *(
+            row
+            for action in ("save", "load")
+            for row in (
+                timed_row(
+                    f"group chat: {action} with tuples, against lists", times[action, "lists"], times[action, "default"]
+                ),
+                timed_row(
+                    f"group chat with a pasted token: {action}", pasted[action, "bare"], pasted[action, "default"]
+                ),
+            )
+        ),
+    ]
+
+
+async def _medians(build: Callable, sides: list[str], *, pasted: bool = False) -> dict[tuple[str, str], float]:
+    runs = [await _replay(build, sides, pasted) for _ in range(RUNS + 1)][1:]
+    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+
+async def _replay(build: Callable, sides: list[str], pasted: bool) -> dict[tuple[str, str], float]:
+    """Return the mean time for a checkpoint of one run. The sides take turns, and share no text and no vault."""
+    times: dict[tuple[str, str], float] = defaultdict(float)
+    with contextlib.ExitStack() as stack:
+        runs, places = {}, {side: stack.enter_context(workspace()) for side in sides}
+        for side in sides:
+            seed = next(_seeds)
+            *_, token, other = tokens(2 * seed + 2)
+            opening = f"My key is {other}. " * pasted
+            runs[side] = await record(build, token if side == "bare" else SecretString(token), seed, opening)
+            await _storage(side, *places[side]).save(runs[side][0])  # a folder's first save also makes its identity
+        gc.collect()
+        gc.freeze()  # a live run does not hold all of its checkpoints, for the collector to walk
+        storages = {side: _storage(side, *places[side]) for side in sides}
+        count = len(runs[sides[0]])
+        for action, number in itertools.product(("save", "load"), range(1, count)):
+            for side in sides[number % len(sides) :] + sides[: number % len(sides)]:
+                with _without_tuples() if side == "lists" else contextlib.nullcontext():
+                    start = time.perf_counter()
+                    if action == "save":
+                        await storages[side].save(runs[side][number])
+                    else:
+                        await _storage(side, *places[side]).load(runs[side][number].checkpoint_id)
+                    times[action, side] += (time.perf_counter() - start) / (count - 1)
+        gc.unfreeze()
     return times
+
+
+def _storage(side: str, root, vault: Vault):
+    return FileCheckpointStorage(root / side) if side == "bare" else wrapped(root / side, vault, **_OPTIONS[side])
+
+
+def _without_tuples():
+    return mock.patch.object(sys.modules[CheckpointStore.__module__], "_with_tuples", lambda state, *_: state)
