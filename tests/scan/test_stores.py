@@ -75,6 +75,15 @@ def test_only_a_well_formed_markers_payload_is_passed_over(tmp_path, encode):
     assert paths(WELL_FORMED | {"record": "mine"}) == paths(WELL_FORMED | {"payload": KEY}) == [f"{at}['payload']"]
 
 
+def test_a_marker_kept_as_json_text(tmp_path):
+    def paths(holder):
+        return [path for path, _ in cleartext(scan(write(tmp_path / "todos.json", document(json.dumps(holder)))))]
+
+    assert paths({MARKER: WELL_FORMED}) == []
+    assert paths({MARKER: WELL_FORMED | {"own": KEY}}) == [f"state[{MARKER!r}]['own']"]
+    assert "state" in paths({MARKER: WELL_FORMED, "note": KEY})
+
+
 def test_scanning_nothing_is_not_clean(tmp_path):
     assert not scan(tmp_path).ok
     for name in ("app.db", "data"):

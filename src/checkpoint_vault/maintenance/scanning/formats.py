@@ -15,7 +15,7 @@ from .nodes import Table
 
 _JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: Table([*pairs]), strict=False)
 _STRING = re.compile(r'"[^"]*"?')
-_HEADER = re.compile(rf'\{{ ?"{MARKER_KEY}"')  # the first line of a protected memory file
+_MARKER_TEXT = re.compile(rf'\{{ ?"{MARKER_KEY}"')
 _GAP = re.compile(r"[\s\ufeff]*")
 
 # MessagePack's lead bytes: those followed by a fixed number of bytes, and those followed by a length of some width.
@@ -45,14 +45,23 @@ def decode_file(data: bytes, budget: Budget, *, may_be_text: bool = False) -> De
         decoded = decode_json(data.decode("utf-16" if wide else "utf-8-sig", "replace"), budget)
         decoded.problem = "it is not UTF-8, UTF-16 with a byte order mark, or MessagePack"
         return decoded
-    if _HEADER.match(text):
+    if _MARKER_TEXT.match(text):  # a protected memory file has it as its first line
         first, _, rest = text.partition("\n")
-        header = decode_json(first, budget)
-        if not header.problem and all(isinstance(each, Table) and len(each.pairs) == 1 for each in header.records):
-            return Decoded(header.records, rest=rest)
+        if records := marker_text(first, budget):
+            return Decoded(records, rest=rest)
     decoded = decode_json(text, budget)
     # The pickles in damaged JSON would go unsearched.
     return Decoded(rest=text) if decoded.problem and may_be_text and f'"{PICKLE_KEY}"' not in text else decoded
+
+
+def marker_text(text: str, budget: Budget) -> list[object]:
+    """Decode text that is a JSON object with a marker and nothing else. Any other text gives no records."""
+    if not _MARKER_TEXT.match(text):
+        return []
+    budget.unpack(len(text))
+    decoded = decode_json(text, budget)
+    alone = all(isinstance(record, Table) and len(record.pairs) == 1 for record in decoded.records)
+    return decoded.records if alone and not decoded.problem else []
 
 
 def decode_json(text: str, budget: Budget) -> Decoded:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..._framework import PICKLE_KEY, TYPE_KEY
 from ...detect import Hint, hint_of, pair_hint
 from ...redaction import MARKER_FORMAT, MARKER_KEY
-from .formats import decode_json
+from .formats import decode_json, marker_text
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
 from .nodes import Instance, Table
 from .objects import Contents
@@ -54,10 +54,15 @@ class Walk:
                 if visit.place is not None and visit.place.depth > MAX_DEPTH:
                     raise LimitError(TOO_DEEP)
                 is_text = visit.secret or isinstance(visit.value, (str, bytes))
-                if is_text:
+                if is_text and not self._is_marker_text(visit):
                     yield visit
                 if (not visit.secret and may_embed(visit.value)) if is_text else visit.value:
                     queue.append(visit)
+
+    def _is_marker_text(self, visit: Visit) -> bool:
+        """A todo keeps its marker as JSON text. That is searched field by field, so that the payload is passed over."""
+        is_plain = not visit.secret and not visit.hint
+        return is_plain and isinstance(visit.value, str) and bool(marker_text(visit.value, self._budget))
 
     def _is_new(self, value: object, hint: Hint = Hint.NONE) -> bool:
         known = len(self._seen)
