@@ -3,11 +3,12 @@ PYTHON ?= python3
 EXTRAS ?= test
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 FUZZ_SECONDS ?= 300
+WINDOWS_ARGS ?= $(PYTEST_ARGS) $(addprefix tests/,windows core format workflows maintenance migration scan cli)
 
 comma := ,
 TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
 
-.PHONY: demo test test-oldest test-install soak fuzz lint bench clean
+.PHONY: demo test test-oldest test-install test-windows soak fuzz lint bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv/ready
@@ -21,6 +22,9 @@ test-oldest: .venv-oldest/ready
 
 test-install:
 	$(PYTHON) tests/check_install.py
+
+test-windows:
+	PYTHON=$(PYTHON) tests/windows/wine.sh $(WINDOWS_ARGS)
 
 soak: $(TEST_ENV)/ready
 	SOAK=1 $(TEST_ENV)/bin/python -m pytest -s tests/faults

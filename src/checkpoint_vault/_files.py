@@ -1,16 +1,36 @@
 """Creates files that are private from birth and appear whole or not at all."""
 
 import contextlib
+import errno
 import os
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from .errors import SetupError
 
-POSIX = os.name == "posix"
+T = TypeVar("T")
+
+if sys.platform == "win32":
+    from . import _windows
+    from ._windows import LOCK_PAUSES as LOCK_PAUSES
+    from ._windows import retry_if_locked as retry_if_locked
+else:
+    import fcntl
+
+    LOCK_PAUSES: tuple[float, ...] = ()
+
+    def retry_if_locked(call: T) -> T:
+        """Only on Windows can `PermissionError` mean that another program holds the file for a moment."""
+        return call
+
+
 TEMPORARY_PREFIX = ".checkpoint-vault-tmp-"
+# How mounts say that they do not do a thing, as against failing at it.
+_NOT_OFFERED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.ENOTTY, errno.EBADF, errno.EPERM, errno.EACCES}
 
 
 def user_path(path: str | os.PathLike[str], what: str) -> str:
@@ -21,56 +41,64 @@ def user_path(path: str | os.PathLike[str], what: str) -> str:
     raise SetupError(f"{what} has a character that no file name can have. Correct it.")
 
 
-def is_wide(mode: int) -> bool:
-    """Whether the group or others have any access. Windows has no such modes."""
-    return POSIX and bool(stat.S_IMODE(mode) & 0o077)
+def why_wide(path: Path) -> str:
+    """Return who else has access and how to end that, or `""` for a private file or folder. Raises `OSError`."""
+    if sys.platform == "win32":
+        return _windows.why_wide(path)
+    mode = path.stat().st_mode
+    private = "700" if stat.S_ISDIR(mode) else "600"
+    return f"Its mode is {stat.S_IMODE(mode):04o}. Run chmod {private} on it." if mode & 0o077 else ""
 
 
+@retry_if_locked
 def sync(path: Path) -> None:
-    """Make a file's content, or a folder's list of names, durable."""
-    if not POSIX and path.is_dir():
+    """Make a file's content durable, or a folder's list of names where its mount and platform can."""
+    if sys.platform == "win32":
+        if not path.is_dir():
+            _sync(path, os.O_RDWR | os.O_BINARY)  # in text mode, opening cuts off a final 0x1A
         return
-    descriptor = os.open(path, os.O_RDONLY if POSIX else os.O_RDWR)
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        _sync(path, os.O_RDONLY)
+    except OSError as error:
+        if error.errno not in _NOT_OFFERED or not path.is_dir():
+            raise
 
 
 def make_private_folders(folder: Path) -> None:
-    """Create `folder` and its missing parents as 0700. Folders that exist are left as they are."""
+    """Create `folder` and its missing parents as private ones. Folders that exist are left as they are."""
     if folder.is_dir():
         return
+    if folder.parent == folder:
+        raise FileNotFoundError(errno.ENOENT, f"There is no drive or share {folder}")
     make_private_folders(folder.parent)
     with contextlib.suppress(FileExistsError):
-        folder.mkdir(0o700)
-        folder.chmod(0o700)  # a umask can also take the owner's own bits
+        if sys.platform == "win32":
+            _windows.create_folder(folder)
+        else:
+            folder.mkdir(0o700)
+            _undo_umask(folder, 0o700)
     sync(folder.parent)
 
 
 @contextlib.contextmanager
 def private_temporary(beside: Path, data: bytes = b"") -> Iterator[Path]:
-    """Yield a new 0600 file holding `data` in the folder of `beside`, and remove it afterwards if it is still there."""
+    """Yield a new private file with `data` in the folder of `beside`, and remove it afterwards if it is still there."""
     path = beside.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
         _write_new(path, data)
         yield path
     finally:
-        path.unlink(missing_ok=True)
+        retry_if_locked(path.unlink)(missing_ok=True)
 
 
 def publish(temporary: Path, path: Path) -> bool:
     """Durably give `temporary`'s content the name `path` unless that name is taken, and say whether it was free."""
     sync(temporary)
     try:
-        try:
-            os.link(temporary, path)
-        except FileExistsError:
-            raise
-        except OSError:
-            # No hard links here (FAT, some network shares). Still exclusive, but a reader can see a partial file.
-            _write_new(path, temporary.read_bytes())
-            sync(path)
+        if sys.platform == "win32":
+            _windows.rename_new(temporary, path)
+        else:
+            _link(temporary, path)
     except FileExistsError:
         return False
     finally:
@@ -79,13 +107,56 @@ def publish(temporary: Path, path: Path) -> bool:
 
 
 def create_private(path: Path, data: bytes) -> bool:
-    """Durably create `path` as 0600 with `data` unless it exists, and say whether this call made it."""
+    """Durably create `path` as a private file with `data` unless it exists, and say whether this call made it."""
     make_private_folders(path.parent)
     with private_temporary(path, data) as temporary:
         return publish(temporary, path)
 
 
+def take_owner(path: Path, original: Path) -> None:
+    """Let `path` replace `original` without locking its owner out. Raises `PermissionError` if it cannot."""
+    if sys.platform == "win32":
+        _windows.require_own(original)
+    elif path.stat().st_uid != (status := original.lstat()).st_uid:
+        os.chown(path, status.st_uid, status.st_gid)
+
+
+def _link(temporary: Path, path: Path) -> None:
+    try:
+        os.link(temporary, path)
+    except FileExistsError:
+        raise
+    except OSError:
+        # No hard links here (FAT, some network shares). Still exclusive, but a reader can see a partial file.
+        _write_new(path, temporary.read_bytes())
+        sync(path)
+
+
 def _write_new(path: Path, data: bytes) -> None:
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        path.chmod(0o600)
-        file.write(data)
+    if sys.platform == "win32":
+        with open(_windows.create_file(path), "wb") as file:
+            file.write(data)
+    else:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            _undo_umask(path, 0o600)
+            file.write(data)
+
+
+def _undo_umask(path: Path, mode: int) -> None:
+    """A umask can take the owner's own bits. Nothing else calls for `chmod`, which some mounts refuse."""
+    if path.stat().st_mode & mode != mode:
+        path.chmod(mode)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # where `fsync` leaves the data in the drive's cache
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            except OSError as error:
+                if error.errno not in _NOT_OFFERED:
+                    raise
+    finally:
+        os.close(descriptor)

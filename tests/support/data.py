@@ -10,6 +10,8 @@ from pathlib import Path
 
 from agent_framework import SecretString, WorkflowCheckpoint
 
+from tests.support.platforms import WINDOWS
+
 TOKEN = "tok-4f9c1e7ab2d84c06"
 MARKER = "__checkpoint_vault__"
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{12,}")
@@ -45,6 +47,8 @@ def mode(path):
 
 def sql(vault_path, statement, *parameters):
     with contextlib.closing(sqlite3.connect(vault_path, isolation_level=None)) as db:
+        if WINDOWS:  # where the default mode cannot delete a journal that an open vault keeps open
+            db.execute("PRAGMA journal_mode = TRUNCATE")
         return db.execute(statement, parameters).fetchall()
 
 

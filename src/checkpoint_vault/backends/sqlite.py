@@ -5,6 +5,7 @@ import operator
 import os
 import re
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,9 @@ from ..errors import SetupError
 from .checks import closed_error
 from .protocol import PAGE_BYTES
 from .sqlite_errors import damaged, explain, unavailable
+
+if sys.platform == "win32":
+    from .. import _windows
 
 T = TypeVar("T")
 
@@ -178,8 +182,11 @@ class SQLiteBackend:
         db.text_factory = operator.methodcaller("decode", "ascii", "surrogateescape")
         try:
             # Not WAL: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose commits in it.
+            # Setting the mode first rolls back what a crash left, and unless that is EXCLUSIVE, deletes the journal.
+            # Windows refuses that while another worker has it open. The SELECT gives the lock up again.
             db.executescript(
-                "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = TRUNCATE; PRAGMA locking_mode = NORMAL;"
+                "SELECT 1 FROM sqlite_master; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
                 "PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF;" + (_SCHEMA if self.path is None else "")
             )
         except BaseException:
@@ -189,6 +196,8 @@ class SQLiteBackend:
 
     def _write(self, change: Callable[[sqlite3.Connection], T], *, erases: bool = True) -> T:
         def transaction(db: sqlite3.Connection) -> T:
+            if sys.platform == "win32" and self.path is not None:
+                _windows.create_journal(self.path)
             _empty_journal_after_commit(db, erases).execute("BEGIN IMMEDIATE")
             self._require_whole_pages(db)
             result = change(db)

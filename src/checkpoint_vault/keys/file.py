@@ -5,11 +5,12 @@ import logging
 import os
 import re
 import stat
+import sys
 from pathlib import Path
 from typing import Self
 from urllib import parse
 
-from .._files import create_private, is_wide, sync, user_path
+from .._files import create_private, retry_if_locked, sync, user_path, why_wide
 from .._text import printable, unquote
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
 from .local import LocalKey
@@ -50,12 +51,14 @@ class FileKey(LocalKey):
         if os.path.lexists(self._path):
             return False
         try:
-            return create_private(self._path, f"{generate_key_text()}\n".encode())
+            created = create_private(self._path, f"{generate_key_text()}\n".encode())
         except OSError as error:
             raise SetupError(
                 f"{self._label} does not exist, and cannot be created ({error.strerror}). If the key should be there, "
                 "check the path and that its secret is mounted. `checkpoint-vault keygen` prints a new key."
             ) from error
+        self._warn_if_wide()  # a mount may not keep the mode that was asked for
+        return created
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
         # The file may have been written a moment ago, and the vault is about to depend on it. Mounts can refuse a sync.
@@ -67,16 +70,15 @@ class FileKey(LocalKey):
 
     def _read(self) -> bytes:
         try:
+            if self._path.is_dir():
+                raise RootKeyError(f"{self._label} is a folder. Give the path of the file itself.")
             # Without O_NONBLOCK, opening a named pipe waits for ever.
-            with open(self._path, "rb", opener=lambda p, flags: os.open(p, flags | _NO_WAIT)) as file:
-                mode = os.fstat(file.fileno()).st_mode
-                if not stat.S_ISREG(mode):
+            with retry_if_locked(open)(self._path, "rb", opener=lambda p, flags: os.open(p, flags | _NO_WAIT)) as file:
+                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                     raise RootKeyError(f"{self._label} is a pipe or a device. Give a regular file, or use env:NAME.")
                 data = file.read(_MAX_SIZE + 1)
         except (FileNotFoundError, NotADirectoryError) as error:
             raise KeyMissingError(f"{self._label} does not exist. Correct the path or restore the file.") from error
-        except IsADirectoryError as error:
-            raise RootKeyError(f"{self._label} is a folder. Give the path of the file itself.") from error
         except PermissionError as error:
             raise KeyDeniedError(f"{self._label} may not be read by this user. Check its owner and mode.") from error
         except OSError as error:
@@ -84,15 +86,20 @@ class FileKey(LocalKey):
         if len(data) > _MAX_SIZE:
             raise RootKeyError(f"{self._label} is over {_MAX_SIZE} bytes, too large to be a key. Check the path.")
         key = parse_key(data, self._label)
-        if is_wide(mode) and not self._warned:
-            self._warned = True
-            if _may_change_mode(self._path):
-                logger.warning("%s is open to other users (mode %04o). Make it 0600.", self._label, stat.S_IMODE(mode))
+        if _may_change_mode(self._path):
+            self._warn_if_wide()
         return key
+
+    def _warn_if_wide(self) -> None:
+        with contextlib.suppress(OSError):
+            if not self._warned and (reason := why_wide(self._path)):
+                self._warned = True
+                logger.warning("%s is open to other users. %s", self._label, reason)
 
 
 def _may_change_mode(path: Path) -> bool:
     """A mounted secret is read-only or belongs to another user, and its mode is the platform's choice."""
-    with contextlib.suppress(OSError, AttributeError):  # Windows has neither call
-        return os.geteuid() in (0, path.stat().st_uid) and not os.statvfs(path).f_flag & os.ST_RDONLY
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            return os.geteuid() in (0, path.stat().st_uid) and not os.statvfs(path).f_flag & os.ST_RDONLY
     return True

@@ -26,6 +26,8 @@ class StoredFile:
     kind: str
     records: frozenset[str] = frozenset()
     workflow: str = ""
+    error: str | None = None
+    """Why the system would not read it, which is no sign of damage."""
 
     @property
     def readable(self) -> bool:
@@ -45,7 +47,9 @@ def inspect_file(path: Path, name: str) -> StoredFile | None:
         data = read_file(path)
     except (FileNotFoundError, IsADirectoryError):
         return None
-    except (OSError, ValueError):
+    except OSError as error:
+        return StoredFile(path, name, "damaged", error=error.strerror)
+    except ValueError:
         return StoredFile(path, name, "damaged")
     document = parse_stored(data) if data or not name.endswith(".jsonl") else None
     if document is None:

@@ -1,13 +1,12 @@
 """Checks a vault, and a folder against it."""
 
 import contextlib
-import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from .._files import is_wide
+from .._files import why_wide
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction import decode_contents
 from ..vault import Keys, Label, Records
@@ -91,7 +90,9 @@ def authenticate(records: Records, record_id: str, record: bytes) -> Problem | N
 
 
 def _check_file(records: Records, file: StoredFile) -> Iterator[Problem]:
-    if not file.readable:
+    if file.error:
+        yield Problem("damaged-file", str(file.path), f"It cannot be opened: {file.error}. Fix that, and verify again.")
+    elif not file.readable:
         yield Problem("damaged-file", str(file.path), "It cannot be read as plain JSON. Restore it or delete it.")
         return
     for record_id in sorted(file.records):
@@ -111,8 +112,6 @@ def _is_owner(file: StoredFile, label: Label) -> bool:
 
 def _check_mode(path: Path) -> Problem | None:
     with contextlib.suppress(OSError):
-        mode = path.stat().st_mode
-        if is_wide(mode):
-            private = "700" if stat.S_ISDIR(mode) else "600"
-            return Problem("wide-mode", str(path), f"Its mode is {stat.S_IMODE(mode):04o}. Run chmod {private} on it.")
+        if reason := why_wide(path):
+            return Problem("wide-mode", str(path), reason)
     return None

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,8 @@ from ..errors import IntegrityError, StorageError, VaultError
 from ..redaction import MARKER_KEY, Body, Document, MemoryCodec, ObjectCodec, record_named_by
 from ..vault import Location
 from .folder.files import records_in_file
-from .folder.listing import Listed, damaged, ids_of, list_folder, pick_latest
-from .folder.private import Folder, folder_identity
+from .folder.listing import Listed, damaged, ids_of, list_folder, pick_latest, unreadable
+from .folder.private import Folder, despite_locks, folder_identity
 from .protector import storage_errors, text_of
 from .store import Store, inherits, is_plain
 
@@ -123,6 +124,9 @@ class _FileSubclass(CheckpointStore):
         # A relative path stays so, since the storage follows the working directory.
         self._files = Folder(lambda: Path(storage.storage_path), private=private, durable=durable)
 
+    async def read(self, id_: Any) -> list[Document]:
+        return await despite_locks(partial(super().read, id_))
+
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> str:
         try:
             saved_id = await super().write(id_, documents, durable=durable)
@@ -135,7 +139,7 @@ class _FileSubclass(CheckpointStore):
         return saved_id
 
     async def remove(self, id_: Any) -> bool:
-        if removed := await super().remove(id_):
+        if removed := await despite_locks(partial(super().remove, id_)):
             await self._files.after_remove(f"{id_}.json")
         return removed
 
@@ -168,6 +172,8 @@ class _PlainFolder(_FileSubclass):
                 if isinstance(failure.__cause__, FileNotFoundError):
                     raise WorkflowCheckpointException(f"No checkpoint found with ID {id_}")
                 raise failure
+        if isinstance(cause := failure.__cause__, OSError) and cause.errno:
+            raise unreadable(self.folder, id_, cause) from cause
         raise damaged(self.folder, id_, str(failure)) from failure
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> str:

@@ -6,6 +6,7 @@ import copy
 import json
 from collections import OrderedDict
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..errors import VaultError
 from ..redaction import Body, Document, JsonCodec, MemoryCodec, SessionCodec
 from ..vault import Location
 from .folder.files import records_in_file
-from .folder.private import Folder, folder_identity, to_the_end
+from .folder.private import Folder, despite_locks, folder_identity, to_the_end
 from .store import Store, inherits, is_plain, record_of
 
 _BODY = ("state", "service_session_id")
@@ -117,6 +118,9 @@ class _FileSubclass(AnySessions):
         path = Path(store.storage_path).resolve()
         self._files = Folder(lambda: path, private=private, durable=durable)
 
+    async def read(self, id_: Any) -> list[Document]:
+        return await despite_locks(partial(super().read, id_))
+
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         async def write() -> None:
             await AnySessions.write(self, id_, documents, durable=durable)
@@ -126,7 +130,7 @@ class _FileSubclass(AnySessions):
         await to_the_end(asyncio.create_task(write()))
 
     async def remove(self, id_: Any) -> bool:
-        await to_the_end(asyncio.create_task(super().remove(id_)))
+        await to_the_end(asyncio.create_task(despite_locks(partial(super().remove, id_))))
         await self._files.after_remove(session_file_name(self._store, id_))
         return True
 

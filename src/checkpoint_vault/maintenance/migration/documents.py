@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 
-from ..._files import private_temporary, sync
+from ..._files import private_temporary, retry_if_locked, sync, take_owner
 from ..._framework import encode_checkpoint_value, session_file_name
 from ...errors import UnprotectableError, VaultError
 from ...redaction import MARKER_KEY, Document, JsonCodec, ObjectCodec, Refusal, Seen, record_named_by, restoring
@@ -105,15 +105,15 @@ def has_payload(holder: Any) -> bool:
 
 def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
     with private_temporary(path, data) as temporary:
-        if temporary.stat().st_uid != before.st_uid:
-            os.chown(temporary, before.st_uid, before.st_gid)
-        # `get_latest` compares these times when a file is damaged.
-        os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))
+        take_owner(temporary, path)
+        # `get_latest` compares these times when a file is damaged. A mount that refuses `chmod` refuses this too.
+        with contextlib.suppress(PermissionError):
+            os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))
         sync(temporary)
         now = path.lstat()
         if (now.st_ino, now.st_mtime_ns, now.st_size) != (before.st_ino, before.st_mtime_ns, before.st_size):
             raise UnprotectableError("It was saved again meanwhile. Stop the workers, and run migrate again.")
-        os.replace(temporary, path)
+        retry_if_locked(os.replace)(temporary, path)
     sync(path.parent)
 
 

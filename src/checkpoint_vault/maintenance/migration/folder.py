@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, is_wide
+from ..._files import TEMPORARY_PREFIX, why_wide
 from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
 from ...stores import (
     SUFFIXES,
@@ -108,7 +108,7 @@ class _Run:
             elif finding.file not in due:
                 self._fail(finding.file, _LEFTOVER)
         for unreadable in report.unreadable:
-            self._fail(unreadable.file, f"It cannot be searched: {unreadable.reason}. Restore it or delete it.")
+            self._fail(unreadable.file, f"It cannot be searched: {unreadable.reason}. Fix that, or move it away.")
 
     def _rewrite(self, path: Path) -> None:
         before, data = path.lstat(), _read(path)
@@ -126,7 +126,7 @@ class _Run:
 
     def _tighten(self, path: Path) -> None:
         try:
-            if is_wide(path.lstat().st_mode) and not self._migration.dry_run:
+            if why_wide(path) and not self._migration.dry_run:
                 (make_folder_private if path.is_dir() else make_file_private)(path)
         except FileNotFoundError:
             return

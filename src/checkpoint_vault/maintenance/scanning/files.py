@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, is_wide, user_path
+from ..._files import TEMPORARY_PREFIX, user_path, why_wide
 from ...detect import Detector
 from ...errors import RootKeyError, SetupError
 from ...keys.text import parse_key
@@ -150,7 +150,7 @@ class _Run:
 
     def _check_mode(self, path: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
-            if is_wide(path.stat().st_mode):
+            if why_wide(path):
                 self._wide.add(path)
 
     def _fail(self, path: Path, error: OSError) -> None:

@@ -3,11 +3,13 @@
 import json
 import os
 import stat
+import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
+from ..._files import retry_if_locked
 from ..._framework import CODEC_KEYS
 from ..._text import decode_saved
 from ...errors import IntegrityError, VaultError
@@ -16,8 +18,11 @@ from ...redaction import record_named_by
 SUFFIXES = (".json", ".msgpack")
 
 
+@retry_if_locked
 def open_regular(path: str | Path) -> BinaryIO:
     """Open a file for reading without blocking on a pipe or a device."""
+    if sys.platform == "win32" and os.path.isdir(path):  # opening it would raise PermissionError
+        raise IsADirectoryError(0, "Not a regular file", str(path))
     file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._text import printable
-from ...errors import DamagedCheckpointError
+from ...errors import DamagedCheckpointError, StorageError
 from .files import kind_of, open_regular, read_document
 
 logger = logging.getLogger("checkpoint_vault")
@@ -22,7 +22,7 @@ _HEAD_SIZE = 1024
 
 
 class Listed(NamedTuple):
-    """One file. `workflow` and `timestamp` are `None` where damage hides them."""
+    """One file. `workflow` and `timestamp` are `None` where damage hides them, or `error` does."""
 
     name: str
     modified: float
@@ -30,6 +30,7 @@ class Listed(NamedTuple):
     checkpoint_id: str = ""
     previous: object = None
     timestamp: datetime | None = None
+    error: OSError | None = None
 
 
 def list_folder(folder: Path, workflow_name: str) -> list[Listed]:
@@ -57,6 +58,8 @@ def pick_latest(files: list[Listed], folder: Path) -> Listed | None:
         latest = max(leaves or ties, key=lambda file: (file.checkpoint_id, file.name == file.checkpoint_id))
     for file in files:
         if file.timestamp is None and (latest is None or file.modified >= latest.modified):
+            if file.error:
+                raise unreadable(folder, file.name, file.error) from file.error
             raise damaged(folder, file.name, "It may be the latest checkpoint, and its routing fields cannot be read.")
     _warn_of_unowned(files, folder)
     return latest
@@ -86,9 +89,20 @@ def damaged(folder: Path, name: str, reason: str) -> DamagedCheckpointError:
     )
 
 
+def unreadable(folder: Path, name: str, error: OSError) -> StorageError:
+    return StorageError(
+        printable(
+            f"Checkpoint {name!r} in {folder} cannot be read: {error.strerror}. That is no sign of damage. Check that "
+            "this user may read the file and that no other program holds it, and retry."
+        )
+    )
+
+
 def _warn_of_unowned(files: list[Listed], folder: Path) -> None:
     for file in files:
-        if file.workflow is None:
+        if file.error:
+            logger.warning("%s", unreadable(folder, file.name, file.error))
+        elif file.workflow is None:
             path = printable(str(folder / f"{file.name}.json"))
             logger.warning("%s is too damaged to tell whose checkpoint it is. Restore it or delete it.", path)
 
@@ -99,8 +113,8 @@ def _describe(entry: os.DirEntry[str]) -> Listed | None:
         modified = entry.stat().st_mtime
         try:
             fields = _routing_fields(entry.path)
-        except PermissionError:
-            fields = {}
+        except PermissionError as error:
+            return Listed(name, modified, None, error=error)
     except (FileNotFoundError, IsADirectoryError):
         return None
     if fields is None:

@@ -2,21 +2,31 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
-from ..._files import POSIX, create_private, is_wide, make_private_folders, sync
+from ..._files import LOCK_PAUSES, create_private, make_private_folders, sync, why_wide
+from ..._text import printable
 from ...errors import SetupError, StorageError
 from ...vault import Location
 from .files import is_stored_data
 
+if sys.platform == "win32":
+    from ... import _windows
+
+T = TypeVar("T")
+logger = logging.getLogger("checkpoint_vault")
+
 ID_FILE = ".checkpoint-vault-id"
 
-_swept: dict[Path, int] = {}
-"""The inode that each path had when its older files were made private."""
+_swept: dict[Path, tuple[int, int]] = {}
+"""The inode and mode that each path had when its older files were made private."""
 
 
 def folder_identity(folder: Path) -> str:
@@ -44,17 +54,18 @@ def location_in(folder: Path, name: str) -> Location:
 
 
 def make_folder_private(folder: Path) -> None:
-    """Make the folder 0700, unless it is plainly shared. Windows has no such modes, and nothing is changed there."""
-    if not POSIX:
-        return
+    """Make the folder 0700, or give it a private access list on Windows. Raises `SetupError` if it is shared."""
     try:
-        status = folder.stat()
-        if reason := _why_shared(status):
+        if sys.platform == "win32" and not why_wide(folder):
+            return
+        if reason := _why_shared(folder):
             raise SetupError(
                 f"The folder {folder} {reason}, so it will not be made private. Give the storage a folder of its own, "
                 "or pass private_files=False."
             )
-        if stat.S_IMODE(status.st_mode) & 0o777 != 0o700:
+        if sys.platform == "win32":
+            _windows.make_private(folder)
+        elif folder.stat().st_mode & 0o777 != 0o700:
             folder.chmod(0o700)
     except OSError as error:
         raise SetupError(
@@ -65,7 +76,11 @@ def make_folder_private(folder: Path) -> None:
 def make_file_private(path: str | Path) -> None:
     with contextlib.suppress(FileNotFoundError):  # someone may have deleted it already
         mode = os.lstat(path).st_mode
-        if POSIX and stat.S_ISREG(mode) and stat.S_IMODE(mode) != 0o600:
+        if not stat.S_ISREG(mode):
+            return
+        if sys.platform == "win32":
+            _windows.make_private(path)
+        elif stat.S_IMODE(mode) != 0o600:
             os.chmod(path, 0o600)
 
 
@@ -129,10 +144,9 @@ class Folder:
             for part in name.split("/")[:-1]:
                 if (parent := parent / part).is_dir():
                     make_folder_private(parent)
-            status = folder.stat()
-            if _swept.get(folder) != status.st_ino or (POSIX and status.st_mode & 0o077):
+            if _swept.get(folder) != _state(folder):
                 _sweep(folder)
-                _swept[folder] = status.st_ino
+                _swept[folder] = _state(folder)
         if durable:
             self._sync(name)
 
@@ -153,28 +167,50 @@ async def to_the_end(work: "asyncio.Future[None] | asyncio.Future[bool]") -> Non
         raise
 
 
+async def despite_locks(call: Callable[[], Awaitable[T]]) -> T:
+    """Await `call()`, and on Windows again for a second while another program holds the file."""
+    for pause in LOCK_PAUSES:
+        with contextlib.suppress(PermissionError):
+            return await call()
+        await asyncio.sleep(pause)
+    return await call()
+
+
+def _state(folder: Path) -> tuple[int, int]:
+    status = folder.stat()
+    return status.st_ino, status.st_mode
+
+
 def _sweep(folder: Path) -> None:
     """Make the folder private, and the stored files that were there before the wrapper."""
-    if is_wide(folder.stat().st_mode):
+    if why_wide(folder):
         make_folder_private(folder)
-    for path in filter(is_stored_data, _wide_files(folder)):
-        with contextlib.suppress(PermissionError):  # another user's file; the folder's mode covers it
-            make_file_private(path)
-
-
-def _wide_files(folder: Path) -> Iterable[Path]:
+    if why_wide(folder):
+        logger.warning(
+            "The folder %s stays open to other users, as its mount ignores permissions. Restrict the mount, or pass "
+            "private_files=False.",
+            printable(str(folder)),
+        )
+        return
     for entry in list(os.scandir(folder)):
-        with contextlib.suppress(FileNotFoundError):
-            if entry.is_file(follow_symlinks=False) and is_wide(entry.stat().st_mode):
-                yield Path(entry.path)
+        # The folder's own permissions cover another user's file.
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            if entry.is_file(follow_symlinks=False) and why_wide(path := Path(entry)) and is_stored_data(path):
+                make_file_private(path)
 
 
-def _why_shared(status: os.stat_result) -> str | None:
+def _why_shared(folder: Path) -> str | None:
+    status = folder.stat()
     if status.st_mode & stat.S_ISVTX:
         return "is sticky, like /tmp"
-    if status.st_uid != os.geteuid():
+    if sys.platform == "win32":
+        is_own = _windows.is_own(folder)
+    else:
+        is_own = status.st_uid == os.geteuid()
+    if not is_own:
         return "belongs to another user"
-    places = {"the home folder": os.path.expanduser("~"), "the working directory": ".", "the root folder": "/"}
+    root = folder.absolute().anchor
+    places = {"the home folder": os.path.expanduser("~"), "the working directory": ".", "the root folder": root}
     for description, place in places.items():
         with contextlib.suppress(OSError):
             if os.path.samestat(status, os.stat(place)):

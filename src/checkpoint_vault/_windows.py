@@ -1,0 +1,184 @@
+"""Access lists and locked files on Windows. No other platform imports this.
+
+Access lists are handled as SDDL text, where `SY` is SYSTEM, `BA` administrators, and `OW` and `CO` the owner.
+"""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+assert sys.platform == "win32"  # noqa: S101  (tells mypy, and checks nothing)
+
+import msvcrt  # noqa: E402
+from ctypes.wintypes import BOOL, DWORD, HANDLE, LPVOID, LPWSTR  # noqa: E402
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LOCK_PAUSES = (0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.4)
+"""Seconds between tries. A virus scanner or an indexer holds a new file for a moment."""
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_security = ctypes.WinDLL("advapi32", use_last_error=True)
+_kernel.CreateFileW.restype = HANDLE
+
+_SDDL_REVISION = _FILE_OBJECT = _TOKEN_USER = _CREATE_NEW = _OWNER = 1
+_SHARE_READ_WRITE, _DACL, _TOKEN_QUERY, _MOVE_WRITE_THROUGH = 3, 4, 8, 8
+_NOT_INHERITED, _GENERIC_WRITE = 0x8000_0000, 0x4000_0000
+_THIS_PROCESS = _NO_HANDLE = HANDLE(-1)
+_NAMES = {"WD": "Everyone", "BU": "Users", "AU": "Authenticated Users", "IU": "INTERACTIVE"}
+_GRANT = re.compile(r"\([OXZ]?A;(?:[^;]*;){4}([^;)]+)")
+
+
+class _SecurityAttributes(ctypes.Structure):
+    _fields_ = (("size", DWORD), ("descriptor", LPVOID), ("inherit_handle", BOOL))
+
+
+def retry_if_locked(call: Callable[P, T]) -> Callable[P, T]:
+    """Repeat `call` for a second while it raises `PermissionError`, as a file that another program holds does."""
+
+    def repeated(*arguments: P.args, **keywords: P.kwargs) -> T:
+        for pause in LOCK_PAUSES:
+            with contextlib.suppress(PermissionError):
+                return call(*arguments, **keywords)
+            time.sleep(pause)
+        return call(*arguments, **keywords)
+
+    return repeated
+
+
+def create_file(path: str | Path, sddl: str = "") -> int:
+    """Create a file with the access list `sddl`, or a private one, and return its descriptor. Raises if it exists."""
+    with _attributes(sddl or f"O:{_user()}{_private_list(folder=False)}") as attributes:
+        handle = _kernel.CreateFileW(str(path), _GENERIC_WRITE, _SHARE_READ_WRITE, attributes, _CREATE_NEW, 0, None)
+        _check(handle != _NO_HANDLE.value)
+    return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+
+
+def create_folder(path: Path) -> None:
+    """Create a private folder. `mkdir(0o700)` does so only from Python 3.11.10 and 3.12.4."""
+    with _attributes(f"O:{_user()}{_private_list(folder=True)}") as attributes:
+        _check(_kernel.CreateDirectoryW(str(path), attributes))
+
+
+def create_journal(database: Path) -> None:
+    """Give a missing journal the database's access list. SQLite would let it inherit the folder's."""
+    if not os.path.exists(journal := f"{database}-journal"):
+        with contextlib.suppress(OSError):  # SQLite reports a folder that cannot be written
+            os.close(create_file(journal, _read(database, _DACL)))
+
+
+@retry_if_locked
+def rename_new(source: Path, path: Path) -> None:
+    """Rename durably. Raises `FileExistsError` if `path` is taken."""
+    _check(_kernel.MoveFileExW(str(source), str(path), _MOVE_WRITE_THROUGH))
+
+
+def why_wide(path: str | Path) -> str:
+    others = ", ".join(_NAMES.get(who, who) for who in others_in(_read(path, _OWNER | _DACL)))
+    remedy = "Leave only its owner, SYSTEM and Administrators, under Properties > Security or with icacls."
+    return f"Its access list lets in {others}. {remedy}" if others else ""
+
+
+def others_in(sddl: str) -> list[str]:
+    """Return who is granted anything, besides the owner, this user, SYSTEM and administrators."""
+    owner, has_list, entries = sddl.removeprefix("O:").partition("D:")
+    if not has_list or "NO_ACCESS_CONTROL" in entries:
+        return ["WD"]  # no list at all lets everyone in
+    return sorted(set(_GRANT.findall(entries)) - {owner, _user(), "SY", "BA", "OW", "CO"})
+
+
+def is_own(path: str | Path) -> bool:
+    """Whether the owner is this user, or administrators, who own what an elevated process creates."""
+    return _read(path, _OWNER).removeprefix("O:") in (_user(), "BA")
+
+
+def require_own(path: str | Path) -> None:
+    """Raise `PermissionError` for another account's file: a list that is private to this user would lock it out."""
+    if not is_own(path):
+        raise PermissionError(errno.EPERM, "It belongs to another user", str(path))
+
+
+def make_private(path: str | Path) -> None:
+    """Replace a wide access list. What is in a folder inherits the new one."""
+    if not why_wide(path):
+        return
+    require_own(path)
+    entries, unused = LPVOID(), ctypes.byref(BOOL())
+    with _descriptor(_private_list(folder=os.path.isdir(path))) as descriptor:
+        _check(_security.GetSecurityDescriptorDacl(descriptor, unused, ctypes.byref(entries), unused))
+        parts = DWORD(_DACL | _NOT_INHERITED)
+        if code := _security.SetNamedSecurityInfoW(str(path), _FILE_OBJECT, parts, None, None, entries, None):
+            raise ctypes.WinError(code)
+
+
+def _private_list(*, folder: bool) -> str:
+    # The user is named. With `OW`, what an elevated process made would be closed to the same user afterwards.
+    return "D:P" + "".join(f"(A;{'OICI' if folder else ''};FA;;;{who})" for who in (_user(), "SY", "BA"))
+
+
+@functools.cache
+def _user() -> str:
+    """Return this process's user as SDDL spells it, which is an abbreviation for the built-in accounts."""
+    token, user, text = HANDLE(), (LPVOID * 32)(), LPWSTR()
+    _check(_security.OpenProcessToken(_THIS_PROCESS, _TOKEN_QUERY, ctypes.byref(token)))
+    try:
+        _check(_security.GetTokenInformation(token, _TOKEN_USER, user, ctypes.sizeof(user), ctypes.byref(DWORD())))
+    finally:
+        _kernel.CloseHandle(token)
+    _check(_security.ConvertSidToStringSidW(LPVOID(user[0]), ctypes.byref(text)))
+    with _freed(text), _descriptor(f"O:{text.value}") as descriptor:
+        return _sddl(descriptor, _OWNER).removeprefix("O:")
+
+
+def _read(path: str | Path, parts: int) -> str:
+    descriptor = LPVOID()
+    result = ctypes.byref(descriptor)
+    if code := _security.GetNamedSecurityInfoW(str(path), _FILE_OBJECT, parts, None, None, None, None, result):
+        raise ctypes.WinError(code)
+    with _freed(descriptor):
+        return _sddl(descriptor, parts)
+
+
+def _sddl(descriptor: LPVOID, parts: int) -> str:
+    text = LPWSTR()
+    convert = _security.ConvertSecurityDescriptorToStringSecurityDescriptorW
+    _check(convert(descriptor, _SDDL_REVISION, parts, ctypes.byref(text), None))
+    with _freed(text):
+        return text.value or ""
+
+
+@contextlib.contextmanager
+def _descriptor(sddl: str) -> Iterator[LPVOID]:
+    descriptor = LPVOID()
+    convert = _security.ConvertStringSecurityDescriptorToSecurityDescriptorW
+    _check(convert(sddl, _SDDL_REVISION, ctypes.byref(descriptor), None))
+    with _freed(descriptor):
+        yield descriptor
+
+
+@contextlib.contextmanager
+def _attributes(sddl: str) -> Iterator[Any]:
+    with _descriptor(sddl) as descriptor:
+        yield ctypes.byref(_SecurityAttributes(ctypes.sizeof(_SecurityAttributes), descriptor, False))
+
+
+@contextlib.contextmanager
+def _freed(pointer: LPVOID | LPWSTR) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        _kernel.LocalFree(pointer)
+
+
+def _check(succeeded: object) -> None:
+    if not succeeded:
+        raise ctypes.WinError(ctypes.get_last_error())
