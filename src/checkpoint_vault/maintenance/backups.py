@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._files import TEMPORARY_PREFIX, create_private, make_private_folders, private_temporary, publish
+from .._files import TEMPORARY_PREFIX, create_private, make_private_folders, private_temporary, publish, retry_if_locked
 from ..errors import SetupError, VaultUnavailableError
 from ..vault import ATTEMPTS, CheckedBackend, parse_header
 from .access import Progress, Target, backend_of, command, pages
@@ -73,7 +73,7 @@ class _Snapshot:
     def write(self, path: Path, roots: list[Path], progress: Progress | None) -> bool:
         """Return `False` if a rotation began, so that the header copied may not open every record."""
         header = self._source.require_header()
-        path.unlink()
+        retry_if_locked(path.unlink)()
         try:
             with contextlib.closing(CheckedBackend(path)) as destination:
                 destination.swap_header(None, header)
@@ -83,7 +83,7 @@ class _Snapshot:
                 for root in roots:
                     self._copy_folder(root, destination)
         finally:
-            Path(f"{path}-journal").unlink(missing_ok=True)
+            retry_if_locked(Path(f"{path}-journal").unlink)(missing_ok=True)
         return parse_header(self._source.require_header()).primary == parse_header(header).primary
 
     def _copy_folder(self, root: Path, destination: CheckedBackend) -> None:

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .._files import sync, user_path
+from .._files import retry_if_locked, sync, user_path
 from ..errors import SetupError
 from ..stores import open_regular
 from ..vault import CheckedBackend
@@ -99,7 +99,7 @@ def remove_files(paths: Iterable[Path]) -> None:
     """Remove the files durably, so that none can return after a power cut without its record."""
     folders = set()
     for path in paths:
-        path.unlink(missing_ok=True)
+        retry_if_locked(path.unlink)(missing_ok=True)
         folders.add(path.parent)
     for folder in folders:
         sync(folder)
