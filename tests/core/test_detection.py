@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import collections
+import dataclasses
 import html
 import json
 import pickle
@@ -236,13 +237,67 @@ async def test_text_too_large_for_a_record_is_saved_encrypted(kind, folder, vaul
     assert_no_cleartext(tmp_path, GITHUB, TOKEN)
 
 
-async def test_a_guess_where_no_reference_can_stand_fails_no_save(place):
-    state = {"by name": {(GITHUB, 1): "a key that is not text"}}
-    if place.is_session and not isinstance(place.inner, Remote | FileSessionStore):
-        assert await place.round_trip(state) == state
-    else:
-        assert len((await place.round_trip(state))["by name"]) == 1
+@dataclasses.dataclass(frozen=True)
+class Unregistered:
+    token: str
+
+
+class Label(str):
+    pass
+
+
+async def test_a_guess_in_what_the_store_writes_as_text_loads_as_without_detection(place):
+    state = {"by key": {Unregistered(GITHUB): 1, (GITHUB, 1): 2}}
+    if not place.is_session:
+        state["label"] = Label("hello")
+        state["label"].token = GITHUB
+    assert same(await place.round_trip(state, detect=False, scope="a"), await place.round_trip(state, scope="b"))
     assert not place.holds(GITHUB)
+
+
+class Pickling(SessionStore):
+    async def get(self, session_id):
+        return pickle.loads(self._sessions[session_id]) if session_id in self._sessions else None
+
+    async def set(self, session_id, session):
+        self._sessions[session_id] = pickle.dumps(session)
+
+
+class Summarised(Box):
+    def to_dict(self):
+        return {"has_item": True}
+
+
+async def test_a_guess_that_the_session_codec_would_drop_is_not_lost(vault, caplog):
+    store = VaultedSessionStore(Pickling(), vault)
+    await store.set("s", session(o=Summarised(GITHUB)))
+    assert (await store.get("s")).state == {"o": Summarised(GITHUB)}
+    assert "stored as it is" in caplog.text
+
+
+async def test_a_loaded_copy_is_no_guess(vault, vault_path, key):
+    with Vault(vault_path, key=key) as earlier:
+        first = VaultedSessionStore(inner := Pickling(), earlier)
+        await first.set("s", session(k=SecretString(PLAIN)))
+        await first.set("s", session(copy=f"x {PLAIN}"))
+    store = VaultedSessionStore(inner, vault)
+    with pytest.raises(UnprotectableError, match=r"state\['box'\]"):
+        await store.set("s", session(box=Box((await store.get("s")).state["copy"])))
+
+
+async def test_a_short_secret_refuses_no_other_save(bare, vault):
+    await VaultedCheckpointStorage(bare, vault).save(checkpoint(state={"k": SecretString("user")}))
+    strict = VaultedCheckpointStorage(bare, vault, config={"PW": "admin"}, config_only=True)
+    assert (await round_trip(strict, Message("user", ["ask the admin"]))).text == "ask the admin"
+    store = VaultedSessionStore(Pickling(), vault)
+    await store.set("s", session(box=Box("a user asked")))
+    assert (await store.get("s")).state == {"box": Box("a user asked")}
+
+
+async def test_a_refusal_withholds_a_key_that_is_a_credential_by_name(storage):
+    with pytest.raises(UnprotectableError) as caught:
+        await storage.save(checkpoint(state={"by": {PLAIN: SecretString("x" * 2**21)}, "db": {"password": PLAIN}}))
+    assert "state['by'][<secret>]" in str(caught.value)
 
 
 async def test_a_guess_in_what_cannot_be_pickled_is_left_with_a_warning(in_memory, caplog):
@@ -253,8 +308,11 @@ async def test_a_guess_in_what_cannot_be_pickled_is_left_with_a_warning(in_memor
         def __deepcopy__(self, memo):
             return self
 
-    state = {"client": (client := Client()), "k": SecretString(PLAIN), "note": PLAIN}
-    await in_memory.save(checkpoint(state=state))
+    state = {"client": (client := Client()), "k": SecretString(PLAIN), "note": PLAIN, "pasted": GITHUB}
+    for _ in range(2):
+        await in_memory.save(checkpoint(state=state))
+        state = (await in_memory.load("c1")).state
+    assert in_memory._storage._checkpoints["c1"].state["pasted"].startswith("vault:")
     assert (await in_memory.load("c1")).state == state
     assert in_memory._storage._checkpoints["c1"].state["note"].startswith("vault:")
     assert (client.header, "stored as it is" in caplog.text, GITHUB in caplog.text) == (GITHUB, True, False)

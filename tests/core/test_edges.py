@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
+import gc
 import itertools
 import json
+import os
+import pickle
 import subprocess
 import sys
 from datetime import timedelta
@@ -17,6 +20,7 @@ from agent_framework import (
     Message,
     SecretString,
     SessionStore,
+    register_checkpoint_type,
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
@@ -31,6 +35,7 @@ from checkpoint_vault import (
 from checkpoint_vault.config import from_callable
 from checkpoint_vault.stores import checkpoint_store, protector_of
 from checkpoint_vault.stores.folder import private
+from tests.core.models import Box
 from tests.core.test_sessions import Remote, session
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record
 
@@ -246,6 +251,68 @@ async def test_a_message_that_stands_twice_loads_as_two_as_from_the_bare_storage
     state = (await storage.load("c1")).state
     assert (state["a"][0].text, state["b"][0].text) == (TOKEN, TOKEN)
     assert state["a"][0] is not state["b"][0]
+
+
+async def test_a_name_that_another_wrapper_reads_from_elsewhere_is_not_used(bare, vault):
+    first, second = (VaultedCheckpointStorage(bare, vault, config={"K": value}) for value in (TOKEN, "another-value"))
+    await first.save(checkpoint())
+    await second.save(checkpoint("c2", (await first.load("c1")).state))
+    assert (await second.load("c2")).state == {"token": SECRET}
+
+
+class Slow(InMemoryCheckpointStorage):
+    """Waits, as for a connection, before it serialises."""
+
+    async def save(self, checkpoint):
+        await asyncio.sleep(0.01)
+        self.written = pickle.dumps(checkpoint)
+        return checkpoint.checkpoint_id
+
+
+async def test_a_secret_that_is_added_during_a_clean_save_is_not_stored(vault):
+    state = {"plain": {}, "box": Box([])}
+    saving = asyncio.create_task(VaultedCheckpointStorage(inner := Slow(), vault).save(checkpoint(state=state)))
+    await asyncio.sleep(0)
+    state["plain"]["k"] = SECRET
+    state["box"].item.append(SECRET)
+    await saving
+    assert pickle.loads(inner.written).state == {"plain": {}, "box": Box([])}
+
+
+class SignsIn(Box):
+    def __setstate__(self, state):
+        self.item = state["item"] or os.environ["K"]
+
+
+register_checkpoint_type(SignsIn)
+
+
+async def test_what_an_objects_hooks_put_into_its_copy_is_searched(bare, vault, tmp_path, monkeypatch):
+    monkeypatch.setenv("K", TOKEN)
+    storage = VaultedCheckpointStorage(bare, vault, config=["K"])
+    await storage.save(checkpoint(state={"client": SignsIn()}))
+    assert (await storage.load("c1")).state["client"].item == TOKEN
+    assert_no_cleartext(tmp_path)
+
+
+class Scratch(Box):
+    def __del__(self):
+        self.item.unlink(missing_ok=True)
+
+
+class Singleton(Box):
+    def __new__(cls, *_):
+        cls.only = vars(cls).get("only") or super().__new__(cls)
+        return cls.only
+
+
+async def test_copying_has_no_effect_on_the_callers_objects(vault, tmp_path):
+    (path := tmp_path / "scratch").touch()
+    state = {"scratch": Scratch(path), "one": Singleton(items := [1])}
+    await VaultedCheckpointStorage(Slow(), vault).save(checkpoint(state=state))
+    gc.collect()
+    assert path.exists()
+    assert state["one"].item is items
 
 
 RENAMED = """

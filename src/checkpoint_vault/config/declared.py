@@ -1,16 +1,19 @@
 """The config names that one wrapper declares."""
 
 import asyncio
+import contextlib
 import weakref
+from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping
 
 from ..detect import utf8
 from ..errors import ConfigMissingError, SetupError
 from .source import Cache, ConfigValue, Reader, Source, plain_value
-from .sources import from_env
+from .sources import EnvSource, from_env
 
 Config = Iterable[str] | Mapping[str, ConfigValue | Reader | Source]
 
+_MAX_LOADED = 1024
 _caches: "weakref.WeakKeyDictionary[Reader, Cache]" = weakref.WeakKeyDictionary()
 
 
@@ -28,9 +31,11 @@ def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | Source
 
 
 class Declared:
-    def __init__(self, config: Config | None) -> None:
+    """Reads the declared names. `loaded`, which wrappers share, has each source, name and value that loads gave out."""
+
+    def __init__(self, config: Config | None, loaded: OrderedDict[object, None] | None = None) -> None:
         self._config = declare(config)
-        self.names = self._config.keys()
+        self._loaded = OrderedDict() if loaded is None else loaded
         self._own_caches: dict[str, Cache] = {}
         for name, source in self._config.items():
             if not callable(source) and not isinstance(source, Source):
@@ -52,7 +57,28 @@ class Declared:
         values = await self._read(list(names), fresh=True, or_last=False)
         if unset := sorted(name for name in names if name not in values):
             raise ConfigMissingError(f"The config name {unset[0]!r} is unset or empty. Set it, and load again.")
+        for name, value in values.items():
+            self._loaded.pop(key := (self._origin(name), name, utf8(value)), None)
+            self._loaded[key] = None
+        while len(self._loaded) > _MAX_LOADED:
+            self._loaded.popitem(last=False)
         return values
+
+    def loaded_as(self, value: bytes) -> list[str]:
+        """Return the names whose sources gave `value` to a load."""
+        return [name for name in self._config if (self._origin(name), name, value) in self._loaded]
+
+    def _origin(self, name: str) -> object:
+        """Return what another wrapper has too if it reads this name from the same place, and only then."""
+        if isinstance(source := self._config[name], Source):
+            return EnvSource if isinstance(source, EnvSource) else source
+        return self._cache(name)
+
+    def _cache(self, name: str) -> Cache:
+        if callable(source := self._config[name]):
+            with contextlib.suppress(TypeError):  # not hashable, or takes no weak reference
+                return _caches.setdefault(source, Cache())
+        return self._own_caches.setdefault(name, Cache())
 
     async def _read(self, names: list[str], *, fresh: bool, or_last: bool) -> dict[str, str | bytes]:
         values = await asyncio.gather(*(self._value(name, fresh, or_last) for name in names))
@@ -61,11 +87,7 @@ class Declared:
     async def _value(self, name: str, fresh: bool, or_last: bool) -> str | bytes | None:
         source = self._config[name]
         if callable(source):
-            try:
-                cache = _caches.setdefault(source, Cache())
-            except TypeError:  # not hashable, or takes no weak reference
-                cache = self._own_caches.setdefault(name, Cache())
-            source = Source(source, cache)
+            source = Source(source, self._cache(name))
         if not isinstance(source, Source):
             return plain_value(name, source)
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._text import printable
-from ..detect import Detector, Hint
+from ..detect import Detector, Hint, hint_of
 from ..errors import UnprotectableError
 from .entries import is_secret, reveal
 from .reach import ATOMS, attributes_of, is_code, parts_of
@@ -25,6 +25,8 @@ def explain(
         for value, path in _walk(root):
             if is_secret(value):
                 secrets.add(reveal(value))
+            elif type(value) is dict:
+                secrets.update(item for name, item in value.items() if type(item) is str and hint_of(name))
             if found is None and refusal.is_culprit(value):
                 found = path
     steps: list[tuple[str, object]] = []

@@ -26,6 +26,7 @@ class SessionCodec(ObjectCodec):
     """For a store that may write JSON or may keep objects. It is given the objects that hold no secret."""
 
     is_json = True
+    writes_trees = False
 
     def capture(self, value: object, snapshot: Snapshot) -> Seen:
         # The codec warns of each secret that it meets, and here that is no fault.
@@ -42,6 +43,8 @@ class SessionCodec(ObjectCodec):
                     raise Refusal.of(
                         seen.original, "holds a secret, and this store keeps keys only as text. Use another key."
                     )
+                if not (seen.secrets or seen.latent or self.writes_trees) and seen.hides_a_copy(table):
+                    raise seen.refusal()
                 references[cast(Seen, seen)] = seen.enter(table)
         return references
 
@@ -51,6 +54,8 @@ class SessionCodec(ObjectCodec):
 
 class JsonCodec(SessionCodec):
     """For a store that is known to write the codec's JSON and nothing else. It is given the trees."""
+
+    writes_trees = True
 
     def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
         return reference or cast(_Encoded, seen).json_tree(lambda value: value)
@@ -66,12 +71,18 @@ class _Encoded(Seen):
         self.value, self.texts, self.secrets, self.latent = seen.value, seen.texts, seen.secrets, seen.latent
         self._tree = _tree_of(value)
         self._unwraps = False
+        self._tree_texts: list[str | bytes] = []
         if self.secrets:
             self._keep_secrets()
         if self._tree is not _NO_TREE:
             in_tree = Seen(self._tree, snapshot).look()
+            self._tree_texts = in_tree.texts
             self.texts += in_tree.texts
             self.secrets += in_tree.secrets
+
+    def hides_a_copy(self, table: EntryTable) -> bool:
+        """Whether only the object has selected text, and its tree none. A store that keeps objects would lose it."""
+        return not any(map(table.must_move, self._tree_texts))
 
     def json_tree(self, replace: Callable[[object], object]) -> object:
         def checked(value: object) -> object:
@@ -93,7 +104,7 @@ class _Encoded(Seen):
                 "has a codec that unwraps its secret, and config_only=True stores no secret. Keep it wrapped.",
             )
         if not _survives(self._tree, Counter()):
-            raise self._refusal()
+            raise self.refusal()
         return table.add(Entry(ENCODED, copy_entry(text).value), self.original)
 
     def _keep_secrets(self) -> None:
@@ -104,14 +115,14 @@ class _Encoded(Seen):
             try:
                 tree = _tree_of(open_pack(make_pack([self.original], table.reference_for), str)[0])
             except Exception:
-                raise self._refusal() from None
+                raise self.refusal() from None
             self._tree = _mapped(tree, lambda part: table.originals.get(part, part) if type(part) is str else part)
             mangled = any(type(text) is str and table.prefix in text for text in Seen(self._tree).look().texts)
             if mangled or not _survives(self._tree, expected):
-                raise self._refusal()
+                raise self.refusal()
         self._unwraps = not _census(self._tree) >= expected
 
-    def _refusal(self) -> Refusal:
+    def refusal(self) -> Refusal:
         return Refusal.of(
             self.original,
             f"is a {type(self.original).__name__} that holds a secret, and the session store would drop the secret or "

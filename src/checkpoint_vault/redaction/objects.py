@@ -30,7 +30,8 @@ class ObjectCodec:
         if isinstance(value, str | int | float) and not any(secrets_near(value, set())):
             # The framework writes an enum member or other subclass of these as its plain value.
             seen.plain = plain_scalar(value)
-            seen.texts += [seen.plain] if isinstance(seen.plain, str) else []
+            seen.as_text = seen.plain if isinstance(seen.plain, str) else ""
+            seen.texts.append(seen.as_text)
         return seen
 
     def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ..detect import Detector, KnownValues, utf8
+from ..detect import Detector, Hint, utf8
 from ..vault import ScopeMemory
 from .document import Body, Document
 from .entries import COPIES, Contents, Entry, encode_contents, reveal
@@ -21,35 +21,48 @@ from .snapshot import Seen, Snapshot
 logger = logging.getLogger("checkpoint_vault")
 
 Config = Mapping[str, str | bytes]
-_SHORTEST_IN_ROUTING = 8
+_SHORT = 8
+"""A shorter secret can occur by chance, so a match of it counts as a guess."""
+_LEFT_READABLE = (
+    "Text that looks like a credential is stored as it is, because it stands in an object that cannot be taken apart "
+    "and rebuilt. Keep credentials in plain data."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """How one wrapper redacts. `detector` finds all that should move; `certain` makes no guess.
+    """How one wrapper redacts. `detector` finds all that should move. What `certain` does not find too is a guess.
 
-    Both know the secrets in `memory`, and `detector` also the `copies`. Saves and loads add to these.
+    Both consult `memory`, to which saves and loads add. `loaded_as` tells the config names that gave a value.
     """
 
     codec: ObjectCodec
     detector: Detector
     certain: Detector
     memory: ScopeMemory = field(default_factory=ScopeMemory)
-    copies: KnownValues = field(default_factory=KnownValues)
+    loaded_as: Callable[[bytes], Collection[str]] | None = None
     encrypt_state: bool = False
     config_only: bool = False
-    config_names: Collection[str] = ()
     allowed_types: Collection[str] = ()
     max_plaintext: int = 2**31
+
+    def remember_secrets(self, values: Iterable[str | bytes]) -> list[str | bytes]:
+        """Keep copies of these protected from now on. Return those that are long enough to be certain of."""
+        encoded = list(map(utf8, values))
+        long: list[str | bytes] = [value for value in encoded if len(value) >= _SHORT]
+        self.memory.known.add_secrets(long)
+        if len(long) < len(encoded):
+            self.memory.guessed.add_secrets(value for value in encoded if 0 < len(value) < _SHORT)
+        return long
 
     def remember(self, records: Iterable[Contents], config: Config) -> None:
         """Keep what a load gives out protected at later saves."""
         entries = [entry for contents in records for entry in contents.entries]
-        secrets = (entry.value for entry in entries if entry.is_secret and entry.value)
-        self.memory.secrets.add_secrets([*secrets, *map(utf8, config.values())])
-        self.copies.add_copies(entry.value for entry in entries if entry.kind in COPIES)
-        if config:
-            self.memory.note_loaded(config)
+        self.remember_secrets([*(entry.value for entry in entries if entry.is_secret), *config.values()])
+        copies: dict[str | bytes, Hint] = {entry.value: Hint.NONE for entry in entries if entry.kind in COPIES}
+        if copies:
+            guessed = Detector([self.memory.guessed], detect=False).select(copies)
+            self.memory.known.add_copies(value for value in copies if value not in guessed)
 
 
 @dataclass(frozen=True)
@@ -90,90 +103,115 @@ def snapshot(document: Document, policy: Policy) -> Frozen:
 
 def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     """Return the stored form. `config` has today's value of each config name. Raises `Refusal`."""
-    held = [*frozen.secrets(), *config.values()]
-    own: list[str | bytes] = list(map(utf8, held))
-    policy.memory.secrets.add_secrets(own)
-    _check_routing(frozen.document.routing, held)
+    own = policy.remember_secrets([*frozen.secrets(), *config.values()])
+    _check_routing(frozen.document.routing, own)
     if policy.config_only and frozen.snapshot:
         _refuse_copies(Selection(frozen.snapshot, policy.detector, own))
     if policy.encrypt_state or frozen.snapshot is None:
         return _encrypted(frozen, policy, config)
-    selection = Selection(frozen.snapshot, policy.detector, own)
-    try:
-        redacted = _with_references(frozen.document, selection, policy, config)
-    except Refusal:
-        if policy.config_only or not selection.found:
-            raise
-    else:
-        if not redacted.is_changed or frozen.document.fits(redacted.body):
-            return redacted
-        return _encrypted(snapshot(frozen.document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
-    # Some text is too large for a record, or stands in an object that cannot be rebuilt around it.
-    try:
-        whole = dataclasses.replace(frozen.document, body=frozen.snapshot.body)
-        return _encrypted(snapshot(whole, dataclasses.replace(policy, encrypt_state=True)), policy, config)
-    except Refusal:
-        redacted = _with_references(frozen.document, Selection(frozen.snapshot, policy.certain, own), policy, config)
-    logger.warning(
-        "Text that looks like a credential is stored as it is, as it stands in data that cannot be taken apart or "
-        "encrypted. Keep credentials in plain data."
-    )
+    document, selection = frozen.document, Selection(frozen.snapshot, policy.detector, own)
+    redacted = _with_references(document, selection, policy, config)
+    if redacted is None:
+        return _too_large(dataclasses.replace(document, body=frozen.snapshot.body), policy, config, own)
+    if redacted.is_changed and not document.is_pickled and not document.fits(redacted.body):
+        return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     return redacted
 
 
-def _with_references(document: Document, selection: Selection, policy: Policy, config: Config) -> Redacted:
-    table = EntryTable(selection, config_only=policy.config_only)
-    placed, apply = _plan(selection, table)
-    plaintext = encode_contents(Contents(_entries(table, policy, config), placed)) if placed else b""
+def _too_large(document: Document, policy: Policy, config: Config, own: list[str | bytes]) -> Redacted:
+    """What must move does not fit a record, so encrypt the document whole. If it cannot be, the guesses stay."""
+    try:
+        return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
+    except Refusal:
+        certain = Selection(Snapshot(document.body, policy.codec), policy.certain, own)
+        if (redacted := _with_references(document, certain, policy, config)) is None:
+            raise
+    logger.warning(_LEFT_READABLE)
+    return redacted
+
+
+def _with_references(document: Document, selection: Selection, policy: Policy, config: Config) -> Redacted | None:
+    """Return `None`, with the snapshot unchanged, if the record would be too large."""
+    guesses = selection.objects_on_a_guess(policy.certain)
+    try:
+        plan = _Plan(selection, policy, guesses)
+    except Refusal:
+        if not (stuck := [seen for seen in guesses if not _can_move(seen, selection)]):
+            raise
+        plan = _Plan(selection, policy, guesses, left=stuck)
+        logger.warning(_LEFT_READABLE)
+    table = plan.table
+    plaintext = encode_contents(Contents(_entries(table, policy, config), plan.placed)) if plan.placed else b""
     if len(plaintext) > policy.max_plaintext:
-        largest = table.originals[f"{table.prefix}{table.slots[max(table.slots, key=lambda each: len(each.value))]}"]
-        reason = f"needs a record of {len(plaintext):,} bytes, past the vault's record size limit. Keep it elsewhere."
-        raise Refusal.of(largest, reason)
-    body = apply()
-    if placed:
+        return None
+    body = plan.apply()
+    if plan.placed:
         marker = Marker(table.record_id, table.packs)
     elif has_marker(body[document.holder]) or any(type(text) is str and is_reference(text) for text in selection.texts):
         marker = Marker()
     else:
         return Redacted(body, is_changed=False)
     body[document.holder] = attach(body[document.holder], marker)
-    policy.copies.add_copies(selection.guessed())
+    if selection.found:
+        policy.memory.guessed.add_copies(selection.guessed())
     return Redacted(body, marker.record, plaintext)
 
 
-def _plan(selection: Selection, table: EntryTable) -> tuple[int, Callable[[], Body]]:
-    """Enter all that must move in `table`. Return the number of references, and the function that puts them in place.
+class _Plan:
+    """Enters in `table` all that must move, but for the objects that are `left`. `placed` counts the references.
 
-    Until that is called the snapshot is unchanged, so a refusal can point into it, and another plan can be tried.
+    The snapshot is unchanged until `apply`, so a refusal can point into it, and another plan can be made.
     """
-    snapshot = selection.snapshot
-    codec, everything = snapshot.codec, snapshot.objects.values()
-    references = {seen: reference for seen in everything if (reference := table.reference_for(seen.plain))}
-    objects = dict.fromkeys(seen for seen in everything if seen not in references)
-    if objects:
-        references |= codec.references(list(objects), snapshot, table)
-    values = [seen for _, _, seen in snapshot.places if seen in objects]
-    stored = references | {seen: codec.stored(seen, references.get(seen), table) for seen in dict.fromkeys(values)}
-    moving = filter(selection.found.__contains__, dict.fromkeys(snapshot.texts)) if selection.found else ()
-    texts: dict[object, str | None] = {text: table.reference_for(text) for text in moving}
-    keys = {id(seen.original): references[seen] for _, seen in snapshot.odd_keys if seen in references}
 
-    def apply() -> Body:
+    def __init__(
+        self, selection: Selection, policy: Policy, guesses: Collection[Seen] = (), left: Collection[Seen] = ()
+    ) -> None:
+        snapshot = self._snapshot = selection.snapshot
+        table = self.table = EntryTable(selection, config_only=policy.config_only)
+        references: dict[Seen, str] = {}
+        objects = []
+        for seen in snapshot.objects.values():
+            # On a guess, what the store writes as text moves as that text. A pack would need its class to be allowed.
+            as_text = seen.as_text is not None and seen in guesses
+            if reference := table.reference_for(seen.as_text if as_text else seen.plain):
+                references[seen] = reference
+            elif not as_text and seen not in left:
+                objects.append(seen)
+        self._stored: dict[Seen, object] = dict(references)
+        if objects:
+            references |= snapshot.codec.references(objects, snapshot, table)
+        for _, _, seen in snapshot.places:
+            if seen not in self._stored:
+                self._stored[seen] = snapshot.codec.stored(seen, references.get(seen), table)
+        moving = filter(selection.found.__contains__, dict.fromkeys(snapshot.texts)) if selection.found else ()
+        self._texts: dict[object, str | None] = {text: table.reference_for(text) for text in moving}
+        self._keys = {id(seen.original): references[seen] for _, seen in snapshot.odd_keys if seen in references}
+        self.placed = len({*references.values(), *self._texts.values()})
+
+    def apply(self) -> Body:
+        """Put the references in place, and return the body."""
+        snapshot, texts, keys = self._snapshot, self._texts, self._keys
         holder: Any
         for holder in [snapshot.body, *snapshot.containers] if texts else ():
-            for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            for key, item in holder.items() if type(holder) is dict else enumerate(holder):
                 if type(item) is str and item in texts:
                     holder[key] = texts[item]
         for holder, key, seen in snapshot.places:
-            holder[key] = stored[seen]
-        for holder in snapshot.containers if texts or keys else ():
-            if isinstance(holder, dict):
+            holder[key] = self._stored[seen]
+        for holder in snapshot.containers if keys or texts else ():
+            if type(holder) is dict and (keys or not texts.keys().isdisjoint(holder)):
                 pairs = [(texts.get(k, k) if type(k) is str else keys.get(id(k), k), v) for k, v in holder.items()]
                 holder.clear()
                 holder.update(pairs)
         return snapshot.body
 
-    return len({*references.values(), *texts.values()}), apply
+
+def _can_move(seen: Seen, selection: Selection) -> bool:
+    try:
+        selection.snapshot.codec.references([seen], selection.snapshot, EntryTable(selection))
+    except Refusal:
+        return False
+    return True
 
 
 def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
@@ -182,10 +220,9 @@ def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     if table is not None:
         entries = _entries(table, policy, config)
     else:
-        selection = Selection(cast(Snapshot, frozen.snapshot), Detector(detect=False), [])
-        table = EntryTable(selection, config_only=policy.config_only)
-        placed, apply = _plan(selection, table)
-        entries, data = _entries(table, policy, config), json_body(document, apply())
+        plan = _Plan(Selection(cast(Snapshot, frozen.snapshot), Detector(detect=False), []), policy)
+        table, placed = plan.table, plan.placed
+        entries, data = _entries(table, policy, config), json_body(document, plan.apply())
     key, payload = seal_payload(data, table.record_id, document.authenticated())
     body = document.stand_in(f"{table.prefix}0")
     body[document.holder] = attach(body[document.holder], Marker(table.record_id, payload=payload))
@@ -197,11 +234,10 @@ def _entries(table: EntryTable, policy: Policy, config: Config) -> list[Entry]:
     today = {name: utf8(value) for name, value in config.items()}
     entries = []
     for entry, original in zip(table.slots, table.originals.values(), strict=True):
-        if entry.is_secret and (policy.config_names or policy.config_only):
+        if entry.is_secret and (policy.loaded_as or policy.config_only):
             equal = [name for name, value in today.items() if value == entry.value]
-            loaded = [
-                name for name in equal or policy.config_names if (name, entry.value) in policy.memory.loaded_names
-            ]
+            was = policy.loaded_as(entry.value) if policy.loaded_as else ()
+            loaded = [name for name in was if name in equal or not equal]
             if len(names := loaded or equal) == 1:
                 entry = dataclasses.replace(entry, value=b"", config=names[0])
             elif policy.config_only:
@@ -237,7 +273,7 @@ def _refuse_copies(selection: Selection) -> None:
 
 def _check_routing(routing: Body, own: list[str | bytes]) -> None:
     """Only the document's own secrets count, as they are: a guess or a chance match must not fail a save."""
-    needles = [utf8(secret) for secret in own if len(secret) >= _SHORTEST_IN_ROUTING]
+    needles = list(map(utf8, own))
     for value in routing.values():
         if type(value) not in ATOMS:
             seen = None if isinstance(value, str) else Seen(value).look()

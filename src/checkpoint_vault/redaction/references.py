@@ -50,7 +50,7 @@ class Selection:
         # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
         visible = set(map(id, snapshot.secrets))
         latent = [reveal(each) for seen in snapshot.objects.values() for each in seen.latent if id(each) not in visible]
-        self._detector, self._own = detector, own + latent
+        self._detector, self._own, self._latent = detector, own + latent, latent
         self.found = detector.select(self.texts, self._own)
         self.found |= {text: True for text in latent if text and text in self.texts}
 
@@ -59,6 +59,14 @@ class Selection:
             self.texts[text] = Hint.NONE
             self.found |= self._detector.select({text: Hint.NONE}, self._own)
         return text in self.found
+
+    def objects_on_a_guess(self, certain: Detector) -> set[Seen]:
+        """Return the objects that hold a selected text, but no secret and nothing that `certain` finds."""
+        if not self.found:
+            return set()
+        sure = {*certain.select(dict.fromkeys(self.found, Hint.NONE), self._own), *self._latent}
+        selected = (seen for seen in self.snapshot.objects.values() if not self.found.keys().isdisjoint(seen.texts))
+        return {seen for seen in selected if not seen.secrets and sure.isdisjoint(seen.texts)}
 
     def guessed(self) -> Iterator[str | bytes]:
         """Yield each text that moves on a guess, and the credentials in it, which may turn up again by themselves."""

@@ -106,16 +106,19 @@ class Seen(_Walk):
     """One object and all that it reaches. `value` is its copy; without `copying`, or if none can be made, the object.
 
     `secrets` has each occurrence of a secret. `latent` ones are in the attributes of objects that choose their own
-    pickled state, which may leave them out or unwrap them; they count as text to search for.
+    pickled state, which may leave them out or unwrap them; they count as text to search for. `plain` and `as_text`
+    are set where the store writes less than the object: an enum member's value, or a key's text.
     """
 
     def __init__(self, original: object, within: _Walk | None = None, *, copying: bool = False) -> None:
         super().__init__(*((within._hints, within.named) if within else (_Hints(), {})))
         self.original = self.value = original
-        self.plain = original  # what the storage writes, where that is just a secret, text or bytes
+        self.plain = original
+        self.as_text: str | None = None
         self.secrets: list[object] = []
         self.latent: list[object] = []
         self._copying = copying
+        self._ran_hooks = False
         self._searched_for_latent: set[int] = set()
 
     def look(self) -> "Seen":
@@ -131,6 +134,10 @@ class Seen(_Walk):
             return Seen(self.original, self).look()
         if not self._copying:
             self.value = self.original
+        elif self._ran_hooks:  # which can have put something into the copy
+            again = Seen(self.value, self).look()
+            self.texts += again.texts
+            self.secrets += again.secrets
         return self
 
     def _odd_keys(self, holder: dict[Any, Any]) -> None:
@@ -156,9 +163,11 @@ class Seen(_Walk):
             return self._remember(value, tuple(items))
         elif is_secret_type(cls):
             self.secrets.append(value)
+        elif self._copying and hasattr(cls, "__del__"):
+            raise TypeError  # the copy's finalizer could release what the original still needs
         elif (recipe := recipe_of(value)) is None:
             if self._copying:
-                raise TypeError  # a copy would share a handle with the original, and its finalizer could close it
+                raise TypeError  # a copy would share the handle
             self._remember(value, value)
             self._container(attributes_of(value))
         elif isinstance(recipe, Recipe):
@@ -168,7 +177,7 @@ class Seen(_Walk):
                 self._note_class(value, recipe)
                 made = self._remember(value, make(*arguments) if self._copying else value)
                 rest = self._container(list(recipe[2:]))
-                if self._copying:
+                if made is not value:
                     rebuild(made, Recipe(make, arguments, *rest))
             return self.copies[id(value)][1]
         return value
@@ -180,6 +189,7 @@ class Seen(_Walk):
         cls: type = type(value)
         for name, item in recipe.pairs:
             self._name(item, hint_of(name))
+        self._ran_hooks |= _chooses_its_state(cls) or hasattr(cls, "__setstate__")
         if _chooses_its_state(cls):
             self.latent += secrets_near(value, self._searched_for_latent)
         # Another library's secret class is told by its name and its layout.
@@ -197,7 +207,7 @@ class Snapshot(_Walk):
     def __init__(self, body: Body, codec: "ObjectCodec") -> None:
         super().__init__(_Hints(), {})
         self.codec = codec
-        self.objects: dict[int, Seen] = {}
+        self.objects: dict[tuple[int, bool], Seen] = {}
         self.places: list[tuple[Container, Any, Seen]] = []
         self.odd_keys: list[tuple[dict[Any, Any], Seen]] = []
         self.visited: dict[int, tuple[object, Any]] = {}
@@ -223,20 +233,21 @@ class Snapshot(_Walk):
         return texts | {text: hint for text, hint in self.named.items() if text in texts}
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
-        self.places.append((holder, key, seen := self._seen(value)))
+        self.places.append((holder, key, seen := self._seen(value, is_key=False)))
         return seen.value
 
-    def _seen(self, value: object) -> Seen:
-        if id(value) not in self.objects:
-            self.objects[id(value)] = Seen(value, self).look() if is_secret(value) else self.codec.capture(value, self)
-        return self.objects[id(value)]
+    def _seen(self, value: object, *, is_key: bool) -> Seen:
+        if (place := (id(value), is_key)) not in self.objects:
+            self.objects[place] = Seen(value, self).look() if is_secret(value) else self.codec.capture(value, self)
+        return self.objects[place]
 
     def _odd_keys(self, holder: dict[Any, Any]) -> None:
         self.texts += [key for key in holder if type(key) is str]
         for key in holder:
             if type(key) is not str and type(key) not in ATOMS:
-                self.odd_keys.append((holder, seen := self._seen(key)))
+                self.odd_keys.append((holder, seen := self._seen(key, is_key=True)))
                 seen.texts.append(_key_text(key))  # storages write `str(key)`, which can show what its recipe does not
+                seen.as_text = None if self.codec.deep_copies else _key_text(key)
         if self.codec.is_json:
             texts = [_key_text(key) for key in holder if not is_secret(key)]
             if len(set(texts)) < len(texts):

@@ -76,11 +76,11 @@ class CheckpointStore(Store):
     """Any storage, through its public methods alone."""
 
     kind = "checkpoint"
-    takes_originals = True
 
     def __init__(self, storage: CheckpointStorage, name: str = "") -> None:
         in_memory = inherits(storage, InMemoryCheckpointStorage, "save", "load", "get_latest", "list_checkpoints")
         super().__init__(MemoryCodec() if in_memory else ObjectCodec(), name)
+        self.takes_originals = in_memory or inherits(storage, FileCheckpointStorage, "save")
         self.storage = storage
 
     async def read(self, id_: Any) -> list[Document]:
@@ -116,7 +116,7 @@ class CheckpointStore(Store):
         return None if stored is None else (stored.checkpoint_id, stored)
 
 
-class _FileSubclass(CheckpointStore):
+class _CheckpointFiles(CheckpointStore):
     """Any `FileCheckpointStorage`. Its folder, and `<id>.json` if that is there, are kept private."""
 
     def __init__(self, storage: FileCheckpointStorage, name: str, private: bool, durable: bool) -> None:
@@ -144,7 +144,7 @@ class _FileSubclass(CheckpointStore):
         return removed
 
 
-class _PlainFolder(_FileSubclass):
+class _CheckpointFolder(_CheckpointFiles):
     """Lists the folder itself: the storage's own listings decode every file and skip those that fail."""
 
     @property
@@ -215,7 +215,7 @@ def checkpoint_store(
     """Raises `SetupError` for a folder that cannot be made `private`."""
     if not isinstance(storage, FileCheckpointStorage):
         return CheckpointStore(storage, name)
-    return (_PlainFolder if is_plain(storage, FileCheckpointStorage) else _FileSubclass)(
+    return (_CheckpointFolder if is_plain(storage, FileCheckpointStorage) else _CheckpointFiles)(
         storage, name, private, durable
     )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..config.declared import Config
+from ..config.declared import Config, Declared
 from ..detect import Detector, KnownValues
 from ..errors import SetupError
 from ..redaction import ObjectCodec, Policy
@@ -43,21 +43,24 @@ class Options:
         if self.refresh is not None and not callable(self.refresh):
             raise SetupError("`refresh` must be a function that takes the secret and its owner.")
 
-    def policy(self, vault: Vault, codec: ObjectCodec, config_names: Collection[str]) -> Policy:
+    def declared(self, vault: Vault) -> Declared | None:
+        """Raises `SetupError` for a wrong `config`."""
+        return None if self.config is None else Declared(self.config, memory_of(vault).of(self.scope).loaded_config)
+
+    def policy(self, vault: Vault, codec: ObjectCodec, declared: Declared | None) -> Policy:
         """Raises `SetupError` for a wrong `detect`."""
         memory = memory_of(vault).of(self.scope)
-        # What another wrapper merely guessed must not make this one refuse a save.
-        copies = KnownValues() if self.config_only else memory.copies
-        certain = [memory_of(vault).marked, memory.secrets, *self.also_known]
+        certain = [memory_of(vault).marked, memory.known, *self.also_known]
+        # Under `config_only` a find is a refusal, which another wrapper's guess must not cause.
+        known = certain if self.config_only else [*certain, memory.guessed]
         return Policy(
             codec=codec,
-            detector=Detector([*certain, copies], not self.config_only if self.detect is None else self.detect),
+            detector=Detector(known, not self.config_only if self.detect is None else self.detect),
             certain=Detector(certain, detect=False),
             memory=memory,
-            copies=copies,
+            loaded_as=declared.loaded_as if declared else None,
             encrypt_state=self.encrypt_state,
             config_only=self.config_only,
-            config_names=config_names,
             allowed_types=self.allowed_types,
             max_plaintext=records_of(vault).backend.max_record_size - _LABEL_ROOM,
         )

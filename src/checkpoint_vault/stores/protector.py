@@ -42,8 +42,8 @@ class Protector:
         self.store, self.vault, self.options = store, vault, options
         self._workers = workers_of(vault)
         self._records = self._workers.records
-        self._config = None if options.config is None else Declared(options.config)
-        self._policy = options.policy(vault, store.codec, self._config.names if self._config else ())
+        self._config = options.declared(vault)
+        self._policy = options.policy(vault, store.codec, self._config)
         self._turns: weakref.WeakValueDictionary[tuple[int, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def save(self, id_: Any, *documents: Document) -> Any:
@@ -117,7 +117,7 @@ class Protector:
             required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
             config = await self._config.for_save(required) if self._config else {}
             for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
-                policy.memory.secrets.add_secrets(each.secrets())
+                policy.remember_secrets(each.secrets())
             return [redact(each, policy, config) for each in frozen]
         except Refusal as refusal:
             config = await self._config.for_save() if self._config else {}

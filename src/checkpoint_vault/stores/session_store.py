@@ -109,7 +109,7 @@ class AnySessions(Store):
                 self._named.popitem(last=False)
 
 
-class _FileSubclass(AnySessions):
+class _SessionFiles(AnySessions):
     """Any `FileSessionStore`. Its folder, and a session's usual file if that is there, are kept private."""
 
     def __init__(self, store: FileSessionStore, name: str, private: bool, durable: bool) -> None:
@@ -135,7 +135,7 @@ class _FileSubclass(AnySessions):
         return True
 
 
-class _PlainFolder(_FileSubclass):
+class _SessionFolder(_SessionFiles):
     @property
     def folder(self) -> Path:
         return self._files.path
@@ -155,4 +155,4 @@ def session_store(store: SessionStore, name: str = "", *, private: bool = True, 
     """Raises `SetupError` for a folder that cannot be made `private`."""
     if not isinstance(store, FileSessionStore):
         return AnySessions(store, name)
-    return (_PlainFolder if is_plain(store, FileSessionStore) else _FileSubclass)(store, name, private, durable)
+    return (_SessionFolder if is_plain(store, FileSessionStore) else _SessionFiles)(store, name, private, durable)

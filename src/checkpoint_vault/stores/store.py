@@ -25,8 +25,8 @@ class Store(abc.ABC):
     appends: ClassVar[bool] = False
     """Whether a write adds to what is there, as in a history. Such a store is written with `Protector.append`."""
 
-    takes_originals: ClassVar[bool] = False
-    """Whether `write` hands its documents on before any `await`, so that one with no secret needs no copy."""
+    takes_originals = False
+    """Whether the store is known to encode or copy a document before any `await`. A clean one then needs no copy."""
 
     def __init__(self, codec: ObjectCodec, name: str) -> None:
         if not isinstance(name, str):

@@ -4,30 +4,25 @@ import logging
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Mapping
 
 from .._fork import watch_forks
-from ..detect import KnownValues, utf8
+from ..detect import KnownValues
 
 logger = logging.getLogger("checkpoint_vault")
 
 MAX_SCOPES = 10_000
-_MAX_LOADED_NAMES = 1024
 
 
 class ScopeMemory:
-    """One scope's `secrets`, the plain `copies` that moved to the vault, and each `(config name, value)` loaded."""
+    """What one scope has seen.
+
+    `known` has its secrets, and the plain copies that were loaded. `guessed` has what moved on a guess, and secrets so
+    short that a match is one. `loaded_config` is `config.Declared`'s.
+    """
 
     def __init__(self) -> None:
-        self.secrets, self.copies = KnownValues(), KnownValues()
-        self.loaded_names: OrderedDict[tuple[str, bytes], None] = OrderedDict()
-
-    def note_loaded(self, config: Mapping[str, str | bytes]) -> None:
-        for name, value in config.items():
-            self.loaded_names.pop(key := (name, utf8(value)), None)
-            self.loaded_names[key] = None
-        while len(self.loaded_names) > _MAX_LOADED_NAMES:
-            self.loaded_names.popitem(last=False)
+        self.known, self.guessed = KnownValues(), KnownValues()
+        self.loaded_config: OrderedDict[object, None] = OrderedDict()
 
 
 class Memory:
