@@ -28,9 +28,7 @@ def test_a_turn_and_a_rotation_at_each_read_of_the_vault(empty):
     for number in itertools.count():
         empty.set_sessions(*NAMES)
         hook, path = At(turn, number, ["page", "get"]), empty.root / f"{number}.db"
-        # The first turn comes after the walk, so that each file needs a record that the walk did not see.
-        after_walk = At(lambda: empty.set_sessions(*NAMES), 1, ["page"], ["after"])
-        with hooked(empty.vault, lambda *event, a=after_walk, b=hook: (a(*event), b(*event))) as backend:
+        with hooked(empty.vault, hook) as backend:
             assert maintenance.backup(backend, path, folders=[empty.sessions]).ok
         assert_restores(empty, path)
         if not hook.fired:

@@ -69,6 +69,7 @@ class _Snapshot:
         self.records = 0
         self.findings: list[Problem] = []
         self._source = source
+        self._named: set[str] = set()
 
     def write(self, path: Path, roots: list[Path], progress: Progress | None) -> bool:
         """Return `False` if a rotation began, so that the header copied may not open every record."""
@@ -77,11 +78,13 @@ class _Snapshot:
         try:
             with contextlib.closing(CheckedBackend(path)) as destination:
                 destination.swap_header(None, header)
-                for page in pages(self._source, progress):
-                    destination.put(dict(page))
-                    self.records += len(page)
                 for root in roots:
                     self._copy_folder(root, destination)
+                # The walk comes last, for records that are named only inside encrypted or pickled state.
+                for page in pages(self._source, progress):
+                    others = {id_: record for id_, record in page if id_ not in self._named}
+                    destination.put(others)
+                    self.records += len(others)
         finally:
             retry_if_locked(Path(f"{path}-journal").unlink)(missing_ok=True)
         return parse_header(self._source.require_header()).primary == parse_header(header).primary
@@ -103,9 +106,10 @@ class _Snapshot:
         data = read_file(path)
         for _ in range(_REREADS):
             document = parse_stored(data) if MARKER in data else None
-            wanted = [id_ for id_ in (document.records if document else ()) if destination.get(id_) is None]
+            wanted = [id_ for id_ in (document.records if document else ()) if id_ not in self._named]
             found = self._source.get_many(wanted)
             destination.put(found)
+            self._named.update(found)
             self.records += len(found)
             # A history does not parse while a line is half appended.
             if len(found) == len(wanted) and not (document and document.kind == "damaged"):

@@ -82,6 +82,7 @@ def document_of(content: Any) -> StoredDocument | None:
         return stored_document(kind, content, [content["metadata" if kind == "checkpoint" else "state"]])
     if looks_like_checkpoint(content):
         raise ValueError
+    _open_todo_marker(content)
     items = content if isinstance(content, list) else [content]
     holders = [holder for item in items for holder in _outermost_holders(item)]
     is_history = bool(items) and all(isinstance(item, dict) and {"role", "contents"} <= item.keys() for item in items)
@@ -113,6 +114,16 @@ def _plain(node: object) -> Any:
     if isinstance(node, Table):
         return {key: _plain(value) for key, value in node.pairs}
     return [_plain(item) for item in node] if isinstance(node, list) else node
+
+
+def _open_todo_marker(content: Any) -> None:
+    """A todo list's marker is JSON text, in the description of an item that is there for nothing else."""
+    items = content.get("items") if isinstance(content, dict) else None
+    for place, item in enumerate(items if isinstance(items, list) else ()):
+        is_marker = isinstance(item, dict) and item.get("title") == MARKER_KEY
+        if is_marker and str(item.get("description")).startswith(f'{{"{MARKER_KEY}"'):
+            content.update(json.loads(items.pop(place)["description"]))
+            return
 
 
 def _outermost_holders(item: object) -> list[dict[str, Any]]:

@@ -107,7 +107,7 @@ def _check_file(records: Records, file: StoredFile) -> Iterator[Problem]:
 def _is_owner(file: StoredFile, label: Label) -> bool:
     name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.location.file
     # The store's own folder may be below the one that is checked.
-    return label.owner.workflow == file.workflow and (not name or f"/{file.name}".endswith(f"/{name}"))
+    return label.owner.workflow == file.workflow and (not name or f"/{file.name}".lower().endswith(f"/{name}".lower()))
 
 
 def _check_mode(path: Path) -> Problem | None:
