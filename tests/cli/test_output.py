@@ -14,6 +14,7 @@ import pytest
 from checkpoint_vault import maintenance
 from checkpoint_vault.cli.main import commands, main
 from checkpoint_vault.keys import PassphraseKey
+from tests.support.data import TOKEN
 
 PROGRAM = [sys.executable, "-m", "checkpoint_vault.cli"]
 PASTED = {
@@ -160,3 +161,16 @@ def test_ctrl_c_gives_one_line_and_no_traceback(site):
         assert read().strip() == b"Error: Interrupted. Run the same command again to finish."
         assert process.wait() == 2
     assert site.snapshot() == before
+
+
+def test_a_terminal_is_asked_for_both_values_and_shows_neither(site):
+    arguments = ["replace", "--value", "-", "--new-value", "-", "--yes", *site.options]
+    with at_a_terminal(*arguments) as (process, read, type_):
+        screen = b""
+        for prompt, typed in ((b"Value: ", f"{TOKEN}-c0\n"), (b"New value: ", "successor\n")):
+            screen += read(prompt)
+            type_(typed.encode())
+        screen += read() + process.stdout.read()
+        assert process.wait() == 0
+    assert (TOKEN.encode() in screen, b"successor" in screen) == (False, False)
+    assert site.load("c0").state["token"].get_secret_value() == "successor"

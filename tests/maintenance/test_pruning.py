@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from checkpoint_vault import SetupError, maintenance
-from tests.maintenance.helpers import Site, chain
+from tests.maintenance.helpers import At, Site, chain, hooked
 from tests.support.data import checkpoint, edit, flipped, marker_of, records, set_record, sql
 
 MONTH = timedelta(days=30)
@@ -84,6 +84,14 @@ def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
     DAMAGE["cut short"](empty)
     prune(empty, keep=2)
     assert empty.names() == ["b", "bad", "d"]
+
+
+def test_a_checkpoint_that_is_saved_again_meanwhile_stays(empty):
+    empty.store(*chain("a", days=40), *chain("b", days=40))
+    with hooked(empty.vault, At(lambda: empty.save("a"), 0, ["get"], ["after"])) as backend:
+        report = maintenance.prune(backend, empty.folder, key=empty.key, older_than=MONTH, dry_run=False)
+    assert report.documents == [str(empty.file("b"))]
+    empty.assert_loads("a")
 
 
 def test_the_wrong_vault_removes_nothing(empty):

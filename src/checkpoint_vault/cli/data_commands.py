@@ -1,11 +1,11 @@
 """The commands that look into stored data, replace a secret, and erase or prune."""
 
-import sys
 from datetime import timedelta
 
 import click
 
 from .. import maintenance
+from ..keys.passphrase import has_terminal
 from ..maintenance.listing import KINDS
 from .console import Console
 from .key_commands import Addresses
@@ -95,7 +95,7 @@ def replace(
 
     Only the vault changes, and workers may keep running. Plain copies are reported, and never rewritten.
     """
-    if value == new_value == "-" and not (sys.stdin and sys.stdin.isatty()):
+    if value == new_value == "-" and not has_terminal():
         raise click.BadParameter("A pipe can give only one of the values. Use env: or file:.", param_hint="--new-value")
     old, new = read_value(value, "--value"), read_value(new_value, "--new-value")
     return maintenance.replace(vault, old, new, key=key, scope=scope, dry_run=not yes, progress=console.progress)

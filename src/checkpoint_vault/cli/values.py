@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from .._text import decode_saved, unquote
+from ..keys.passphrase import has_terminal
 
 SOURCES = "env:NAME, file:PATH, or - for standard input"
 
@@ -18,7 +19,7 @@ def read_value(source: str, option: str) -> str | bytes:
     try:
         if source == "-" and sys.stdin is not None:
             prompt = f"{option.removeprefix('--').replace('-', ' ').capitalize()}: "
-            saved = getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.buffer.read()
+            saved = getpass.getpass(prompt) if has_terminal() else sys.stdin.buffer.read()
         elif scheme == "env":
             saved = os.environ.get(where, "")
         elif scheme == "file":

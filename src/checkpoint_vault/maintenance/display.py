@@ -88,6 +88,8 @@ class _Builder:
         self._entries: dict[str, list[Entry]] = {}
         self._packs: dict[str, list[list[Any]]] = {}
         self._record = ""
+        items = document.content if isinstance(document.content, list) else [document.content]
+        messages = {id(item.get("additional_properties")): item for item in items if isinstance(item, dict)}
         for holder in document.holders:
             record_id = record_named_by(holder) or ""
             if (opened := document.open(holder, records)) is None:
@@ -102,11 +104,9 @@ class _Builder:
             self._packs[record_id] = [self._open_pack(pack) for pack in marker.get("packs", ())]
             if payload is not None:
                 is_pickle = payload.startswith(b"\x80")
-                state = read_pickle(payload.rstrip(b" "), self._budget)[0] if is_pickle else json.loads(payload)
-                if document.kind in ("checkpoint", "session"):
-                    document.content.update(state.pairs if isinstance(state, Table) else state)
-                else:
-                    holder["decrypted"] = state
+                state: Any = read_pickle(payload.rstrip(b" "), self._budget)[0] if is_pickle else json.loads(payload)
+                whole = messages.get(id(holder), document.content if document.kind != "items" else holder)
+                whole.update(state.pairs if isinstance(state, Table) else state)
 
     def build(self, node: object) -> Any:
         self._budget.spend(1)
@@ -141,8 +141,6 @@ class _Builder:
         return self._slot(found[1], int(found[2])) if found and found[1] in self._entries else text
 
     def _slot(self, record_id: str, slot: int) -> object:
-        if slot >= len(self._entries[record_id]):
-            return _Note("<encrypted>")
         entry = self._entries[record_id][slot]
         if entry.kind == ENCODED:
             return self.build(json.loads(entry.value.decode("utf-8", "surrogatepass")))

@@ -89,6 +89,11 @@ def document_of(content: Any) -> StoredDocument | None:
     return stored_document("items", content, holders) if holders or is_history else None
 
 
+def has_header(data: bytes) -> bool:
+    """Whether a file starts as a protected text file does."""
+    return _HEADER.match(data) is not None
+
+
 def narrow(data: bytes) -> bytes:
     """Make the ASCII in a file that was saved as UTF-16 searchable."""
     return data.replace(b"\0", b"") if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else data
@@ -118,8 +123,9 @@ def _plain(node: object) -> Any:
 
 def _open_todo_marker(content: Any) -> None:
     """A todo list's marker is JSON text, in the description of an item that is there for nothing else."""
-    items = content.get("items") if isinstance(content, dict) else None
-    for place, item in enumerate(items if isinstance(items, list) else ()):
+    if not isinstance(content, dict) or not isinstance(items := content.get("items"), list):
+        return
+    for place, item in enumerate(items):
         is_marker = isinstance(item, dict) and item.get("title") == MARKER_KEY
         if is_marker and str(item.get("description")).startswith(f'{{"{MARKER_KEY}"'):
             content.update(json.loads(items.pop(place)["description"]))

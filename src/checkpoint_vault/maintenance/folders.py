@@ -9,7 +9,7 @@ from pathlib import Path
 from .._files import sync
 from ..stores import ID_FILE, folder_identity
 from ..vault import CheckedBackend, Label
-from .documents import parse_stored
+from .documents import has_header, parse_stored
 from .files import files_under, read_file, skim
 from .records import stored_label
 
@@ -28,6 +28,7 @@ class StoredFile:
     workflow: str = ""
     error: str | None = None
     """Why the system would not read it, which is no sign of damage."""
+    is_text: bool = False
 
     @property
     def readable(self) -> bool:
@@ -38,7 +39,7 @@ class StoredFile:
         """Whether a store would load it where it lies, unlike a `.bak` file or an archived checkpoint."""
         if self.kind in _WHOLE_FILE and "/" in self.name:
             return False
-        return self.kind == "text" or self.name.endswith(_SUFFIXES)
+        return self.is_text or self.name.endswith(_SUFFIXES)
 
 
 def inspect_file(path: Path, name: str) -> StoredFile | None:
@@ -55,7 +56,7 @@ def inspect_file(path: Path, name: str) -> StoredFile | None:
     if document is None:
         return None
     workflow = document.content["workflow_name"] if document.kind == "checkpoint" else ""
-    return StoredFile(path, name, document.kind, document.records, workflow)
+    return StoredFile(path, name, document.kind, document.records, workflow, is_text=has_header(data))
 
 
 class FolderIndex:

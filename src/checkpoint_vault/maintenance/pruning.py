@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import secrets
 from datetime import timedelta
@@ -21,6 +22,8 @@ from .runs import UNREADABLE, Retention, Step, step_of, waits_for_reply
 # A checkpoint leaves the store by being renamed to this, so that a run that is killed can still find its record.
 _PRUNED = ".checkpoint-vault-pruned-"
 _PREVIOUS = re.compile(rb'"previous_checkpoint_id":\s*("(?:[^"\\]|\\.)*")')
+
+_Version = tuple[int, int]
 
 
 @command("prune", count="documents", instead="prune_storage")
@@ -51,12 +54,10 @@ def prune(
     with unlocked(vault, key) as records:
         reconciler = Reconciler(records, dry_run=dry_run)
         due = _due_files(root, retention, records, reconciler)
-        reconciler.documents += map(str, due)
         if not dry_run:
-            for path in due:
-                with contextlib.suppress(FileNotFoundError):
-                    path.rename(root / f"{_PRUNED}{secrets.token_hex(8)}")
+            due = {path: version for path, version in due.items() if _take_out(path, version)}
             sync(root)
+        reconciler.documents += map(str, due)
         leaving = {*(due if dry_run else ()), *root.glob(f"{_PRUNED}*")}
         named = {id_ for path in leaving if (file := inspect_file(path, path.name)) for id_ in file.records}
         index = FolderIndex(root, records.backend, without=leaving)
@@ -75,8 +76,9 @@ def prune(
         return report
 
 
-def _due_files(root: Path, retention: Retention, records: Records, reconciler: Reconciler) -> list[Path]:
+def _due_files(root: Path, retention: Retention, records: Records, reconciler: Reconciler) -> dict[Path, _Version]:
     steps: dict[str, Step] = {}
+    versions: dict[str, _Version] = {}
 
     def keep(path: Path, error: Exception) -> None:
         why = f"It cannot be opened: {error.strerror}." if isinstance(error, OSError) else str(error)
@@ -98,6 +100,7 @@ def _due_files(root: Path, retention: Retention, records: Records, reconciler: R
         if path.name.endswith(".json"):
             checkpoint_id, data = path.name.removesuffix(".json"), b""
             try:
+                versions[checkpoint_id] = _version_of(path)
                 if document := _checkpoint_in(data := read_file(path)):
                     steps[checkpoint_id] = step_of(document, checkpoint_id, records)
             except (OSError, *UNREADABLE) as error:
@@ -106,7 +109,21 @@ def _due_files(root: Path, retention: Retention, records: Records, reconciler: R
                     steps[checkpoint_id] = Step(_salvage_previous(data))
     if not steps:
         reconciler.notes.append(f"{root} has no checkpoint directly in it. Check the path.")
-    return [root / f"{checkpoint_id}.json" for checkpoint_id in retention.choose(steps, waits)]
+    return {root / f"{id_}.json": versions[id_] for id_ in retention.choose(steps, waits)}
+
+
+def _take_out(path: Path, version: _Version) -> bool:
+    """Rename a checkpoint out of the store, unless a worker has deleted it or saved it again since it was read."""
+    with contextlib.suppress(FileNotFoundError):
+        if _version_of(path) == version:
+            os.rename(path, path.with_name(f"{_PRUNED}{secrets.token_hex(8)}"))
+            return True
+    return False
+
+
+def _version_of(path: Path) -> _Version:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
 
 
 def _checkpoint_in(data: bytes) -> StoredDocument | None:
