@@ -2,13 +2,15 @@
 
 import contextlib
 import itertools
+import os
 
 import pytest
 
 from checkpoint_vault import VaultUnavailableError, maintenance
-from tests.maintenance.helpers import At, Site, die, exit_codes, fail, forked, hooked, workers
+from tests.maintenance.helpers import At, Site, chain, die, exit_codes, fail, forked, hooked, workers
 from tests.servers.cosmos import cosmos  # noqa: F401
 from tests.servers.postgres import postgres  # noqa: F401
+from tests.support.data import TOKEN
 
 
 @pytest.fixture(params=["postgres", "cosmos"])
@@ -50,6 +52,27 @@ def test_every_command(cli, server, tmp_path):
         site.assert_loads(vault=path)
     assert run("expire", "--older-than", "0", "--yes", key=site.new_key)["removable"] == 3
     assert run("status")["records"] == 0
+
+
+def test_the_commands_for_stored_data(cli, shared, monkeypatch):
+    def run(*arguments, code=0):
+        return cli(*arguments, *shared.options, "--json", code=code).json
+
+    shared.store(*chain("old", days=40))
+    shared.save("theirs", scope="a")
+    monkeypatch.setenv("OLD", f"{TOKEN}-theirs")
+    monkeypatch.setenv("NEW", f"{TOKEN}-new")
+    [copy] = run("backup", "backup.db", "--folder", "checkpoints")["folders"]
+    shared.folder.rename("lost")
+    os.rename(copy, shared.folder)
+    assert (run("list")["count"], run("adopt", "checkpoints", "--yes")["adopted"]) == (5, 5)
+    replaced = run("replace", "--value", "env:OLD", "--new-value", "env:NEW", "--yes")["replaced"]
+    assert run("find", "--value", "env:NEW", code=1)["records"] == replaced == run("list", "--scope", "a")["records"]
+    assert run("show", shared.file("old"))["document"]["checkpoint_id"] == "old"
+    run("erase", "checkpoints", "--scope", "a", "--yes")
+    run("prune", "checkpoints", "--older-than", "30d", "--yes")
+    assert shared.names() == shared.owners() == shared.ids
+    shared.assert_loads()
 
 
 def test_a_vault_moves_through_every_back_end(cli, site, postgres, cosmos):  # noqa: F811

@@ -105,7 +105,7 @@ class _Builder:
             if payload is not None:
                 is_pickle = payload.startswith(b"\x80")
                 state: Any = read_pickle(payload.rstrip(b" "), self._budget)[0] if is_pickle else json.loads(payload)
-                whole = messages.get(id(holder), document.content if document.kind != "items" else holder)
+                whole: Any = messages.get(id(holder), document.content if document.kind != "items" else holder)
                 whole.update(state.pairs if isinstance(state, Table) else state)
 
     def build(self, node: object) -> Any:
