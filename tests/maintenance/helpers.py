@@ -9,13 +9,15 @@ import signal
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
 from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString, WorkflowEvent
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance
 from checkpoint_vault.backends.address import resolve_backend
 from tests.support.data import TOKEN, checkpoint
+from tests.support.platforms import WINDOWS
 
-FORK = multiprocessing.get_context("fork")
+FORK = multiprocessing.get_context("spawn" if WINDOWS else "fork")
 WRITES = ("swap_header", "put", "replace", "delete", "compact")
 
 
@@ -154,6 +156,8 @@ def die():
 
 @contextlib.contextmanager
 def forked(*jobs):
+    if WINDOWS:
+        pytest.skip("Windows has no fork")
     processes = [FORK.Process(target=job) for job in jobs]
     try:
         for process in processes:

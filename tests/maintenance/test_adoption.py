@@ -7,6 +7,7 @@ import pytest
 
 from checkpoint_vault import SetupError, maintenance
 from tests.support.data import flipped, records, set_record
+from tests.support.platforms import needs_posix
 
 ID_FILE = ".checkpoint-vault-id"
 
@@ -29,7 +30,7 @@ def adopt(site, dry_run=False):
     return maintenance.adopt(site.vault, site.folder, key=site.key, dry_run=dry_run)
 
 
-@pytest.mark.parametrize("change", [restore, chown])
+@pytest.mark.parametrize("change", [restore, pytest.param(chown, marks=needs_posix("chown"))])
 def test_gc_and_verify_name_adopt_which_takes_the_records_over(site, change):
     site.save("elsewhere", folder=site.root / "other")
     change(site)

@@ -16,6 +16,7 @@ from checkpoint_vault import RecordMissingError, SetupError, Vault, VaultedCheck
 from checkpoint_vault.redaction.references import MARKER_KEY
 from tests.maintenance.helpers import At, Site, check_loads, holding, hooked
 from tests.support.data import TOKEN, checkpoint, records, set_record
+from tests.support.platforms import needs_symlinks
 
 HOUR = timedelta(hours=1)
 
@@ -113,6 +114,7 @@ def test_never_while_any_file_under_the_folder_names_it(site, later, name, encod
     assert collect(site).removable == 1
 
 
+@needs_symlinks
 def test_never_while_a_linked_folder_or_the_end_of_a_long_file_names_it(site, later, monkeypatch):
     monkeypatch.setattr("checkpoint_vault.maintenance.files._CHUNK", 7)
     (site.root / "archive").mkdir()

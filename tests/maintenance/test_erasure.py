@@ -6,6 +6,7 @@ import pytest
 
 from checkpoint_vault import SetupError, maintenance
 from tests.support.data import checkpoint, flipped, marker_of, records, set_record
+from tests.support.platforms import needs_symlinks
 
 
 def erase(site, scope="a", dry_run=False):
@@ -45,6 +46,7 @@ def test_a_file_that_only_mentions_a_record_or_is_shared_stays(site):
     assert (report.ok, [problem.kind for problem in report.findings]) == (False, ["shared-file"])
 
 
+@needs_symlinks
 def test_what_cannot_be_told_is_kept_and_named(site):
     site.save("a1", scope="a")
     site.save("linked", scope="a", folder=site.root / "outside")

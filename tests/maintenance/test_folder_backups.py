@@ -7,7 +7,8 @@ from agent_framework import AgentSession, FileSessionStore, SecretString
 
 from checkpoint_vault import SetupError, Vault, VaultedSessionStore, maintenance
 from tests.maintenance.helpers import FORK, At, exit_codes, forked, hooked
-from tests.support.data import TOKEN, mode, sql
+from tests.support.data import TOKEN, sql
+from tests.support.platforms import is_private
 
 NAMES = ["s1", "s2", "s3"]
 
@@ -73,7 +74,7 @@ def test_the_copies_are_whole_and_private_and_a_lost_record_is_named(site):
     )
     for path in site.folder.rglob("*"):
         copied = copy / path.relative_to(site.folder)
-        assert mode(copied) == (0o700 if path.is_dir() else 0o600)
+        assert is_private(copied)
         assert path.is_dir() or copied.read_bytes() == path.read_bytes()
 
 

@@ -11,6 +11,7 @@ from agent_framework import SecretString
 from checkpoint_vault import maintenance
 from tests.maintenance.helpers import WRITES, At, Site, chain, die, exit_codes, forked, hooked, workers
 from tests.support.data import checkpoint
+from tests.support.platforms import needs_posix
 
 OLD, NEW, TARGETS = "the old value", "the new value", ["t1", "t2", "t3"]
 
@@ -114,6 +115,7 @@ def test_beside_workers_and_a_rotation(job, site, small_pages):
     check_finished(job, site)
 
 
+@needs_posix("fsync for a folder")
 @pytest.mark.parametrize("name", ["gc", "erase", "prune"])
 def test_the_folder_is_synced_before_a_record_goes(name, site, monkeypatch):
     site.store(*chain("old", days=40), scope="gone")

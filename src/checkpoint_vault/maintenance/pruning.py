@@ -8,7 +8,7 @@ import secrets
 from datetime import timedelta
 from pathlib import Path
 
-from .._files import sync
+from .._files import retry_if_locked, sync
 from ..errors import IntegrityError
 from ..vault import Keys, Label, Records
 from .access import Progress, Target, command, unlocked
@@ -116,7 +116,7 @@ def _take_out(path: Path, version: _Version) -> bool:
     """Rename a checkpoint out of the store, unless a worker has deleted it or saved it again since it was read."""
     with contextlib.suppress(FileNotFoundError):
         if _version_of(path) == version:
-            os.rename(path, path.with_name(f"{_PRUNED}{secrets.token_hex(8)}"))
+            retry_if_locked(os.rename)(path, path.with_name(f"{_PRUNED}{secrets.token_hex(8)}"))
             return True
     return False
 
