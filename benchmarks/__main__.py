@@ -11,6 +11,7 @@ from importlib.metadata import version
 from .chart import draw
 from .checkpoints import latest, many_workflows, shapes
 from .detection import known_values
+from .history import history
 from .langgraph_peer import peer
 from .operations import operations
 from .processes import processes
@@ -25,6 +26,7 @@ GROUPS = {
         variations,
         shapes,
         latest,
+        history,
         rotation,
         operations,
         scaling,

@@ -147,6 +147,7 @@ def scan(paths: tuple[str, ...], vault: str | None, key: Addresses) -> object:
     help="A module whose classes may be unpickled. Can be repeated.",
 )
 @click.option("--scope", default="", help="The scope of the wrapper that will load the folder.")
+@click.option("--files", is_flag=True, help="FOLDER is the root of an agent's file store: rewrite its text files.")
 @json_option
 @click.pass_obj
 def migrate(
@@ -158,6 +159,7 @@ def migrate(
     encrypt_state: bool,
     imports: tuple[str, ...],
     scope: str,
+    files: bool,
 ) -> object:
     """Protect an existing folder in place.
 
@@ -170,6 +172,7 @@ def migrate(
         encrypt_state=encrypt_state,
         imports=imports,
         scope=scope,
+        files=files,
         dry_run=not yes,
         progress=console.progress,
     )

@@ -2,16 +2,21 @@
 
 from .checkpoint_store import CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
 from .checkpoints import VaultedCheckpointStorage
+from .file_store import FileName, TextDocument, stored_text
 from .files import VaultedFileStore
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
+from .folder.history import encode_history, parse_history
 from .folder.listing import looks_like_checkpoint
 from .folder.private import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
+from .header import is_header
 from .history import VaultedHistoryProvider
+from .history_store import stored_message
 from .options import Options
 from .protector import Protector, protector_of, storage_errors, text_of
 from .session_store import SessionDocument, session_of
 from .sessions import VaultedSessionStore
 from .store import Store, record_of
+from .todo_store import TodoList, TodosDocument, stored_items
 from .todos import VaultedTodoStore
 
 __all__ = [
@@ -19,10 +24,14 @@ __all__ = [
     "SUFFIXES",
     "CheckpointDocument",
     "CheckpointStore",
+    "FileName",
     "Options",
     "Protector",
     "SessionDocument",
     "Store",
+    "TextDocument",
+    "TodoList",
+    "TodosDocument",
     "VaultedCheckpointStorage",
     "VaultedFileStore",
     "VaultedHistoryProvider",
@@ -30,7 +39,9 @@ __all__ = [
     "VaultedTodoStore",
     "checkpoint_of",
     "checkpoint_store",
+    "encode_history",
     "folder_identity",
+    "is_header",
     "kind_of",
     "location_in",
     "looks_like_checkpoint",
@@ -38,11 +49,15 @@ __all__ = [
     "make_folder_private",
     "open_regular",
     "parse_document",
+    "parse_history",
     "protector_of",
     "read_document",
     "record_in",
     "record_of",
     "session_of",
     "storage_errors",
+    "stored_items",
+    "stored_message",
+    "stored_text",
     "text_of",
 ]

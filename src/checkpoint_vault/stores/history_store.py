@@ -187,7 +187,7 @@ class _PlainFolder(_FileSubclass):
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
         def append() -> None:
             path, lock = history_file(self._provider, id_)
-            data = encode_history(self._provider, messages_of(documents))
+            data = encode_history(self._provider, [document.body for document in documents])
             with lock:
                 append_whole(path, data, self._mode)
 

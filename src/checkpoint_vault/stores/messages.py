@@ -20,7 +20,8 @@ class MessageDocument(PlainDocument):
     @classmethod
     def to_save(cls, session_id: str, message: Message) -> "MessageDocument":
         data = _data_of(message)
-        body: Body = {cls.holder: {}} | {name: data[name] for name in _FIELDS if name in data}
+        body = {name: data[name] for name in _FIELDS if name in data}
+        body.setdefault(cls.holder, {})
         ids = [_outline(content, "") for content in body["contents"]]
         return cls({"session_id": session_id, "message_id": body.get("message_id"), "contents": ids}, body)
 

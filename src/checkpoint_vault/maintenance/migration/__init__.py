@@ -1,4 +1,4 @@
-"""Protects checkpoints and sessions that were stored without the wrapper, in place."""
+"""Protects what was stored without a wrapper, in place."""
 
 from .folder import migrate
 from .report import MigrateReport

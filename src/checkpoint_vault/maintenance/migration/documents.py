@@ -30,16 +30,17 @@ from .rewrite import Migration, Rewrite
 
 
 class FileRewrite(Rewrite):
-    """One file, which was as `before` when `data` was read from it."""
+    """One file, which was as `before` when `data` was read from it. `root` is its store's folder."""
 
     def __init__(
         self, migration: Migration, codec: ObjectCodec, id_: str, path: Path, before: os.stat_result, data: bytes
     ) -> None:
         super().__init__(migration, codec, id_, data)
         self.path, self._before = path, before
+        self.root = path.parent
 
     def location(self, id_: Any) -> Location:
-        return location_in(self.path.parent, self.path.name)
+        return location_in(self.root, self.path.relative_to(self.root).as_posix())
 
     async def replace(self, documents: list[Document], data: bytes) -> None:
         _replace(self.path, self._before, data)
@@ -79,8 +80,12 @@ class _SessionFile(FileRewrite):
         return bytes((msgspec.msgpack if self.path.suffix == ".msgpack" else msgspec.json).encode(rewritten))
 
 
-def rewrite_of(migration: Migration, path: Path, before: os.stat_result, data: bytes) -> tuple[Rewrite, bool] | None:
-    """Return the rewrite of a checkpoint's or session's file and whether it is encrypted, or `None` for any other."""
+Found = tuple[FileRewrite, bool] | None
+"""A file's rewrite and whether it is encrypted, or `None` for a file of another kind."""
+
+
+def rewrite_of(migration: Migration, path: Path, before: os.stat_result, data: bytes) -> Found:
+    """Recognise a checkpoint's or session's file."""
     try:
         document = parse_document(data, path.suffix)
     except ValueError:
@@ -103,6 +108,17 @@ def has_payload(holder: Any) -> bool:
     return record_named_by(holder) is not None and "payload" in holder[MARKER_KEY]
 
 
+def id_in(name: str) -> str | None:
+    """Return the id that the framework made this name of a file or folder from, or `None` if that cannot be told."""
+    if not name.startswith("~"):
+        return name
+    encoded = name.partition("-")[2]
+    try:
+        return base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True).decode()
+    except ValueError:  # a long id is named by its hash
+        return None
+
+
 def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
     with private_temporary(path, data) as temporary:
         take_owner(temporary, path)
@@ -119,10 +135,7 @@ def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
 
 def _store_id(path: Path, document: dict[str, Any]) -> str:
     """Return the id that the store keeps this file under. It need not be the session's own."""
-    candidates = [path.stem, document.get("session_id")]
-    with contextlib.suppress(ValueError):
-        encoded = path.stem.rpartition("-")[2]
-        candidates.append(base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True).decode())
+    candidates = [id_in(path.stem), document.get("session_id")]
     store = FileSessionStore(path.parent, serialization_format="msgpack" if path.suffix == ".msgpack" else "json")
     for candidate in candidates:
         with contextlib.suppress(ValueError):

@@ -23,11 +23,15 @@ from ..access import Progress, Target, command
 from ..files import Folder, require_folder
 from ..records import Problem, known_values
 from ..scanning import limits, scan
+from .agent_files import history_rewrite, text_files, text_rewrite, todos_rewrite
 from .documents import rewrite_of
 from .report import MigrateReport
 from .rewrite import Migration, credentials_in
 
-_LEFTOVER = "It holds cleartext and is not a checkpoint or session that can be rewritten. Delete it or move it away."
+_LEFTOVER = (
+    "It holds cleartext and is not a checkpoint, session, history, todo list or memory that can be rewritten. If it is "
+    "a file store's, migrate that store's own folder with --files. Otherwise delete it or move it away."
+)
 
 
 @command("migrate", count="migrated", instead="migrate_storage")
@@ -40,21 +44,24 @@ def migrate(
     imports: Iterable[str] = (),
     allowed_checkpoint_types: Iterable[str] = (),
     scope: str = "",
+    files: bool = False,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> MigrateReport:
-    """Move everything that `scan` finds in a folder's checkpoints and sessions into the vault, and tighten modes.
+    """Move everything that `scan` finds in the stores' files under a folder into the vault, and tighten modes.
 
     Each file is checked before it atomically replaces the old one. It can be killed, and run again.
 
     Args:
         vault: An open `Vault` or a location.
-        folder: A file storage's folder. Folders inside it are migrated too.
+        folder: A store's folder. Folders inside it are migrated too.
         key: The root key, for a location.
         encrypt_state: Rewrite every file as `encrypt_state=True` would save it.
         imports: Modules to import. The classes that they define or register may then be unpickled.
         allowed_checkpoint_types: More `"module:qualname"` types that may be unpickled.
         scope: The scope of the wrapper that will load the folder.
+        files: `folder` is the root of a `FileSystemAgentFileStore`, and every text file in it is that store's. The
+            folders of a `FileMemoryProvider` are recognised without this.
         dry_run: Report, but write nothing.
         progress: Called with the share of the files that is done.
     """
@@ -62,27 +69,29 @@ def migrate(
     with contextlib.ExitStack() as stack:
         opened = vault if isinstance(vault, Vault) else stack.enter_context(Vault(vault, key=key, create=False))
         paths = sorted(Path(parent, name) for parent, _, names in os.walk(root) for name in names)
-        candidates = [path for path in paths if path.suffix in SUFFIXES]
+        texts = text_files(root, paths, is_file_store=files)
+        candidates = [path for path in paths if path in texts or (path.suffix in (*SUFFIXES, ".jsonl") and not files)]
         known = known_values(opened)
         known.add_copies(each for data in _contents(candidates) for each in credentials_in(data))
         allowed = {*allowed_checkpoint_types, *(name for module in modules for name in _types_of(module))}
-        run = _Run(Migration(opened, scope, encrypt_state, dry_run, known, allowed, modules))
+        run = _Run(Migration(opened, scope, encrypt_state, dry_run, known, allowed, modules), root, texts)
         for path in paths:
             if path.name.startswith(TEMPORARY_PREFIX) and not dry_run:
                 with contextlib.suppress(OSError):  # left by a run that was killed; it holds no cleartext
                     path.unlink()
         _outside_event_loop(lambda: run.rewrite(candidates, progress))
-        run.sweep(root)
+        run.sweep()
     return MigrateReport(dry_run, run.migrated, run.unchanged, list(run.failed.values()), run.tightened)
 
 
 class _Run:
-    def __init__(self, migration: Migration) -> None:
+    def __init__(self, migration: Migration, root: Path, texts: dict[Path, Path]) -> None:
         self.migrated: list[str] = []
         self.unchanged = 0
         self.failed: dict[str, Problem] = {}
         self.tightened: list[str] = []
-        self._migration = migration
+        self._migration, self._root, self._texts = migration, root, texts
+        self._folders: set[Path] = set()
 
     def rewrite(self, paths: list[Path], progress: Progress | None) -> None:
         for done, path in enumerate(paths, 1):
@@ -98,24 +107,32 @@ class _Run:
             if progress is not None:
                 progress(done / len(paths))
 
-    def sweep(self, root: Path) -> None:
+    def sweep(self) -> None:
         """Tighten modes, and name whatever a scan still objects to."""
-        report = scan(root, vault=self._migration.vault)
+        report = scan(self._root, vault=self._migration.vault)
         due = set(self.migrated) if self._migration.dry_run else set()
         for finding in report.findings:
             if finding.kind == "wide-mode":
                 self._tighten(Path(finding.file))
             elif finding.file not in due:
                 self._fail(finding.file, _LEFTOVER)
+        for folder in sorted(self._folders):  # a scan looks only at the folders that have files in them
+            if str(folder) not in self.tightened and is_wide(folder.stat().st_mode):
+                self._tighten(folder)
         for unreadable in report.unreadable:
             self._fail(unreadable.file, f"It cannot be searched: {unreadable.reason}. Fix that, or move it away.")
 
     def _rewrite(self, path: Path) -> None:
         before, data = path.lstat(), _read(path)
-        found = rewrite_of(self._migration, path, before, data)
+        file = (self._migration, path, before, data)
+        if path in self._texts:
+            found = text_rewrite(*file, self._texts[path])
+        else:
+            found = rewrite_of(*file) or history_rewrite(*file) or todos_rewrite(*file, self._root)
         if found is None:
             return  # the scan at the end names it, if it holds anything
         rewrite, is_encrypted = found
+        self._folders.update(folder for folder in path.parents if folder.is_relative_to(rewrite.root))
         if not rewrite.holds_credential() and (is_encrypted or not self._migration.encrypt_state):
             self.unchanged += 1
             return

@@ -25,7 +25,7 @@ def credentials_in(data: bytes) -> set[str | bytes]:
     """A credential that shows in one document is then recognised in all, whatever it looks like there."""
     values: set[str | bytes] = set()
     with contextlib.suppress(UnreadableError):
-        for hit in find_hits(data):
+        for hit in find_hits(data, may_be_text=True):
             values.update((hit.credential, hit.value))
     return {value for value in values if len(value) >= _SHORTEST}
 
@@ -46,6 +46,8 @@ class Migration:
 class Rewrite(Store):
     """The bytes that are stored under one id, as a `Store` whose `write` first checks what it is given."""
 
+    is_text = False
+
     def __init__(self, migration: Migration, codec: ObjectCodec, id_: str, data: bytes) -> None:
         super().__init__(codec, "")
         self.migration, self.id, self.data = migration, id_, data
@@ -65,7 +67,7 @@ class Rewrite(Store):
         """Atomically put the new form in the place of the old."""
 
     def holds_credential(self) -> bool:
-        return any(find_hits(self.data, self._detector))
+        return any(find_hits(self.data, self._detector, may_be_text=self.is_text))
 
     async def run(self) -> None:
         """Raises a `VaultError`, and changes nothing, for what cannot be protected. A dry run only finds that out."""
@@ -96,7 +98,7 @@ class Rewrite(Store):
 
     def _clean_bytes(self, documents: list[Document]) -> bytes:
         data = self.encode(documents)
-        for hit in find_hits(data, self._detector):
+        for hit in find_hits(data, self._detector, may_be_text=self.is_text):
             raise UnprotectableError(f"The {hit.kind} at {hit.path} cannot be moved. Remove it in the application.")
         return data
 

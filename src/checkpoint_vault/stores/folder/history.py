@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from agent_framework import FileHistoryProvider, Message
+from agent_framework import FileHistoryProvider
 
 _LENGTH_SIZE = 4
 _MAX_ENTRY = 64 * 1024 * 1024
@@ -24,18 +24,18 @@ def parse_history(provider: FileHistoryProvider, data: bytes, last: int = 0) -> 
     return messages
 
 
-def encode_history(provider: FileHistoryProvider, messages: Iterable[Message]) -> bytes:
+def encode_history(provider: FileHistoryProvider, messages: Iterable[dict[str, Any]]) -> bytes:
     """Return the bytes that `provider` would append. Raises `ValueError` for a message that it could not read back."""
     parts = []
     for message in messages:
         if provider.serialization_format == "json":
-            dumped = provider.dumps(message.to_dict())
+            dumped = provider.dumps({"type": "message", **message})
             line = dumped.encode() if isinstance(dumped, str) else dumped
             if b"\n" in line or b"\r" in line:
                 raise ValueError("The provider's `dumps` must return one line.")
             parts += [line, b"\n"]
         else:
-            entry = msgspec.msgpack.encode(message.to_dict())
+            entry = msgspec.msgpack.encode({"type": "message", **message})
             if len(entry) > _MAX_ENTRY:
                 raise ValueError("A message is past the provider's size limit of 64 MiB.")
             parts += [len(entry).to_bytes(_LENGTH_SIZE, "big"), entry]
