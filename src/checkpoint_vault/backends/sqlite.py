@@ -50,6 +50,7 @@ _INSERT_HEADER = "INSERT OR IGNORE INTO vault_header VALUES (1, ?)"
 # SQLite's own wait backs off to 100 ms, which lets busy writers starve a patient one. Short waits are repeated instead.
 _BUSY_WAIT = 0.008
 # Damage can turn an id into any text, or into a blob, which sorts last. It is still paged, so that it is named.
+_IDS_IN_A_QUERY = 500
 _BLOB_ID = "\U0010ffff"
 
 
@@ -111,7 +112,13 @@ class SQLiteBackend:
     def get_many(self, record_ids: Sequence[str]) -> dict[str, bytes]:
         def read(db: sqlite3.Connection) -> dict[str, bytes]:
             db.execute("BEGIN")  # so that the file is locked once
-            return {record_id: record for record_id in record_ids if (record := _get(db, record_id)) is not None}
+            usual = [record_id for record_id in record_ids if record_id.isascii()]
+            found = {id_: record for id_ in record_ids if not id_.isascii() and (record := _get(db, id_)) is not None}
+            for at in range(0, len(usual), _IDS_IN_A_QUERY):
+                some = usual[at : at + _IDS_IN_A_QUERY]
+                query = f"SELECT id, {_DATA} FROM vault_records WHERE id IN ({','.join('?' * len(some))})"
+                found.update(db.execute(query, some))
+            return found
 
         return self._run(read) if record_ids else {}
 

@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import msgspec
 from agent_framework import AgentSession
 
 Body = dict[str, Any]
@@ -32,6 +33,10 @@ class Document:
 
     is_plain: ClassVar[bool] = False
     """Whether `body` is only JSON data and wrapped secrets, so that a dict with a "type" stands for no object."""
+
+    def with_body(self, body: Body) -> Self:
+        """Return a copy with another body. A history makes thousands, so this is not `dataclasses.replace`."""
+        return type(self)(self.routing, body, self.source, self.workflow, self.is_private)
 
     def authenticated(self) -> list[object]:
         """Return the routing values that the encrypted form is bound to."""
@@ -67,5 +72,8 @@ class PlainDocument(Document):
         return json.dumps(body, separators=(",", ":")).encode()
 
     def from_json(self, data: bytes) -> Body:
-        body: Body = json.loads(data)
+        try:
+            body: Body = msgspec.json.decode(data)
+        except msgspec.DecodeError:  # it is several times faster, and refuses NaN and lone surrogates
+            body = json.loads(data)
         return body

@@ -1,7 +1,7 @@
 """What stands in a stored document: references where secrets were, and the marker that names their record."""
 
 import base64
-import dataclasses
+import binascii
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -164,15 +164,15 @@ def detach(stored: Document) -> tuple[Document, Marker | None]:
         return stored, None
     marker, fields = read_marker(holder), holder[MARKER_KEY]
     own = fields["own"] if "own" in fields else {key: value for key, value in holder.items() if key != MARKER_KEY}
-    return dataclasses.replace(stored, body=stored.body | {stored.holder: own}), marker
+    return stored.with_body(stored.body | {stored.holder: own}), marker
 
 
 def read_marker(holder: Any) -> Marker:
     """Return the marker of a holder that has one."""
     record, stored = record_named_by(holder), holder[MARKER_KEY]
     try:
-        packs = [Pack(_from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
-        payload = _from_base64(stored["payload"]) if "payload" in stored else None
+        packs = [Pack(from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
+        payload = from_base64(stored["payload"]) if "payload" in stored else None
         lists = [list(path) for path in stored.get("lists", ())]
     except (ValueError, TypeError, LookupError):
         raise _damaged() from None
@@ -185,9 +185,9 @@ def _to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode("ascii")
 
 
-def _from_base64(text: str) -> bytes:
+def from_base64(text: str) -> bytes:
     """Raise `ValueError` for all but the one canonical spelling, so that no changed character goes unnoticed."""
-    data = base64.b64decode(text, validate=True)
+    data = binascii.a2b_base64(text, strict_mode=True)
     if len(text) % 4 or ((spare := len(data) % 3) and _to_base64(data[-spare:]) != text[-4:]):
         raise ValueError
     return data

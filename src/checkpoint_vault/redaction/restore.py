@@ -1,6 +1,5 @@
 """Puts secrets back where references stand."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,7 +25,7 @@ def restore(
     Raises `IntegrityError` if the two do not fit together, and `RestoreError` if an object cannot be rebuilt.
     """
     values = _Values(marker, contents, config, shares=policy.codec.deep_copies)
-    return dataclasses.replace(stored, body=_restored_body(stored, marker, values, policy))
+    return stored.with_body(_restored_body(stored, marker, values, policy))
 
 
 def _restored_body(stored: Document, marker: Marker, values: "_Values", policy: Policy) -> Body:

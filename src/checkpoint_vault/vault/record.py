@@ -4,7 +4,7 @@ import secrets
 import struct
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _MAGIC = b"CVR"
 _LEAD = struct.Struct(">3sBI")
 _LENGTH = struct.Struct(">I")
 _CREATED = struct.Struct(">Q")
+OWNER_START = LEAD_SIZE + _LENGTH.size + _CREATED.size
 
 
 class Owner(NamedTuple):
@@ -69,11 +70,14 @@ def new_record_id() -> str:
 
 
 def draft_record(record_id: str, owner: Owner, location: Location, plaintext: bytes) -> Draft:
-    label = _CREATED.pack(time.time_ns() // 1_000_000)
-    for text in (*owner, *location):
-        data = text.encode("utf-8", "surrogatepass")
-        label += _LENGTH.pack(len(data)) + data
+    label = _CREATED.pack(time.time_ns() // 1_000_000) + label_texts((*owner, *location))
     return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + bytes(-len(plaintext) % BLOCK))
+
+
+def label_texts(texts: Iterable[str]) -> bytes:
+    """Each text follows its length, so a record has an owner's bytes at `OWNER_START` only if it is that owner's."""
+    encoded = (text.encode("utf-8", "surrogatepass") for text in texts)
+    return b"".join(_LENGTH.pack(len(data)) + data for data in encoded)
 
 
 def lead_for(number: int) -> bytes:

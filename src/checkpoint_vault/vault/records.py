@@ -10,7 +10,7 @@ from ..errors import IntegrityError, RecordMissingError, SetupError, VaultError,
 from ..keys.protocol import KeyProvider
 from .checked_backend import CheckedBackend
 from .header import parse_header
-from .record import Draft, Keyset, Label, Owner, key_number, read_label
+from .record import OWNER_START, Draft, Keyset, Label, Owner, key_number, label_texts, read_label
 from .root_keys import new_vault, unlock
 
 ATTEMPTS = 20
@@ -89,7 +89,7 @@ class Records:
 
     def read(self, record_ids: Sequence[str], owner: Owner) -> dict[str, bytes]:
         """Return each record's plaintext. Raise `RecordMissingError`, or `IntegrityError` unless it is `owner`'s."""
-        stored, plaintexts = self.backend.get_many(record_ids), {}
+        stored, plaintexts, expected = self.backend.get_many(record_ids), {}, label_texts(owner)
         for record_id in record_ids:
             plaintext = self.decrypt(record_id, stored[record_id]) if record_id in stored else None
             if plaintext is None:
@@ -97,8 +97,8 @@ class Records:
                     f"The vault at {self.backend} has no record {record_id}, which holds the secrets of {owner}. It "
                     "was deleted or has expired, or this is another vault. Check the location, or restore a backup."
                 )
-            if (actual := read_label(record_id, stored[record_id]).owner) != owner:
-                raise _wrong_owner(record_id, owner, actual)
+            if not stored[record_id].startswith(expected, OWNER_START):
+                raise _wrong_owner(record_id, owner, read_label(record_id, stored[record_id]).owner)
             plaintexts[record_id] = plaintext
         return plaintexts
 
