@@ -1,6 +1,7 @@
 """`migrate`, and then `scan`, `verify` and `gc`, on the real folders of histories, todo lists and file stores."""
 
 import os
+from datetime import timedelta
 
 import pytest
 from agent_framework import AgentSession, FileSystemAgentFileStore, Message, TodoFileStore, TodoItem
@@ -61,9 +62,10 @@ async def test_scan_verify_and_gc(place, vault, vault_path, encrypt_state):
         path.unlink()
 
     assert scan(place.folder, vault=vault).ok
-    assert verify(vault, place.folder).ok
-    gc(vault, place.folder, grace=0, dry_run=False)
+    assert [problem.kind for problem in verify(vault, place.folder).findings] == ["orphaned-record"]
+    gc(vault, place.folder, grace=timedelta(0), dry_run=False)
 
+    assert verify(vault, place.folder).ok
     assert records(vault_path) == kept
     assert await place.get(store, "Kept") == token
     sql(vault_path, "DELETE FROM vault_records")
@@ -78,7 +80,7 @@ async def test_a_history_that_is_partly_protected(request, vault, vault_path):
         before = [message.to_dict() for message in await place.wrap(vault).get_messages("chat")]
 
         assert migrate(vault, place.folder, dry_run=False).ok
-        gc(vault, place.folder, grace=0, dry_run=False)
+        gc(vault, place.folder, grace=timedelta(0), dry_run=False)
 
         assert [message.to_dict() for message in await place.wrap(vault).get_messages("chat")] == before
         assert len(records(vault_path)) == 2

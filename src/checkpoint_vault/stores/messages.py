@@ -11,6 +11,7 @@ from ..redaction import Body, Document, PlainDocument, is_secret, restoring
 
 EXCLUDED = "_excluded"
 _FIELDS = ("role", "contents", "author_name", "message_id", "additional_properties")
+_TEXT, _MESSAGE = vars(Content("text")), vars(Message("user"))
 _PAIRING = ("type", "call_id", "id", "informational_only")
 
 
@@ -38,8 +39,21 @@ class MessageDocument(PlainDocument):
 
 
 def messages_of(documents: Sequence[Document]) -> list[Message]:
-    messages: list[Message] = restoring(lambda: [Message(**document.body) for document in documents])
+    messages: list[Message] = restoring(lambda: [_message_of(document.body) for document in documents])
     return messages
+
+
+def _message_of(body: Body) -> Message:
+    """One plain text is most of a history. For that, this makes what the constructors would, three times as fast."""
+    contents = body.get("contents")
+    only = contents[0] if type(contents) is list and len(contents) == 1 else None
+    if type(only) is not dict or only != {"type": "text", "text": only.get("text") or "", "additional_properties": {}}:
+        return Message(**body)
+    content, message = object.__new__(Content), object.__new__(Message)
+    content.__dict__ = _TEXT | only
+    message.__dict__ = _MESSAGE | body
+    message.contents = [content]
+    return message
 
 
 class ContentDocument(PlainDocument):

@@ -16,7 +16,7 @@ def parse_history(provider: FileHistoryProvider, data: bytes, last: int = 0) -> 
     """Return the messages as plain data, or only the `last` ones. Raises `ValueError` for a damaged file."""
     if provider.serialization_format == "json":
         lines = [line for line in data.split(b"\n") if line and not line.isspace()]
-        messages: list[Any] = [provider.loads(line.decode()) for line in lines[-last:]]
+        messages: list[Any] = list(map(provider.loads, map(bytes.decode, lines[-last:])))
     else:
         messages = list(map(msgspec.msgpack.decode, _entries(data)[-last:]))
     if not all(type(message) is dict and "role" in message for message in messages):
