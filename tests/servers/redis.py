@@ -19,10 +19,10 @@ class RedisServer(Server):
         provider_type = need_module("agent_framework_redis").RedisHistoryProvider
         return provider_type(redis_url=self.url, application_id=application_id, **options)
 
-    def everything(self):
-        """Every key and every item of every list, as bytes."""
+    def everything(self, application_id):
+        """Every key of an application, and every item of its lists, as bytes."""
         with self.sdk.Redis.from_url(self.url) as client:
-            parts = [part for key in client.scan_iter() for part in (key, *client.lrange(key, 0, -1))]
+            parts = [part for key in client.scan_iter(f"*{application_id}*") for part in (key, *client.lrange(key, 0, -1))]
         assert parts
         return b"\n".join(parts)
 

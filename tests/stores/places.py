@@ -151,7 +151,7 @@ class RedisHistory(JsonHistory):
         await self.bare.aclose()
 
     def stored(self):
-        return self.server.everything()
+        return self.server.everything(self.name)
 
 
 class CosmosHistory(JsonHistory):
@@ -182,7 +182,10 @@ class CosmosHistory(JsonHistory):
             yield self
 
     def stored(self):
-        return everything_in(self.server)
+        with self.server.client() as client:
+            items = list(client.get_database_client(self.name).get_container_client("history").read_all_items())
+        assert items
+        return json.dumps(items).encode()
 
 
 class Files(Place):

@@ -25,7 +25,7 @@ async def place(request):
 async def outcome(work):
     try:
         result = await work
-    except (OSError, ValueError) as error:
+    except Exception as error:
         return type(error)
     return sorted(map(repr, result)) if isinstance(result, list) else result
 

@@ -12,6 +12,8 @@ import urllib.parse
 import pytest
 from agent_framework import (
     Agent,
+    BaseChatClient,
+    ChatMiddlewareLayer,
     CompactionProvider,
     Content,
     FileHistoryProvider,
@@ -56,7 +58,7 @@ def result(number, text):
     return Message("tool", [Content.from_function_result(f"call-{number}", result=text)])
 
 
-class Recorder(ScriptedClient):
+class Recorder(ScriptedClient, ChatMiddlewareLayer, BaseChatClient):
     def __init__(self):
         super().__init__()
         self.seen = []
@@ -144,7 +146,9 @@ async def test_copies_and_unwrapped_credentials(place, vault, encrypt_state):
     messages = [result(number, text) for number, text in enumerate(hidden)]
     messages += [call(1, {"api_key": key[40:70]}), call(2, json.dumps({"api_key": key[10:35]}))]
     messages.append(Message("assistant", [Content.from_text_reasoning(text="hm", protected_data=f"x {TOKEN}")]))
-    messages.append(Message("user", ["1482130"], additional_properties={"keys": [SecretString(K), SecretString("48213")]}))
+    messages.append(
+        Message("user", ["1482130"], additional_properties={"keys": [SecretString(K), SecretString("48213")]})
+    )
     store = place.wrap(vault, encrypt_state=encrypt_state)
 
     await store.save_messages("chat", messages)
