@@ -1,6 +1,5 @@
 """`migrate`, and then `scan`, `verify` and `gc`, on the real folders of histories, todo lists and file stores."""
 
-import os
 from datetime import timedelta
 
 import pytest
@@ -9,7 +8,8 @@ from agent_framework import AgentSession, FileSystemAgentFileStore, Message, Tod
 from checkpoint_vault import VaultedFileStore, VaultedTodoStore
 from checkpoint_vault.maintenance import gc, migrate, scan, verify
 from tests.stores.places import Files, JsonHistory, MsgpackHistory, Todos, github_token
-from tests.support.data import assert_no_cleartext, files_holding, mode, records, sql
+from tests.support.data import assert_no_cleartext, files_holding, records, sql
+from tests.support.platforms import is_private
 
 
 @pytest.fixture(params=[JsonHistory, MsgpackHistory, Files, Todos], ids=lambda place: place.__name__)
@@ -41,8 +41,7 @@ async def test_migrate(place, vault, vault_path, encrypt_state):
     assert len(report.migrated) == (3 if encrypt_state else 2)
     assert_no_cleartext(place.folder.parent, token)
     assert scan(place.folder, vault=vault).ok
-    if os.name == "posix":
-        assert {mode(path) for path in (place.folder, *place.folder.rglob("*"))} == {0o600, 0o700}
+    assert all(map(is_private, (place.folder, *place.folder.rglob("*"))))
     assert migrate(vault, place.folder, dry_run=False, **options).migrated == []
     store = place.wrap(vault, encrypt_state=encrypt_state, scope="ann")
     for id_, text in texts.items():

@@ -22,7 +22,9 @@ class RedisServer(Server):
     def everything(self, application_id):
         """Every key of an application, and every item of its lists, as bytes."""
         with self.sdk.Redis.from_url(self.url) as client:
-            parts = [part for key in client.scan_iter(f"*{application_id}*") for part in (key, *client.lrange(key, 0, -1))]
+            parts = [
+                part for key in client.scan_iter(f"*{application_id}*") for part in (key, *client.lrange(key, 0, -1))
+            ]
         assert parts
         return b"\n".join(parts)
 

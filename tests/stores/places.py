@@ -25,7 +25,6 @@ from checkpoint_vault import (
     VaultedSessionStore,
     VaultedTodoStore,
 )
-from tests.hosted.cosmos_storage import everything_in
 from tests.servers.common import need_module
 from tests.support.data import checkpoint
 

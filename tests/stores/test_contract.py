@@ -12,6 +12,7 @@ from checkpoint_vault.maintenance import rotate
 from checkpoint_vault.stores import protector_of
 from checkpoint_vault.vault import read_label
 from tests.support.data import MARKER, holds, records, sql
+from tests.support.platforms import is_private, needs_posix
 
 from .places import PLACES, github_token
 
@@ -44,6 +45,8 @@ async def test_round_trip_with_no_cleartext(place, vault, vault_path, encrypt_st
     for secret in (token, marked):
         assert not holds(place.stored() + vault_path.read_bytes(), secret.encode())
     assert {read_label(*record).owner.kind for record in records(vault_path).items()} == {place.kind}
+    if protector_of(store).store.folder:
+        assert all(map(is_private, (place.folder, *place.folder.rglob("*"))))
     assert len(records(vault_path)) == (len(texts) if encrypt_state else 2)
 
 
@@ -103,7 +106,7 @@ async def test_a_failed_save_is_reported(place, vault):
     assert failures == [raised.value]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGKILL")
+@needs_posix("fork")
 def test_kill_between_record_and_document(unconnected, vault_path, key, encrypt_state):
     place, first, second = unconnected, github_token(), github_token()
     if not place.is_shared:

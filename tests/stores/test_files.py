@@ -1,7 +1,6 @@
 """A wrapped file store, held against the bare one."""
 
 import asyncio
-import os
 
 import pytest
 from agent_framework import FileSystemAgentFileStore, InMemoryAgentFileStore
@@ -9,11 +8,11 @@ from agent_framework import FileSystemAgentFileStore, InMemoryAgentFileStore
 from checkpoint_vault import IntegrityError, SetupError, VaultedFileStore
 from checkpoint_vault.stores import ID_FILE
 from tests.support.data import MARKER, mode, records
+from tests.support.platforms import is_private, needs_posix
 
 from .places import Files, MemoryFiles, github_token
 
 TOKEN = github_token()
-needs_modes = pytest.mark.skipif(os.name != "posix", reason="Windows has no modes")
 
 
 @pytest.fixture(params=[Files, MemoryFiles], ids=lambda place: place.__name__)
@@ -120,16 +119,15 @@ async def test_the_identity_file_is_out_of_reach(folder, vault, path):
     assert (folder / ID_FILE).read_text() == identity
 
 
-@needs_modes
 async def test_folders_and_files_are_private(folder, vault):
     store = VaultedFileStore(FileSystemAgentFileStore(folder), vault)
     for text in ("plain", TOKEN):
         await store.write("a/b/note", text)
     await store.create_directory("c/d")
-    assert {(path.is_dir(), mode(path)) for path in (folder, *folder.rglob("*"))} == {(True, 0o700), (False, 0o600)}
+    assert all(map(is_private, (folder, *folder.rglob("*"))))
 
 
-@needs_modes
+@needs_posix("modes")
 async def test_a_shared_folder_keeps_its_modes(folder, vault, monkeypatch):
     folder.mkdir(0o755)
     (folder / "run.sh").touch(0o755)

@@ -2,13 +2,13 @@
 
 import copy
 import json
-import os
 
 import pytest
 from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore
 
 from checkpoint_vault import IntegrityError, VaultedTodoStore
-from tests.support.data import MARKER, mode, records
+from tests.support.data import MARKER, records
+from tests.support.platforms import is_private
 
 from .places import github_token
 
@@ -53,8 +53,7 @@ async def test_a_save_removes_the_record_that_it_supersedes(files, folder, vault
         await store.save_state(session(), [TodoItem(1, title)], next_id=2, source_id="todo")
         assert len(records(vault_path)) == count
     assert await files.load_items(session(), source_id="todo") == [TodoItem(1, "plain")]
-    if os.name == "posix":
-        assert {(path.is_dir(), mode(path)) for path in (folder, *folder.rglob("*"))} == {(True, 0o700), (False, 0o600)}
+    assert all(map(is_private, (folder, *folder.rglob("*"))))
 
 
 @pytest.mark.parametrize(("session_id", "source_id"), [("other", "todo"), ("chat", "other")])

@@ -1,21 +1,23 @@
 """Agent file stores as a `Store`: any store, and more exactly the framework's own on disk."""
 
 import asyncio
+import errno
 import json
 import os
 import shutil
 import unicodedata
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from agent_framework import AgentFileStore, FileSystemAgentFileStore
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._files import private_temporary, sync
+from .._files import private_temporary, retry_if_locked, sync
 from .._framework import normalised_path
 from ..redaction import Document, ObjectCodec, PlainDocument, record_named_by
 from ..vault import Location
-from .folder.private import Folder, folder_identity, to_the_end
+from .folder.private import Folder, despite_locks, folder_identity, to_the_end
 from .header import holder_for, is_header, parse_header
 from .store import Store, is_plain
 
@@ -87,6 +89,9 @@ class _FileSubclass(AnyFiles):
         super().__init__(store, name)
         self._files = Folder.created(store.root_path, private=private, durable=durable)
 
+    async def read(self, id_: Any) -> list[Document]:
+        return await despite_locks(partial(super().read, id_))
+
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         async def write() -> None:
             await self._write(id_, stored_text(documents[0]), durable)
@@ -96,7 +101,7 @@ class _FileSubclass(AnyFiles):
         await to_the_end(asyncio.create_task(write()))
 
     async def remove(self, id_: Any) -> bool:
-        await to_the_end(removal := asyncio.create_task(super().remove(id_)))
+        await to_the_end(removal := asyncio.create_task(despite_locks(partial(super().remove, id_))))
         if removal.result():
             await self._files.after_remove(_relative(id_))
         return removal.result()
@@ -140,13 +145,13 @@ class _PlainFolder(_FileSubclass):
 
     def _replace(self, path: Path, data: bytes, durable: bool) -> None:
         if path.exists() and not os.access(path, os.W_OK):
-            raise PermissionError(13, "Permission denied", str(path))
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
         with private_temporary(path, data) as temporary:
             if not self._private and path.exists():
                 shutil.copymode(path, temporary)
             if durable or self._durable:
                 sync(temporary)
-            os.replace(temporary, path)
+            retry_if_locked(os.replace)(temporary, path)
 
 
 def file_store(store: AgentFileStore, name: str, *, private: bool, durable: bool) -> AnyFiles:

@@ -3,9 +3,10 @@
 import re
 import warnings
 
-from agent_framework import AgentFileStore, FileStoreEntry
+from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore, InMemoryAgentFileStore
 
 from .._files import TEMPORARY_PREFIX
+from .._framework import normalised_path
 from ..config.declared import Config
 from ..vault import Vault
 from .file_store import FileName, TextDocument, file_store
@@ -65,6 +66,8 @@ class VaultedFileStore(_Base):
     async def write(self, path: str, content: str, *, overwrite: bool = True) -> None:
         """Make the record durable, write the file with a reference, then remove the superseded record."""
         _refuse_ours(path)
+        if isinstance(self._bare, FileSystemAgentFileStore | InMemoryAgentFileStore):
+            normalised_path(path)  # they would refuse a wrong path only once its record is written
         with own_errors(OSError, ValueError):
             await self._protector.save(FileName(path, overwrite=overwrite), TextDocument.to_save(path, content))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
+from .._files import retry_if_locked
 from .._framework import end_of_redis_history, history_file, new_messages
 from ..errors import SetupError
 from ..redaction import Document, ObjectCodec, record_named_by
@@ -173,7 +174,7 @@ class _PlainFolder(_FileSubclass):
             path, lock = history_file(self._provider, id_)
             try:
                 with lock:
-                    data = path.read_bytes()
+                    data = retry_if_locked(path.read_bytes)()
             except FileNotFoundError:
                 return []
             return parse_history(self._provider, data, Conversation.of(id_).last)
@@ -198,7 +199,8 @@ class _PlainFolder(_FileSubclass):
 
     async def remove(self, id_: Any) -> bool:
         name = self._file_name(id_)
-        await to_the_end(asyncio.create_task(asyncio.to_thread((self.folder / name).unlink, missing_ok=True)))
+        unlink = retry_if_locked((self.folder / name).unlink)
+        await to_the_end(asyncio.create_task(asyncio.to_thread(unlink, missing_ok=True)))
         await self._files.after_remove(name)
         return True
 

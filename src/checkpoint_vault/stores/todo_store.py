@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
@@ -13,7 +14,7 @@ from .._framework import todo_file
 from ..errors import SetupError
 from ..redaction import MARKER_KEY, Body, Document, ObjectCodec, PlainDocument
 from ..vault import Location
-from .folder.private import Folder, folder_identity, to_the_end
+from .folder.private import Folder, despite_locks, folder_identity, to_the_end
 from .header import holder_for, is_header, parse_header
 from .store import Store, is_plain
 
@@ -117,9 +118,12 @@ class _FileSubclass(AnyTodos):
         super().__init__(store, name)
         self._files = Folder.created(Path(store.base_path).resolve(), private=private, durable=durable)
 
+    async def read(self, id_: Any) -> list[Document]:
+        return await despite_locks(partial(super().read, id_))
+
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         async def write() -> None:
-            await AnyTodos.write(self, id_, documents, durable=durable)
+            await despite_locks(partial(AnyTodos.write, self, id_, documents, durable=durable))
             await self._files.after_write(self._file_name(id_), durable=durable)
 
         # The store's thread goes on after a cancellation. It must end within this turn, or could undo the next.

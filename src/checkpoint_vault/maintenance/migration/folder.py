@@ -117,7 +117,7 @@ class _Run:
             elif finding.file not in due:
                 self._fail(finding.file, _LEFTOVER)
         for folder in sorted(self._folders):  # a scan looks only at the folders that have files in them
-            if str(folder) not in self.tightened and is_wide(folder.stat().st_mode):
+            if str(folder) not in self.tightened and why_wide(folder):
                 self._tighten(folder)
         for unreadable in report.unreadable:
             self._fail(unreadable.file, f"It cannot be searched: {unreadable.reason}. Fix that, or move it away.")

@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 from agent_framework import FileHistoryProvider
 
+from ..._files import retry_if_locked
+
 _LENGTH_SIZE = 4
 _MAX_ENTRY = 64 * 1024 * 1024
 
@@ -44,7 +46,7 @@ def encode_history(provider: FileHistoryProvider, messages: Iterable[dict[str, A
 
 def append_whole(path: Path, data: bytes, mode: int) -> None:
     """Append with one system call, so that other processes' messages cannot land inside these."""
-    with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, mode)) as file:
+    with retry_if_locked(open)(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, mode)) as file:
         written = 0
         try:
             while written < len(data):
