@@ -1,6 +1,6 @@
 import runpy
 
-from tests.support.data import assert_no_cleartext
+from tests.support.data import MARKER, assert_no_cleartext
 from tests.support.pages import ROOT
 
 
@@ -12,4 +12,6 @@ def test_the_whole_agent(tmp_path, capfd):
     assert "scan: 0 findings" in shown
     assert_no_cleartext(tmp_path, *tokens)
     for store in ("checkpoints", "sessions", "history", "memory", "todos"):
-        assert any(b"vault:" in path.read_bytes() for path in (tmp_path / "app" / store).rglob("*") if path.is_file())
+        assert any(
+            MARKER.encode() in path.read_bytes() for path in (tmp_path / "app" / store).rglob("*") if path.is_file()
+        )
