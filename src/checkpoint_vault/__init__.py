@@ -1,4 +1,4 @@
-"""Keeps credentials out of Microsoft Agent Framework checkpoints and sessions."""
+"""Keeps credentials out of what Microsoft Agent Framework stores: checkpoints, sessions, history and files."""
 
 from .backends.protocol import VaultBackend
 from .errors import (
