@@ -444,3 +444,15 @@ async def test_an_object_that_copies_but_could_not_be_rebuilt_is_refused_at_save
         await in_memory.save(checkpoint(state={"fine": Box(SECRET), "client": Copyable(SECRET)}))
     assert TOKEN not in error_chain_text(caught.value)
     assert (records(vault_path), await in_memory.list_checkpoint_ids(workflow_name="flow")) == ({}, [])
+
+
+async def test_clean_messages_stay_beside_the_pack_of_their_holder(storage, bare, tmp_path):
+    clean, leaking = Message("user", ["hello"]), Message("user", [TOKEN])
+    quoting = Message("user", ["quote"], additional_properties={"of": leaking})
+    _, first, again, second, third = await round_trip(storage, (SECRET, clean, clean, leaking, quoting))
+    assert (first is again, third.additional_properties["of"] is second, second.text) == (True, True, TOKEN)
+    [pack] = (await bare.load("c1")).metadata[MARKER]["packs"]
+    assert [each.text for each in pack["types"] if isinstance(each, Message)] == ["hello"]
+    assert_no_cleartext(tmp_path)
+    _, message, content = await round_trip(storage, (SECRET, clean, clean.contents[0]))
+    assert message.contents[0] is content

@@ -1,11 +1,14 @@
 """Keeps what objects share in a store that deep-copies. Nothing here concerns a store that writes bytes."""
 
+import copy
 from collections.abc import Sequence
 
+from .document import Body
 from .entries import is_secret
 from .objects import ObjectCodec, enter_pack
 from .reach import ATOMS, parts_of, recipe_of
 from .references import EntryTable
+from .refusal import Refusal, too_deep
 from .snapshot import Seen, Snapshot
 
 
@@ -13,6 +16,15 @@ class MemoryCodec(ObjectCodec):
     """The sensitive objects go into one pack. What they share with the rest travels beside it."""
 
     deep_copies = True
+
+    def deep_copy(self, body: Body) -> Body:
+        try:
+            return copy.deepcopy(body)
+        except RecursionError:
+            raise too_deep(body.get("state")) from None
+        except Exception as error:
+            reason = f"cannot be copied ({type(error).__name__}). Store plain data there."
+        raise Refusal(reason, _is_uncopyable)
 
     def capture(self, value: object, snapshot: Snapshot) -> Seen:
         seen = Seen(value, snapshot)
@@ -56,3 +68,11 @@ def _clean_objects(roots: Sequence[object], table: EntryTable) -> dict[int, obje
 def _may_be_shared(value: object) -> bool:
     """A handle, such as a lock or a file, is left for the pack to refuse."""
     return isinstance(value, dict | list) or (not isinstance(value, str | bytes) and recipe_of(value) is not None)
+
+
+def _is_uncopyable(value: object) -> bool:
+    try:
+        copy.deepcopy(None if type(value) in (dict, list) else value)
+    except Exception:
+        return True
+    return False

@@ -6,10 +6,12 @@ from typing import Any
 
 from agent_framework import WorkflowEvent, WorkflowMessage
 
-from .entries import PACKED, Entry
+from .document import Body
+from .entries import PACKED, Entry, is_secret
 from .packs import cannot_restore, digest_of, make_pack, open_pack
+from .reach import held_by
 from .references import EntryTable
-from .snapshot import Seen, Snapshot, secrets_near
+from .snapshot import Seen, Snapshot
 
 ENVELOPES = (WorkflowMessage, WorkflowEvent)
 """A storage may rely on finding these in a checkpoint, so an empty one stays, with the reference as its `data`."""
@@ -24,10 +26,14 @@ class ObjectCodec:
     is_json = False
     """Whether the store uses the session codec."""
 
+    def deep_copy(self, body: Body) -> Body:
+        """For a codec with `deep_copies`: return the copy that the store would make."""
+        raise NotImplementedError
+
     def capture(self, value: object, snapshot: Snapshot) -> Seen:
         """Look at an object, before the first `await`."""
         seen = Seen(value, snapshot, copying=True).look()
-        if isinstance(value, str | int | float) and not any(secrets_near(value, set())):
+        if isinstance(value, str | int | float) and not any(map(is_secret, held_by(value, set()))):
             # The framework writes an enum member or other subclass of these as its plain value.
             seen.plain = plain_scalar(value)
             seen.as_text = seen.plain if isinstance(seen.plain, str) else ""
@@ -36,7 +42,12 @@ class ObjectCodec:
 
     def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
         """Enter the objects that hold a secret or a copy in `table`, and return their references."""
-        return {seen: enter_pack([seen.value], table)[0] for seen in objects if table.is_sensitive(seen)}
+        references = {}
+        for seen in filter(table.is_sensitive, objects):
+            # Clean messages travel beside the pack, where the storage pickles them at a third of the cost.
+            clean = {id(message) for message, texts in seen.separable_messages() if not table.has_any(texts)}
+            [references[seen]] = enter_pack([seen.value], table, clean - {id(seen.value)})
+        return references
 
     def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
         """Return what the store is given in the object's place."""

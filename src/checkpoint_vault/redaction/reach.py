@@ -7,10 +7,16 @@
 """
 
 import copyreg
-from collections.abc import Callable
+import functools
+from collections import deque
+from collections.abc import Callable, Iterator
 from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+from agent_framework import Content, Message
+from pydantic import BaseModel
+
+SEQUENCES = (list, tuple, set, frozenset, deque)
 ATOMS = frozenset({type(None), bool, int, float})
 PROTOCOL = 4
 """Under protocol 5, buffers would be written without passing as `bytes`, where copies of secrets are looked for."""
@@ -97,3 +103,23 @@ def rebuild(instance: Any, recipe: Recipe) -> None:
             vars(instance).update(fields)
         for name, item in (slots or {}).items():
             setattr(instance, name, item)
+
+
+@functools.lru_cache(maxsize=4096)
+def chooses_its_state(cls: type) -> bool:
+    """Whether a class has pickle hooks of its own, which may leave a secret out of its recipe or unwrap it."""
+    return any(
+        all(getattr(cls, hook) is not getattr(base, hook) for base in (object, BaseModel, Message, Content))
+        for hook in ("__getstate__", "__reduce__", "__reduce_ex__")
+    )
+
+
+def held_by(value: object, seen: set[int], depth: int = 4) -> Iterator[object]:
+    """Yield an object's attributes and a few levels below, whatever its recipe says. They are searched, not stored."""
+    yield value
+    if depth and type(value) not in ATOMS and not is_code(value) and id(value) not in seen:
+        seen.add(id(value))
+        items = [*value, *value.values()] if type(value) is dict else value if isinstance(value, SEQUENCES) else ()
+        for part in [*items, *attributes_of(value).values()]:
+            if type(part) is not str:
+                yield from held_by(part, seen, depth - 1)

@@ -92,10 +92,13 @@ class EntryTable:
     def must_move(self, value: object) -> bool:
         return (type(value) is str or type(value) is bytes) and bool(self._selection and self._selection.has(value))
 
-    def is_sensitive(self, seen: Seen) -> bool:
-        """Whether one of the snapshot's objects holds a secret or a selected text."""
+    def has_any(self, texts: list[str | bytes]) -> bool:
+        """Whether one of these texts of the snapshot must move."""
         found = self._selection and self._selection.found
-        return bool(seen.secrets or (found and not found.keys().isdisjoint(seen.texts)))
+        return bool(found and not found.keys().isdisjoint(texts))
+
+    def is_sensitive(self, seen: Seen) -> bool:
+        return bool(seen.secrets) or self.has_any(seen.texts)
 
     def reference_for(self, value: object) -> str | None:
         """Return the reference that stands for a secret or a copy of one, and `None` for any other value."""

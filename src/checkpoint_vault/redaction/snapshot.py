@@ -3,45 +3,34 @@
 The storage is given the copy. That is made only of what was noted, so nothing reaches the storage unseen.
 """
 
-import copy
 import functools
-from collections import deque
-from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from agent_framework import Content, Message
-from pydantic import BaseModel
 
 from ..detect import Hint, class_hint, hint_of, pair_hint
 from .document import Body
 from .entries import is_secret, is_secret_type
-from .reach import ATOMS, Recipe, attributes_of, is_code, rebuild, recipe_of
+from .reach import ATOMS, SEQUENCES, Recipe, attributes_of, chooses_its_state, held_by, rebuild, recipe_of
 from .refusal import Refusal, too_deep
 
 if TYPE_CHECKING:
     from .objects import ObjectCodec
 
 Container = dict[Any, Any] | list[Any]
-_SEQUENCES = (list, tuple, set, frozenset, deque)
 _ONLY_STR = frozenset({str})
-_LATENT_DEPTH = 4
-
-
-class _Hints(dict[str, Hint]):
-    def __missing__(self, name: str) -> Hint:
-        hint = self[name] = hint_of(name)
-        return hint
 
 
 class _Walk:
     """Copies plain dicts and lists. It notes their `texts`, and in `named` those that stand under a telling name."""
 
-    def __init__(self, hints: _Hints, named: dict[str | bytes, Hint]) -> None:
+    def __init__(self, plain_names: set[str], named: dict[str | bytes, Hint]) -> None:
         self.texts: list[str | bytes] = []
         self.named = named
         self.copies: dict[int, tuple[object, Any]] = {}  # holding the original keeps its id from being used again
-        self._hints = hints
+        self.repeats = 0  # how often something was met again, and so not walked
+        self._plain_names = plain_names
         self._in_place = self._typed_dicts_are_objects = False
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
@@ -54,40 +43,44 @@ class _Walk:
 
     def _container(self, source: Any) -> Any:
         if known := self.copies.get(id(source)):
+            self.repeats += 1
             return known[1]
         holder = source if self._in_place else source.copy()
         self.copies[id(source)] = source, holder
         if not holder:
             return holder
-        texts, hints = self.texts, None
-        items: Iterable[tuple[Any, Any]]
-        key: Any
+        texts = self.texts
         if type(holder) is list:
-            items = enumerate(holder)
-        elif _ONLY_STR.issuperset(map(type, holder)):
-            texts += holder
-            items, hints = holder.items(), self._hints
+            items: Any = enumerate(holder)
+            if len(holder) == 2:
+                self._name(holder[1], pair_hint(holder[0]))
         else:
-            for key, item in holder.items():
-                self._name(item, hint_of(key))
-            self._odd_keys(holder)
+            if self._plain_names.issuperset(holder) and _ONLY_STR.issuperset(map(type, holder)):
+                texts += holder
+            else:
+                self._keys(holder)
             items = holder.items()
-        if len(holder) == 2 and type(holder) is list:
-            self._name(holder[1], pair_hint(holder[0]))
-        elif type(holder) is dict and "value" in holder:
-            self._name(holder["value"], hint_of(holder.get("name")))
         for key, item in items:
-            if item is not None:
-                if hints is not None and hints[key]:
-                    self._name(item, hints[key])
-                cls = type(item)
-                if cls is str:
-                    texts.append(item)
-                elif cls is list or (cls is dict and not (self._typed_dicts_are_objects and "type" in item)):
-                    holder[key] = self._container(item)
-                elif cls not in ATOMS:
-                    holder[key] = self._other(item, holder, key)
+            cls = type(item)
+            if cls is str:
+                texts.append(item)
+            elif cls is list or (cls is dict and not (self._typed_dicts_are_objects and "type" in item)):
+                holder[key] = self._container(item)
+            elif cls not in ATOMS:
+                holder[key] = self._other(item, holder, key)
         return holder
+
+    def _keys(self, holder: dict[Any, Any]) -> None:
+        """Note a dict's keys, and what they say of their values. Those that say nothing are not looked at again."""
+        for key, item in holder.items():
+            if hint := hint_of(holder.get("name") if type(key) is str and key == "value" else key):
+                self._name(item, hint)
+            elif type(key) is str and key != "value":
+                self._plain_names.add(key)
+        if _ONLY_STR.issuperset(map(type, holder)):
+            self.texts += holder
+        else:
+            self._odd_keys(holder)
 
     def _name(self, value: object, hint: Hint) -> None:
         """A name speaks for its value, and for the items of a sequence under it."""
@@ -97,7 +90,7 @@ class _Walk:
             if isinstance(value, str | bytes | bytearray):
                 text = str.__str__(value) if isinstance(value, str) else bytes(value)
                 self.named[text] = max(hint, self.named.get(text, hint))
-            elif isinstance(value, _SEQUENCES) and id(value) not in seen:
+            elif isinstance(value, SEQUENCES) and id(value) not in seen:
                 seen.add(id(value))
                 pending += value
 
@@ -111,7 +104,7 @@ class Seen(_Walk):
     """
 
     def __init__(self, original: object, within: _Walk | None = None, *, copying: bool = False) -> None:
-        super().__init__(*((within._hints, within.named) if within else (_Hints(), {})))
+        super().__init__(*((within._plain_names, within.named) if within else (set(), {})))
         self.original = self.value = original
         self.plain = original
         self.as_text: str | None = None
@@ -119,6 +112,8 @@ class Seen(_Walk):
         self.latent: list[object] = []
         self._copying = copying
         self._ran_hooks = False
+        self._messages: list[tuple[object, list[str | bytes]]] = []
+        self._repeated_messages = 0
         self._searched_for_latent: set[int] = set()
 
     def look(self) -> "Seen":
@@ -151,13 +146,11 @@ class Seen(_Walk):
         if cls is bytes:
             self.texts.append(value)
         elif known := self.copies.get(id(value)):
+            self.repeats += 1
+            self._repeated_messages += cls is Message
             return known[1]
         elif cls is Message or (cls is Content and value.annotations is None):
-            # Most of a checkpoint is these two. This is their recipe, at a fifth of the cost of their pickle hooks.
-            made = self._remember(value, object.__new__(cls))
-            fields = made.__dict__ = value.__dict__ | {"raw_representation": None}
-            fields |= self._container({name: item for name, item in fields.items() if item is not None})
-            return made
+            return self._message(value)
         elif cls is tuple:
             items = self._container(list(value))
             return self._remember(value, tuple(items))
@@ -182,6 +175,21 @@ class Seen(_Walk):
             return self.copies[id(value)][1]
         return value
 
+    def _message(self, value: Message | Content) -> object:
+        """Most of a checkpoint is these two. This is their recipe, at a fraction of the cost of their pickle hooks."""
+        made = self._remember(value, object.__new__(type(value)))
+        start, before = len(self.texts), (self.repeats, len(self.secrets))
+        fields = made.__dict__ = value.__dict__ | {"raw_representation": None}
+        fields |= self._container({name: item for name, item in fields.items() if item is not None})
+        if type(value) is Message and before == (self.repeats, len(self.secrets)):
+            self._messages.append((made, self.texts[start:]))
+        return made
+
+    def separable_messages(self) -> list[tuple[object, list[str | bytes]]]:
+        """Return the messages in the copy that hold no secret and share no part with the rest, each with its texts."""
+        is_tree = self._copying and not self._ran_hooks and self.repeats == self._repeated_messages
+        return self._messages if is_tree else []
+
     def _remember(self, value: object, made: object) -> Any:
         return self.copies.setdefault(id(value), (value, made))[1]
 
@@ -189,9 +197,9 @@ class Seen(_Walk):
         cls: type = type(value)
         for name, item in recipe.pairs:
             self._name(item, hint_of(name))
-        self._ran_hooks |= _chooses_its_state(cls) or hasattr(cls, "__setstate__")
-        if _chooses_its_state(cls):
-            self.latent += secrets_near(value, self._searched_for_latent)
+        self._ran_hooks |= chooses_its_state(cls) or hasattr(cls, "__setstate__")
+        if chooses_its_state(cls):
+            self.latent += filter(is_secret, held_by(value, self._searched_for_latent))
         # Another library's secret class is told by its name and its layout.
         fields, slots = recipe.state if type(recipe.state) is tuple and len(recipe.state) == 2 else (recipe.state, None)
         self._name(recipe.arguments, hint := _class_hint(cls))
@@ -205,7 +213,7 @@ class Snapshot(_Walk):
     """A private copy of `body`. Its plain dicts and lists are `containers`; every other value in them has a `Seen`."""
 
     def __init__(self, body: Body, codec: "ObjectCodec") -> None:
-        super().__init__(_Hints(), {})
+        super().__init__(set(), {})
         self.codec = codec
         self.objects: dict[tuple[int, bool], Seen] = {}
         self.places: list[tuple[Container, Any, Seen]] = []
@@ -213,7 +221,7 @@ class Snapshot(_Walk):
         self.visited: dict[int, tuple[object, Any]] = {}
         """For a codec that looks at what objects share only once."""
         self._in_place, self._typed_dicts_are_objects = codec.deep_copies, codec.is_json
-        self.body = _deep_copy(body) if codec.deep_copies else dict(body)
+        self.body = codec.deep_copy(body) if codec.deep_copies else dict(body)
         for name, value in self.body.items():
             try:
                 if type(value) is dict or type(value) is list:
@@ -255,27 +263,6 @@ class Snapshot(_Walk):
                 raise Refusal.of(source, "has keys that are equal as text, so the store would drop one. Use str keys.")
 
 
-def secrets_near(value: object, seen: set[int], depth: int = _LATENT_DEPTH) -> Iterator[object]:
-    """Yield the secrets in an object's own attributes and a few levels below, whatever it tells pickle."""
-    if is_secret(value):
-        yield value
-    elif depth and type(value) not in ATOMS and not is_code(value) and id(value) not in seen:
-        seen.add(id(value))
-        items = [*value, *value.values()] if type(value) is dict else value if isinstance(value, _SEQUENCES) else ()
-        for part in [*items, *attributes_of(value).values()]:
-            if type(part) is not str:
-                yield from secrets_near(part, seen, depth - 1)
-
-
-@functools.lru_cache(maxsize=4096)
-def _chooses_its_state(cls: type) -> bool:
-    """The hooks of these bases are known to unwrap nothing."""
-    return any(
-        all(getattr(cls, hook) is not getattr(base, hook) for base in (object, BaseModel, Message, Content))
-        for hook in ("__getstate__", "__reduce__", "__reduce_ex__")
-    )
-
-
 @functools.lru_cache(maxsize=4096)
 def _class_hint(cls: type) -> Hint:
     return class_hint(cls.__name__)
@@ -286,21 +273,3 @@ def _key_text(key: object) -> str:
         return str.__str__(str(key))
     except Exception:
         return ""
-
-
-def _deep_copy(body: Body) -> Body:
-    try:
-        return copy.deepcopy(body)
-    except RecursionError:
-        raise too_deep(body.get("state")) from None
-    except Exception as error:
-        reason = f"cannot be copied ({type(error).__name__}). Store plain data there."
-    raise Refusal(reason, _is_uncopyable)
-
-
-def _is_uncopyable(value: object) -> bool:
-    try:
-        copy.deepcopy(None if type(value) in (dict, list) else value)
-    except Exception:
-        return True
-    return False
