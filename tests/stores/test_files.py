@@ -1,11 +1,13 @@
 """A wrapped file store, held against the bare one."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from agent_framework import FileSystemAgentFileStore, InMemoryAgentFileStore
 
 from checkpoint_vault import IntegrityError, SetupError, VaultedFileStore
+from checkpoint_vault.maintenance import gc_storage, verify_storage
 from checkpoint_vault.stores import ID_FILE
 from tests.support.data import MARKER, mode, records
 from tests.support.platforms import is_private, needs_posix
@@ -84,6 +86,25 @@ async def test_deleting_a_directory_with_its_files(vault, vault_path):
 
     assert await store.delete_directory("a")
     assert records(vault_path) == kept
+
+
+async def test_gc_in_a_store_that_tells_cases_apart(vault):
+    class CaseSensitive(InMemoryAgentFileStore):
+        async def write(self, path, content, *, overwrite=True):
+            await super().write(path.encode().hex(), content, overwrite=overwrite)
+
+        async def read(self, path):
+            return await super().read(path.encode().hex())
+
+    store = VaultedFileStore(CaseSensitive(), vault, name="notes")
+    await store.write("Note", TOKEN)
+    await store.write("note", "plain")
+
+    await gc_storage(store, grace=timedelta(0), dry_run=False)
+
+    assert await store.read("Note") == TOKEN
+    report = await verify_storage(store)
+    assert (report.records, report.findings) == (1, [])
 
 
 async def test_a_moved_or_damaged_file(place, vault, encrypt_state):

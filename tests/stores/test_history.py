@@ -31,6 +31,7 @@ from agent_framework import (
 from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.stores.messages import MessageDocument, messages_of
+from tests.servers.common import need_module
 from tests.support.data import MARKER, holds, records
 from tests.workflows.parts import ScriptedClient
 
@@ -414,3 +415,16 @@ async def test_refresh_and_config_reach_a_secret_in_a_message(vault, encrypt_sta
 
     assert [each.get_secret_value() for each in first.additional_properties.values()] == ["renewed", "friday's key"]
     assert asked == ["history"]
+
+
+async def test_round_trips_to_a_postgres_vault(postgres, tmp_path, key, monkeypatch):
+    with Vault(postgres.new_url(), key=key) as vault:
+        store = VaultedHistoryProvider(FileHistoryProvider(tmp_path / "history"), vault, encrypt_state=True)
+        await store.save_messages("chat", [Message("user", [str(number)]) for number in range(2000)])
+        cursor, statements = need_module("psycopg").Cursor, []
+        execute = cursor.execute
+        monkeypatch.setattr(cursor, "execute", lambda *args, **kwargs: statements.append(1) or execute(*args, **kwargs))
+
+        assert len(await store.get_messages("chat")) == 2000
+
+        assert 1 <= len(statements) <= 10

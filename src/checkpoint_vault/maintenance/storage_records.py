@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..errors import SetupError, StorageError, raise_detached
 from ..redaction import Document, records_referred_to
-from ..stores import CheckpointStore, Protector, protector_of, record_of
-from ..vault import Label, Location, records_of
+from ..stores import CheckpointStore, FileName, Protector, protector_of, record_of
+from ..vault import Label, records_of
 from .access import ago, command
 from .cleanup import collect
 from .reconciler import CleanupReport, Reconciler
@@ -42,9 +42,11 @@ async def gc_storage(
     async for page, labels in view.pages():
         due.clear()
         for record_id, label in labels.items():
-            if label.created >= before or record_id in (seen := await view.look(label.owner.id)).named:
+            if label.created >= before or record_id in (seen := await view.look(_id_in_store(label))).named:
                 continue
-            if seen.overwrites(label, before) or (not seen.loads and exists and not await _ask(exists, label.owner.id)):
+            if seen.overwrites(label, before) or (
+                not seen.loads and exists and not await _ask(exists, _id_in_store(label))
+            ):
                 due.add(record_id)
             else:
                 reconciler.unknown += 1
@@ -78,7 +80,7 @@ async def verify_storage(
         count += len(labels)
         for record_id, label in labels.items():
             workflows.add(label.owner.workflow)
-            seen = await view.look(label.owner.id)
+            seen = await view.look(_id_in_store(label))
             if record_id in seen.named or label.created >= before:
                 continue
             if seen.overwrites(label, before):
@@ -130,7 +132,7 @@ class _StoreView:
         self.seen: dict[str, _Seen] = {}
         self._store, self._scope = protector.store, protector.options.scope
         self._records = records_of(protector.vault)
-        self._place = (self._store.kind, self._scope, Location(self._store.identity))
+        self._place = (self._store.kind, self._scope, self._store.identity)
 
     async def pages(self) -> AsyncIterator[tuple[_Page, dict[str, Label]]]:
         """Yield each page of the vault, with the labels of the store's own records in it."""
@@ -139,7 +141,9 @@ class _StoreView:
         def read() -> tuple[_Page, dict[str, Label]]:
             page = next(pages, [])
             labels = ((id_, label_of(id_, record)) for id_, record in page)
-            return page, {id_: its for id_, its in labels if its and (*its.owner[:2], its.location) == self._place}
+            return page, {
+                id_: its for id_, its in labels if its and (*its.owner[:2], its.location.folder) == self._place
+            }
 
         while (result := await asyncio.to_thread(read))[0]:
             yield result
@@ -157,17 +161,23 @@ class _StoreView:
 
     def problems(self, id_: str) -> list[Problem]:
         """A document of another scope is that scope's to check."""
+        owner = (self._store.kind, FileName(id_) if self._store.kind == "file" else id_)
         return [
             Problem("missing-record", id_, f"It needs record {record_id}, and will not load.")
             if label is None
             else Problem("foreign-record", id_, "It names the record of another document, and will not load.")
             for record_id, label in self.seen[id_].named.items()
-            if label is None or (label.owner.kind, label.owner.id) != (self._store.kind, id_)
+            if label is None or (label.owner.kind, label.owner.id) != owner
         ]
 
     def notes(self, unknown: int) -> list[str]:
         kept = f"Records that no document which loads accounts for: {unknown:,}. `gc_storage` needs `exists=` for them."
         return [kept] * bool(unknown) + [_UNNAMED] * (not self._store.identity)
+
+
+def _id_in_store(label: Label) -> str:
+    """A file's id is in lower case, and its label has the path as it was spelled."""
+    return label.location.file or label.owner.id
 
 
 def _needed_by(document: Document) -> Iterable[str]:

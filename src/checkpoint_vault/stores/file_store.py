@@ -62,6 +62,10 @@ class AnyFiles(Store):
         super().__init__(ObjectCodec(), name)
         self._store = store
 
+    def location(self, id_: Any) -> Location:
+        """The path as it was spelled: in a store that tells cases apart, the id could lead to another file."""
+        return Location(self.identity, _path(id_))
+
     async def read(self, id_: Any) -> list[Document]:
         stored = await self._store.read(_path(id_))
         return [] if stored is None else [TextDocument.parse(stored)]
