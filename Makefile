@@ -18,7 +18,8 @@ test: $(TEST_ENV)/ready
 	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS)
 
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows
+	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows \
+		tests/stores/test_contract.py tests/stores/test_example.py
 
 test-install:
 	$(PYTHON) tests/check_install.py

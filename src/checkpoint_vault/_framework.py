@@ -76,9 +76,10 @@ def session_file_name(store: Any, session_id: str) -> str:
     return Path(store._session_file_name(session_id)).name
 
 
-def new_messages(existing: Sequence[Message], incoming: Sequence[Message]) -> list[Message]:
-    """Return what the framework's history providers would store: the end of `incoming`, without what it replays."""
-    return list(private("agent_framework._sessions:filter_new_messages")(existing, incoming))
+def new_places(existing: Sequence[Message], incoming: Sequence[Message]) -> list[int]:
+    """Return where `incoming` has what a history provider would store. In core 1.19 that need not be its end."""
+    new = set(map(id, private("agent_framework._sessions:filter_new_messages")(existing, incoming)))
+    return [at for at, message in enumerate(incoming) if id(message) in new]
 
 
 def history_file(provider: Any, session_id: str) -> tuple[Path, AbstractContextManager[object]]:

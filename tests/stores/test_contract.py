@@ -6,8 +6,9 @@ import os
 import signal
 
 import pytest
+from agent_framework import FileHistoryProvider, Message
 
-from checkpoint_vault import IntegrityError, RecordMissingError, Vault
+from checkpoint_vault import IntegrityError, RecordMissingError, Vault, VaultedHistoryProvider
 from checkpoint_vault.maintenance import rotate
 from checkpoint_vault.stores import protector_of
 from checkpoint_vault.vault import read_label
@@ -88,6 +89,17 @@ async def test_a_secret_that_is_a_word_of_the_format(place, vault):
     for number, word in enumerate(["user", "contents", "title", "function_call", "text", "type"]):
         await place.put(store, f"id{number}", f"it is {vault.mark_secret(word)}")
         assert await place.get(store, f"id{number}") == f"it is {word}"
+
+
+async def test_a_repeated_message_costs_no_other(vault, folder):
+    """Core 1.19 drops a repeat wherever it stands in a batch, and later versions only at the start."""
+    bare, token = FileHistoryProvider(folder), github_token()
+    store = VaultedHistoryProvider(bare, vault)
+    for texts in ([token, "done"], ["thanks", "done"]):
+        for provider, id_ in ((bare, "bare"), (store, "ours")):
+            await provider.save_messages(id_, [Message("user", [texts[0]]), Message("assistant", [texts[1]])])
+    ours, expected = await store.get_messages("ours"), await bare.get_messages("bare")
+    assert [message.text for message in ours] == [message.text for message in expected]
 
 
 async def test_a_text_too_large_for_a_record(place, vault, monkeypatch):

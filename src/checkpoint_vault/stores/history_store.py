@@ -9,7 +9,7 @@ from typing import Any, Self
 from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
 from .._files import retry_if_locked
-from .._framework import end_of_redis_history, history_file, new_messages
+from .._framework import end_of_redis_history, history_file, new_places
 from ..errors import SetupError
 from ..redaction import Document, ObjectCodec, record_named_by
 from ..vault import Location
@@ -70,16 +70,16 @@ class AnyHistory(Store):
         Where the provider has to decide, it is handed the stored messages again, and does as it would when bare.
         """
         existing, incoming = messages_of(latest), messages_of(documents)
-        new = new_messages(existing, incoming)
-        replayed = len(incoming) - len(new)
+        new = new_places(existing, incoming)
         # What remains may look like a replay in its turn, and the provider would drop that too.
-        if self._drops_replays and len(new_messages(existing, new)) == len(new):
+        if self._drops_replays and len(new_places(existing, [incoming[at] for at in new])) == len(new):
             id_.batch = [None] * len(new)
-            return documents[replayed:]
+            return [documents[at] for at in new]
         id_.batch = [None] * len(incoming)
-        for back in range(1, min(replayed, len(existing)) + 1):
-            if self._drops_replays or existing[-back].to_dict() == incoming[replayed - back].to_dict():
-                id_.batch[replayed - back] = copy.deepcopy(latest[-back].source)
+        replayed = sorted(set(range(len(incoming))).difference(new), reverse=True)
+        for at, message, stored in zip(replayed, reversed(existing), reversed(latest), strict=False):
+            if self._drops_replays or message.to_dict() == incoming[at].to_dict():
+                id_.batch[at] = copy.deepcopy(stored.source)
         return [document for document, stored in zip(documents, id_.batch, strict=True) if stored is None]
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
@@ -182,8 +182,7 @@ class _PlainFolder(_FileSubclass):
         return list(map(stored_message, await asyncio.to_thread(read)))
 
     def unsaved(self, id_: Any, latest: list[Document], documents: list[Document]) -> list[Document]:
-        new = new_messages(messages_of(latest), messages_of(documents))
-        return documents[len(documents) - len(new) :]
+        return [documents[at] for at in new_places(messages_of(latest), messages_of(documents))]
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
         def append() -> None:
