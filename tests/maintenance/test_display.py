@@ -72,6 +72,7 @@ def test_a_checkpoint_in_either_mode(empty, encrypt_state, monkeypatch):
     assert shown["login"] == {"__class__": ALLOWED[0], "user": "ada", "code": "<withheld: SecretString>"}
     assert (shown["named"], shown["basic"]) == ("<withheld: config name DB>", COPY)
     assert [message["contents"][0]["text"] for message in shown["history"]] == ["hello", COPY]
+    assert None not in shown["history"][0]["contents"][0].values()
     assert list(shown["nested"][0].values()) == [COPY, 1, 2]
     assert "Go ahead?" in str(document["pending_request_info_events"])
 

@@ -28,7 +28,7 @@ from .scanning.pickles import read_pickle
 
 @dataclass(frozen=True)
 class ShowReport:
-    """`document` is JSON data. An object is a dict with `__class__`, and what is not shown is a text in `<>`."""
+    """`document` is JSON data. An object is a dict of its `__class__` and the attributes that are not `None`."""
 
     document: Any
 
@@ -160,8 +160,9 @@ class _Builder:
             return _Note("<withheld: secret>")
         others = {"__args__": parts.arguments, "__kwargs__": instance.keywords}
         others |= {"__state__": parts.unnamed, "__items__": instance.items}
-        named = [pair for pair in others.items() if pair[1]]
-        return self._mapping([("__class__", parts.maker), *named, *parts.attributes, *instance.pairs])
+        named: list[tuple[object, object]] = [pair for pair in others.items() if pair[1]]
+        named += [pair for pair in parts.attributes if pair[1] is not None]  # a message's content has some 35
+        return self._mapping([("__class__", parts.maker), *named, *instance.pairs])
 
     def _mapping(self, pairs: list[tuple[object, object]]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
