@@ -19,7 +19,7 @@ def small_pages(monkeypatch):
 
 
 def test_list_gives_the_same_fields_as_text_and_as_json(cli, site):
-    site.store(checkpoint("odd", workflow="two words"), scope="it's")
+    site.store(checkpoint("odd", workflow="two words"), scope='it\'s "\u9375"')
     report = cli("list", *site.options, "--json").json
     assert (report["ok"], report["count"], list(report["records"][0])) == (True, 4, FIELDS)
     lines = cli("list", *site.options).out.splitlines()

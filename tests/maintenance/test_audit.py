@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from checkpoint_vault import _audit
 from checkpoint_vault._audit import audited
+from tests.support.data import TOKEN, checkpoint
 
 LOGGER = "checkpoint_vault.audit"
 
@@ -99,3 +100,19 @@ def test_listeners_that_raise_change_nothing(hook, tracing, caplog, monkeypatch)
         pass
     fail()
     assert len(calls) == 4
+
+
+async def test_a_wrapper_works_under_a_handler_that_raises(storage, caplog, monkeypatch):
+    seen = []
+
+    def broken(record):
+        seen.append((record.action, record.outcome, record.workflow, record.record_id, TOKEN in str(vars(record))))
+        raise RuntimeError
+
+    caplog.set_level(logging.INFO, LOGGER)
+    monkeypatch.setattr(caplog.handler, "emit", broken)
+    await storage.save(checkpoint())
+    assert (await storage.load("c1")).state["token"].get_secret_value() == TOKEN
+    assert await storage.delete("c1")
+    assert seen == [(action, "ok", "flow", seen[0][3], False) for action in ("save", "load", "delete")]
+    assert len(seen[0][3]) == 32

@@ -4,9 +4,11 @@ import dataclasses
 import json
 import logging
 import operator
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from json.encoder import encode_basestring_ascii
 from typing import TextIO
 
 from .._text import printable
@@ -14,12 +16,17 @@ from ..maintenance.records import RecordRow
 
 _BAR = 30
 _FIELDS = [field.name for field in dataclasses.fields(RecordRow)]
+_PLAIN = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
+_JSON_ROW = "    {" + ", ".join(f'"{name}": %s' for name in _FIELDS) + "}"
 _values = operator.attrgetter(*_FIELDS)
 
 
 def row_line(row: RecordRow) -> str:
     """The fields as a shell would split them."""
-    return "  ".join(map(shlex.quote, _values(row)))
+    values = _values(row)
+    if _PLAIN.fullmatch("".join(values)):  # most rows, and one test is quicker than six
+        return "  ".join([value or "''" for value in values])
+    return "  ".join(map(shlex.quote, values))
 
 
 class Console(logging.Handler):
@@ -47,7 +54,7 @@ class Console(logging.Handler):
         if not self.as_json:
             self.show(map(row_line, rows))
         elif rows:
-            lines = [f"    {json.dumps(dict(zip(_FIELDS, _values(row), strict=True)))}" for row in rows]
+            lines = [_JSON_ROW % tuple(map(encode_basestring_ascii, _values(row))) for row in rows]
             opening = ["    ,"] if self._has_rows else ["{", '  "records": [']
             self.show([*opening, *(f"{line}," for line in lines[:-1]), lines[-1]])
             self._has_rows = True

@@ -11,7 +11,7 @@ from .access import Progress, Target, ago, command, unlocked
 from .files import Folder, remove_files, require_folder, require_folders
 from .folders import FolderIndex
 from .reconciler import CleanupReport, Reconciler
-from .records import Problem, in_scope, label_of
+from .records import Problem, in_scope, scope_of
 
 
 @command("gc", count="removable", instead="gc_storage")
@@ -100,7 +100,7 @@ def erase(
             remove_files(paths)
             for root in roots:  # a run that was killed may not have
                 sync(root)
-        reconciler.walk(lambda _, label: in_scope(label, scope), progress)
+        reconciler.walk(lambda _, its: in_scope(its, scope), progress, read=scope_of)
         reconciler.notes += [
             "Not reached: documents that never had a record, since nothing tells their scope, and the unencrypted "
             "parts of documents outside the folders given.",
@@ -120,7 +120,7 @@ def _files_of(scope: str, root: Path, records: Records, reconciler: Reconciler) 
         keep("damaged-file", path, "It cannot be opened, so its scope cannot be told.")
     for file in index.files:
         stored = records.backend.get_many(list(file.records))
-        ours = [id_ for id_, record in stored.items() if (label := label_of(id_, record)) and in_scope(label, scope)]
+        ours = [id_ for id_, record in stored.items() if in_scope(scope_of(id_, record) or "", scope)]
         if not ours:
             if file.in_use and not file.readable and not stored and file.path not in index.unopened:
                 keep("damaged-file", file.path, "It cannot be read, so its scope cannot be told.")

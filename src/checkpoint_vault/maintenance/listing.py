@@ -47,7 +47,7 @@ def list_records(
 
     def matches(label: Label) -> bool:
         is_named = kind in (None, label.owner.kind) and workflow in (None, label.owner.workflow)
-        return is_named and label.created < before and (scope is None or in_scope(label, scope))
+        return is_named and label.created < before and (scope is None or in_scope(label.owner.scope, scope))
 
     rows: list[RecordRow] = []
     damaged: list[RecordInfo] = []

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import IntegrityError
-from ..vault import Label, Records, key_number
+from ..vault import Records, key_number
 from .access import Progress, pages
-from .records import Problem, RecordInfo, label_of
+from .records import Problem, RecordInfo, describe, label_of
 
 _LISTED = 1000
 
-IsDue = Callable[[str, Label], bool]
+IsDue = Callable[[str, Any], bool]
+"""Given a record's id and its label, or the part of that which `read` returns."""
+Read = Callable[[str, bytes], object]
 
 
 @dataclass(frozen=True)
@@ -55,24 +58,24 @@ class Reconciler:
         self._listed: list[RecordInfo] = []
         self._damaged: list[RecordInfo] = []
 
-    def walk(self, is_due: IsDue, progress: Progress | None) -> None:
+    def walk(self, is_due: IsDue, progress: Progress | None, read: Read = label_of) -> None:
         for page in pages(self._records.backend, progress):
-            self.remove(page, is_due)
+            self.remove(page, is_due, read)
 
-    def remove(self, page: Iterable[tuple[str, bytes]], is_due: IsDue) -> None:
+    def remove(self, page: Iterable[tuple[str, bytes]], is_due: IsDue, read: Read = label_of) -> None:
         due: list[str] = []
         for record_id, record in page:
             self._count += 1
-            if (label := label_of(record_id, record)) is None:
+            if (label := read(record_id, record)) is None:
                 self._unlabelled += 1
             elif not is_due(record_id, label):
                 continue
             elif self.is_trusted(record_id, record):
                 due.append(record_id)
                 if len(self._listed) < _LISTED:
-                    self._listed.append(RecordInfo(record_id, str(label.owner)))
+                    self._listed.append(describe(record_id, record))
             else:
-                self._damaged.append(RecordInfo(record_id, str(label.owner)))
+                self._damaged.append(describe(record_id, record))
         if not self.dry_run:
             self._records.backend.delete(due)
         self._removable += len(due)

@@ -12,7 +12,7 @@ from .access import Progress, Target, command, pages, unlocked
 from .documents import parse_stored
 from .files import Folder, files_under, read_file, require_folders, skim
 from .listing import Emit, plaintext_of
-from .records import RecordInfo, RecordRow, in_scope, label_of
+from .records import RecordInfo, RecordRow, in_scope, scope_of
 from .sought import Sought, Value, bytes_of
 
 _KEY_SIZE = 8  # where a record's plaintext gives the size of its payload key
@@ -156,8 +156,8 @@ def _is_stale(entry: Entry, sought: Sought, new: bytes) -> bool:
 
 
 def _may_be_in(scope: str, record_id: str, record: bytes) -> bool:
-    label = label_of(record_id, record)
-    return label is None or in_scope(label, scope)
+    its = scope_of(record_id, record)
+    return its is None or in_scope(its, scope)
 
 
 def _plaintexts(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> dict[str, bytes]:
