@@ -1,9 +1,11 @@
 """Agent file stores as a `Store`: any store, and more exactly the framework's own on disk."""
 
 import asyncio
+import contextlib
 import errno
 import json
 import os
+import secrets
 import shutil
 import unicodedata
 from functools import partial
@@ -13,7 +15,7 @@ from typing import Any, Self
 from agent_framework import AgentFileStore, FileSystemAgentFileStore
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._files import private_temporary, retry_if_locked, sync
+from .._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync
 from .._framework import normalised_path
 from ..redaction import Document, ObjectCodec, PlainDocument, record_named_by
 from ..vault import Location
@@ -139,13 +141,24 @@ class _PlainFolder(_FileSubclass):
         return self._files.location(_relative(id_))
 
     async def _write(self, name: FileName, text: str, durable: bool) -> None:
-        """The store would empty the old file first, and a crash or another writer could leave half of each."""
-        try:
-            await self._store.write(name.path, text, overwrite=False)
-        except FileExistsError:
+        """The store writes in place, where a crash, a full disk or another writer could leave part of a text."""
+        path = self.folder / _relative(name)
+        if await self._store.file_exists(name.path) or not await self._create(path, text):
+            if path.is_dir():
+                raise IsADirectoryError(f"Path is a directory: {path}")
             if not name.overwrite:
-                raise
-            await asyncio.to_thread(self._replace, self.folder / _relative(name), text.encode(), durable)
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+            await asyncio.to_thread(self._replace, path, text.encode(), durable)
+
+    async def _create(self, path: Path, text: str) -> bool:
+        """Say whether the name was free. The store makes the folders, and has its own errors for them."""
+        temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
+        try:
+            await self._store.write(temporary.relative_to(self.folder).as_posix(), text, overwrite=False)
+            return await asyncio.to_thread(publish, temporary, path)
+        finally:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
 
     def _replace(self, path: Path, data: bytes, durable: bool) -> None:
         if path.exists() and not os.access(path, os.W_OK):
