@@ -64,6 +64,15 @@ def sync(path: Path) -> None:
             raise
 
 
+def sync_parents(folder: Path) -> None:
+    """Make `folder` itself durable. Whoever made it and those above it, perhaps a killed run, may not have."""
+    folder = folder.resolve()
+    for parent in folder.parents:
+        if parent.stat().st_dev != folder.stat().st_dev:
+            break
+        sync(parent)
+
+
 def make_private_folders(folder: Path) -> None:
     """Create `folder` and its missing parents as private ones. Folders that exist are left as they are."""
     if folder.is_dir():

@@ -76,7 +76,8 @@ def test_a_key_file_that_was_just_written_is_synced_before_the_vault_depends_on_
     synced, fsync = [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino) or fsync(descriptor))
     maintenance.rotate(vault, new_key=f"file:{path}")
-    assert synced == [path.stat().st_ino, tmp_path.stat().st_ino]
+    same_disk = [each for each in (path, *path.parents) if each.stat().st_dev == tmp_path.stat().st_dev]
+    assert synced == [each.stat().st_ino for each in same_disk]
 
 
 async def test_a_restored_id_file_on_the_same_inode_is_another_folder(storage, vault, folder):

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from typing import TypeVar
 
 from .._deadline import check_timeout
-from .._files import make_private_folders, private_temporary, publish, user_path
+from .._files import make_private_folders, private_temporary, publish, sync_parents, user_path
 from .._fork import watch_forks
 from ..errors import SetupError
 from .checks import closed_error
@@ -87,6 +87,7 @@ class SQLiteBackend:
         # The file appears with its header in place, so an empty one is always damage and never a creation under way.
         try:
             make_private_folders(self.path.parent)
+            sync_parents(self.path.parent)
             with private_temporary(self.path) as temporary:
                 with contextlib.closing(sqlite3.connect(temporary, isolation_level=None)) as db:
                     db.executescript(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 from urllib import parse
 
-from .._files import create_private, retry_if_locked, sync, user_path, why_wide
+from .._files import create_private, retry_if_locked, sync, sync_parents, user_path, why_wide
 from .._text import printable, unquote
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, RootKeyError, SetupError
 from .local import LocalKey
@@ -66,6 +66,7 @@ class FileKey(LocalKey):
             if self._path.is_file():
                 sync(self._path)
                 sync(self._path.resolve().parent)
+                sync_parents(self._path.resolve().parent)
         return super().wrap(data_key, context)
 
     def _read(self) -> bytes:

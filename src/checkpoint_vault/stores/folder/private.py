@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from ..._files import LOCK_PAUSES, create_private, make_private_folders, sync, why_wide
+from ..._files import LOCK_PAUSES, create_private, make_private_folders, sync, sync_parents, why_wide
 from ..._text import printable
 from ...errors import SetupError, StorageError
 from ...vault import Location
@@ -92,6 +92,7 @@ class Folder:
 
     def __init__(self, find: Callable[[], Path], *, private: bool, durable: bool) -> None:
         self._find, self._private, self._durable = find, private, durable
+        self._synced: tuple[Path, tuple[int, int]] | None = None
         if private:
             make_folder_private(self.path.absolute())
 
@@ -149,6 +150,9 @@ class Folder:
                 _swept[folder] = _state(folder)
         if durable:
             self._sync(name)
+        if self._durable and self._synced != (now := (folder, _state(folder))):
+            sync_parents(folder)
+            self._synced = now
 
     def _sync(self, name: str) -> None:
         for path in (self.path / part for part in (Path(name), *Path(name).parents)):
