@@ -6,7 +6,15 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._files import TEMPORARY_PREFIX, create_private, make_private_folders, private_temporary, publish, retry_if_locked
+from .._files import (
+    TEMPORARY_PREFIX,
+    create_private,
+    make_private_folders,
+    private_temporary,
+    publish,
+    retry_if_locked,
+    sync,
+)
 from ..errors import SetupError, VaultUnavailableError
 from ..vault import ATTEMPTS, CheckedBackend, parse_header
 from .access import Progress, Target, backend_of, command, pages
@@ -54,6 +62,7 @@ def backup(
                     if snapshot.write(temporary, roots, progress):
                         if roots:
                             snapshot.copies.rename(copies)
+                            sync(target.parent)  # or a power cut could leave the file without its folders
                         if not publish(temporary, target):
                             raise _taken(target)
                         made = [str(copies / root.name) for root in roots]

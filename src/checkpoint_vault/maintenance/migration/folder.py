@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, why_wide
+from ..._files import TEMPORARY_PREFIX, sync, why_wide
 from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
 from ...stores import (
     SUFFIXES,
@@ -80,6 +80,9 @@ def migrate(
                 with contextlib.suppress(OSError):  # left by a run that was killed; it holds no cleartext
                     path.unlink()
         _outside_event_loop(lambda: run.rewrite(candidates, progress))
+        if not dry_run:  # a killed run may not have synced, and a power cut would then bring the cleartext back
+            for parent in {path.parent for path in candidates}:
+                sync(parent)
         run.sweep()
     return MigrateReport(dry_run, run.migrated, run.unchanged, list(run.failed.values()), run.tightened)
 

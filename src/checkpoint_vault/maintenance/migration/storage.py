@@ -102,4 +102,4 @@ class _StoredCheckpoint(Rewrite):
         return checkpoint_file(checkpoint_of(documents[0]))
 
     async def replace(self, documents: list[Document], data: bytes) -> None:
-        await self._source.write(self.id, documents, durable=False)
+        await self._source.write(self.id, documents, durable=True)
