@@ -1,6 +1,7 @@
 """Forked processes, which need no imports of their own."""
 
 import multiprocessing
+import signal
 import traceback
 
 FORK = multiprocessing.get_context("fork")
@@ -38,6 +39,15 @@ class Child:
         if not succeeded:
             raise AssertionError(value)
         return value
+
+    def has_killed_itself(self):
+        """Wait for the end. Fail if the work failed."""
+        self._process.join(PATIENCE)
+        if killed := self._process.exitcode == -signal.SIGKILL:
+            self._end()
+        else:
+            self.result()
+        return killed
 
     def kill(self):
         """Send SIGKILL. Fail if the work had already failed."""

@@ -1,7 +1,10 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from checkpoint_vault.vault import checked_backend
 from tests.faults.ledger import Ledger, Site, names
 
 collect_ignore_glob = [] if hasattr(os, "fork") else ["test_*.py"]
@@ -15,3 +18,14 @@ def site(tmp_path):
 @pytest.fixture
 def ledger(site):
     return Ledger(site, names("kept", 2))
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """An empty folder, in memory where there is such a place: no test that takes it needs a real sync.
+
+    Pages are short, so a walk over the records takes several commits, as it does in a large vault.
+    """
+    monkeypatch.setattr(checked_backend, "PAGE_SIZE", 4)
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else tmp_path) as folder:
+        yield Path(folder).resolve()

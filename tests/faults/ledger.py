@@ -2,47 +2,38 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 
-from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString
-from agent_framework.exceptions import WorkflowCheckpointException
+from agent_framework import SecretString
 
-from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, VaultError
-from tests.support.data import checkpoint, holds
+from checkpoint_vault import Vault
+from tests.faults.kinds import ABSENT, CANARY, EVERY_KIND, kind_of
+from tests.support.data import holds
 
 SOAK = os.environ.get("SOAK", "0") not in ("", "0")
-CANARY = "canary7Q2x"
+EVERY_MODE = [f"{kind}{mode}" for kind in EVERY_KIND for mode in ("", "-encrypted")]
+FOLDER_MODES = [mode for mode in EVERY_MODE if kind_of(mode).is_folder]
 KINDS = ("checkpoint", "checkpoint-encrypted", "session", "session-encrypted")
-ABSENT = 0
 
 
 def scale(short, soak):
     return soak if SOAK else short
 
 
-def names(label, count=1):
-    """A name tells whether it is a checkpoint or a session, and the mode that it is saved in."""
-    return [f"{kind}-{label}{number}" for number in range(count) for kind in KINDS]
+def names(label, count=1, kinds=KINDS):
+    """A name tells its kind and the mode that it is saved in. One with "tenant" in it has that scope."""
+    return [f"{kind}-{label}{number}" for number in range(count) for kind in kinds]
 
 
 def is_session(name):
     return name.startswith("session")
 
 
-def state_of(name, version, wrap=SecretString):
-    """A secret, a copy of it, and in a checkpoint a pickle that holds it. A negative version has no secret."""
-    if version < 0:
-        return {"version": version}
-    secret = f"{CANARY}-{name}-{version}-9fK3"
-    state = {"version": version, "api_key": wrap(secret), "header": f"Bearer {secret}"}
-    return state if is_session(name) else state | {"pair": (1, wrap(secret))}
-
-
-def revealed(value):
-    if isinstance(value, dict | tuple):
-        return {key: revealed(item) for key, item in (value.items() if isinstance(value, dict) else enumerate(value))}
-    return type(value), value.get_secret_value() if isinstance(value, SecretString) else value
+@functools.lru_cache(256)
+def holds_canary(data):
+    return holds(data, CANARY.encode())
 
 
 def cleartext_in(*folders):
@@ -52,50 +43,38 @@ def cleartext_in(*folders):
         for parent, _, files in os.walk(folder):
             for path in (os.path.join(parent, name) for name in files):
                 with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-                    found += [path] * holds(file.read(), CANARY.encode())
+                    found += [path] * holds_canary(file.read())
     return found
 
 
 class Stores:
-    """Checkpoints and sessions under `folder`, as names with a version. Without a vault, nothing is wrapped."""
+    """The stores under `folder`, each made when it is first needed. Without a vault, nothing is wrapped."""
 
     def __init__(self, vault, folder, wrap=SecretString, **options):
-        self.vault, self._wrap = vault, wrap
-        storage, store = FileCheckpointStorage(folder / "checkpoints"), FileSessionStore(folder / "sessions")
-        self.storages, self.stores = [storage] * 2, [store] * 2
-        if vault is not None:
-            self.storages = [VaultedCheckpointStorage(storage, vault, encrypt_state=on, **options) for on in (0, 1)]
-            self.stores = [VaultedSessionStore(store, vault, encrypt_state=on, **options) for on in (0, 1)]
+        self.vault, self._folder, self._wrap, self._options, self._made = vault, folder, wrap, options, {}
+
+    @property
+    def storages(self):
+        return [self.wrapper("checkpoint", encrypt) for encrypt in (False, True)]
+
+    def kind(self, name, encrypt=None):
+        kind, scope = kind_of(name), "tenant" if "tenant" in name else ""
+        encrypt = "encrypted" in name if encrypt is None else encrypt
+        if (kind, encrypt, scope) not in self._made:
+            options = {"encrypt_state": encrypt, "scope": scope, **self._options}
+            self._made[kind, encrypt, scope] = kind(self.vault, self._folder, self._wrap, **options)
+        return self._made[kind, encrypt, scope]
 
     def wrapper(self, name, encrypt=None):
-        return (self.stores if is_session(name) else self.storages)["encrypted" in name if encrypt is None else encrypt]
+        return self.kind(name, encrypt).store
 
     async def write(self, name, version, encrypt=None):
         """Writing `ABSENT` deletes."""
-        wrapper, state = self.wrapper(name, encrypt), state_of(name, version, self._wrap)
-        if version == ABSENT:
-            await wrapper.delete(name)
-        elif is_session(name):
-            session = AgentSession(session_id=name)
-            session.state = state
-            await wrapper.set(name, session)
-        else:
-            await wrapper.save(checkpoint(name, state))
+        kind = self.kind(name, encrypt)
+        await (kind.delete(name) if version == ABSENT else kind.write(name, version))
 
     async def read(self, name, encrypt=None):
-        """Return the stored version, having checked every value and type in it."""
-        wrapper = self.wrapper(name, encrypt)
-        try:
-            loaded = await (wrapper.get if is_session(name) else wrapper.load)(name)
-        except WorkflowCheckpointException as error:
-            if isinstance(error, VaultError) or "No checkpoint found" not in str(error):
-                raise
-            loaded = None
-        if loaded is None:
-            return ABSENT
-        version = loaded.state["version"]
-        assert revealed(loaded.state) == revealed(state_of(name, version, self._wrap)), f"{name} has wrong values"
-        return version
+        return await self.kind(name, encrypt).read(name)
 
 
 class Site:
@@ -107,7 +86,10 @@ class Site:
     @contextlib.contextmanager
     def open(self, location=None, key=None, create=False, **options):
         with Vault(location or self.vault_path, key=key or self.key, create=create) as vault:
-            yield Stores(vault, self.data, **options)
+            stores = Stores(vault, self.data, **options)
+            for name in KINDS:
+                stores.wrapper(name)
+            yield stores
 
     def cleartext(self):
         return cleartext_in(self.vault_path.parent, self.data)

@@ -115,7 +115,7 @@ def test_a_cancelled_set_does_not_land_on_top_of_a_later_one(site, ledger):
                         await asyncio.wait_for(overtaken.wait(), 0.5)
                 await super().set(session_id, session)
 
-        stores.stores[0] = VaultedSessionStore(SlowOnce(site.folders[1]), stores.vault)
+        stores.kind("session").store = VaultedSessionStore(SlowOnce(site.folders[1]), stores.vault)
         first = asyncio.create_task(ledger.write(stores, "session-kept0"))
         await writing.wait()
         first.cancel()

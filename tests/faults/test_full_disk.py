@@ -53,6 +53,11 @@ class SizeLimit:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+def disks(*folders):
+    """The short run fills only the first, since test_writes.py fails the same writes."""
+    return pytest.mark.parametrize("disk", scale(folders[:1], [*folders, "limit"]), indirect=True)
+
+
 @pytest.fixture
 def disk(request, site):
     """The parameter is the folder that fills up. Where nothing can be mounted, and for "limit", all of them do."""
@@ -86,7 +91,7 @@ def squeeze(disk, work, check):
         assert room < 2**20, "it still fails with room to spare"
 
 
-@pytest.mark.parametrize("disk", ["vault", "data", "limit"], indirect=True)
+@disks("vault", "data")
 def test_save(disk, site):
     def scenario():
         ledger = Ledger(site, names("kept"))
@@ -97,7 +102,7 @@ def test_save(disk, site):
     in_child(scenario)
 
 
-@pytest.mark.parametrize("disk", ["vault", "limit"], indirect=True)
+@disks("vault")
 def test_delete(disk, site):
     def scenario():
         ledger = Ledger(site, names("kept"))
@@ -111,7 +116,7 @@ def test_delete(disk, site):
 
 
 @pytest.mark.parametrize("new_root_key", [False, True])
-@pytest.mark.parametrize("disk", ["vault", "limit"], indirect=True)
+@disks("vault")
 def test_rotate(disk, site, new_root_key):
     new_key = f"file:{site.vault_path.with_name('new.key')}" if new_root_key else None
     either = [site.key, new_key or site.key]
@@ -128,7 +133,7 @@ def test_rotate(disk, site, new_root_key):
     in_child(scenario)
 
 
-@pytest.mark.parametrize("disk", ["backups", "limit"], indirect=True)
+@disks("backups")
 def test_backup(disk, site):
     target = site.root / "backups" / "copy.db"
 
@@ -145,7 +150,7 @@ def test_backup(disk, site):
 
 
 @pytest.mark.parametrize("encrypt_state", [False, True])
-@pytest.mark.parametrize("disk", ["vault", "old", "limit"], indirect=True)
+@disks("vault", "old")
 def test_migrate(disk, site, encrypt_state):
     def scenario():
         Ledger(site)
@@ -161,7 +166,7 @@ def test_migrate(disk, site, encrypt_state):
     in_child(scenario)
 
 
-@pytest.mark.parametrize("disk", ["vault", "limit"], indirect=True)
+@disks("vault")
 def test_a_vault_is_created_whole_or_not_at_all(disk, site):
     def check():
         assert set(site.vault_path.parent.glob(".checkpoint-vault-tmp-*")) == set()

@@ -1,0 +1,97 @@
+"""Power cuts at each write of a piece of work, and the checks on all that each can leave."""
+
+import contextlib
+import dataclasses
+import random
+
+from tests.faults.disk import Disk
+from tests.faults.injection import ERRORS_FROM, Injector, attempt, run_again, seeded
+from tests.faults.kinds import ABSENT
+from tests.faults.scene import DAMAGED, check_no_cleartext, digest
+from tests.faults.writes import listening
+
+LIMIT = 32
+"""Up to this many outcomes of one cut are all tried."""
+
+
+@contextlib.contextmanager
+def _recorded(scene, promised, ordered):
+    scene.close()
+    with contextlib.closing(Disk(scene.root, promised, ordered=ordered)) as disk, seeded("run"), listening(disk):
+        yield disk
+        disk.cut()
+    scene.close()
+
+
+def _outcomes(scene, cuts, at_most):
+    """Put each different outcome in place, or a seeded sample of them, and yield what was promised then."""
+    chance, outcomes = random.Random(1), {}
+    for cut in cuts:
+        for tree in cut.outcomes(chance, LIMIT):
+            outcomes[digest((tree, [])), repr(cut.promised)] = tree, cut.promised
+    for tree, promised in chance.sample(list(outcomes.values()), min(len(outcomes), at_most or len(outcomes))):
+        scene.write((tree, []))
+        yield promised
+
+
+def cut_saves(scene, saves, *, ordered, may_lose=False, may_damage="nothing", at_most=None):
+    """Cut the power at each write of the `(name, version)` pairs, and return the number of outcomes checked.
+
+    A name loads as its acknowledged version or as the one under way, or with `may_lose` as any earlier one. It never
+    lacks its record. Until its write is acknowledged, a cut `may_damage` "nothing", a "new" name, or "any".
+    """
+    possible, count = {name: {ABSENT} for name, _ in saves}, 0
+    with _recorded(scene, lambda: dict(possible), ordered) as disk:
+        for name, version in saves:
+            damage = {DAMAGED} if may_damage == "any" or (may_damage == "new" and ABSENT in possible[name]) else set()
+            possible[name] = possible[name] | {version} | damage
+            scene.save([(name, version)])
+            possible[name] = possible[name] if may_lose else {version}
+            disk.cut()
+    for promised in _outcomes(scene, disk.cuts, at_most):
+        check_no_cleartext(scene.read(), ({}, []))
+        scene.check(promised)
+        count += 1
+    return count
+
+
+def cut_operation(scene, operation, *, ordered=False, twice=False, at_most=None):
+    """Cut the power at each write of an operation, and return the number of outcomes checked.
+
+    With `twice`, it is also stopped dead at each write in turn, and the cut comes once a second run has finished. That
+    run must not trust what the first has done and not synced.
+    """
+    with seeded("prepare"):
+        operation.prepare(scene)
+    scene.close()
+    before, finished, count = scene.read(), [], 0
+    with _recorded(scene, lambda: bool(finished), ordered) as disk:
+        assert attempt(operation, scene), "it fails without a cut"
+        finished.append(True)
+    again = [
+        _cut_second_run(scene, before, operation, number, ordered) for number in range(len(disk.cuts) - 1) if twice
+    ]
+    for is_finished in _outcomes(scene, [*disk.cuts, *again], at_most):
+        check_no_cleartext(scene.read(), before)
+        if not is_finished:
+            operation.check_unfinished(scene)
+            run_again(operation, scene)
+        operation.check_finished(scene)
+        count += 1
+    return count
+
+
+def _cut_second_run(scene, before, operation, number, ordered):
+    def first_run(write):
+        return (
+            write.make() if write.layer == "sqlite" else injector(dataclasses.replace(write, make=lambda: disk(write)))
+        )
+
+    scene.write(before)
+    injector, finished = Injector(number, ERRORS_FROM), []
+    with _recorded(scene, lambda: any(finished), ordered) as disk:
+        with listening(first_run):
+            attempt(operation, scene)
+        scene.close()
+        finished.append(run_again(operation, scene))
+    return disk.cuts[-1]

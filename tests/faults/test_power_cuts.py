@@ -1,0 +1,137 @@
+"""A power cut at each write, which drops any of what was not synced. The vault is SQLite, on the same disk."""
+
+import collections
+
+import pytest
+
+from checkpoint_vault import KeyMissingError, _files
+from checkpoint_vault.backends import SQLiteBackend
+from checkpoint_vault.keys import file as key_file
+from checkpoint_vault.maintenance import backups, folders, init, pruning
+from checkpoint_vault.maintenance.migration import documents
+from checkpoint_vault.maintenance.migration import folder as migration
+from checkpoint_vault.stores.folder import private
+from tests.faults import operations
+from tests.faults.cuts import cut_operation, cut_saves
+from tests.faults.kinds import ABSENT
+from tests.faults.ledger import FOLDER_MODES, SOAK, scale
+from tests.faults.scene import Scene
+from tests.faults.writes import hooks
+
+MODES = FOLDER_MODES if SOAK else operations.MIXED[:-1]
+# Whether a store that is not a folder has durably removed a document is that store's own matter.
+COMMANDS = [each for each in operations.COMMANDS if not isinstance(each, operations.GcStorage)]
+
+checked = collections.Counter()
+
+
+@pytest.fixture
+def scene(root, monkeypatch):
+    with hooks(monkeypatch):
+        yield Scene(root)
+
+
+def cut_life(scene, mode, *, durable, **options):
+    """The first save makes the store's folder and the one above. The version -3 needs no record."""
+    one, other = f"{mode}-one", f"{mode}-other"
+    init(scene.location, key=scene.key)
+    saves = [(one, 1), (other, 1), (one, 2), (one, -3), (other, ABSENT)]
+    return cut_saves(Scene(scene.root, durable=durable), saves, **options)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_durable_save_survives(scene, mode):
+    checked["durable=True"] += cut_life(
+        scene, mode, durable=True, ordered=True, may_damage="new", at_most=scale(15, None)
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_disk_that_orders_nothing_can_damage_only_the_document_under_way(scene, mode):
+    """The framework renames a file before the wrapper can sync it. Only the file store's wrapper does both itself."""
+    options = {"may_damage": "nothing" if mode.startswith("file") else "any", "at_most": scale(5, None)}
+    checked["durable=True"] += cut_life(scene, mode, durable=True, ordered=False, **options)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_without_durable_no_document_outlives_its_record(scene, mode):
+    options = {"may_lose": True, "may_damage": "any", "at_most": scale(8, 250)}
+    checked["durable=False"] += cut_life(scene, mode, durable=False, ordered=False, **options)
+
+
+@pytest.mark.parametrize("operation", COMMANDS if SOAK else COMMANDS[::3], ids=str)
+def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
+    # `migrate_storage` writes as the framework does. The other two leave a finished first run's work as they find it.
+    ordered = isinstance(operation, operations.MigrateStorage)
+    twice = SOAK and not ordered and not isinstance(operation, operations.Init | operations.PruneStorage)
+    checked["commands"] += cut_operation(scene, operation, ordered=ordered, twice=twice, at_most=scale(3, 100))
+
+
+@pytest.mark.skipif(not SOAK, reason="only `make soak` checks them all")
+def test_the_soak_checks_many_outcomes():
+    print("", *(f"{count:7,} outcomes of power cuts, {what}" for what, count in checked.items()), sep="\n")
+    assert min(checked[what] for what in ("durable=True", "durable=False", "commands")) >= 300
+
+
+def test_without_durable_an_acknowledged_checkpoint_is_lost(scene):
+    with pytest.raises(AssertionError, match=r"is (0|damaged), not one of \{-?[1-3]\}"):
+        cut_life(scene, "checkpoint", durable=False, ordered=True, may_damage="new")
+
+
+def test_a_disk_that_orders_nothing_does_damage_a_session_that_is_being_overwritten(scene):
+    """A limit of `durable=True`, which the docs state."""
+    with pytest.raises(AssertionError, match="session-one is damaged"):
+        cut_life(scene, "session", durable=True, ordered=False, may_damage="new")
+
+
+def nothing(*_):
+    pass
+
+
+async def nothing_async(*_):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "spoiled", "mode", "complaint"),
+    [
+        (private, "sync", lambda path: path.is_dir() and _files.sync(path), "checkpoint", "is damaged"),
+        (private, "sync", lambda path: path.is_dir() or _files.sync(path), "history", "not one of"),
+        (private, "sync", lambda path: path.name == "notes" or _files.sync(path), "file", "is 0"),
+        (private, "sync_parents", nothing, "session", "is 0"),
+        (private.Folder, "after_remove", nothing_async, "session", "is without its record"),
+    ],
+    ids=["the file", "its folder", "a new subfolder", "a new folder", "a removal"],
+)
+def test_a_wrapper_without_one_of_its_syncs_is_caught(scene, monkeypatch, owner, name, spoiled, mode, complaint):
+    monkeypatch.setattr(owner, name, spoiled)
+    with pytest.raises(AssertionError, match=complaint):
+        cut_life(scene, mode, durable=True, ordered=True, may_damage="new")
+
+
+def test_a_vault_that_does_not_sync_its_commits_is_caught(scene, monkeypatch):
+    def hasty(backend):
+        return connect(backend).execute("PRAGMA synchronous = OFF").connection
+
+    connect = SQLiteBackend._connect
+    monkeypatch.setattr(SQLiteBackend, "_connect", hasty)
+    with pytest.raises(AssertionError, match="is without its record"):
+        cut_life(scene, "checkpoint", durable=True, ordered=True, may_damage="new")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "operation", "twice", "complaint"),
+    [
+        (folders, "sync", operations.Gc("session"), False, "is without its record"),
+        (pruning, "sync", operations.Prune(), False, "is without its record"),
+        (documents, "sync", operations.Migrate("checkpoint", False), False, "is damaged|cleartext"),
+        (backups, "sync", operations.BackupFolders(), False, "is 0"),
+        (key_file, "sync_parents", operations.AddKey(), True, "key file .* does not exist"),
+        (migration, "sync", operations.Migrate("session", False), True, "cleartext is left"),
+    ],
+    ids=["gc", "prune", "migrate", "backup", "key add twice", "migrate twice"],
+)
+def test_a_command_without_one_of_its_syncs_is_caught(scene, monkeypatch, module, name, operation, twice, complaint):
+    monkeypatch.setattr(module, name, nothing)
+    with pytest.raises((AssertionError, KeyMissingError), match=complaint):
+        cut_operation(scene, operation, twice=twice)
