@@ -122,6 +122,23 @@ def create_private(path: Path, data: bytes) -> bool:
         return publish(temporary, path)
 
 
+def open_to_append(path: str) -> int:
+    """Return a descriptor that appends to `path`, which is created as a private file if it is absent."""
+    if sys.platform == "win32" and not os.path.exists(path):
+        with contextlib.suppress(FileExistsError):
+            os.close(_windows.create_file(path))
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def take_permissions(path: Path, original: Path) -> None:
+    """Give `path` the mode or access list of `original`, if the mount lets them be set."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            _windows.copy_list(original, path)
+        else:
+            path.chmod(stat.S_IMODE(original.stat().st_mode))
+
+
 def take_owner(path: Path, original: Path) -> None:
     """Let `path` replace `original` without locking its owner out. Raises `PermissionError` if it cannot."""
     if sys.platform == "win32":

@@ -32,7 +32,7 @@ _kernel.CreateFileW.restype = HANDLE
 
 _SDDL_REVISION = _FILE_OBJECT = _TOKEN_USER = _CREATE_NEW = _OWNER = 1
 _SHARE_READ_WRITE, _DACL, _TOKEN_QUERY, _MOVE_WRITE_THROUGH = 3, 4, 8, 8
-_NOT_INHERITED, _GENERIC_WRITE = 0x8000_0000, 0x4000_0000
+_NOT_INHERITED, _INHERITED, _GENERIC_WRITE = 0x8000_0000, 0x2000_0000, 0x4000_0000
 _THIS_PROCESS = _NO_HANDLE = HANDLE(-1)
 _NAMES = {"WD": "Everyone", "BU": "Users", "AU": "Authenticated Users", "IU": "INTERACTIVE"}
 _GRANT = re.compile(r"\([OXZ]?A;(?:[^;]*;){4}([^;)]+)")
@@ -112,10 +112,18 @@ def make_private(path: str | Path) -> None:
     if not why_wide(path):
         return
     require_own(path)
+    _write(path, _private_list(folder=os.path.isdir(path)))
+
+
+def copy_list(source: Path, path: Path) -> None:
+    _write(path, _read(source, _DACL))
+
+
+def _write(path: str | Path, sddl: str) -> None:
     entries, unused = LPVOID(), ctypes.byref(BOOL())
-    with _descriptor(_private_list(folder=os.path.isdir(path))) as descriptor:
+    with _descriptor(sddl) as descriptor:
         _check(_security.GetSecurityDescriptorDacl(descriptor, unused, ctypes.byref(entries), unused))
-        parts = DWORD(_DACL | _NOT_INHERITED)
+        parts = DWORD(_DACL | (_NOT_INHERITED if sddl.startswith("D:P") else _INHERITED))
         if code := _security.SetNamedSecurityInfoW(str(path), _FILE_OBJECT, parts, None, None, entries, None):
             raise ctypes.WinError(code)
 

@@ -9,6 +9,7 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault.keys.text import generate_key_text, parse_key
 from tests.maintenance.helpers import holding
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record
+from tests.support.platforms import widen
 
 WITH_A_KEY = [
     ["rotate"],
@@ -146,7 +147,7 @@ def test_stored_text_cannot_steer_the_terminal(cli, site):
 
 
 def test_a_warning_goes_to_standard_error_and_leaves_the_json_whole(cli, site):
-    (site.root / "root.key").chmod(0o644)
+    widen(site.root / "root.key")
     result = cli("verify", *site.options, "--json")
     assert result.json["ok"]
     assert result.err.startswith("Warning: The key file")

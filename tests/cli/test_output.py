@@ -15,6 +15,7 @@ from checkpoint_vault import maintenance
 from checkpoint_vault.cli.main import commands, main
 from checkpoint_vault.keys import PassphraseKey
 from tests.support.data import TOKEN
+from tests.support.platforms import needs_posix
 
 PROGRAM = [sys.executable, "-m", "checkpoint_vault.cli"]
 PASTED = {
@@ -141,6 +142,7 @@ def at_a_terminal(*arguments):
             os.close(ours)
 
 
+@needs_posix("pseudo-terminal that Python can open")
 def test_a_terminal_is_asked_for_the_new_passphrase_and_then_shows_progress(cli, site):
     assert cli("verify", *site.options).err == ""
     with at_a_terminal("rotate", *site.options, "--new-key", "passphrase:") as (process, read, type_):
@@ -153,6 +155,7 @@ def test_a_terminal_is_asked_for_the_new_passphrase_and_then_shows_progress(cli,
     site.assert_loads(key=PassphraseKey("four random words here"))
 
 
+@needs_posix("pseudo-terminal that Python can open")
 def test_ctrl_c_gives_one_line_and_no_traceback(site):
     before = site.snapshot()
     with at_a_terminal("rotate", *site.options, "--new-key", "passphrase:") as (process, read, _):

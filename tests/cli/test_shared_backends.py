@@ -11,6 +11,7 @@ from tests.maintenance.helpers import At, Site, chain, die, exit_codes, fail, fo
 from tests.servers.cosmos import cosmos  # noqa: F401
 from tests.servers.postgres import postgres  # noqa: F401
 from tests.support.data import TOKEN
+from tests.support.platforms import needs_fork
 
 
 @pytest.fixture(params=["postgres", "cosmos"])
@@ -88,7 +89,7 @@ def test_a_wrong_database_password_is_not_shown(cli, postgres):  # noqa: F811
     assert "hunter2" not in result.out + result.err
 
 
-@pytest.mark.parametrize("action", [fail, die])
+@pytest.mark.parametrize("action", [fail, pytest.param(die, marks=needs_fork)])
 def test_a_rotation_stopped_at_each_write(shared, action):
     old, new = shared.key, shared.new_key
     for number in range(6):

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from checkpoint_vault import DamagedCheckpointError, SetupError, Vault, VaultedCheckpointStorage
 from tests.core.models import Unregistered
 from tests.support.data import checkpoint, mode, records
+from tests.support.platforms import WINDOWS, needs_posix, widen
 
 
-@pytest.mark.parametrize("umask", [0o000, 0o022, 0o277])
+@pytest.mark.parametrize("umask", [0o000, *(pytest.param(each, marks=needs_posix("umask")) for each in (0o022, 0o277))])
 async def test_private_under_any_umask(tmp_path, umask):
     previous = os.umask(umask)
     try:
@@ -38,18 +39,26 @@ async def test_older_checkpoints_become_private_and_other_files_stay(bare, stora
     await bare.save(checkpoint("older", {}))
     (folder / "notes.json").write_text("{}")
     for name in ("older.json", "notes.json"):
-        (folder / name).chmod(0o644)
+        widen(folder / name)
     await storage.save(checkpoint())
     assert (mode(folder / "older.json"), mode(folder / "notes.json")) == (0o600, 0o644)
 
 
-@pytest.mark.parametrize("why", ["sticky", "another user", "home folder", "working directory"])
+@pytest.mark.parametrize(
+    "why",
+    [
+        *(pytest.param(why, marks=needs_posix("sticky bit or user id")) for why in ("sticky", "another user")),
+        "home folder",
+        "working directory",
+    ],
+)
 async def test_a_shared_folder_is_not_changed(bare, vault, folder, monkeypatch, why):
+    widen(folder)
     folder.chmod(wide := 0o1777 if why == "sticky" else 0o755)
     if why == "another user":
         monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     elif why == "home folder":
-        monkeypatch.setenv("HOME", str(folder))
+        monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(folder))
     elif why == "working directory":
         monkeypatch.chdir(folder)
     with pytest.raises(SetupError, match=f"{why}.*private_files=False"):
@@ -125,7 +134,8 @@ async def test_other_json_files_are_ignored(storage, folder, caplog):
     for name, text in {"list": "[1]", "settings": '\ufeff{"workflow_name": "flow"}', "null": "null"}.items():
         (folder / f"{name}.json").write_text(text)
     (folder / "folder.json").mkdir()
-    os.mkfifo(folder / "pipe.json")
+    if not WINDOWS:
+        os.mkfifo(folder / "pipe.json")
     assert await storage.list_checkpoint_ids(workflow_name="flow") == ["c1"]
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "c1"
     assert caplog.text == ""

@@ -18,6 +18,7 @@ from checkpoint_vault import (
     _files,
 )
 from checkpoint_vault.maintenance import backup, verify
+from tests.stores.places import Files, JsonHistory, Todos, github_token
 from tests.support.data import TOKEN, checkpoint, records
 from tests.support.platforms import needs_posix
 
@@ -69,6 +70,21 @@ async def test_a_mount_without_chmod_links_or_folder_syncs(tmp_path, folder, key
         assert len(records(vault_path)) == 2
         (folder / "c1.json").unlink()
         assert "orphaned-record" in {finding.kind for finding in verify(vault, folder).findings}
+
+
+@pytest.mark.parametrize("place", [JsonHistory, Files, Todos])
+async def test_the_other_stores_on_such_a_mount(place, request, vault, monkeypatch):
+    async with place(request).connected() as place:
+        place.folder.mkdir(exist_ok=True)
+        place.folder.chmod(0o777)
+        monkeypatch.setattr(os, "chmod", failing(errno.EPERM))
+        fail_folder_syncs(monkeypatch, errno.EINVAL)
+        with pytest.raises(SetupError, match="private_files=False"):
+            place.wrap(vault)
+        store = place.wrap(vault, private_files=False, durable=True)
+        for token in (github_token(), github_token()):
+            await place.put(store, "one", token)
+            assert await place.get(store, "one") == token
 
 
 async def test_a_folder_sync_that_fails_is_an_error_and_the_old_record_stays(vault, vault_path, folder, monkeypatch):

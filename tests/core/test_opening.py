@@ -1,6 +1,7 @@
 """Opening a vault: a bad set-up fails at start-up, and never makes a new key."""
 
-import multiprocessing
+import multiprocessing.dummy
+import threading
 import zlib
 
 import pytest
@@ -23,6 +24,7 @@ from checkpoint_vault.keys.text import generate_key_text
 from checkpoint_vault.maintenance import init
 from tests.keys.conftest import memory_keyring, use_keyring  # noqa: F401
 from tests.support.data import error_chain_text, flipped, round_trip, sql
+from tests.support.platforms import WINDOWS
 
 
 def header(vault_path):
@@ -145,8 +147,8 @@ async def test_a_vault_that_is_replaced_while_open_is_not_written(storage, vault
 
 
 def test_racing_processes_make_one_vault_and_one_key(vault_path, key):
-    context = multiprocessing.get_context("fork")
-    barrier, headers = context.Barrier(8), context.Queue()
+    context = multiprocessing.dummy if WINDOWS else multiprocessing.get_context("fork")  # threads, for lack of fork
+    barrier, headers = (threading if WINDOWS else context).Barrier(8), context.Queue()
 
     def create():
         barrier.wait()

@@ -14,6 +14,7 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultUnavailableEr
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.stores.folder import private as folder_module
 from tests.support.data import TOKEN, checkpoint, mode, records
+from tests.support.platforms import needs_posix
 
 LATE_SAVE = """
 import asyncio, atexit, sys, threading
@@ -125,6 +126,7 @@ async def test_the_first_sweep_of_one_folder_does_not_hold_up_another(storage, v
     await sweeping
 
 
+@needs_posix("chmod to stall")
 async def test_a_save_cancelled_at_its_chmod_leaves_the_loop_free(storage, vault, folder, monkeypatch):
     await storage.save(checkpoint("first"))
     monkeypatch.setattr(os, "chmod", chmod := Stall(os.chmod))

@@ -12,6 +12,7 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStor
 from checkpoint_vault.keys import PassphraseKey
 from tests.format.sample import MODES, PASSPHRASE, SCOPE, Expiring, sample_checkpoint, sample_session
 from tests.support.data import MARKER, checkpoint, sql
+from tests.support.platforms import tighten
 
 FROZEN = Path(__file__).parent / "v1"
 VECTORS = json.loads((FROZEN / "records.json").read_text())
@@ -21,7 +22,7 @@ VECTORS = json.loads((FROZEN / "records.json").read_text())
 def root(tmp_path):
     copy = shutil.copytree(FROZEN, tmp_path / "v1")
     for path in copy.rglob("*"):
-        path.chmod(0o700 if path.is_dir() else 0o600)
+        tighten(path)
     return copy
 
 

@@ -8,6 +8,7 @@ from checkpoint_vault.errors import KeyMissingError, RootKeyError, SetupError, W
 from checkpoint_vault.keys import EnvKey, FileKey, KeyringKey
 from checkpoint_vault.keys.text import generate_key_text
 from tests.keys.helpers import failure, opens, wrap
+from tests.support.platforms import WINDOWS, is_private, needs_posix, widen
 
 
 @pytest.fixture
@@ -37,14 +38,14 @@ def test_one_key_opens_from_all_three_places(key, path, monkeypatch, memory_keyr
     assert opens(KeyringKey("app"), wrap(key))
 
 
-@pytest.mark.parametrize("umask", [0, 0o277])
+@pytest.mark.parametrize("umask", [0, pytest.param(0o277, marks=needs_posix("umask"))])
 def test_a_new_key_file_is_private(path, umask):
     before = os.umask(umask)
     try:
         FileKey(path).create_if_absent()
     finally:
         os.umask(before)
-    assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert (is_private(path), is_private(path.parent)) == (True, True)
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -87,10 +88,11 @@ def test_wrap_never_uses_a_stale_key(key, path, others):
 def test_a_wide_key_file_warns_once(key, path, caplog):
     wrap(key)
     assert not caplog.records
-    path.chmod(0o644)
+    widen(path)
     wrap(key)
     assert opens(key, wrap(key))
-    assert [(record.levelname, "0644" in record.message) for record in caplog.records] == [("WARNING", True)]
+    who = "Everyone" if WINDOWS else "0644"
+    assert [(record.levelname, who in record.message) for record in caplog.records] == [("WARNING", True)]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="secret mounts have POSIX modes")
@@ -115,9 +117,11 @@ def test_a_key_that_is_missing_from_a_read_only_mount(path, monkeypatch):
 
 
 def test_paths_that_are_no_key_files(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
+    pipe = os.devnull if WINDOWS else "pipe"
+    if not WINDOWS:
+        os.mkfifo(tmp_path / pipe)
     (tmp_path / "large").write_bytes(bytes(5000))
-    for name, cause in ((".", "is a folder"), ("pipe", "is a pipe"), ("large", "too large")):
+    for name, cause in ((".", "is a folder"), (pipe, "is a pipe"), ("large", "too large")):
         assert cause in failure(RootKeyError, wrap, FileKey(tmp_path / name))
     assert "cannot be created" in failure(SetupError, FileKey(tmp_path / "large" / "key").create_if_absent)
 
@@ -126,7 +130,7 @@ def test_a_relative_path_is_fixed_when_the_provider_is_made(key, path, monkeypat
     monkeypatch.chdir(path.parent)
     relative = FileKey(path.name)
     monkeypatch.chdir(path.parents[1])
-    monkeypatch.setenv("HOME", str(path.parent))
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(path.parent))
     assert opens(relative, wrap(key))
     assert opens(FileKey(f"~/{path.name}"), wrap(key))
 

@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from checkpoint_vault.backends.address import resolve_backend
 from tests.support.data import TOKEN, checkpoint
 from tests.support.platforms import WINDOWS
 
-FORK = multiprocessing.get_context("spawn" if WINDOWS else "fork")
+FORK = multiprocessing.get_context("spawn" if WINDOWS else "fork")  # on Windows, only for its events and arrays
 WRITES = ("swap_header", "put", "replace", "delete", "compact")
 
 
@@ -154,11 +155,23 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+class _Thread(threading.Thread):
+    """Stands in for a forked process on Windows, where locks and sharing go by handle and not by process."""
+
+    exitcode = pid = None
+
+    def run(self):
+        code = 1
+        try:
+            super().run()
+            code = 0
+        finally:
+            self.exitcode = code
+
+
 @contextlib.contextmanager
 def forked(*jobs):
-    if WINDOWS:
-        pytest.skip("Windows has no fork")
-    processes = [FORK.Process(target=job) for job in jobs]
+    processes = [(_Thread if WINDOWS else FORK.Process)(target=job, daemon=WINDOWS) for job in jobs]
     try:
         for process in processes:
             process.start()
@@ -204,8 +217,10 @@ def workers(site, keys, count=3):
                 assert processes[worker].exitcode is None
 
     with forked(*(lambda worker=worker: asyncio.run(work(worker)) for worker in range(count))) as processes:
-        advance()
-        yield advance
-        stop.set()
+        try:
+            advance()
+            yield advance
+        finally:
+            stop.set()
         assert exit_codes(processes) == [0] * count
     site.ids += [f"kept-{worker}-{number}" for worker in range(count) for number in range(rounds[worker])]

@@ -16,7 +16,7 @@ from checkpoint_vault import RecordMissingError, SetupError, Vault, VaultedCheck
 from checkpoint_vault.redaction.references import MARKER_KEY
 from tests.maintenance.helpers import At, Site, check_loads, holding, hooked
 from tests.support.data import TOKEN, checkpoint, records, set_record
-from tests.support.platforms import needs_symlinks
+from tests.support.platforms import needs_pipes, needs_symlinks
 
 HOUR = timedelta(hours=1)
 
@@ -88,8 +88,8 @@ def test_never_the_record_of_a_damaged_checkpoint(site, later, damage):
     "replace",
     [
         os.mkdir,
-        os.mkfifo,
-        lambda path: path.symlink_to("gone"),
+        pytest.param(lambda path: os.mkfifo(path), marks=needs_pipes),
+        pytest.param(lambda path: path.symlink_to("gone"), marks=needs_symlinks),
         lambda path: shutil.copy(path.parent / "c1.json", path),
     ],
 )
@@ -196,7 +196,7 @@ def test_never_a_record_of_another_storage(site, later):
         asyncio.run(check_loads(memory, "c1"))
 
 
-@pytest.mark.parametrize("copy_file", [shutil.copy2, os.link, os.symlink])
+@pytest.mark.parametrize("copy_file", [shutil.copy2, os.link, pytest.param(os.symlink, marks=needs_symlinks)])
 def test_never_on_the_word_of_a_copied_folder(site, later, copy_file):
     copied = shutil.copytree(site.folder, site.root / "copied", copy_function=copy_file)
     site.save("newer")

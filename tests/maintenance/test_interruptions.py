@@ -12,6 +12,7 @@ from checkpoint_vault import maintenance
 from tests.maintenance.helpers import WRITES, At, Site, chain, die, exit_codes, forked, hooked, workers
 from tests.support.data import checkpoint
 from tests.support.platforms import needs_posix
+from tests.support.platforms import needs_fork
 
 OLD, NEW, TARGETS = "the old value", "the new value", ["t1", "t2", "t3"]
 
@@ -79,6 +80,7 @@ def check_finished(job, site):
     assert site.names() == site.owners() == sorted([*site.ids, *job.left])
 
 
+@needs_fork
 def test_killed_at_each_write(job, tmp_path, small_pages):
     for number in itertools.count():
         site = Site(tmp_path / str(number), count=1)

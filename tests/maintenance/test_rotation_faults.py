@@ -25,6 +25,7 @@ from tests.maintenance.helpers import (
     workers,
 )
 from tests.support.data import assert_no_cleartext, records
+from tests.support.platforms import needs_fork
 
 pytestmark = pytest.mark.usefixtures("small_pages")
 EVERY_CALL = (*WRITES, "read_header", "page")
@@ -85,6 +86,7 @@ def kill_while_making_the_key(site, hook):
 @pytest.mark.parametrize(
     ("run", "least"), [(kill_at_back_end_write, 10), (kill_inside_transaction, 9), (kill_while_making_the_key, 3)]
 )
+@needs_fork
 def test_kill_9_at_each_write(tmp_path, run, least):
     for number, site in sites(tmp_path):
         with forked(lambda site=site, number=number: run(site, At(die, number))) as processes:

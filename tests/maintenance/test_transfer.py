@@ -7,6 +7,7 @@ import pytest
 from checkpoint_vault import SetupError, VaultUnavailableError, maintenance
 from tests.maintenance.helpers import At, Site, die, exit_codes, fail, forked, hooked, workers
 from tests.support.data import assert_no_cleartext, flipped, mode, records, set_record, sql
+from tests.support.platforms import needs_fork
 
 pytestmark = pytest.mark.usefixtures("small_pages")
 
@@ -33,6 +34,7 @@ def test_a_backup_replaces_nothing_and_is_never_a_url(site, monkeypatch, path):
     assert site.snapshot() == before
 
 
+@needs_fork
 def test_a_backup_that_fails_or_is_killed_leaves_no_half_vault(site):
     path = site.root / "backups" / "one.db"
     with hooked(site.vault, At(fail, 2, ["page"])) as backend, pytest.raises(VaultUnavailableError):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from checkpoint_vault import maintenance
 from tests.maintenance.helpers import workers
 from tests.support.data import flipped, records, set_record, sql
+from tests.support.platforms import widen
 
 
 def findings(site, folder=None, **options):
@@ -36,7 +37,7 @@ def test_each_kind_of_finding(site):
     site.file("c3").write_text("{")
     shutil.copy(site.file("c4"), site.file("copied"))
     for path in (site.file("c4"), site.folder, site.root / "vault.db"):
-        path.chmod(0o755)
+        widen(path)
     assert findings(site) == [("damaged-record", damaged), ("wide-mode", "vault.db")]
     assert findings(site, site.folder) == [
         ("damaged-file", "c3.json"),

@@ -26,6 +26,7 @@ from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration.equality import same
 from tests.core.models import Box, Node
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, files_holding, mode, records
+from tests.support.platforms import widen
 
 GITHUB = "ghp_" + "Ab3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0hJ3lM6"
 PASSWORD = "hunter2"
@@ -53,7 +54,7 @@ async def test_a_folder_is_protected_in_place(bare, vault, folder, tmp_path, enc
     for each in saved:
         await bare.save(each)
     for path in folder.iterdir():
-        path.chmod(0o644)
+        widen(path)
     before = snapshot(tmp_path)
 
     planned = migrate(vault, folder, encrypt_state=encrypt_state)

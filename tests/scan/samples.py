@@ -7,6 +7,7 @@ import random
 import string
 
 from checkpoint_vault.maintenance.scanning import find_hits
+from tests.support.platforms import tighten
 
 ALNUM = string.ascii_letters + string.digits
 
@@ -34,5 +35,5 @@ def found(state):
 
 def write(path, data):
     path.write_bytes(data)
-    path.chmod(0o600)
+    tighten(path)
     return path

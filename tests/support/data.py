@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent_framework import SecretString, WorkflowCheckpoint
 
-from tests.support.platforms import WINDOWS
+from tests.support.platforms import WINDOWS, is_private
 
 TOKEN = "tok-4f9c1e7ab2d84c06"
 MARKER = "__checkpoint_vault__"
@@ -42,6 +42,9 @@ def assert_no_cleartext(root, *secrets):
 
 
 def mode(path):
+    """On Windows, the usual mode that is as private or as wide as the access list."""
+    if WINDOWS:
+        return (0o755 if Path(path).is_dir() else 0o644) & (0o700 if is_private(path) else 0o777)
     return stat.S_IMODE(Path(path).stat().st_mode)
 
 

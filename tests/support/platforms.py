@@ -20,6 +20,8 @@ def needs_posix(what):
     return pytest.mark.skipif(WINDOWS, reason=f"Windows has no {what}")
 
 
+needs_fork = needs_posix("fork")
+needs_pipes = needs_posix("named pipes among its files")
 needs_symlinks = pytest.mark.skipif(WINDOWS, reason="a symbolic link takes a privilege on Windows, and Wine makes none")
 
 
@@ -28,6 +30,13 @@ def is_private(path):
     if WINDOWS:
         return not {"WD", "BU", "AU", "IU"} & set(re.findall(r";(\w+)\)", access_list(path)))
     return stat.S_IMODE(os.stat(path).st_mode) == (0o700 if os.path.isdir(path) else 0o600)
+
+
+def tighten(path):
+    if WINDOWS:
+        set_access_list(path, re.sub(r"\([^)]*;(WD|BU|AU|IU)\)", "", access_list(path)))
+    else:
+        Path(path).chmod(0o700 if os.path.isdir(path) else 0o600)
 
 
 def widen(path):

@@ -5,6 +5,7 @@ from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStor
 
 from checkpoint_vault import SetupError, Vault, VaultedCheckpointStorage, VaultedSessionStore
 from checkpoint_vault.maintenance import backup, migrate, scan, verify
+from tests.stores.places import Files, github_token
 from tests.support.data import TOKEN, checkpoint, files_holding
 from tests.support.platforms import WINDOWS, access_list, is_private, needs_windows, widen
 
@@ -37,6 +38,15 @@ async def test_the_journal_of_a_vault_that_was_shared_on_purpose_is_shared_too(s
     widen(vault_path)
     await storage.save(checkpoint())
     assert access_list(f"{vault_path}-journal") == access_list(vault_path)
+
+
+async def test_a_replaced_file_keeps_its_list_where_files_are_not_kept_private(request, vault):
+    async with Files(request).connected() as place:
+        store = place.wrap(vault, private_files=False)
+        await place.put(store, "one", github_token())
+        widen(path := place.folder / "notes" / "one.md")
+        await place.put(store, "one", github_token())
+        assert not is_private(path)
 
 
 async def test_verify_and_scan_name_wide_lists_and_migrate_mends_them(storage, vault, vault_path, folder):

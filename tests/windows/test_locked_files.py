@@ -9,6 +9,7 @@ from agent_framework import AgentSession, FileSessionStore, SecretString
 from checkpoint_vault import DamagedCheckpointError, StorageError, Vault, VaultedSessionStore
 from checkpoint_vault._files import sync
 from checkpoint_vault.maintenance import scan, verify
+from tests.stores.places import Files, JsonHistory, Todos, github_token
 from tests.support.data import TOKEN, checkpoint, records
 from tests.support.platforms import held, needs_windows
 
@@ -42,6 +43,18 @@ async def test_a_session_that_is_held_for_a_moment(vault, folder):
     with held(folder / "s.json", MOMENT):
         await store.delete("s")
     assert await store.get("s") is None
+
+
+@pytest.mark.parametrize("place", [JsonHistory, Files, Todos])
+async def test_another_stores_file_that_is_held_for_a_moment(place, request, vault):
+    async with place(request).connected() as place:
+        store = place.wrap(vault)
+        await place.put(store, "one", github_token())
+        [path] = [path for path in place.folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
+        with held(path, MOMENT):
+            await place.put(store, "one", token := github_token())
+        with held(path, MOMENT):
+            assert await place.get(store, "one") == token
 
 
 def test_a_key_file_that_is_held_for_a_moment(vault, vault_path, key, tmp_path):

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 
 from .._audit import ATTRIBUTES, LOGGER
+from .._files import open_to_append
 from ..errors import SetupError
 from ..maintenance.access import iso
 
@@ -20,11 +21,11 @@ class _JsonLines(logging.Formatter):
 
 @contextlib.contextmanager
 def audit_log() -> Iterator[None]:
-    """Append the records to the file that the variable names, if it is set. A new file is 0600."""
+    """Append the records to the file that the variable names, if it is set. A new file is private."""
     with contextlib.ExitStack() as stack:
         if path := os.path.expanduser(os.environ.get(_VARIABLE, "")):
             try:
-                descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+                descriptor = open_to_append(path)
             except OSError as error:
                 raise SetupError(f"The file in {_VARIABLE} cannot be written: {error.strerror}. Correct it.") from None
             handler = logging.StreamHandler(stack.enter_context(open(descriptor, "a", encoding="ascii")))

@@ -15,7 +15,7 @@ from typing import Any, Self
 from agent_framework import AgentFileStore, FileSystemAgentFileStore
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync
+from .._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync, take_permissions
 from .._framework import normalised_path
 from ..redaction import Document, ObjectCodec, PlainDocument, record_named_by
 from ..vault import Location
@@ -164,8 +164,8 @@ class _PlainFolder(_FileSubclass):
         if path.exists() and not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
         with private_temporary(path, data) as temporary:
-            if not self._private and path.exists():
-                shutil.copymode(path, temporary)
+            if not self._private:
+                take_permissions(temporary, path)
             if durable or self._durable:
                 sync(temporary)
             retry_if_locked(os.replace)(temporary, path)
