@@ -3,7 +3,10 @@ PYTHON ?= python3
 EXTRAS ?= test
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 FUZZ_SECONDS ?= 300
-WINDOWS_ARGS ?= $(PYTEST_ARGS) $(addprefix tests/,windows core format workflows maintenance migration scan cli)
+WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance migration scan cli stores \
+	keys/test_address.py keys/test_keyring.py keys/test_local.py keys/test_passphrase.py)
+# These repeat one save or load hundreds of times. That takes minutes under Wine, and shows nothing more about Windows.
+TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored
 
 comma := ,
 TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
@@ -25,7 +28,7 @@ test-install:
 	$(PYTHON) tests/check_install.py
 
 test-windows:
-	PYTHON=$(PYTHON) tests/windows/wine.sh $(WINDOWS_ARGS)
+	PYTHON=$(PYTHON) tests/windows/wine.sh $(PYTEST_ARGS) -k 'not ($(TOO_SLOW_FOR_WINE))' $(WINDOWS_TESTS)
 
 soak: $(TEST_ENV)/ready
 	SOAK=1 $(TEST_ENV)/bin/python -m pytest -s tests/faults

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,3 +24,5 @@ def isolated_environment(monkeypatch, tmp_path_factory):
         monkeypatch.setenv(name, str(home))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    yield
+    shutil.rmtree(home, ignore_errors=True)  # under Wine, each look-up slows with the number of folders beside it

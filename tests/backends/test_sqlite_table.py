@@ -85,6 +85,7 @@ def test_an_old_vault_is_converted_beside_workers_of_both_releases(path, connect
 
     def released_worker():
         with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as db:
+            db.execute("PRAGMA journal_mode = TRUNCATE")  # as the release does
             work(
                 lambda record_id: db.execute(OLD_PUT, [record_id.encode()] * 2),
                 lambda record_id: db.execute(OLD_GET, [record_id.encode()]).fetchall()[0][0],

@@ -9,7 +9,7 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault.keys.text import generate_key_text, parse_key
 from tests.maintenance.helpers import holding
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record
-from tests.support.platforms import widen
+from tests.support.platforms import needs_posix, widen
 
 WITH_A_KEY = [
     ["rotate"],
@@ -134,6 +134,7 @@ def test_an_ambiguous_duration_is_refused(cli, site, age):
     assert len(records(site.vault)) == 3
 
 
+@needs_posix("control characters in file names")
 def test_stored_text_cannot_steer_the_terminal(cli, site):
     hostile = "flow\x1b[2J\nError: forged\x9b\u202e"
     with site.storage() as storage:

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shlex
 
 import pytest
@@ -78,7 +79,7 @@ def test_removing_needs_yes(cli, site, command):
     assert (
         "Would remove 2 files and 2 of 5 records. Add --yes" in cli(*command, "checkpoints", *site.options, code=1).out
     )
-    assert "Removed checkpoints/a1.json" in cli(*command, "checkpoints", *site.options, "--yes").out
+    assert f"Removed checkpoints{os.sep}a1.json" in cli(*command, "checkpoints", *site.options, "--yes").out
     assert site.names() == site.owners() == site.ids
 
 

@@ -18,6 +18,7 @@ from checkpoint_vault.cli.main import commands
 from tests.maintenance.helpers import Site, chain
 from tests.support.data import checkpoint, flipped, records, set_record
 from tests.support.pages import blocks
+from tests.support.platforms import WINDOWS
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/commands.md").read_text("utf-8")
@@ -69,6 +70,8 @@ def test_a_section_runs_and_leaves_the_checkpoints_loading(cli, monkeypatch, tmp
             cli(*arguments, code=1 if line.endswith("# exit 1") else 0)
         elif program == "export":
             monkeypatch.setenv(*arguments[0].split("=", 1))
+        elif WINDOWS:
+            pytest.skip("Windows has no POSIX shell")
         else:
             subprocess.run(line, shell=True, check=True)
     site.assert_loads(vault=os.environ["CHECKPOINT_VAULT_URL"], key=os.environ["CHECKPOINT_VAULT_KEY"])

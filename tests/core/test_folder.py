@@ -132,7 +132,7 @@ async def test_a_file_too_damaged_to_tell_whose_it_is(storage, folder, caplog, c
 async def test_other_json_files_are_ignored(storage, folder, caplog):
     await storage.save(checkpoint())
     for name, text in {"list": "[1]", "settings": '\ufeff{"workflow_name": "flow"}', "null": "null"}.items():
-        (folder / f"{name}.json").write_text(text)
+        (folder / f"{name}.json").write_text(text, encoding="utf-8")
     (folder / "folder.json").mkdir()
     if not WINDOWS:
         os.mkfifo(folder / "pipe.json")
@@ -203,7 +203,8 @@ def test_listings_agree_with_the_bare_storage(tmp_path, vault):
 
 async def test_a_relative_path_follows_the_working_directory_as_the_storage_does(vault, tmp_path, monkeypatch):
     for name in "ab":
-        (tmp_path / name / "checkpoints").mkdir(parents=True)
+        (tmp_path / name).mkdir(0o700)
+        (tmp_path / name / "checkpoints").mkdir()
     monkeypatch.chdir(tmp_path / "a")
     storage = VaultedCheckpointStorage(FileCheckpointStorage("checkpoints"), vault)
     monkeypatch.chdir(tmp_path / "b")

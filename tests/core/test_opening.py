@@ -1,6 +1,7 @@
 """Opening a vault: a bad set-up fails at start-up, and never makes a new key."""
 
 import multiprocessing.dummy
+import re
 import threading
 import zlib
 
@@ -33,7 +34,7 @@ def header(vault_path):
 
 def test_the_wrong_key_names_the_one_that_is_wanted(vault, vault_path, key, monkeypatch):
     monkeypatch.setenv("OTHER", generate_key_text())
-    with pytest.raises(WrongKeyError, match=f"env:OTHER.*wants the root key {key}"):
+    with pytest.raises(WrongKeyError, match=f"env:OTHER.*wants the root key {re.escape(key)}"):
         Vault(vault_path, key="env:OTHER")
 
 

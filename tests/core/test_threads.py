@@ -117,7 +117,7 @@ class Stall:
 async def test_the_first_sweep_of_one_folder_does_not_hold_up_another(storage, vault, tmp_path, monkeypatch):
     other = VaultedCheckpointStorage(FileCheckpointStorage(tmp_path / "other"), vault)
     await other.save(checkpoint("first"))
-    monkeypatch.setattr(folder_module, "_wide_files", sweep := Stall(folder_module._wide_files))
+    monkeypatch.setattr(folder_module, "_sweep", sweep := Stall(folder_module._sweep))
     sweeping = asyncio.create_task(storage.save(checkpoint()))
     assert await asyncio.to_thread(sweep.entered.wait, 60)
     assert await asyncio.wait_for(other.save(checkpoint("second")), 60) == "second"

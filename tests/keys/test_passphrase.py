@@ -10,6 +10,7 @@ from checkpoint_vault.errors import KeyMissingError, RootKeyError, WrongKeyError
 from checkpoint_vault.keys import PassphraseKey
 from checkpoint_vault.keys.address import resolve_key
 from tests.keys.helpers import failure, opens, wrap
+from tests.support.platforms import needs_posix
 
 PASSPHRASE = "caf\u00e9 horse battery"
 
@@ -98,6 +99,7 @@ def test_an_unexpanded_variable_does_not_become_the_passphrase(monkeypatch):
     assert "not expanded" in failure(RootKeyError, wrap, PassphraseKey(env="WORDS"))
 
 
+@needs_posix("pseudo-terminal that Python can open")
 def test_a_real_terminal_is_asked_twice_and_shows_nothing():
     code = "from checkpoint_vault.keys import *; print(PassphraseKey().wrap(bytes(32), b'c').hex())"
     ours, theirs = os.openpty()

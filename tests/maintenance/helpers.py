@@ -10,7 +10,6 @@ import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import pytest
 from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString, WorkflowEvent
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance

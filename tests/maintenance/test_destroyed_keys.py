@@ -14,6 +14,7 @@ from checkpoint_vault.maintenance import rotation
 from checkpoint_vault.stores.folder.private import ID_FILE
 from checkpoint_vault.vault import records as records_module
 from tests.support.data import checkpoint, records, set_record, sql
+from tests.support.platforms import WINDOWS
 
 
 async def test_a_worker_stops_trusting_it(storage, vault_path, key, monkeypatch):
@@ -77,7 +78,7 @@ def test_a_key_file_that_was_just_written_is_synced_before_the_vault_depends_on_
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino) or fsync(descriptor))
     maintenance.rotate(vault, new_key=f"file:{path}")
     same_disk = [each for each in (path, *path.parents) if each.stat().st_dev == tmp_path.stat().st_dev]
-    assert synced == [each.stat().st_ino for each in same_disk]
+    assert synced == [each.stat().st_ino for each in ([path] if WINDOWS else same_disk)]  # Windows syncs no folder
 
 
 async def test_a_restored_id_file_on_the_same_inode_is_another_folder(storage, vault, folder):

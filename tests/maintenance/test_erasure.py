@@ -21,7 +21,7 @@ def test_one_scope_goes_with_its_foundry_scopes_and_its_files(site, encrypt_stat
     site.store(checkpoint("plain", {"no": "secret"}), scope="a")
     (site.folder / "archive").mkdir()
     shutil.copy(site.file("a1"), site.folder / "archive" / "a1.bak")
-    os.truncate(site.file("a2"), site.file("a2").read_text().index('"record"') + 50)
+    os.truncate(site.file("a2"), site.file("a2").read_bytes().index(b'"record"') + 50)
     ciphertexts = [record[-32:] for record in records(site.vault).values() if b"a1.json" in record]
     before = site.snapshot()
     planned = erase(site, dry_run=True)

@@ -11,8 +11,7 @@ from agent_framework import SecretString
 from checkpoint_vault import maintenance
 from tests.maintenance.helpers import WRITES, At, Site, chain, die, exit_codes, forked, hooked, workers
 from tests.support.data import checkpoint
-from tests.support.platforms import needs_posix
-from tests.support.platforms import needs_fork
+from tests.support.platforms import needs_fork, needs_posix
 
 OLD, NEW, TARGETS = "the old value", "the new value", ["t1", "t2", "t3"]
 

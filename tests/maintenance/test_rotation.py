@@ -58,6 +58,7 @@ def test_no_old_key_and_no_old_ciphertext_stays_in_the_file_or_its_journal(tmp_p
             asyncio.run(worker.delete(name))
         # SQLite now and then leaves old values in free space. Here it certainly has.
         with contextlib.closing(sqlite3.connect(site.vault)) as db:
+            db.execute("PRAGMA journal_mode = TRUNCATE")  # Windows cannot delete the journal of an open vault
             db.executescript("PRAGMA secure_delete = OFF; CREATE TABLE t AS SELECT * FROM vault_records; DROP TABLE t")
         with hooked(site.vault, At(lambda: headers.append(header_of(site)), methods=["replace"])) as backend:
             maintenance.rotate(backend, key=site.key, new_key=site.new_key)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from checkpoint_vault import maintenance
 from tests.maintenance.helpers import workers
 from tests.support.data import flipped, records, set_record, sql
-from tests.support.platforms import widen
+from tests.support.platforms import tighten, widen
 
 
 def findings(site, folder=None, **options):
@@ -35,7 +35,7 @@ def test_each_kind_of_finding(site):
     sql(site.vault, "DELETE FROM vault_records WHERE id = ?", missing)
     site.file("c2").unlink()
     site.file("c3").write_text("{")
-    shutil.copy(site.file("c4"), site.file("copied"))
+    tighten(shutil.copy(site.file("c4"), site.file("copied")))
     for path in (site.file("c4"), site.folder, site.root / "vault.db"):
         widen(path)
     assert findings(site) == [("damaged-record", damaged), ("wide-mode", "vault.db")]

@@ -16,6 +16,7 @@ from agent_framework import (
 from checkpoint_vault import SetupError, Vault, VaultedCheckpointStorage
 from checkpoint_vault.maintenance.scanning import Finding, limits, scan
 from tests.scan.samples import KEY, PASSWORD, document, envelope, write
+from tests.support.platforms import WINDOWS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 STORED = {"state": {"password": "pässwörd-" + PASSWORD, "chat": envelope(Message("user", [KEY]))}, "id": "c1"}
@@ -176,4 +177,4 @@ def test_missing_paths(tmp_path):
     with pytest.raises(SetupError, match="nothing to scan"):
         scan([])
     with pytest.raises(SetupError, match="no file name can have"):
-        scan("~\ud800/checkpoints")
+        scan("~\0/checkpoints" if WINDOWS else "~\ud800/checkpoints")

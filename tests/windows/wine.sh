@@ -35,5 +35,5 @@ mkdir -p "$HOME"
     wine winecfg -v win10
     x86_64-w64-mingw32-gcc -shared -o "$random" tests/windows/bcryptprimitives.c -ladvapi32
   fi
-  wine "$tools/python/python.exe" -m pytest "$@"
+  wine "$tools/python/python.exe" -m pytest -o tmp_path_retention_policy=failed "$@"
 } </dev/null 2>&1 | cat

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
 import os
 import re
@@ -84,6 +85,8 @@ def _run(arguments: list[str], console: Console) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
+            raise  # how Windows says that a pipe is closed
         kind, message = "OSError", f"{error.strerror or type(error).__name__}. Check the paths and the disk."
     except Exception as error:
         console.complain(*"".join(traceback.format_tb(error.__traceback__)).splitlines())

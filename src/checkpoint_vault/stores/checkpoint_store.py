@@ -129,7 +129,7 @@ class _CheckpointFiles(CheckpointStore):
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> str:
         try:
-            saved_id = await super().write(id_, documents, durable=durable)
+            saved_id = await despite_locks(partial(super().write, id_, documents, durable=durable))
         except asyncio.CancelledError:
             # The storage finishes its write before it lets a cancellation through.
             with contextlib.suppress(VaultError):

@@ -6,7 +6,6 @@ import errno
 import json
 import os
 import secrets
-import shutil
 import unicodedata
 from functools import partial
 from pathlib import Path

@@ -123,7 +123,7 @@ class _SessionFiles(AnySessions):
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         async def write() -> None:
-            await AnySessions.write(self, id_, documents, durable=durable)
+            await despite_locks(partial(AnySessions.write, self, id_, documents, durable=durable))
             await self._files.after_write(session_file_name(self._store, id_), durable=durable)
 
         # The store's thread goes on after a cancellation. It must end within this turn, or could undo the next.

@@ -10,8 +10,6 @@ from agent_framework import FileHistoryProvider
 
 from ..._files import retry_if_locked
 
-from ..._files import retry_if_locked
-
 _LENGTH_SIZE = 4
 _MAX_ENTRY = 64 * 1024 * 1024
 
