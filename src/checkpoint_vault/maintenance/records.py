@@ -1,16 +1,12 @@
 """Records as reports name them."""
 
-import struct
 from dataclasses import dataclass
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction import BASES, COPIES, decode_contents
-from ..vault import LEAD_SIZE, CheckedBackend, Label, Records, Vault, key_number, read_label, records_of
+from ..vault import CheckedBackend, Label, Records, Vault, read_label, read_scope, records_of
 from .access import iso
-
-_LENGTH = struct.Struct(">I")
-_KIND = LEAD_SIZE + 4 + 8  # the label's first text, after its length and its time
 
 
 @dataclass(frozen=True)
@@ -52,12 +48,9 @@ def in_scope(its: str, scope: str) -> bool:
 
 
 def scope_of(record_id: str, record: bytes) -> str | None:
-    """Return the label's scope alone, in a third of the time that the whole label takes."""
     try:
-        key_number(record_id, record)
-        at = _KIND + 4 + _LENGTH.unpack_from(record, _KIND)[0]
-        return record[at + 4 : at + 4 + _LENGTH.unpack_from(record, at)[0]].decode("utf-8", "surrogatepass")
-    except (IntegrityError, FormatVersionError, struct.error, UnicodeDecodeError):
+        return read_scope(record_id, record)
+    except (IntegrityError, FormatVersionError):
         return None
 
 

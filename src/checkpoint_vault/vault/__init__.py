@@ -16,6 +16,7 @@ from .record import (
     lead_for,
     new_record_id,
     read_label,
+    read_scope,
 )
 from .records import ATTEMPTS, Records
 from .rewrite import rewrite
@@ -51,6 +52,7 @@ __all__ = [
     "newer_format",
     "parse_header",
     "read_label",
+    "read_scope",
     "records_of",
     "resolve_keys",
     "rewrite",

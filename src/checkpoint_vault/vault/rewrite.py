@@ -1,16 +1,13 @@
 """Changes stored records in place, beside workers and rotations."""
 
-import dataclasses
 from collections.abc import Callable, Iterable
 
 from ..errors import SetupError, VaultUnavailableError
-from .record import LEAD_SIZE, Draft, Label, Location, draft_record, read_label
+from .record import Draft, Label, Location, draft_record, read_label
 from .records import ATTEMPTS, Records
 
 Change = Callable[[Label, bytes], tuple[Location, bytes] | None]
 """Gives a record's new location and plaintext, or `None` to leave it. Given its own result, it must return `None`."""
-
-_SAVED = slice(4, 12)  # in a label, after its length
 
 
 def rewrite(records: Records, stored: Iterable[tuple[str, bytes]], change: Change) -> None:
@@ -38,12 +35,10 @@ def _draft(records: Records, record_id: str, record: bytes, change: Change) -> D
     changed = None if plaintext is None else change(label, plaintext)
     if changed is None:
         return None
-    draft = draft_record(record_id, label.owner, *changed)
+    draft = draft_record(record_id, label.owner, *changed, label.created)
     if draft.size > records.backend.max_record_size:
         raise SetupError(
             f"The record of {label.owner} would pass the record size limit of {records.backend}. Move the vault to "
             "another back end with `checkpoint-vault copy`, or use a shorter value."
         )
-    relabelled = bytearray(draft.label)
-    relabelled[_SAVED] = record[LEAD_SIZE:][_SAVED]
-    return dataclasses.replace(draft, label=bytes(relabelled))
+    return draft
