@@ -1,6 +1,7 @@
 """The embedded back end: one SQLite file, or memory."""
 
 import contextlib
+import itertools
 import operator
 import os
 import re
@@ -128,9 +129,12 @@ class SQLiteBackend:
         return self._write(lambda db: db.executemany(update, changes).rowcount, erases=False) if changes else 0
 
     def delete(self, record_ids: Sequence[str]) -> None:
-        statement = "DELETE FROM vault_records WHERE id IN (CAST(?1 AS TEXT), ?1)"
-        if rows := [(_id_bytes(record_id),) for record_id in record_ids]:
-            self._write(lambda db: db.executemany(statement, rows).rowcount)
+        def delete(db: sqlite3.Connection) -> None:
+            for parameter, ids in itertools.groupby(record_ids, _id_parameter):
+                db.executemany(f"DELETE FROM vault_records WHERE id = {parameter}", ((_id_bytes(id_),) for id_ in ids))
+
+        if record_ids:
+            self._write(delete)
 
     def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
         def read(db: sqlite3.Connection) -> list[tuple[str, bytes]]:
