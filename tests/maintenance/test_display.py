@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import pickle
+from collections import deque
 
 import pytest
 from agent_framework import (
@@ -115,6 +116,23 @@ def with_pickle(site, value):
     pickled = {"__pickled__": base64.b64encode(pickle.dumps(value)).decode(), "__type__": "builtins:list"}
     edit(site.file("c0"), lambda document: document["state"].update(x=pickled))
     return site.file("c0")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"password": deque([WEAK])},
+        {b"username": "ada", b"password": WEAK},
+        [(b"authorization", WEAK)],
+        {"name": b"PASSWORD", "value": WEAK},
+        {"url": f"postgres://ada:{WEAK}@db/app".encode(), "note": f"it is {WEAK}"},
+    ],
+    ids=range(5),
+)
+def test_what_scan_finds_by_way_of_bytes_or_a_container_is_withheld(site, value):
+    path = with_pickle(site, value)
+    assert maintenance.scan([path]).findings
+    assert COPY in str(show(site, path)["state"]["x"])
 
 
 def test_nothing_is_unpickled_and_no_pickle_runs_away(site, monkeypatch):

@@ -58,7 +58,8 @@ def list_records(
 def show(file: str, vault: str, key: Addresses) -> object:
     """Print a stored file as a tree, without its credentials.
 
-    Encrypted state is included. Nothing is unpickled, and no option reveals what is withheld.
+    Encrypted state is included. Nothing is unpickled, and no option reveals what is withheld. A credential
+    of no known shape that no record holds is printed, so treat the output as sensitive.
     """
     return maintenance.show(vault, file, key=key)
 

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class _Note(str):
 def show(vault: Target, file: Folder, *, key: Keys | None = None) -> ShowReport:
     """Return a store's file as a tree, encrypted state included, without secrets, copies or what the detector finds.
 
+    Encrypted state can still show a credential of no known shape that no record holds.
     Raises `SetupError` for any other file, and `RecordMissingError` or `IntegrityError` as a load would.
     """
     with audited("show") as event, unlocked(vault, key) as records:
@@ -79,7 +80,7 @@ def _read(path: Path, records: Records) -> StoredDocument:
 
 
 class _Builder:
-    """Turns stored data into dicts, lists and scalars. `secrets` gathers values that the vault may not have."""
+    """Turns stored data into dicts, lists, bytes and scalars. `secrets` gathers values that the vault may not have."""
 
     def __init__(self, document: StoredDocument, records: Records) -> None:
         self.secrets: list[str | bytes] = []
@@ -112,14 +113,14 @@ class _Builder:
         self._budget.spend(1)
         if isinstance(node, str):
             return self._text(node)
-        if node is None or isinstance(node, int):
+        if node is None or isinstance(node, int | bytes):
             return node
         if isinstance(node, float):
             return node if math.isfinite(node) else str(node)
         if isinstance(node, Global):
             return f"{node.module}:{node.name}"
         if not isinstance(node, list | tuple | dict | Table | Instance):
-            return _Note(f"<{len(node):,} bytes>" if isinstance(node, bytes) else f"<{type(node).__name__}>")
+            return _Note(f"<{type(node).__name__}>")
         if id(node) in self._above:
             return _Note("<the object that holds this>")
         self._above.add(id(node))
@@ -164,13 +165,13 @@ class _Builder:
         named += [pair for pair in parts.attributes if pair[1] is not None]  # a message's content has some 35
         return self._mapping([("__class__", parts.maker), *named, *instance.pairs])
 
-    def _mapping(self, pairs: list[tuple[object, object]]) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
+    def _mapping(self, pairs: list[tuple[object, object]]) -> dict[str | bytes, Any]:
+        mapping: dict[str | bytes, Any] = {}
         for key, value in pairs:
             name = self.build(key)
-            if not isinstance(name, str):  # a composite key has no text in which the detector could not miss something
+            if not isinstance(name, str | bytes):  # in the text of a composite key, the detector could miss something
                 name = _Note("<object>") if isinstance(name, list | dict) else str(name)
-            mapping[_unused(name, mapping)] = self.build(value)
+            mapping[name if isinstance(name, bytes) else _unused(name, mapping)] = self.build(value)
         return mapping
 
     def _open_pack(self, pack: dict[str, Any]) -> Any:
@@ -187,9 +188,9 @@ class _Builder:
             return _Note("<a damaged pickle>")
 
 
-def _texts(tree: object, hint: Hint) -> Iterator[tuple[str, Hint]]:
+def _texts(tree: object, hint: Hint) -> Iterator[tuple[str | bytes, Hint]]:
     """Yield each text with what the name above it says, as `scan` reads it."""
-    if type(tree) is str:
+    if type(tree) is str or type(tree) is bytes:
         yield tree, hint
     elif isinstance(tree, list):
         header = pair_hint(tree[0]) if len(tree) == 2 else Hint.NONE
@@ -198,11 +199,13 @@ def _texts(tree: object, hint: Hint) -> Iterator[tuple[str, Hint]]:
     elif isinstance(tree, dict):
         for name, value in tree.items():
             yield from _texts(name, Hint.NONE)
-            inherited = {"value": hint_of(tree.get("name")), "__args__": hint}.get(name)
+            inherited = {"value": hint_of(tree.get("name")), "__args__": hint, "__items__": hint}.get(name)
             yield from _texts(value, inherited or hint_of(name))
 
 
 def _censored(tree: object, selected: dict[str | bytes, bool]) -> Any:
+    if isinstance(tree, bytes):
+        return f"<{len(tree):,} bytes>"
     if isinstance(tree, str):
         return "<withheld: text with a credential>" if tree in selected else str.__str__(tree)
     if isinstance(tree, list):
@@ -215,6 +218,6 @@ def _censored(tree: object, selected: dict[str | bytes, bool]) -> Any:
     return tree
 
 
-def _unused(name: str, mapping: dict[str, Any]) -> str:
+def _unused(name: str, mapping: Container[object]) -> str:
     """Withheld keys look alike, and must not hide one another's values."""
     return type(name)(f"{name} #{len(mapping) + 1}") if name in mapping else name
