@@ -134,6 +134,21 @@ def test_replace_changes_wrapped_secrets_in_the_vault_alone(site, encrypt_state)
     site.assert_loads()
 
 
+@pytest.mark.parametrize(
+    ("stored", "old", "new", "expected"),
+    [
+        (b"\xff" * 31 + b"\n", b"\xff" * 31 + b"\n", b"\xfe" * 32, b"\xfe" * 32),
+        (b"\xff" * 32, b"\xff" * 32, b"\xfe" * 31 + b" ", b"\xfe" * 31 + b" "),
+        (b"token-one", "token-one\r\n", "token-two\r\n", b"token-two"),
+    ],
+    ids=range(3),
+)
+def test_replace_adds_no_white_space_and_takes_none_from_a_key(empty, stored, old, new, expected):
+    empty.store(checkpoint("c", {"k": SecretBytes(stored)}))
+    replace(empty, old, new)
+    assert secret_in(empty, "c") == expected
+
+
 def test_replace_within_a_scope_by_a_value_that_holds_the_old_one(empty):
     for scope in ("a", "a/foundry/local", "b"):
         empty.store(checkpoint(scope[-1], {"k": SecretString(K)}), scope=scope)

@@ -142,10 +142,10 @@ def _with_new_value(contents: Contents, sought: Sought, new: bytes) -> Contents:
                 new.decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:
             raise_detached(SetupError("The secret is text, and the new value is not UTF-8. Give text."))
-        # A secret that was read from a file keeps its final line break.
-        return dataclasses.replace(
-            entry, value=new if new != new.strip() else entry.value.replace(entry.value.strip(), new)
-        )
+        if entry.value == sought.exact:  # a random key may end in a byte that looks like white space
+            return dataclasses.replace(entry, value=new)
+        # One of the two was read from a file. The secret keeps its own final line break, or its lack of one.
+        return dataclasses.replace(entry, value=entry.value.replace(entry.value.strip(), new.strip()))
 
     return dataclasses.replace(contents, entries=list(map(changed, contents.entries)))
 

@@ -29,7 +29,8 @@ class Sought:
     """Matches the value without the white space around it, with either line ending, plainly or encoded."""
 
     def __init__(self, value: Value) -> None:
-        bare = bytes_of(value, "value").strip()
+        self.exact = bytes_of(value, "value")
+        bare = self.exact.strip()
         lines = bare.replace(b"\r\n", b"\n")
         self._spellings = {bare, lines, lines.replace(b"\n", b"\r\n")}
         self._bare, self._is_short = bare, len(bare) < _SHORTEST
