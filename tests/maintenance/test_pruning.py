@@ -1,6 +1,8 @@
+import errno
 import os
 import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -84,6 +86,18 @@ def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
     DAMAGE["cut short"](empty)
     prune(empty, keep=2)
     assert empty.names() == ["b", "bad", "d"]
+
+
+def test_a_file_that_the_disk_fails_to_examine_is_not_taken_for_deleted(site, monkeypatch):
+    def stat(path, real=Path.stat, **options):
+        if path.name == "c0.json":
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path, **options)
+
+    monkeypatch.setattr(Path, "stat", stat)
+    assert [problem.subject for problem in prune(site, keep=1).findings] == [str(site.file("c0"))]
+    maintenance.backup(site.vault, site.root / "backup.db", folders=site.folder)
+    assert "c0.json" in os.listdir(site.root / "backup.db.folders" / "checkpoints")
 
 
 def test_a_checkpoint_that_is_saved_again_meanwhile_stays(empty):

@@ -1,6 +1,7 @@
 """Reaches the files under a folder, and never opens a SQLite file: closing it would drop this process's locks on it."""
 
 import contextlib
+import errno
 import os
 import re
 import stat
@@ -16,6 +17,7 @@ from .scanning.filenames import is_database
 
 Folder = str | os.PathLike[str]
 
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # deleted since, or a broken link
 _SQLITE_PAGE = 512
 _SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 _CHUNK, _OVERLAP = 8 * 2**20, 128
@@ -59,10 +61,9 @@ def files_under(root: Path, backend: CheckedBackend) -> Iterator[Path]:
             path = folder / name
             try:
                 status = path.stat()
-            except PermissionError:
-                yield path
-            except OSError:  # deleted since, or a link that leads nowhere
-                continue
+            except OSError as error:
+                if error.errno not in _LEADS_NOWHERE:
+                    yield path
             else:
                 if stat.S_ISDIR(status.st_mode):
                     pending.append(path)

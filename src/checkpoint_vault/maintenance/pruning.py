@@ -80,9 +80,15 @@ def _due_files(root: Path, retention: Retention, records: Records, reconciler: R
     steps: dict[str, Step] = {}
     versions: dict[str, _Version] = {}
 
-    def keep(path: Path, error: Exception) -> None:
-        why = f"It cannot be opened: {error.strerror}." if isinstance(error, OSError) else str(error)
-        reconciler.findings.append(Problem("damaged-file", str(path), why))
+    def keep(path: Path, error: Exception) -> bool:
+        """Name the file, unless a worker has just deleted it."""
+        if isinstance(error, OSError):
+            is_there, why = not isinstance(error, FileNotFoundError), f"It cannot be opened: {error.strerror}."
+        else:
+            is_there, why = os.path.exists(path), str(error)
+        if is_there:
+            reconciler.findings.append(Problem("damaged-file", str(path), why))
+        return is_there
 
     def waits(checkpoint_id: str) -> bool:
         path = root / f"{checkpoint_id}.json"
@@ -90,8 +96,7 @@ def _due_files(root: Path, retention: Retention, records: Records, reconciler: R
             document = _checkpoint_in(read_file(path))
             return document is None or waits_for_reply(document, records)
         except (OSError, *UNREADABLE) as error:
-            if path.exists():
-                keep(path, error)
+            keep(path, error)
             return True
 
     for path in files_under(root, records.backend):
@@ -104,8 +109,7 @@ def _due_files(root: Path, retention: Retention, records: Records, reconciler: R
                 if document := _checkpoint_in(data := read_file(path)):
                     steps[checkpoint_id] = step_of(document, checkpoint_id, records)
             except (OSError, *UNREADABLE) as error:
-                if path.exists():  # or a worker has just deleted it
-                    keep(path, error)
+                if keep(path, error):
                     steps[checkpoint_id] = Step(_salvage_previous(data))
     if not steps:
         reconciler.notes.append(f"{root} has no checkpoint directly in it. Check the path.")
