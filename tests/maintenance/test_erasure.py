@@ -46,6 +46,22 @@ def test_a_file_that_only_mentions_a_record_or_is_shared_stays(site):
     assert (report.ok, [problem.kind for problem in report.findings]) == (False, ["shared-file"])
 
 
+def test_a_log_that_quotes_a_marker_stays_and_half_a_save_goes(empty):
+    empty.save("a1", scope="a")
+    text = empty.file("a1").read_text()
+    (empty.folder / "app.log").write_text(f"the lines of all tenants\nsaved {text}")
+    (empty.folder / "killed.tmp").write_text(text[:-3])
+    assert ([problem.kind for problem in erase(empty).findings], empty.names()) == (["shared-file"], ["app"])
+
+
+def test_files_that_outlived_their_records_are_named(site):
+    site.save("a1", scope="a")
+    maintenance.erase(site.vault, "a", key=site.key, dry_run=False)
+    assert [(problem.kind, problem.subject) for problem in erase(site).findings] == [
+        ("missing-record", str(site.file("a1")))
+    ]
+
+
 @needs_symlinks
 def test_what_cannot_be_told_is_kept_and_named(site):
     site.save("a1", scope="a")

@@ -9,9 +9,11 @@ from ..errors import SetupError
 from ..vault import Keys, Label, Records
 from .access import Progress, Target, ago, command, unlocked
 from .files import Folder, remove_files, require_folder, require_folders
-from .folders import FolderIndex
+from .folders import FolderIndex, inspect_file
 from .reconciler import CleanupReport, Reconciler
 from .records import Problem, in_scope, scope_of
+
+_LEFT_BY_STORES = (".tmp", ".corrupt")
 
 
 @command("gc", count="removable", instead="gc_storage")
@@ -121,9 +123,15 @@ def _files_of(scope: str, root: Path, records: Records, reconciler: Reconciler) 
     for file in index.files:
         stored = records.backend.get_many(list(file.records))
         ours = [id_ for id_, record in stored.items() if in_scope(scope_of(id_, record) or "", scope)]
-        if not ours:
-            if file.in_use and not file.readable and not stored and file.path not in index.unopened:
+        if not stored and file.in_use and file.path not in index.unopened:
+            if not file.readable:
                 keep("damaged-file", file.path, "It cannot be read, so its scope cannot be told.")
+            elif file.records and inspect_file(file.path, file.name) == file:  # or a worker has just replaced it
+                keep("missing-record", file.path, "The vault lacks its record, so its scope cannot be told.")
+        elif not ours:
+            continue
+        elif not (file.readable or file.in_use or file.name.endswith(_LEFT_BY_STORES)):
+            keep("shared-file", file.path, "It quotes a record of the scope, and may be a log or an archive.")
         elif len(ours) < len(stored):
             keep("shared-file", file.path, "It also names records of another scope.")
         elif not all(reconciler.is_trusted(id_, record) for id_, record in stored.items()):
