@@ -3,10 +3,11 @@
 import asyncio
 import dataclasses
 import logging
+import shutil
 from datetime import timedelta
 
 import pytest
-from agent_framework import AgentSession, SecretString
+from agent_framework import AgentSession, FileCheckpointStorage, SecretString
 
 from checkpoint_vault import SetupError, StorageError, VaultedCheckpointStorage, VaultedSessionStore, maintenance
 from checkpoint_vault.maintenance import gc_storage, prune_storage, scan_storage, verify_storage
@@ -154,6 +155,14 @@ async def test_prune(wrapper, table, vault, caplog):
     left = ["damaged", "new2", "theirs1", "theirs2", "wait2"]
     assert (done.removable, owners(vault), await table.list_checkpoint_ids(workflow_name="flow")) == (4, left, left)
     assert (await prune_storage(wrapper, ["flow"], older_than=MONTH, include_paused=True)).documents == ["wait2"]
+
+
+async def test_prune_on_a_copied_folder_leaves_the_originals_records(storage, folder, vault):
+    await save(storage, *chain("a", "b"))
+    copy = VaultedCheckpointStorage(FileCheckpointStorage(shutil.copytree(folder, folder.with_name("copy"))), vault)
+    report = await prune_storage(copy, ["flow"], keep=1, dry_run=False)
+    assert ([problem.subject for problem in report.findings], owners(vault)) == (["a"], ["a", "b"])
+    assert (await prune_storage(storage, ["flow"], keep=1, dry_run=False)).removable == 1
 
 
 async def test_what_is_refused(table, vault, wrapper, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from datetime import timedelta
+from pathlib import Path
 
 from ..detect import Detector
 from ..errors import SetupError, VaultError
@@ -11,6 +12,7 @@ from ..stores import CheckpointDocument, CheckpointStore, Protector, checkpoint_
 from ..vault import Records, records_of
 from .access import command
 from .documents import StoredDocument, stored_document
+from .folders import sole_identity
 from .migration.documents import checkpoint_file
 from .reconciler import CleanupReport, Reconciler
 from .records import Problem, known_values
@@ -19,6 +21,7 @@ from .scanning import Finding, ScanReport, Unreadable, UnreadableError, find_hit
 from .storage_records import names_in
 
 _UNLOADABLE = "The storage lists it, and cannot load it."
+_ELSEWHERE = "Its record was written for another folder, or before a restore. Use `prune`, or `adopt` first."
 
 
 @command("scan", count="scanned")
@@ -63,7 +66,10 @@ async def prune_storage(
     include_paused: bool = False,
     dry_run: bool = True,
 ) -> CleanupReport:
-    """Do what `prune` does, for the named workflows, through the wrapper's `delete`. Another scope's runs stay."""
+    """Do what `prune` does, for the named workflows, through the wrapper's `delete`.
+
+    Another scope's runs stay if they end in a checkpoint with a record, since nothing else tells a scope.
+    """
     protector, retention = protector_of(wrapper), Retention.of(keep, older_than, include_paused)
     store, names = _checkpoint_store(protector, workflow_names)
     records = records_of(protector.vault)
@@ -75,7 +81,9 @@ async def prune_storage(
         due = await asyncio.to_thread(_due, checkpoints, retention, protector.options.scope, records, reconciler)
         for id_, named in due.items():
             page = await asyncio.to_thread(records.backend.get_many, named)
-            if dry_run or await protector.delete(id_):
+            if store.folder and await asyncio.to_thread(_is_from_elsewhere, store.folder, records, named):
+                reconciler.findings.append(Problem("foreign-record", id_, _ELSEWHERE))
+            elif dry_run or await protector.delete(id_):
                 reconciler.documents.append(id_)
                 await asyncio.to_thread(reconciler.remove, page.items(), lambda *_: True)
     return await asyncio.to_thread(reconciler.finish)
@@ -107,6 +115,11 @@ def _due(
         except UNREADABLE as error:
             reconciler.findings.append(Problem("damaged-file", id_, str(error)))
     return {id_: list(documents[id_].records) for id_ in retention.choose(steps, waits)}
+
+
+def _is_from_elsewhere(folder: Path, records: Records, named: list[str]) -> bool:
+    """The wrapper's `delete` in a copied folder would remove a record that the original needs."""
+    return any(label.location.folder not in ("", sole_identity(folder)) for label in records.labels(named).values())
 
 
 def _checkpoint_store(protector: Protector, workflow_names: Iterable[str]) -> tuple[CheckpointStore, list[str]]:
