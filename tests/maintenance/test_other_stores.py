@@ -158,8 +158,11 @@ async def test_a_memory_folder_with_only_plain_files_left(vault, folder):
     store = Files(folder, vault)
     await store.write("first")
     await store.wrapper.write("plain.md", "hello")
-    await store.wrapper.write("drafts/broken.json", "{")
+    for name in ("broken.json", "drafts/broken.json"):
+        await store.wrapper.write(name, "{")
     assert findings(vault, folder) == []
+    (folder.parent / "damaged.json").write_text("{")
+    assert "damaged-file" in findings(vault, folder.parent)
     shutil.rmtree(folder / "notes")
     assert collect(vault, folder) == 1
 

@@ -74,6 +74,9 @@ class FolderIndex:
         for path in files_under(root, backend):
             if path.name != ID_FILE and path not in without:
                 self._add(path, path.relative_to(root).as_posix())
+        unparsed = {file for file in self.files if not (file.readable or file.records or file.is_text or file.error)}
+        if unparsed and self._is_file_store():  # where a file of any name and content may be the user's own
+            self.files = [file for file in self.files if file not in unparsed]
         self.identity = sole_identity(root)
         self._current = folder_identity(root)
         self._has_documents = any(file.readable for file in self.files)
@@ -141,6 +144,14 @@ class FolderIndex:
             self._set_aside.add(name[1:].rsplit(".", 2)[0])
         if (marked or ("/" not in name and name.endswith(_SUFFIXES))) and (file := inspect_file(path, name)):
             self.files.append(file)
+
+    def _is_file_store(self) -> bool:
+        """Whether this is the root of an agent's file store, and of no other store."""
+        used = [file for file in self.files if file.readable and file.in_use]
+        labels = ((file, stored_label(self._backend, id_)) for file in used for id_ in file.records)
+        return all(file.is_text for file in used) and any(
+            its and its.location.file == file.name for file, its in labels
+        )
 
     def _is_overwritten(self, record_id: str, label: Label) -> bool:
         """Damage can leave a file that parses and names no record or a wrong one, so an overwrite needs proof."""
