@@ -1,12 +1,14 @@
 """CosmosCheckpointStorage, wrapped, with the vault in the same Cosmos DB account."""
 
 import secrets
+from datetime import timedelta
 
 import pytest
 from agent_framework import SecretString, WorkflowCheckpointException
 
 from checkpoint_vault import UnprotectableError, Vault, VaultedCheckpointStorage
-from checkpoint_vault.maintenance import verify
+from checkpoint_vault.maintenance import gc_storage, prune_storage, scan_storage, verify, verify_storage
+from tests.maintenance.helpers import chain, check_loads
 from tests.servers.common import need_module
 from tests.support.data import TOKEN, checkpoint, holds
 from tests.workflows.parts import gated, resume, revealed
@@ -60,6 +62,25 @@ async def test_all_six_methods(storage, vault, cosmos):
     assert verify(vault).records == 1
     with pytest.raises(WorkflowCheckpointException, match="No checkpoint found"):
         await storage.load("c2")
+
+
+async def test_the_storage_is_verified_scanned_pruned_and_collected(storage, bare, vault):
+    paused = chain("wait1", "wait2", days=40, paused=True)
+    for each in (*chain("old1", "old2", days=40), *paused, *chain("twice"), *chain("twice"), *chain("gone")):
+        await storage.save(each)
+    await bare.delete("gone")
+    report = await verify_storage(storage)
+    assert ([problem.kind for problem in report.findings], report.unknown) == (["orphaned-record"], 1)
+    assert (await scan_storage(storage, ["flow"])).ok
+    report = await prune_storage(storage, ["flow"], older_than=timedelta(days=30), dry_run=False)
+    assert (report.ok, report.documents, report.removable) == (True, ["old1", "old2"], 2)
+    for exists in (None, "gone".__ne__):
+        assert (await gc_storage(storage, exists=exists, grace=timedelta(0), dry_run=False)).removable == 1
+    assert verify(vault).records == 3
+    for name in ("wait1", "wait2", "twice"):
+        await check_loads(storage, name)
+    await bare.save(checkpoint("loose", {"copy": f"{TOKEN}-twice"}))
+    assert [finding.file for finding in (await scan_storage(storage, ["flow"])).findings] == ["loose"]
 
 
 async def test_numbers_that_the_server_rewrites_do_not_fail_authentication(storage, encrypt_state):
