@@ -50,8 +50,12 @@ def test_a_log_that_quotes_a_marker_stays_and_half_a_save_goes(empty):
     empty.save("a1", scope="a")
     text = empty.file("a1").read_text()
     (empty.folder / "app.log").write_text(f"the lines of all tenants\nsaved {text}")
+    (empty.folder / "events.jsonl").write_text(f'{{"other": 1}}\n{json.dumps({"saved": json.loads(text)})}\n')
     (empty.folder / "killed.tmp").write_text(text[:-3])
-    assert ([problem.kind for problem in erase(empty).findings], empty.names()) == (["shared-file"], ["app"])
+    assert ([problem.kind for problem in erase(empty).findings], empty.names()) == (
+        ["shared-file"] * 2,
+        ["app", "events"],
+    )
 
 
 def test_files_that_outlived_their_records_are_named(site):

@@ -9,11 +9,9 @@ from ..errors import SetupError
 from ..vault import Keys, Label, Records
 from .access import Progress, Target, ago, command, unlocked
 from .files import Folder, remove_files, require_folder, require_folders
-from .folders import FolderIndex, inspect_file
+from .folders import FolderIndex, StoredFile, inspect_file
 from .reconciler import CleanupReport, Reconciler
-from .records import Problem, in_scope, scope_of
-
-_LEFT_BY_STORES = (".tmp", ".corrupt")
+from .records import Problem, in_scope, label_of, scope_of
 
 
 @command("gc", count="removable", instead="gc_storage")
@@ -130,7 +128,7 @@ def _files_of(scope: str, root: Path, records: Records, reconciler: Reconciler) 
                 keep("missing-record", file.path, "The vault lacks its record, so its scope cannot be told.")
         elif not ours:
             continue
-        elif not (file.readable or file.in_use or file.name.endswith(_LEFT_BY_STORES)):
+        elif _only_quotes(file, label_of(ours[0], stored[ours[0]])):
             keep("shared-file", file.path, "It quotes a record of the scope, and may be a log or an archive.")
         elif len(ours) < len(stored):
             keep("shared-file", file.path, "It also names records of another scope.")
@@ -140,3 +138,10 @@ def _files_of(scope: str, root: Path, records: Records, reconciler: Reconciler) 
             keep("linked-file", file.path, "A link leads to it, outside the folder. Give its own folder.")
         else:
             yield file.path
+
+
+def _only_quotes(file: StoredFile, label: Label | None) -> bool:
+    """Whether no store can have written the file for the record with this label."""
+    if not file.readable:
+        return not (file.in_use or file.name.endswith((".tmp", ".corrupt")))
+    return file.kind == "items" and label is not None and label.owner.kind in ("checkpoint", "session")
