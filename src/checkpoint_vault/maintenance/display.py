@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -218,6 +218,6 @@ def _censored(tree: object, selected: dict[str | bytes, bool]) -> Any:
     return tree
 
 
-def _unused(name: str, mapping: Container[object]) -> str:
+def _unused(name: str, mapping: Collection[object]) -> str:
     """Withheld keys look alike, and must not hide one another's values."""
     return type(name)(f"{name} #{len(mapping) + 1}") if name in mapping else name

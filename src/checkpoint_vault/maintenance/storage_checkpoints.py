@@ -81,7 +81,7 @@ async def prune_storage(
         due = await asyncio.to_thread(_due, checkpoints, retention, protector.options.scope, records, reconciler)
         for id_, named in due.items():
             page = await asyncio.to_thread(records.backend.get_many, named)
-            if store.folder and await asyncio.to_thread(_is_from_elsewhere, store.folder, records, named):
+            if store.folder is not None and await asyncio.to_thread(_is_from_elsewhere, store.folder, records, named):
                 reconciler.findings.append(Problem("foreign-record", id_, _ELSEWHERE))
             elif dry_run or await protector.delete(id_):
                 reconciler.documents.append(id_)
