@@ -4,6 +4,7 @@ Nothing is read at import, so the commands that work on the vault alone run unde
 """
 
 import pkgutil
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -80,6 +81,15 @@ def new_places(existing: Sequence[Message], incoming: Sequence[Message]) -> list
     """Return where `incoming` has what a history provider would store. In core 1.19 that need not be its end."""
     new = set(map(id, private("agent_framework._sessions:filter_new_messages")(existing, incoming)))
     return [at for at, message in enumerate(incoming) if id(message) in new]
+
+
+def replay_window(count: int) -> int:
+    """Return how many of a history's latest messages decide which of `count` incoming ones are new.
+
+    One more than `count` shows that the batch cannot hold the whole history. Core 1.19 drops any earlier repeat.
+    """
+    first, second = Message("user", message_id="1"), Message("user", message_id="2")
+    return count + 1 if new_places([first, second], [first]) else sys.maxsize
 
 
 def history_file(provider: Any, session_id: str) -> tuple[Path, AbstractContextManager[object]]:

@@ -1,6 +1,7 @@
 """A wrapped file store, held against the bare one."""
 
 import asyncio
+import enum
 from datetime import timedelta
 
 import pytest
@@ -69,6 +70,15 @@ async def test_an_overwrite_removes_the_record_and_plain_text_stays_plain(place,
     await store.write("note.md", "nothing to hide\n")
 
     assert (await place.bare.read("note.md"), records(vault_path)) == ("nothing to hide\n", {})
+
+
+async def test_only_text_is_written(place, vault, encrypt_state):
+    store = place.wrap(vault, encrypt_state=encrypt_state)
+    await store.write("state", enum.Enum("State", {"DONE": "done"}, type=str).DONE)
+    for content in (b"bytes", None):
+        with pytest.raises(TypeError):
+            await store.write("state", content)
+    assert await store.read("state") == "done"
 
 
 async def test_deleting_a_directory_with_its_files(vault, vault_path):

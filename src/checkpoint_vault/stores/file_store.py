@@ -87,7 +87,7 @@ class AnyFiles(Store):
         return isinstance(error.__cause__, FileExistsError | IsADirectoryError | NotADirectoryError)
 
 
-class _FileSubclass(AnyFiles):
+class _DiskFiles(AnyFiles):
     """Any `FileSystemAgentFileStore`. Its folder, and a file's usual place if it is there, are kept private."""
 
     def __init__(self, store: FileSystemAgentFileStore, name: str, private: bool, durable: bool) -> None:
@@ -123,7 +123,7 @@ class _FileSubclass(AnyFiles):
         await self._store.write(name.path, text, overwrite=name.overwrite)
 
 
-class _PlainFolder(_FileSubclass):
+class _UnchangedDiskFiles(_DiskFiles):
     def __init__(self, store: FileSystemAgentFileStore, name: str, private: bool, durable: bool) -> None:
         super().__init__(store, name, private, durable)
         self._private, self._durable = private, durable
@@ -174,7 +174,8 @@ def file_store(store: AgentFileStore, name: str, *, private: bool, durable: bool
     """Raises `SetupError` for a folder that cannot be made `private`."""
     if not isinstance(store, FileSystemAgentFileStore):
         return AnyFiles(store, name)
-    return (_PlainFolder if is_plain(store, FileSystemAgentFileStore) else _FileSubclass)(store, name, private, durable)
+    cls = _UnchangedDiskFiles if is_plain(store, FileSystemAgentFileStore) else _DiskFiles
+    return cls(store, name, private, durable)
 
 
 def _path(id_: str) -> str:

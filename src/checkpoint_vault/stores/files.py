@@ -66,6 +66,7 @@ class VaultedFileStore(_Base):
     async def write(self, path: str, content: str, *, overwrite: bool = True) -> None:
         """Make the record durable, write the file with a reference, then remove the superseded record."""
         _refuse_ours(path)
+        content = str.__str__(content)  # an enum member's value, and a `TypeError` for what is no text
         if isinstance(self._bare, FileSystemAgentFileStore | InMemoryAgentFileStore):
             normalised_path(path)  # they would refuse a wrong path only once its record is written
         with own_errors(OSError, ValueError):

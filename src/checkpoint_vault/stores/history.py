@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
 
+from .._framework import replay_window
 from ..config.declared import Config
 from ..errors import SetupError
 from ..redaction import Document
@@ -87,8 +88,7 @@ class VaultedHistoryProvider(HistoryProvider):
         """Make the records durable, then append the messages with references. A replayed transcript is stored once."""
         if messages:
             conversation = Conversation(session_id, {"state": state, **kwargs})
-            # The one more shows that the history is longer than the batch, which then cannot hold all of it.
-            conversation.last = len(messages) + 1
+            conversation.last = replay_window(len(messages))
             await self._protector.append(conversation, [MessageDocument.to_save(conversation, m) for m in messages])
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:

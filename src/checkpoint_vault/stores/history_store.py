@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import inspect
 from pathlib import Path
 from typing import Any, Self
 
@@ -52,6 +53,7 @@ class AnyHistory(Store):
     def __init__(self, provider: HistoryProvider, name: str) -> None:
         super().__init__(ObjectCodec(), name)
         self._provider: Any = provider
+        self.turn_group = type(provider)  # hosts build a provider for each request, and a replay must see the others
         self._drops_replays = _defined_by(provider, "save_messages") in _DROP_REPLAYS
 
     async def read(self, id_: Any) -> list[Document]:
@@ -77,8 +79,10 @@ class AnyHistory(Store):
             return [documents[at] for at in new]
         id_.batch = [None] * len(incoming)
         replayed = sorted(set(range(len(incoming))).difference(new), reverse=True)
-        for at, message, stored in zip(replayed, reversed(existing), reversed(latest), strict=False):
-            if self._drops_replays or message.to_dict() == incoming[at].to_dict():
+        for at, stored in zip(replayed, reversed(latest), strict=False):
+            # Another provider may keep the copy, so that must be protected, and have the same wrapped secrets.
+            is_same = record_named_by(stored.source.additional_properties) and stored.body == documents[at].body
+            if self._drops_replays or is_same:
                 id_.batch[at] = copy.deepcopy(stored.source)
         return [document for document, stored in zip(documents, id_.batch, strict=True) if stored is None]
 
@@ -91,7 +95,8 @@ class AnyHistory(Store):
         conversation = Conversation.of(id_)
         if not hasattr(self._provider, "clear"):
             raise SetupError(f"A {type(self._provider).__name__} has no clear(), so its history cannot be cleared.")
-        await self._provider.clear(conversation.session_id, **conversation.arguments)
+        if inspect.isawaitable(result := self._provider.clear(conversation.session_id, **conversation.arguments)):
+            await result
         return True
 
     async def _messages(self, conversation: Conversation) -> list[Message]:
@@ -103,7 +108,7 @@ class AnyHistory(Store):
         return list(await provider.get_messages(conversation.session_id, **conversation.arguments))
 
 
-class _InSession(AnyHistory):
+class _SessionHistory(AnyHistory):
     """The messages are in a session's state, which an id alone does not lead to."""
 
     async def _messages(self, conversation: Conversation) -> list[Message]:
@@ -112,7 +117,7 @@ class _InSession(AnyHistory):
         return await super()._messages(conversation)
 
 
-class _Redis(AnyHistory):
+class _RedisHistory(AnyHistory):
     """What it no longer returns after a write is known to be gone. Other providers may only be hiding a message."""
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
@@ -132,7 +137,7 @@ class _Redis(AnyHistory):
         return messages
 
 
-class _FileSubclass(AnyHistory):
+class _FileHistory(AnyHistory):
     """Any `FileHistoryProvider`. Its folder, and a session's usual file if that is there, are kept private."""
 
     def __init__(self, provider: FileHistoryProvider, name: str, private: bool, durable: bool) -> None:
@@ -155,7 +160,7 @@ class _FileSubclass(AnyHistory):
         return history_file(self._provider, id_)[0].name
 
 
-class _PlainFolder(_FileSubclass):
+class _UnchangedFileHistory(_FileHistory):
     """Reads and appends to the files itself: the provider would build every stored message for each of the two."""
 
     @property
@@ -208,10 +213,10 @@ def history_store(provider: HistoryProvider, name: str, *, private: bool, durabl
     """Raises `SetupError` for a folder that cannot be made `private`."""
     if isinstance(provider, FileHistoryProvider):
         plain = is_plain(provider, FileHistoryProvider) and not hasattr(provider, "clear")
-        return (_PlainFolder if plain else _FileSubclass)(provider, name, private, durable)
+        return (_UnchangedFileHistory if plain else _FileHistory)(provider, name, private, durable)
     if _defined_by(provider, "get_messages") == _defined_by(provider, "save_messages") == "RedisHistoryProvider":
-        return _Redis(provider, name)
-    return (_InSession if isinstance(provider, InMemoryHistoryProvider) else AnyHistory)(provider, name)
+        return _RedisHistory(provider, name)
+    return (_SessionHistory if isinstance(provider, InMemoryHistoryProvider) else AnyHistory)(provider, name)
 
 
 def stored_message(data: dict[str, Any]) -> Document:

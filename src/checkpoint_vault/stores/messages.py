@@ -93,7 +93,7 @@ def _data_of(message: Message) -> Body:
     def hide(value: Any) -> Any:
         if type(value) is str or value is None:
             return value
-        if type(value) is dict:
+        if isinstance(value, dict):
             return {hide(key): hide(item) for key, item in value.items()}
         if type(value) in (list, tuple):
             return type(value)(map(hide, value))

@@ -35,6 +35,7 @@ from .refresh import Refresh, refresh_secrets
 from .store import Store, record_of
 
 logger = logging.getLogger("checkpoint_vault")
+_turns: weakref.WeakValueDictionary[tuple[int, object, Owner], asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 class Protector:
@@ -46,7 +47,6 @@ class Protector:
         self._records = self._workers.records
         self._config = options.declared(vault)
         self._policy = options.policy(vault, store.codec, self._config)
-        self._turns: weakref.WeakValueDictionary[tuple[int, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def save(self, id_: Any, *documents: Document) -> Any:
         """Store the documents without their secrets, and return what the store's `write` does."""
@@ -100,6 +100,9 @@ class Protector:
                 owners = await self._workers.run(lambda: self._records.deletable(named, owner)) if named else {}
                 with storage_errors(f"delete {store.kind} {owner.id!r}"):
                     removed = await store.remove(id_)
+                if store.appends and owners:  # a provider's `clear` may keep some messages
+                    left = await store.records_of(id_)
+                    owners = {} if left is None else {each: owners[each] for each in owners.keys() - left}
             if removed and owners:
                 event.record_id, event.count = next(iter(owners)), len(owners)
                 event.workflow = owners[event.record_id].workflow
@@ -229,7 +232,7 @@ class Protector:
         """Writes that replace each other take turns, or each would remove the same record and leave the others."""
         if not needed:
             return contextlib.nullcontext()
-        return self._turns.setdefault((id(asyncio.get_running_loop()), owner.id), asyncio.Lock())
+        return _turns.setdefault((id(asyncio.get_running_loop()), self.store.turn_group, owner), asyncio.Lock())
 
     @contextlib.asynccontextmanager
     async def _reported_save(self, id_: Any, owner: Owner) -> AsyncIterator[Event]:

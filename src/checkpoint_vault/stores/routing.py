@@ -1,8 +1,10 @@
 """Runs a history provider's own hooks and extra methods so that their loads and saves pass through its wrapper."""
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable
+from itertools import pairwise
 from types import MethodType
 from typing import Any
 
@@ -22,7 +24,10 @@ def routed(provider: object, wrapper: object) -> Any:
             value = getattr(provider, name)  # `__class__` too, so `isinstance` and `super()` work
             if name in _ROUTED:
                 return getattr(wrapper, name)
-            return MethodType(value.__func__, self) if inspect.ismethod(value) and value.__self__ is provider else value
+            if not inspect.ismethod(value) or value.__self__ is not provider:
+                return value
+            _refuse_super(value.__func__)
+            return MethodType(value.__func__, self)
 
         def __setattr__(self, name: str, value: object) -> None:
             setattr(provider, name, value)
@@ -30,6 +35,18 @@ def routed(provider: object, wrapper: object) -> Any:
     # The framework notes in each loaded message the name of the class that it came from.
     Routed.__name__ = type(provider).__name__
     return Routed()
+
+
+@functools.lru_cache(maxsize=1024)
+def _refuse_super(function: Callable[..., Any]) -> None:
+    """`super()` looks in the class, and so passes by the wrapper."""
+    names = [each.argval for each in dis.get_instructions(inspect.unwrap(function)) if each.opcode in dis.hasname]
+    for first, second in pairwise(names):
+        if first == "super" and second in ("get_messages", "save_messages"):
+            raise SetupError(
+                f"The provider's {function.__name__}() calls super().{second}(), which passes by the wrapper. Make it "
+                f"call self.{second}()."
+            )
 
 
 def guarded(method: MethodType) -> Callable[..., Any]:

@@ -33,6 +33,8 @@ class Store(abc.ABC):
             raise SetupError("`name` must be a str that tells this store from the others on the vault.")
         self.codec = codec
         self._name = name
+        self.turn_group = object()
+        """Stores that have the same one take turns to write to an id."""
 
     @property
     def folder(self) -> Path | None:

@@ -99,7 +99,7 @@ class AnyTodos(Store):
         raise SetupError("A todo store cannot delete a list. Save an empty one.")
 
 
-class _InSession(AnyTodos):
+class _SessionTodos(AnyTodos):
     """The list is in a session's state, and older copies of that, such as checkpoints, still name its old records."""
 
     async def read(self, id_: Any) -> list[Document]:
@@ -111,7 +111,7 @@ class _InSession(AnyTodos):
         return ()
 
 
-class _FileSubclass(AnyTodos):
+class _FileTodos(AnyTodos):
     """Any `TodoFileStore`. Its folder, and a list's usual file if that is there, are kept private."""
 
     def __init__(self, store: TodoFileStore, name: str, private: bool, durable: bool) -> None:
@@ -134,7 +134,7 @@ class _FileSubclass(AnyTodos):
         return (path.relative_to(self._files.path) if path.is_relative_to(self._files.path) else path).as_posix()
 
 
-class _PlainFolder(_FileSubclass):
+class _UnchangedFileTodos(_FileTodos):
     @property
     def folder(self) -> Path:
         return self._files.path
@@ -151,8 +151,8 @@ class _PlainFolder(_FileSubclass):
 def todo_store(store: TodoStore, name: str, *, private: bool, durable: bool) -> AnyTodos:
     """Raises `SetupError` for a folder that cannot be made `private`."""
     if isinstance(store, TodoFileStore):
-        return (_PlainFolder if is_plain(store, TodoFileStore) else _FileSubclass)(store, name, private, durable)
-    return (_InSession if isinstance(store, TodoSessionStore) else AnyTodos)(store, name)
+        return (_UnchangedFileTodos if is_plain(store, TodoFileStore) else _FileTodos)(store, name, private, durable)
+    return (_SessionTodos if isinstance(store, TodoSessionStore) else AnyTodos)(store, name)
 
 
 def _is_marker(item: TodoItem) -> bool:
