@@ -21,8 +21,7 @@ test: $(TEST_ENV)/ready
 	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS)
 
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows \
-		tests/stores/test_contract.py tests/stores/test_example.py
+	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows tests/stores
 
 test-install:
 	$(PYTHON) tests/check_install.py

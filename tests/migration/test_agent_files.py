@@ -118,6 +118,16 @@ async def test_a_file_store_that_has_the_vault_and_its_key_in_it(tmp_path, vault
     assert (tmp_path / "root.key").read_bytes() == key
 
 
+async def test_files_does_not_take_a_history_for_text(request, vault):
+    async with JsonHistory(request).connected() as place:
+        await place.put(store := place.wrap(vault), "chat", token := github_token())
+
+        report = migrate(vault, place.folder, files=True, encrypt_state=True, dry_run=False)
+
+        assert (report.migrated, ["history file" in problem.detail for problem in report.failed]) == ([], [True])
+        assert await place.get(store, "chat") == token
+
+
 async def test_a_history_whose_name_is_a_hash_is_named(request, vault):
     async with JsonHistory(request).connected() as place:
         await place.put(place.bare, "Long" * 100, github_token())

@@ -33,6 +33,9 @@ async def outcome(work):
 
 
 async def test_every_call_answers_as_on_the_bare_store(place, tmp_path, vault, vault_path, encrypt_state):
+    knows_directories = hasattr(place.bare, "delete_directory")  # core 1.19 does not tell them from files
+    directories = ("a/b", "c/d", "none", "", "../up") if knows_directories else ()
+    clashes = ("a/b", "empty/under") if knows_directories else ()
     steps = [
         lambda store: store.list_children(),
         lambda store: store.write("a/b/Login.md", f"first\r\ntoken {TOKEN}\nlast\n"),
@@ -41,7 +44,7 @@ async def test_every_call_answers_as_on_the_bare_store(place, tmp_path, vault, v
         *(lambda store, path=path: store.read(path) for path in ("empty", "header.txt", "a", "none", "../up", "")),
         *(lambda store, path=path: store.read(path) for path in (" a\\b//Login.md", "a/b/login.md")),
         lambda store: store.write("a/b/Login.md", TOKEN, overwrite=False),
-        *(lambda store, path=path: store.write(path, TOKEN) for path in ("a/b", "empty/under", "../up", "/top", "a/")),
+        *(lambda store, path=path: store.write(path, TOKEN) for path in (*clashes, "../up", "/top", "a/")),
         lambda store: store.search("", "gh._|last", recursive=True),
         lambda store: store.search("a", ".", "*.md", recursive=True),
         lambda store: store.search("", "vault:|record|[0-9a-f]{32}$"),
@@ -50,7 +53,7 @@ async def test_every_call_answers_as_on_the_bare_store(place, tmp_path, vault, v
         lambda store: store.create_directory("c/d/"),
         lambda store: store.create_directory(""),
         lambda store: store.list_children(),
-        *(lambda store, path=path: store.delete_directory(path) for path in ("a/b", "c/d", "none", "", "../up")),
+        *(lambda store, path=path: store.delete_directory(path) for path in directories),
         *(lambda store, path=path: store.file_exists(path) for path in ("empty", "a", "../up")),
         *(lambda store, path=path: store.delete(path) for path in ("a", "none", "../up", "empty", "header.txt")),
         lambda store: store.delete("a/b/Login.md"),

@@ -335,6 +335,16 @@ async def test_a_history_in_the_session_loads_after_compaction(vault, encrypt_st
         await converse(compaction(ToolResultCompactionStrategy), store)
 
 
+async def test_a_repeat_of_a_message_that_compaction_gave_an_id_is_new(vault, encrypt_state):
+    store, state = VaultedHistoryProvider(InMemoryHistoryProvider(), vault, encrypt_state=encrypt_state), {}
+    await store.save_messages("chat", [Message("assistant", ["ok"])], state=state)
+    state["messages"][0].message_id = "msg_0"
+
+    await store.save_messages("chat", [Message("assistant", ["ok"])], state=state)
+
+    assert [message.message_id for message in await store.get_messages("chat", state=state)] == ["msg_0", None]
+
+
 async def test_flags_hooks_and_extra_methods(vault):
     class Own(ListHistory):
         after_run_once_per_turn = True

@@ -9,10 +9,9 @@ from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
 from .._framework import replay_window
 from ..config.declared import Config
 from ..errors import SetupError
-from ..redaction import Document
 from ..vault import Vault
 from .history_store import Conversation, history_store
-from .messages import EXCLUDED, MessageDocument, messages_of
+from .messages import EXCLUDED, MessageDocument
 from .options import Detect, OnSaveError, Options
 from .protector import Protector
 from .refresh import Refresh
@@ -23,7 +22,6 @@ _NEEDS_CLEARTEXT = {
     "MemoryContextProvider": "copies what messages say into files of its own",
 }
 _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy", "TruncationStrategy")
-_COMPACTION_NOTES = (EXCLUDED, "_exclude_reason", "_group")
 
 
 class VaultedHistoryProvider(HistoryProvider):
@@ -65,19 +63,14 @@ class VaultedHistoryProvider(HistoryProvider):
         )
         self._provider = provider
         self._routed = routed(provider, self)
-        self._protector = Protector(
-            history_store(provider, name, private=private_files, durable=durable), vault, options
-        )
+        self._store = history_store(provider, name, private=private_files, durable=durable)
+        self._protector = Protector(self._store, vault, options)
 
     async def get_messages(
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> list[Message]:
         """Return copies of the session's messages, with their secrets back."""
-        documents = await self._protector.load(Conversation(session_id, {"state": state, **kwargs}))
-        messages = messages_of(documents)
-        if isinstance(self._provider, InMemoryHistoryProvider):
-            for message, document in zip(messages, documents, strict=True):
-                _copy_compaction_notes(document, message)
+        messages = self._store.loaded(await self._protector.load(Conversation(session_id, {"state": state, **kwargs})))
         if getattr(self._provider, "skip_excluded", False):
             return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
         return messages
@@ -158,10 +151,3 @@ def _refuse_summaries(agent: object, source_id: str) -> None:
                 f"The after_strategy {type(strategy).__name__} would read references in place of the messages. Make it "
                 "the before_strategy, or leave the InMemoryHistoryProvider bare and wrap the session store."
             )
-
-
-def _copy_compaction_notes(stored: Document, message: Message) -> None:
-    """Compaction marks the stored message, long after its encrypted form was made."""
-    notes = stored.source.additional_properties
-    message.additional_properties |= {name: notes[name] for name in _COMPACTION_NOTES if name in notes}
-    message.message_id = message.message_id or stored.source.message_id

@@ -16,10 +16,11 @@ from ..redaction import Document, ObjectCodec, record_named_by
 from ..vault import Location
 from .folder.history import append_whole, encode_history, parse_history
 from .folder.private import Folder, folder_identity, to_the_end
-from .messages import MessageDocument, messages_of
+from .messages import EXCLUDED, MessageDocument, messages_of
 from .store import Store, is_plain
 
 _DROP_REPLAYS = ("FileHistoryProvider", "InMemoryHistoryProvider", "RedisHistoryProvider", "CosmosHistoryProvider")
+_COMPACTION_NOTES = (EXCLUDED, "_exclude_reason", "_group")
 
 
 class Conversation(str):
@@ -66,12 +67,16 @@ class AnyHistory(Store):
             return []
         return [MessageDocument({}, _body(each), each, is_private=True) for each in messages[-conversation.last :]]
 
+    def loaded(self, restored: list[Document]) -> list[Message]:
+        """Return the messages as the bare provider would have them."""
+        return messages_of(restored)
+
     def unsaved(self, id_: Any, latest: list[Document], documents: list[Document]) -> list[Document]:
         """The provider cannot see a replay, since each save draws new references. So it is found on restored messages.
 
         Where the provider has to decide, it is handed the stored messages again, and does as it would when bare.
         """
-        existing, incoming = messages_of(latest), messages_of(documents)
+        existing, incoming = self.loaded(latest), messages_of(documents)
         new = new_places(existing, incoming)
         # What remains may look like a replay in its turn, and the provider would drop that too.
         if self._drops_replays and len(new_places(existing, [incoming[at] for at in new])) == len(new):
@@ -110,6 +115,15 @@ class AnyHistory(Store):
 
 class _SessionHistory(AnyHistory):
     """The messages are in a session's state, which an id alone does not lead to."""
+
+    def loaded(self, restored: list[Document]) -> list[Message]:
+        """Compaction marks the stored message and gives it an id, long after its encrypted form was made."""
+        messages = messages_of(restored)
+        for message, document in zip(messages, restored, strict=True):
+            notes = document.source.additional_properties
+            message.additional_properties |= {name: notes[name] for name in _COMPACTION_NOTES if name in notes}
+            message.message_id = message.message_id or document.source.message_id
+        return messages
 
     async def _messages(self, conversation: Conversation) -> list[Message]:
         if "state" not in conversation.arguments:

@@ -32,6 +32,10 @@ _LEFTOVER = (
     "It holds cleartext and is not a checkpoint, session, history, todo list or memory that can be rewritten. If it is "
     "a file store's, migrate that store's own folder with --files. Otherwise delete it or move it away."
 )
+_NOT_TEXT = (
+    "It is a {} file, and is left as it is. Give --files only a file store's own folder. If it is that store's, read "
+    "it and write it through VaultedFileStore."
+)
 
 
 @command("migrate", count="migrated", instead="migrate_storage")
@@ -128,10 +132,8 @@ class _Run:
     def _rewrite(self, path: Path) -> None:
         before, data = path.lstat(), _read(path)
         file = (self._migration, path, before, data)
-        if path in self._texts:
-            found = text_rewrite(*file, self._texts[path])
-        else:
-            found = rewrite_of(*file) or history_rewrite(*file) or todos_rewrite(*file, self._root)
+        recognised = rewrite_of(*file) or history_rewrite(*file) or todos_rewrite(*file, self._root)
+        found = text_rewrite(*file, self._texts[path]) if path in self._texts else recognised
         if found is None:
             return  # the scan at the end names it, if it holds anything
         rewrite, is_encrypted = found
@@ -139,6 +141,8 @@ class _Run:
         if not rewrite.holds_credential() and (is_encrypted or not self._migration.encrypt_state):
             self.unchanged += 1
             return
+        if recognised and rewrite.is_text:  # it would no longer load from its own store
+            raise UnprotectableError(_NOT_TEXT.format(recognised[0].kind))
         if not stat.S_ISREG(before.st_mode) or before.st_nlink > 1:
             raise UnprotectableError("It is a link, so its cleartext would stay under the other name. Remove one name.")
         asyncio.run(rewrite.run())
