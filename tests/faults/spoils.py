@@ -72,4 +72,4 @@ def failed_commit_ignored(monkeypatch, folder):
 
 
 def file_written_in_place(monkeypatch, folder):
-    monkeypatch.delattr(file_store._PlainFolder, "_write")
+    monkeypatch.delattr(file_store._UnchangedDiskFiles, "_write")
