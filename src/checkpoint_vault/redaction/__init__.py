@@ -42,7 +42,6 @@ from .references import (
 from .refusal import Refusal
 from .restore import records_referred_to, restore, restoring
 from .snapshot import Seen
-from .whole import record_of_whole, restore_whole
 
 __all__ = [
     "ATOMS",
@@ -81,11 +80,9 @@ __all__ = [
     "parts_of",
     "read_marker",
     "record_named_by",
-    "record_of_whole",
     "records_referred_to",
     "redact",
     "restore",
-    "restore_whole",
     "restoring",
     "reveal",
     "secret_entry",

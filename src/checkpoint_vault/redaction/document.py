@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import msgspec
 from agent_framework import AgentSession
@@ -33,10 +33,6 @@ class Document:
 
     is_plain: ClassVar[bool] = False
     """Whether `body` is only JSON data and wrapped secrets, so that a dict with a "type" stands for no object."""
-
-    def with_body(self, body: Body) -> Self:
-        """Return a copy with another body. A history makes thousands, so this is not `dataclasses.replace`."""
-        return type(self)(self.routing, body, self.source, self.workflow, self.is_private)
 
     def authenticated(self) -> list[object]:
         """Return the routing values that the encrypted form is bound to."""

@@ -52,7 +52,7 @@ class Entry:
         return self.kind not in ("bytes", "SecretBytes")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Contents:
     """`placed` counts the references that stand in the stored data itself, so that a lost reference is noticed."""
 

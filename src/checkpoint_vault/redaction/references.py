@@ -11,7 +11,7 @@ from .._framework import CODEC_KEYS
 from ..detect import Detector, Hint
 from ..errors import IntegrityError
 from ..vault import new_record_id, newer_format
-from .document import Document
+from .document import Body, Document
 from .entries import Entry, copy_entry, is_secret, reveal, secret_entry
 from .refusal import Refusal
 from .snapshot import Seen, Snapshot
@@ -31,7 +31,7 @@ class Pack(NamedTuple):
     types: tuple[object, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Marker:
     """Without a `record`, it only says that whatever looks like a marker or a reference is the user's own."""
 
@@ -165,9 +165,14 @@ def detach(stored: Document) -> tuple[Document, Marker | None]:
     holder = stored.body[stored.holder]
     if not has_marker(holder):
         return stored, None
-    marker, fields = read_marker(holder), holder[MARKER_KEY]
-    own = fields["own"] if "own" in fields else {key: value for key, value in holder.items() if key != MARKER_KEY}
-    return stored.with_body(stored.body | {stored.holder: own}), marker
+    marker, own = read_marker(holder), dict(holder)
+    fields = own.pop(MARKER_KEY)
+    return with_body(stored, stored.body | {stored.holder: fields.get("own", own)}), marker
+
+
+def with_body(document: Document, body: Body) -> Document:
+    """Return a copy with another body. A history makes thousands, so this is not `dataclasses.replace`."""
+    return type(document)(document.routing, body, document.source, document.workflow, document.is_private)
 
 
 def read_marker(holder: Any) -> Marker:

@@ -13,7 +13,7 @@ from .objects import ENVELOPES
 from .packs import digest_of, open_pack
 from .payload import open_payload, unpickle_body
 from .redact import Policy
-from .references import REFERENCE, Marker, reference_prefix
+from .references import REFERENCE, Marker, reference_prefix, with_body
 from .snapshot import Container
 
 
@@ -25,7 +25,7 @@ def restore(
     Raises `IntegrityError` if the two do not fit together, and `RestoreError` if an object cannot be rebuilt.
     """
     values = _Values(marker, contents, config, shares=policy.codec.deep_copies)
-    return stored.with_body(_restored_body(stored, marker, values, policy))
+    return with_body(stored, _restored_body(stored, marker, values, policy))
 
 
 def _restored_body(stored: Document, marker: Marker, values: "_Values", policy: Policy) -> Body:

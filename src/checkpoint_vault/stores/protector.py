@@ -22,11 +22,9 @@ from ..redaction import (
     decode_contents,
     detach,
     explain,
-    record_of_whole,
     records_referred_to,
     redact,
     restore,
-    restore_whole,
     snapshot,
 )
 from ..vault import Draft, Owner, Vault, draft_record, workers_of
@@ -138,10 +136,9 @@ class Protector:
         self, id_: Any, stored: list[Document] | None, refresh: Refresh | None, event: Event | None = None
     ) -> list[Document]:
         documents = await self._read(id_) if stored is None else stored
-        restore_all = self._restore_many if self.store.appends else self._restore
         while documents:
             try:
-                return await restore_all(documents, self._owner(id_, documents[0].workflow), refresh, event)
+                return await self._restore(documents, self._owner(id_, documents[0].workflow), refresh, event)
             except RecordMissingError:
                 # It may have been deleted, or overwritten and its record removed, since it was read.
                 named, documents = list(map(record_of, documents)), await self._read(id_)
@@ -152,20 +149,6 @@ class Protector:
     async def _read(self, id_: Any) -> list[Document]:
         with storage_errors(f"load {self.store.kind} {text_of(id_)!r}"):
             return await self.store.read(id_)
-
-    async def _restore_many(
-        self, stored: list[Document], owner: Owner, refresh: Refresh | None, event: Event | None
-    ) -> list[Document]:
-        """Do as `_restore` does, by a shorter way for the documents that allow it."""
-        ids = list(map(record_of_whole, stored))
-        named = list(filter(None, ids))
-        plaintexts = await self._workers.run(lambda: self._records.read(named, owner)) if named else {}
-        done = [restore_whole(document, id_, plaintexts) for document, id_ in zip(stored, ids, strict=True)]
-        rest = [document for document, restored in zip(stored, done, strict=True) if restored is None]
-        others = iter(await self._restore(rest, owner, refresh, event) if rest else ())
-        if event and named:
-            event.record_id, event.count = named[0], len(stored) - len(rest) + (event.count if rest else 0)
-        return [restored or next(others) for restored in done]
 
     async def _restore(
         self, stored: list[Document], owner: Owner, refresh: Refresh | None, event: Event | None
