@@ -345,3 +345,12 @@ async def test_the_new_file_is_durable_before_the_superseded_record_goes(on_disk
     monkeypatch.setattr(private, "sync", lambda path: synced.append((path, len(records(vault_path)))))
     await on_disk.set("s", session(k=SECRET))
     assert (synced, len(records(vault_path))) == ([(folder / "s.json", 2), (folder, 2)], 1)
+
+
+async def test_a_secret_that_a_codec_unwraps_is_known_to_show_and_find(folder, vault, encrypt_state):
+    store = VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=encrypt_state)
+    await store.set("s", session(k=Encoding(SecretString("purple-walrus"))))
+    shown = repr(maintenance.show(vault, folder / "s.json").document)
+    assert base64.b64encode(b"purple-walrus").decode() not in shown
+    assert [row.id for row in maintenance.find(vault, "purple-walrus").records] == ["s"]
+    assert (await store.get("s")).state["k"].key == SecretString("purple-walrus")

@@ -1,6 +1,7 @@
 """Checkpoints of workflows in real Foundry hosts."""
 
 import dataclasses
+import datetime
 import hashlib
 import json
 import re
@@ -18,7 +19,7 @@ from agent_framework import (
     response_handler,
 )
 
-from checkpoint_vault import IntegrityError, SetupError, Vault
+from checkpoint_vault import IntegrityError, SetupError, Vault, maintenance
 from checkpoint_vault._framework import encode_checkpoint_value
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, files_holding, mode, records
 from tests.workflows.parts import Gate, revealed
@@ -298,3 +299,20 @@ def test_a_missing_extra_is_named(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(SetupError, match=r"checkpoint-vault\[foundry\]"):
         __import__("checkpoint_vault.foundry")
+
+
+async def test_one_conversation_says_nothing_about_anothers_records(vault):
+    provider, context = (
+        VaultedCheckpointStoreProvider(vault),
+        core.FoundryAgentRequestContext(user_id="ann", call_id="1"),
+    )
+    first, second = (
+        provider.get_store(config=core.AgentConfig.from_env(), context_id=name, platform_context=context)
+        for name in "ab"
+    )
+    await first.save(checkpoint("c1"))
+    await second.save(checkpoint("c2"))
+    await first._storage.delete("c1")
+    report = await maintenance.gc_storage(first, exists=lambda _: False, grace=datetime.timedelta(0), dry_run=False)
+    assert report.removable == 1
+    assert revealed((await second.load("c2")).state["token"]) == TOKEN

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from agent_framework import AgentSession, Message
 
-from .entries import ENCODED, Entry, copy_entry, secret_entry
+from .entries import ENCODED, Entry, copy_entry, reveal, secret_entry
 from .objects import ObjectCodec
 from .packs import make_pack, open_pack
 from .references import EntryTable
@@ -103,6 +103,8 @@ class _Encoded(Seen):
                 self.original,
                 "has a codec that unwraps its secret, and config_only=True stores no secret. Keep it wrapped.",
             )
+        for secret in self.secrets if self._unwraps else ():  # so that `find` and `show` know its value
+            table.add(copy_entry(reveal(secret)), secret)
         if not _survives(self._tree, Counter()):
             raise self.refusal()
         return table.add(Entry(ENCODED, copy_entry(text).value), self.original)

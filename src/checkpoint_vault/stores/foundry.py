@@ -95,10 +95,12 @@ class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorag
         """Return the provider's store for this request, wrapped."""
         host_scope = _host_scope(config, platform_context)
         store = self._provider.get_store(config=config, context_id=context_id, platform_context=platform_context)
-        return self._wrap(store, host_scope)
+        return self._wrap(store, host_scope, context_id)
 
-    def _wrap(self, store: CheckpointStorage, host_scope: FoundryRequestScope | None) -> CheckpointStorage:
-        return _TurnStorage(store, self._vault, scope=_label(self._scope, host_scope), **self._options)
+    def _wrap(self, store: CheckpointStorage, scope: FoundryRequestScope | None, context_id: str) -> CheckpointStorage:
+        # Each context has a store of its own, which says nothing about another's records.
+        options = self._options | {"name": f"{self._options['name']}/{context_id}"}
+        return _TurnStorage(store, self._vault, scope=_label(self._scope, scope), **options)
 
 
 class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
@@ -111,7 +113,7 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
         store = self._provider.get_store_for_scope(
             scope=scope, context_id=context_id, platform_context=platform_context
         )
-        return self._wrap(store, scope)
+        return self._wrap(store, scope, context_id)
 
     def validate_checkpoint_value(self, value: object) -> None:
         """Check an input or a reply against the allow-list, without its secrets: the host's own check refuses those."""

@@ -30,7 +30,7 @@ from .rewrite import Migration, credentials_in
 
 _LEFTOVER = (
     "It holds cleartext and is not a checkpoint, session, history, todo list or memory that can be rewritten. If it is "
-    "a file store's, migrate that store's own folder with --files. Otherwise delete it or move it away."
+    "a file store's, migrate that store's own folder with --files. Otherwise move it out of the folder."
 )
 _NOT_TEXT = (
     "It is a {} file, and is left as it is. Give --files only a file store's own folder. If it is that store's, read "
