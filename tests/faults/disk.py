@@ -29,7 +29,7 @@ class Disk:
     """A listener that follows the writes under `root`, and adds a `Cut` to `cuts` before each.
 
     What is there at first is durable. `promised` returns what must hold at that moment. An `ordered` disk keeps a write
-    whole, and a file's content ahead of a rename that replaces another, as ext4 and btrfs aim to. Others need not.
+    whole, and a file's content ahead of a rename that replaces another. POSIX promises neither.
     """
 
     def __init__(self, root, promised, *, ordered):

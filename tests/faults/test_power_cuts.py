@@ -11,16 +11,17 @@ from checkpoint_vault.maintenance import backups, folders, init, pruning
 from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration import folder as migration
 from checkpoint_vault.stores.folder import private
-from tests.faults import operations
+from tests.faults import commands
 from tests.faults.cuts import cut_operation, cut_saves
 from tests.faults.kinds import ABSENT
 from tests.faults.ledger import FOLDER_MODES, SOAK, scale
+from tests.faults.operations import MIXED
 from tests.faults.scene import Scene
 from tests.faults.writes import hooks
 
-MODES = FOLDER_MODES if SOAK else operations.MIXED[:-1]
+MODES = FOLDER_MODES if SOAK else MIXED[:-1]
 # Whether a store that is not a folder has durably removed a document is that store's own matter.
-COMMANDS = [each for each in operations.COMMANDS if not isinstance(each, operations.GcStorage)]
+COMMANDS = [each for each in commands.COMMANDS if not isinstance(each, commands.GcStorage)]
 
 checked = collections.Counter()
 
@@ -62,8 +63,8 @@ def test_without_durable_no_document_outlives_its_record(scene, mode):
 @pytest.mark.parametrize("operation", COMMANDS if SOAK else COMMANDS[::3], ids=str)
 def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
     # `migrate_storage` writes as the framework does. The other two leave a finished first run's work as they find it.
-    ordered = isinstance(operation, operations.MigrateStorage)
-    twice = SOAK and not ordered and not isinstance(operation, operations.Init | operations.PruneStorage)
+    ordered = isinstance(operation, commands.MigrateStorage)
+    twice = SOAK and not ordered and not isinstance(operation, commands.Init | commands.PruneStorage)
     checked["commands"] += cut_operation(scene, operation, ordered=ordered, twice=twice, at_most=scale(3, 100))
 
 
@@ -122,12 +123,12 @@ def test_a_vault_that_does_not_sync_its_commits_is_caught(scene, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "operation", "twice", "complaint"),
     [
-        (folders, "sync", operations.Gc("session"), False, "is without its record"),
-        (pruning, "sync", operations.Prune(), False, "is without its record"),
-        (documents, "sync", operations.Migrate("checkpoint", False), False, "is damaged|cleartext"),
-        (backups, "sync", operations.BackupFolders(), False, "is 0"),
-        (key_file, "sync_parents", operations.AddKey(), True, "key file .* does not exist"),
-        (migration, "sync", operations.Migrate("session", False), True, "cleartext is left"),
+        (folders, "sync", commands.Gc("session"), False, "is without its record"),
+        (pruning, "sync", commands.Prune(), False, "is without its record"),
+        (documents, "sync", commands.Migrate("checkpoint", False), False, "is damaged|cleartext"),
+        (backups, "sync", commands.BackupFolders(), False, "is 0"),
+        (key_file, "sync_parents", commands.AddKey(), True, "key file .* does not exist"),
+        (migration, "sync", commands.Migrate("session", False), True, "cleartext is left"),
     ],
     ids=["gc", "prune", "migrate", "backup", "key add twice", "migrate twice"],
 )

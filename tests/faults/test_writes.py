@@ -1,14 +1,19 @@
 """A kill or an I/O error at each write of everything that changes data. `make test` takes a seeded slice."""
 
 import collections
+import inspect
 import random
 
 import pytest
 
+import checkpoint_vault
+from checkpoint_vault import maintenance
 from tests.faults import spoils
+from tests.faults.commands import COMMANDS
 from tests.faults.injection import ERROR_AFTER, ERROR_BEFORE, FAULTS, KILL_AFTER, Trials
+from tests.faults.kinds import EVERY_KIND
 from tests.faults.ledger import SOAK
-from tests.faults.operations import COMMANDS, SAVES, Save
+from tests.faults.operations import SAVES, Save
 from tests.faults.scene import Database, Scene
 from tests.faults.writes import SEES_INSIDE_SQLITE, hooks
 from tests.servers.postgres import PostgresServer
@@ -47,6 +52,15 @@ def test_a_fault_at_each_write(operation, back_end, scene):
         assert trials.inject(point, fault), f"{fault} {point} did not fire"
         fired.update(["faults", back_end, fault, f"at a {point.layer} write"])
     fired["different outcomes"] += len(trials.checked)
+
+
+def test_every_wrapper_and_every_command_that_changes_data_has_a_row():
+    reading = {"find", "keygen", "list_keys", "list_records", "show", "status"}
+    reading |= {"scan", "scan_storage", "verify", "verify_storage"}
+    runs = "".join(inspect.getsource(type(operation)) for operation in COMMANDS)
+    assert {name for name in maintenance.__all__ if f"maintenance.{name}(" not in runs} <= reading
+    wrappers = {getattr(checkpoint_vault, name) for name in checkpoint_vault.__all__ if name.startswith("Vaulted")}
+    assert wrappers <= {kind.wrapper for kind in EVERY_KIND.values()}
 
 
 @pytest.mark.skipif(not SOAK, reason="only `make soak` injects them all")
