@@ -73,18 +73,7 @@ class VaultedCheckpointStorage:
         if not all(isinstance(each, str) and ":" in each for each in allowed):
             raise SetupError('`allowed_checkpoint_types` is a list of names such as "my_app.models:MyState".')
         require_checkpoint_codec()
-        options = Options(
-            config=config,
-            config_only=config_only,
-            encrypt_state=encrypt_state,
-            allow_unencrypted=allow_unencrypted,
-            allowed_types=types_allowed_by(storage).union(allowed),
-            scope=scope,
-            verify_saves=verify_saves,
-            on_save_error=on_save_error,
-            detect=detect,
-            refresh=refresh,
-        )
+        options = Options.among(locals(), allowed_types=types_allowed_by(storage).union(allowed))
         self._storage = storage
         self._store = checkpoint_store(storage, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)

@@ -48,17 +48,7 @@ class VaultedFileStore(_Base):
         durable: bool = False,
     ) -> None:
         require_methods(store, "file store", "write", "read", "delete", "list_children")
-        options = Options(
-            config=config,
-            config_only=config_only,
-            encrypt_state=encrypt_state,
-            allow_unencrypted=allow_unencrypted,
-            scope=scope,
-            verify_saves=verify_saves,
-            on_save_error=on_save_error,
-            detect=detect,
-            refresh=refresh,
-        )
+        options = Options.among(locals())
         self._bare = store
         self._store = file_store(store, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)

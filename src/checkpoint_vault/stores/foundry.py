@@ -261,17 +261,7 @@ class VaultedApprovalStoreProvider(StoreProvider[FunctionApprovalStore]):
         name: str = "",
     ) -> None:
         self._vault, self._name = vault, name
-        self._options = Options(
-            config=None if config is None else declare(config),
-            config_only=config_only,
-            encrypt_state=encrypt_state,
-            allow_unencrypted=allow_unencrypted,
-            scope=scope,
-            verify_saves=verify_saves,
-            on_save_error=on_save_error,
-            detect=detect,
-            refresh=refresh,
-        )
+        self._options = Options.among(locals(), config=None if config is None else declare(config))
         VaultedApprovalStore(None, vault, self._options, name)
         self._provider = FunctionApprovalStoreProvider() if provider is None else provider
         _require_provider(self._provider)

@@ -50,17 +50,7 @@ class VaultedHistoryProvider(HistoryProvider):
         durable: bool = False,
     ) -> None:
         _require_provider(provider)
-        options = Options(
-            config=config,
-            config_only=config_only,
-            encrypt_state=encrypt_state,
-            allow_unencrypted=allow_unencrypted,
-            scope=scope,
-            verify_saves=verify_saves,
-            on_save_error=on_save_error,
-            detect=detect,
-            refresh=refresh,
-        )
+        options = Options.among(locals())
         self._provider = provider
         self._routed = routed(provider, self)
         self._store = history_store(provider, name, private=private_files, durable=durable)

@@ -1,8 +1,9 @@
 """The options that every wrapper takes, checked once, and the redaction policy that follows from them."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
@@ -34,6 +35,11 @@ class Options:
     detect: Detect = None
     refresh: Refresh | None = None
     also_known: Sequence[KnownValues] = ()
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any], **others: Any) -> Self:
+        """Take the options by name from a wrapper's `arguments`, so that none can be left out on the way."""
+        return cls(**{name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments} | others)
 
     def __post_init__(self) -> None:
         if not isinstance(self.scope, str):

@@ -43,17 +43,7 @@ class VaultedSessionStore(_Base):
         durable: bool = False,
     ) -> None:
         require_methods(store, "session store", "get", "set", "delete")
-        options = Options(
-            config=config,
-            config_only=config_only,
-            encrypt_state=encrypt_state,
-            allow_unencrypted=allow_unencrypted,
-            scope=scope,
-            verify_saves=verify_saves,
-            on_save_error=on_save_error,
-            detect=detect,
-            refresh=refresh,
-        )
+        options = Options.among(locals())
         self._validate = getattr(store, "validate_session_id", SessionStore.validate_session_id)
         self._store = session_store(store, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)

@@ -36,17 +36,7 @@ class VaultedTodoStore(TodoStore):
         durable: bool = False,
     ) -> None:
         require_methods(store, "todo store", "load_state", "save_state")
-        options = Options(
-            config=config,
-            config_only=config_only,
-            encrypt_state=encrypt_state,
-            allow_unencrypted=allow_unencrypted,
-            scope=scope,
-            verify_saves=verify_saves,
-            on_save_error=on_save_error,
-            detect=detect,
-            refresh=refresh,
-        )
+        options = Options.among(locals())
         self._protector = Protector(todo_store(store, name, private=private_files, durable=durable), vault, options)
 
     async def load_state(self, session: AgentSession, *, source_id: str) -> tuple[list[TodoItem], int]:
