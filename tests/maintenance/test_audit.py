@@ -94,7 +94,8 @@ def test_listeners_that_raise_change_nothing(hook, tracing, caplog, monkeypatch)
         raise RuntimeError
 
     caplog.set_level(logging.INFO, LOGGER)
-    monkeypatch.setattr(caplog.handler, "emit", broken)
+    # Some versions of the SDK also log a processor's error.
+    monkeypatch.setattr(caplog.handler, "emit", lambda record: record.name == LOGGER and broken())
     tracing.add_span_processor(type("Broken", (SpanProcessor,), {hook: broken})())
     with audited("save"):
         pass
