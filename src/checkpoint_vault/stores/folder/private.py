@@ -140,11 +140,11 @@ class Folder:
     def _finish(self, name: str, durable: bool) -> None:
         folder = self.path
         if self._private:
-            make_file_private(os.path.join(folder, name))
             parent = folder
             for part in name.split("/")[:-1]:
                 if (parent := parent / part).is_dir():
                     make_folder_private(parent)
+            make_file_private(os.path.join(folder, name))
             if _swept.get(folder) != _state(folder):
                 _sweep(folder)
                 _swept[folder] = _state(folder)
