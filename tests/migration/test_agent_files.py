@@ -9,7 +9,7 @@ from checkpoint_vault import VaultedFileStore, VaultedTodoStore
 from checkpoint_vault.maintenance import gc, migrate, scan, verify
 from tests.stores.places import Files, JsonHistory, MsgpackHistory, Todos, github_token
 from tests.support.data import assert_no_cleartext, files_holding, records, sql
-from tests.support.platforms import is_private
+from tests.support.platforms import WINE, is_private, tighten
 
 
 @pytest.fixture(params=[JsonHistory, MsgpackHistory, Files, Todos], ids=lambda place: place.__name__)
@@ -32,6 +32,8 @@ async def test_migrate(place, vault, vault_path, encrypt_state):
     before = contents(place.folder)
     assert len({finding.file for finding in scan(place.folder).findings if finding.kind != "wide-mode"}) == 2
 
+    if WINE:  # which copies a wide folder's entries into any list that is set inside it
+        tighten(place.folder)
     planned = migrate(vault, place.folder, **options)
     assert (contents(place.folder), records(vault_path)) == (before, {})
     report = migrate(vault, place.folder, dry_run=False, **options)
