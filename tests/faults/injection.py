@@ -100,9 +100,14 @@ class Trials:
         self.points = injector.points
 
     def faults(self):
-        """Return each `(point, fault)`. Within SQLite nothing happens between two writes, so two faults are enough."""
-        inner = (KILL_BEFORE, ERROR_BEFORE)
-        return [(point, fault) for point in self.points for fault in (inner if point.layer == "sqlite" else FAULTS)]
+        """Yield each `(point, fault)`. SQLite's own system calls are many, so they get a kill and an error in turn."""
+        for point in self.points:
+            if point.layer == "sqlite":
+                yield point, (KILL_BEFORE, ERROR_BEFORE)[point.number % 2]
+            else:
+                # A kill after one file's write is the kill before the next write.
+                is_repeat = point.layer == "file" and point != self.points[-1]
+                yield from ((point, fault) for fault in FAULTS if not (fault == KILL_AFTER and is_repeat))
 
     def inject(self, point, fault):
         """Say whether the fault fired. Fail unless all is well after it, and again after a second run.

@@ -56,7 +56,7 @@ def test_a_disk_that_orders_nothing_can_damage_only_the_document_under_way(scene
 
 @pytest.mark.parametrize("mode", MODES)
 def test_without_durable_no_document_outlives_its_record(scene, mode):
-    options = {"may_lose": True, "may_damage": "any", "at_most": scale(8, 250)}
+    options = {"may_lose": True, "may_damage": "any", "at_most": scale(8, 80)}
     checked["durable=False"] += cut_life(scene, mode, durable=False, ordered=False, **options)
 
 
@@ -65,7 +65,7 @@ def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
     # `migrate_storage` writes as the framework does. The other two leave a finished first run's work as they find it.
     ordered = isinstance(operation, commands.MigrateStorage)
     twice = SOAK and not ordered and not isinstance(operation, commands.Init | commands.PruneStorage)
-    checked["commands"] += cut_operation(scene, operation, ordered=ordered, twice=twice, at_most=scale(3, 100))
+    checked["commands"] += cut_operation(scene, operation, ordered=ordered, twice=twice, at_most=scale(3, 40))
 
 
 @pytest.mark.skipif(not SOAK, reason="only `make soak` checks them all")

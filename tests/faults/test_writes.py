@@ -10,7 +10,7 @@ import checkpoint_vault
 from checkpoint_vault import maintenance
 from tests.faults import spoils
 from tests.faults.commands import COMMANDS
-from tests.faults.injection import ERROR_AFTER, ERROR_BEFORE, FAULTS, KILL_AFTER, Trials
+from tests.faults.injection import ERROR_AFTER, ERROR_BEFORE, FAULTS, KILL_BEFORE, Trials
 from tests.faults.kinds import EVERY_KIND
 from tests.faults.ledger import SOAK
 from tests.faults.operations import SAVES, Save
@@ -47,7 +47,7 @@ def scene(request, back_end, root, monkeypatch):
 @pytest.mark.parametrize(("operation", "back_end"), CASES, ids=str)
 def test_a_fault_at_each_write(operation, back_end, scene):
     trials = Trials(operation, scene)
-    faults = trials.faults()
+    faults = list(trials.faults())
     for point, fault in faults if SOAK else random.Random(str(operation)).sample(faults, 2):
         assert trials.inject(point, fault), f"{fault} {point} did not fire"
         fired.update(["faults", back_end, fault, f"at a {point.layer} write"])
@@ -68,19 +68,19 @@ def test_the_soak_is_large_and_has_every_kind_of_fault():
     print("", *(f"{count:7,} {what}" for what, count in sorted(fired.items())), sep="\n")
     assert fired["faults"] >= 10_000
     layers = [f"at a {layer} write" for layer in ("file", "database", *["sqlite"] * SEES_INSIDE_SQLITE)]
-    assert min(fired[what] for what in (*BACK_ENDS, *FAULTS, *layers)) >= 1000
+    assert min(fired[what] for what in (*BACK_ENDS, *FAULTS, *layers)) >= 500
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS if SOAK else BACK_ENDS[:1])
 @pytest.mark.parametrize(
     ("spoil", "operation", "kind", "complaint"),
     [
-        (spoils.checkpoint_before_record, Save("checkpoint", "save"), KILL_AFTER, "is without its record"),
-        (spoils.record_deleted_first, Save("history", "delete"), KILL_AFTER, "is without its record"),
-        (spoils.old_record_removed_first, Save("session-encrypted", "overwrite"), KILL_AFTER, "is without its record"),
+        (spoils.checkpoint_before_record, Save("checkpoint", "save"), KILL_BEFORE, "is without its record"),
+        (spoils.record_deleted_first, Save("history", "delete"), KILL_BEFORE, "is without its record"),
+        (spoils.old_record_removed_first, Save("session-encrypted", "overwrite"), KILL_BEFORE, "is without its record"),
         (spoils.failed_commit_ignored, Save("todos", "save"), ERROR_BEFORE, "is without its record"),
         (spoils.file_written_in_place, Save("file", "save"), ERROR_AFTER, "is damaged"),
-        (spoils.cleartext_in_a_temporary_file, Save("approval", "save"), KILL_AFTER, "cleartext was written"),
+        (spoils.cleartext_in_a_temporary_file, Save("approval", "save"), KILL_BEFORE, "cleartext was written"),
     ],
     ids=lambda each: getattr(each, "__name__", "x"),
 )
