@@ -9,6 +9,7 @@ WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance mi
 TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored
 
 comma := ,
+QUIET := --quiet --disable-pip-version-check
 TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
 
 .PHONY: demo test test-oldest test-install test-windows soak fuzz lint bench clean
@@ -48,7 +49,7 @@ clean:
 
 define install
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(1)
+	$(@D)/bin/python -m pip install $(QUIET) $(1)
 	@touch $@
 endef
 
@@ -58,5 +59,8 @@ endef
 .venv-oldest/ready: pyproject.toml
 	$(call install,-e '.[test]' 'agent-framework-core==1.19.0')
 
+# One extra at a time. The Foundry packages pin OpenTelemetry, and pip backtracks for minutes if it has chosen another.
 .venv-%/ready: pyproject.toml
-	$(call install,-e '.[$(subst +,$(comma),$*)]')
+	$(PYTHON) -m venv $(@D)
+	for extra in $(subst +, ,$*); do $(@D)/bin/python -m pip install $(QUIET) -e ".[$$extra]" || exit; done
+	@touch $@

@@ -39,8 +39,8 @@ class Vault:
     def mark_secret(self, value: T) -> T:
         """Protect every copy of `value` from now on, in every scope, and return `value`.
 
-        It takes a `str`, `bytes` or a wrapped secret, and raises `SetupError` for anything else. The mark lasts as long
-        as this `Vault` object.
+        It takes a `str`, `bytes` or a wrapped secret, and raises `SetupError` for anything else. This `Vault` object
+        remembers the latest 16,384 marks.
         """
         text = value.get_secret_value() if hasattr(value, "get_secret_value") else value
         if not isinstance(text, str | bytes):
