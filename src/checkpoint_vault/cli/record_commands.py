@@ -120,7 +120,7 @@ def copy(console: Console, vault: str, key: Addresses, to: str) -> object:
 @key_option
 @json_option
 def scan(paths: tuple[str, ...], vault: str | None, key: Addresses) -> object:
-    """Find cleartext in stored checkpoints and sessions.
+    """Find cleartext in what an agent has stored.
 
     It needs no vault and no key, runs no pickle, and never prints a value.
     """

@@ -76,9 +76,9 @@ class KnownValues:
         if self._add(self._secrets, values, _parts) and not self._warned:
             self._warned = True
             _log.warning(
-                "One scope has seen more than %d secrets or %d MiB of them, so the least recently seen are forgotten. "
-                "A plain copy of a forgotten secret is protected only if it looks like a credential. "
-                "Give each user a scope, or use encrypt_state=True.",
+                "More than %d secrets or %d MiB of them were marked, or seen in one scope, so the least recently seen "
+                "are forgotten. A plain copy of a forgotten secret is protected only if it looks like a credential. "
+                "Use encrypt_state=True, or more scopes and fewer marks.",
                 MAX_SECRETS,
                 MAX_SECRET_BYTES // 2**20,
             )

@@ -114,6 +114,12 @@ def chooses_its_state(cls: type) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def sets_its_state(cls: type) -> bool:
+    """Whether a class has a `__setstate__` of its own, which may put more into an object than its recipe has."""
+    return getattr(cls, "__setstate__", None) not in (None, BaseModel.__setstate__, Message.__setstate__)
+
+
 def held_by(value: object, seen: set[int], depth: int = 4) -> Iterator[object]:
     """Yield an object's attributes and a few levels below, whatever its recipe says. They are searched, not stored."""
     yield value

@@ -114,30 +114,30 @@ class _Places:
     def __init__(self, body: dict[str, Any], prefix: str, *, in_place: bool) -> None:
         self.root = body if in_place else body.copy()
         self.places: list[tuple[Container, Any, str]] = []
-        self.keyed: list[dict[Any, Any]] = []
         seen: dict[int, tuple[Container, Container]] = {}
-        pending: list[Container] = [self.root]
-        while pending:
-            holder = pending.pop()
-            if isinstance(holder, dict):
-                for key in holder:
-                    if type(key) is str and key.startswith(prefix):
-                        self.keyed.append(holder)
-                        break
-            for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        holders: list[Any] = [self.root]
+        keys: set[object] = set()
+        for holder in holders:
+            if is_dict := type(holder) is dict:
+                keys.update(holder)
+            for key, value in holder.items() if is_dict else enumerate(holder):
                 cls = type(value)
                 if cls is str:
                     if value.startswith(prefix):
                         self.places.append((holder, key, value))
                 elif cls is dict or cls is list:
-                    if id(value) not in seen:
+                    if (value or not in_place) and id(value) not in seen:
                         seen[id(value)] = value, (value if in_place else value.copy())
-                        pending.append(seen[id(value)][1])
-                    holder[key] = seen[id(value)][1]
+                        holders.append(seen[id(value)][1])
+                    if not in_place:
+                        holder[key] = seen[id(value)][1]
                 elif cls in ENVELOPES and type(value.data) is str and value.data.startswith(prefix):
                     self.places.append((holder, key, value.data))
-        keys = (key for holder in self.keyed for key in holder if type(key) is str and key.startswith(prefix))
-        self.references = {*keys, *(reference for _, _, reference in self.places)}
+        in_keys = {key for key in keys if type(key) is str and key.startswith(prefix)}
+        self.keyed = (
+            [each for each in holders if type(each) is dict and not in_keys.isdisjoint(each)] if in_keys else []
+        )
+        self.references = {*in_keys, *(reference for _, _, reference in self.places)}
 
 
 def _fill(body: dict[str, Any], values: _Values, *, in_place: bool) -> dict[str, Any]:

@@ -12,7 +12,17 @@ from agent_framework import Content, Message
 from ..detect import Hint, class_hint, hint_of, pair_hint
 from .document import Body
 from .entries import is_secret, is_secret_type
-from .reach import ATOMS, SEQUENCES, Recipe, attributes_of, chooses_its_state, held_by, rebuild, recipe_of
+from .reach import (
+    ATOMS,
+    SEQUENCES,
+    Recipe,
+    attributes_of,
+    chooses_its_state,
+    held_by,
+    rebuild,
+    recipe_of,
+    sets_its_state,
+)
 from .refusal import Refusal, too_deep
 
 if TYPE_CHECKING:
@@ -197,7 +207,7 @@ class Seen(_Walk):
         cls: type = type(value)
         for name, item in recipe.pairs:
             self._name(item, hint_of(name))
-        self._ran_hooks |= chooses_its_state(cls) or hasattr(cls, "__setstate__")
+        self._ran_hooks |= chooses_its_state(cls) or sets_its_state(cls)
         if chooses_its_state(cls):
             self.latent += filter(is_secret, held_by(value, self._searched_for_latent))
         # Another library's secret class is told by its name and its layout.

@@ -14,7 +14,8 @@ from .todo_store import TodoList, TodosDocument, items_of, todo_store
 class VaultedTodoStore(TodoStore):
     """A `TodoStore` that keeps secrets in `vault` and gives `store` items with references to them.
 
-    The options are those of `VaultedSessionStore`. Each save removes the record that it supersedes.
+    The options are those of `VaultedSessionStore`. A save removes the record that it supersedes, unless the list is
+    kept in the session.
     """
 
     def __init__(
