@@ -29,6 +29,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkpoint_vault import SetupError, UnprotectableError, Vault, VaultedCheckpointStorage, VaultedSessionStore
+from checkpoint_vault._framework import encode_checkpoint_value
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.maintenance import scan
 from checkpoint_vault.maintenance.migration.equality import same
@@ -337,6 +338,7 @@ class Settings:
 for cls in (OtherLibrarysSecret, Settings):
     register_checkpoint_type(cls)
 
+KEEPS_DICT_TYPES = bool(encode_checkpoint_value(collections.OrderedDict()))  # core 1.19 stores a plain dict
 names = st.sampled_from(["password", "api_key", "Authorization", "token", "X-Api-Key", "note", "name", "value"])
 credentials = st.sampled_from([sample[-1] for sample in samples(random.Random(0))][::3])
 texts = credentials | st.sampled_from([PLAIN, "hunter2", noise(17), "", "changeme"]) | st.text(max_size=12)
@@ -362,7 +364,7 @@ def objects(inner):
         | st.builds(Settings, names, inner)
         | st.builds(Pair, inner, inner)
         | st.one_of(*(inner.map(wrap) for wrap in (Box, Slotted, lambda part: collections.deque([part]))))
-        | pairs.map(collections.OrderedDict)
+        | pairs.map(collections.OrderedDict if KEEPS_DICT_TYPES else dict)
         | st.sets(texts, max_size=1)
         | texts.map(OtherLibrarysSecret)
         | st.dictionaries(names, texts, max_size=2).map(pickle.dumps)

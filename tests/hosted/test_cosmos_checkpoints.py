@@ -81,6 +81,7 @@ async def test_the_storage_is_verified_scanned_pruned_and_collected(storage, bar
         await check_loads(storage, name)
     await bare.save(checkpoint("loose", {"copy": f"{TOKEN}-twice"}))
     assert [finding.file for finding in (await scan_storage(storage, ["flow"])).findings] == ["loose"]
+    await bare.delete("loose")  # later tests search the whole server
 
 
 async def test_numbers_that_the_server_rewrites_do_not_fail_authentication(storage, encrypt_state):
