@@ -316,3 +316,14 @@ async def test_one_conversation_says_nothing_about_anothers_records(vault):
     report = await maintenance.gc_storage(first, exists=lambda _: False, grace=datetime.timedelta(0), dry_run=False)
     assert report.removable == 1
     assert revealed((await second.load("c2")).state["token"]) == TOKEN
+
+
+async def test_detection_and_refresh_reach_the_hosts_store(vault, state_root, encrypt_state):
+    provider = VaultedCheckpointStoreProvider(vault, refresh=lambda *_: TODAY, encrypt_state=encrypt_state)
+    context = core.FoundryAgentRequestContext(user_id="ann", call_id="1")
+    store = provider.get_store(config=core.AgentConfig.from_env(), context_id="a", platform_context=context)
+    await store.save(checkpoint(state={"token": SecretString(TOKEN), "result": "DB_PASSWORD=purple-walrus"}))
+    (loaded, digest), (_, again) = await store.load_with_hash("c1"), await store.load_with_hash("c1")
+    assert (revealed(loaded.state["token"]), loaded.state["result"]) == (TODAY, "DB_PASSWORD=purple-walrus")
+    assert digest == again
+    assert_no_cleartext(state_root, TOKEN, "purple-walrus")
