@@ -16,13 +16,14 @@ from tests.format.sample import MODES, SCOPE, TOKEN
 from tests.format.sample_stores import SESSION, SOURCE, TEXTS, TODOS, messages, request, stores
 from tests.support.data import MARKER
 from tests.support.pages import ROOT, blocks
+from tests.support.platforms import tighten
 
 
 @pytest.fixture
 def root(tmp_path):
     copy = shutil.copytree(Path(__file__).parent / "v1-stores", tmp_path / "v1")
     for path in copy.rglob("*"):
-        path.chmod(0o700 if path.is_dir() else 0o600)
+        tighten(path)
     return copy
 
 
