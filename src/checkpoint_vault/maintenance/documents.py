@@ -8,25 +8,14 @@ from typing import Any
 
 from ..errors import VaultError
 from ..redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
-from ..stores import kind_of, looks_like_checkpoint, parse_document, record_in
+from ..stores import CHECKPOINT_ROUTING, kind_of, looks_like_checkpoint, parse_document, record_in
 from ..vault import Records
 from .scanning.formats import decode_file
 from .scanning.limits import Budget
 from .scanning.nodes import Table
 
 MARKER = MARKER_KEY.encode()
-_ROUTING = {
-    "checkpoint": (
-        "workflow_name",
-        "graph_signature_hash",
-        "checkpoint_id",
-        "previous_checkpoint_id",
-        "timestamp",
-        "iteration_count",
-        "version",
-    ),
-    "session": ("session_id",),
-}
+_ROUTING = {"checkpoint": CHECKPOINT_ROUTING, "session": ("session_id",)}
 # A marker as JSON and MessagePack spell it, for a file that no longer parses.
 _MARKER_BYTES = re.compile(MARKER + rb".{1,80}?record.{1,8}?([0-9a-f]{32})", re.DOTALL)
 _HEADER = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')

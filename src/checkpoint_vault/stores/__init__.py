@@ -1,6 +1,6 @@
 """The wrappers for the framework's stores, and `Protector`, the one place that orders their writes."""
 
-from .checkpoint_store import CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
+from .checkpoint_store import CHECKPOINT_ROUTING, CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
 from .checkpoints import VaultedCheckpointStorage
 from .file_store import FileName, TextDocument, stored_text
 from .files import VaultedFileStore
@@ -20,6 +20,7 @@ from .todo_store import TodoList, TodosDocument, stored_items
 from .todos import VaultedTodoStore
 
 __all__ = [
+    "CHECKPOINT_ROUTING",
     "ID_FILE",
     "SUFFIXES",
     "CheckpointDocument",

@@ -30,7 +30,7 @@ Candidate = tuple[str, WorkflowCheckpoint | None]
 """A listed id, with the stored checkpoint if the listing has already loaded it."""
 
 # Every other field, also one that a later framework adds, is protected.
-_ROUTING = (
+CHECKPOINT_ROUTING = (
     "workflow_name",
     "graph_signature_hash",
     "checkpoint_id",
@@ -49,7 +49,7 @@ class CheckpointDocument(Document):
     @classmethod
     def of(cls, checkpoint: WorkflowCheckpoint) -> "CheckpointDocument":
         fields = checkpoint.to_dict()
-        routing = {name: fields.pop(name) for name in _ROUTING}
+        routing = {name: fields.pop(name) for name in CHECKPOINT_ROUTING}
         return cls(routing, {"state": fields.pop("state"), **fields}, checkpoint, text_of(checkpoint.workflow_name))
 
     @classmethod
