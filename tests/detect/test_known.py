@@ -77,6 +77,14 @@ def test_every_spelling(others, secret):
     assert all(Detector([values], False).findings(text) == [Finding(KNOWN_VALUE, text)] for text in texts.values())
 
 
+@pytest.mark.parametrize("size", range(4, 24))
+def test_the_shortest_encodings_of_a_secret(others, size):
+    secret = noise(size)
+    texts = [f"({b64(secret).rstrip('=')})", f"({secret.encode().hex()})"]
+    known = knowing(secret, noise(40), *(f"another-long-value-{other}" for other in others))
+    assert list(picked(known, *texts)) == texts
+
+
 @pytest.mark.parametrize(
     ("secret", "copy"),
     [

@@ -155,12 +155,12 @@ class KnownValues:
                 self._index = _Index(needle for needle in self._needles if isinstance(needle, bytes))
         index = self._index if len(new) > _FEW else None
         few = [needle for needle in new if isinstance(needle, bytes)]
-        short = index.has_short() if index else any(len(needle) < _SHORTEST for needle in few)
+        shortest = index.shortest() if index else min(map(len, few), default=0)
 
         def contains(data: bytes) -> bool:
             if index:
-                return any(map(index.search, _decodings(data, short)))
-            return bool(few) and any(_stands_in(each, needle) for each in _decodings(data, short) for needle in few)
+                return any(map(index.search, _decodings(data, shortest)))
+            return bool(few) and any(_stands_in(each, needle) for each in _decodings(data, shortest) for needle in few)
 
         encoded = {key: utf8(text) for key, text in texts.items()}
         found = (
@@ -216,8 +216,9 @@ class _Index:
         for needle in needles:
             self.add(needle)
 
-    def has_short(self) -> bool:
-        return bool(self._filed[4])
+    def shortest(self) -> int:
+        """No needle has fewer bytes."""
+        return _SHORTEST_WORD if self._filed[4] else 15
 
     def add(self, needle: bytes) -> None:
         for filed, words in self._alignments(needle):
@@ -293,10 +294,10 @@ def _unbackslash(match: re.Match[bytes]) -> bytes:
     return utf8(binascii.a2b_hex(match[0].translate(None, b"\\uU")).decode("utf-16-be", "surrogatepass"))
 
 
-def _decodings(data: bytes, short: bool) -> Iterator[bytes]:
+def _decodings(data: bytes, shortest: int) -> Iterator[bytes]:
     """Yield `data`, then what it says with JSON, URL or HTML escapes undone, and what its base64 and hex say.
 
-    Most long words could be the base64 of a `short` value, so they are decoded only when there is one.
+    Most long words could be base64, so only those are decoded that can hold a value of `shortest` bytes.
     """
     yield data
     once = rules.BACKSLASH.sub(_unbackslash, data)
@@ -307,10 +308,9 @@ def _decodings(data: bytes, short: bool) -> Iterator[bytes]:
     yield from {once, twice, unquoted, rules.PERCENT.sub(_unpercent, unquoted), form, *markup} - {data}
     unwrapped = unquoted.translate(None, b"\r\n")
     # Runs are joined by zero bits and decoded from every offset, so each is read in step once.
-    if digits := b"AA".join(
-        unwrapped[start:end] for start, end in runs(unwrapped, rules.BASE64_MASK, 6 if short else 11)
-    ):
+    long_enough = runs(unwrapped, rules.BASE64_MASK, (4 * shortest + 2) // 3)
+    if digits := b"AA".join(unwrapped[start:end] for start, end in long_enough):
         digits = digits.translate(rules.STANDARD_ALPHABET) + b"AAA"
         yield b"\0".join(binascii.a2b_base64(digits[at : len(digits) - (len(digits) - at) % 4]) for at in range(4))
-    if digits := b"00".join(unwrapped[start:end] for start, end in runs(unwrapped, rules.HEX_MASK, 8)):
+    if digits := b"00".join(unwrapped[start:end] for start, end in runs(unwrapped, rules.HEX_MASK, 2 * shortest)):
         yield b"\0".join(binascii.a2b_hex(digits[at : len(digits) - (len(digits) - at) % 2]) for at in range(2))

@@ -111,7 +111,8 @@ TOKENS = {
 }
 # Not in the middle of a word, unless its last letter belongs to an escape such as \n or %20.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9][0-9A-Fa-f]))"
-PREFIX = _compile(_START + "(?:" + "|".join(map(re.escape, sorted(TOKENS, key=len, reverse=True))) + ")")
+_INITIAL = "(?=[" + "".join(sorted({prefix[0] for prefix in TOKENS})) + "])"  # passes quickly over a table's rules
+PREFIX = _compile(_INITIAL + _START + "(?:" + "|".join(map(re.escape, sorted(TOKENS, key=len, reverse=True))) + ")")
 # Enough base64, as in an image or encrypted reasoning, holds every short prefix by chance.
 BLOB = _compile(r"(?=.*(?:[a-z][A-Z]|[A-Z][a-z]|AAAA))[\w+/-]{31}[+/_-]")
 
