@@ -187,10 +187,24 @@ class Seen(_Walk):
 
     def _message(self, value: Message | Content) -> object:
         """Most of a checkpoint is these two. This is their recipe, at a fraction of the cost of their pickle hooks."""
-        made = self._remember(value, object.__new__(type(value)))
-        start, before = len(self.texts), (self.repeats, len(self.secrets))
+        made = object.__new__(type(value))
+        self.copies[id(value)] = value, made
+        texts = self.texts
+        start, before = len(texts), (self.repeats, len(self.secrets))
         fields = made.__dict__ = value.__dict__ | {"raw_representation": None}
-        fields |= self._container({name: item for name, item in fields.items() if item is not None})
+        for name, item in fields.items():
+            if item is None:  # as nearly all are
+                continue
+            if type(name) is str and name in self._plain_names:
+                texts.append(name)
+            else:
+                self._keys({"name": fields.get("name"), name: item})
+            if (cls := type(item)) is str:
+                texts.append(item)
+            elif cls is list or cls is dict:
+                fields[name] = self._container(item)
+            elif cls not in ATOMS:
+                fields[name] = self._other(item, fields, name)
         if type(value) is Message and before == (self.repeats, len(self.secrets)):
             self._messages.append((made, self.texts[start:]))
         return made
