@@ -17,6 +17,7 @@ from agent_framework import FileCheckpointStorage, Message, SecretString, Workfl
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 
 Work = Callable[[], Awaitable[object]]
+_FILES = tempfile.TemporaryDirectory()
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ def make_checkpoint(
 
 @contextlib.contextmanager
 def workspace() -> Iterator[tuple[Path, Vault]]:
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
-        with Vault(root / "vault.db", key=f"file:{root}/root.key") as vault:
-            yield root, vault
+    """Its files stay until the program ends: ext4 can take 1 ms longer to create one where many were just deleted."""
+    root = Path(tempfile.mkdtemp(dir=_FILES.name))
+    with Vault(root / "vault.db", key=f"file:{root}/root.key") as vault:
+        yield root, vault
 
 
 def wrapped(folder: Path, vault: Vault, **options: Any) -> VaultedCheckpointStorage:
