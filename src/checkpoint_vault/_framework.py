@@ -5,7 +5,7 @@ Nothing is read at import, so the commands that work on the vault alone run unde
 
 import pkgutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -19,15 +19,19 @@ PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
 EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
 """The codec pickles a dict whole if it has one of these keys."""
+INERT_CONTENTS = ("text", "function_result")
+"""The types of `Content` whose pickle hooks, like a `Message`'s, only copy fields. A function call's can raise."""
 
 _CODEC = "agent_framework._workflows._checkpoint_encoding:"
 _UNPICKLER = _CODEC + "_RestrictedUnpickler"
 _REGISTERED = _CODEC + "_REGISTERED_CHECKPOINT_TYPE_KEYS"
 _ENCODE = _CODEC + "encode_checkpoint_value"
+_DECODE = _CODEC + "decode_checkpoint_value"
 _CHECKPOINT_NEEDS = {
     _UNPICKLER: None,
     _REGISTERED: None,
     _ENCODE: None,
+    _DECODE: None,
     _CODEC + "_PICKLE_MARKER": PICKLE_KEY,
     _CODEC + "_TYPE_MARKER": TYPE_KEY,
     "agent_framework._workflows._const:EXECUTOR_STATE_KEY": EXECUTOR_STATE_KEY,
@@ -64,6 +68,11 @@ def class_finder(allowed: Iterable[str]) -> Any:
 
 def encode_checkpoint_value(value: object) -> Any:
     return private(_ENCODE)(value)
+
+
+def checkpoint_codec() -> tuple[Callable[[object], Any], Callable[..., Any]]:
+    """Return the storages' `encode(value)` and `decode(encoded, allowed_types=...)`."""
+    return private(_ENCODE), private(_DECODE)
 
 
 def types_allowed_by(storage: object) -> frozenset[str]:

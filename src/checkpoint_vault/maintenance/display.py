@@ -155,6 +155,8 @@ class _Builder:
         match instance.maker, instance.arguments:
             case Global(name="secret_in_slot"), [int(slot)] if self._record:
                 return self._slot(self._record, slot)
+            case Global(name="_reconstructor"), [cls, Global(name="object"), _]:  # the last is no part of the object
+                instance.maker, instance.arguments = cls, []
         parts = Parts(instance, self._budget)
         if parts.secret:
             self.secrets += (value for value in parts.secret if isinstance(value, str | bytes))

@@ -1,15 +1,17 @@
 """Whole-state encryption: the data as one encrypted payload, under a key that only its record holds."""
 
+import copyreg
 import io
 import json
 import pickle
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from agent_framework import Content, Message
+from agent_framework import Content, Message, __version__
 
 from .._aead import KEY_SIZE, Cipher, new_key
-from .._framework import class_finder
+from .._framework import INERT_CONTENTS, class_finder
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault import BLOCK
@@ -22,6 +24,8 @@ from .refusal import Refusal, too_deep
 from .snapshot import Snapshot
 
 PAYLOAD_FORMAT = 1
+_RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
+_to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 def seal_payload(data: bytes, record_id: str, routing: Sequence[object]) -> tuple[bytes, bytes]:
@@ -44,7 +48,7 @@ def open_payload(key: bytes | None, payload: bytes | None, record_id: str, routi
 def _associated(record_id: str, routing: Sequence[object]) -> bytes:
     if not routing:  # the same bytes, for a tenth of the cost
         return f'["payload",{PAYLOAD_FORMAT},"{record_id}"]'.encode()
-    return json.dumps(["payload", PAYLOAD_FORMAT, record_id, *routing], separators=(",", ":"), default=str).encode()
+    return _to_json(["payload", PAYLOAD_FORMAT, record_id, *routing]).encode()
 
 
 def secret_in_slot(slot: int) -> object:
@@ -107,15 +111,7 @@ def unpickle_body(data: bytes, value_in_slot: Callable[[int], object], allowed: 
 def _checked_pickle(value: object, table: EntryTable, allowed: Iterable[str]) -> bytes:
     buffer = io.BytesIO()
     _Writer(buffer, table).dump(value)
-    data = buffer.getvalue()
-
-    def secret(slot: int) -> object:
-        return table.originals[f"{table.prefix}{slot}"]
-
-    try:
-        _QuickTrial(data, allowed, secret).load()
-    except Exception:
-        _Reader(data, allowed, secret).load()
+    _Reader(data := buffer.getvalue(), allowed, lambda slot: table.originals[f"{table.prefix}{slot}"]).load()
     return data
 
 
@@ -136,11 +132,13 @@ class _Writer(pickle.Pickler):
         super().__init__(buffer, PROTOCOL)
         self._table = table
 
-    def reducer_override(self, value: object) -> Any:
+    def reducer_override(self, value: Any) -> Any:
         cls: type = type(value)
         if is_secret_type(cls):
             self._table.add(entry := secret_entry(value), value)
             return secret_in_slot, (self._table.slots[entry],)
+        if cls is Message or (cls is Content and value.type in INERT_CONTENTS and value.annotations is None):
+            return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
         return NotImplemented
 
 
@@ -153,6 +151,8 @@ class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, secret_in_slot.__name__):
             return self._secret
+        if (module, name) == ("copyreg", _RECONSTRUCT.__name__):
+            return _reconstruct
         try:
             return self._find_allowed(module, name)
         except (pickle.UnpicklingError, ImportError, AttributeError):
@@ -162,12 +162,14 @@ class _Reader(pickle.Unpickler):
             ) from None
 
 
-class _QuickTrial(_Reader):
-    """Skips rebuilding chat messages, which always load and are most of the work. What they hold is still rebuilt."""
+def _reconstruct(cls: type, base: type, state: object) -> object:
+    """Messages are most of a payload, and their pickle hooks most of its cost. So `_Writer` stores just their fields.
 
-    class Skipped:
-        __setstate__ = id
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return self.Skipped if found is Message or found is Content else found
+    It puts the framework's version in an argument that pickle ignores. Under that version the fields are set at once.
+    Under another, the message's own hook gets them, as it may have to convert them.
+    """
+    if (cls is Message or cls is Content) and state == __version__:
+        message: Any = object.__new__(cls)
+        message.__setstate__ = partial(setattr, message, "__dict__")  # which removes this attribute again
+        return message
+    return _RECONSTRUCT(cls, base, state)

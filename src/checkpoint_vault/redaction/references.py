@@ -1,11 +1,11 @@
 """What stands in a stored document: references where secrets were, and the marker that names their record."""
 
-import base64
-import binascii
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import msgspec
 
 from .._framework import CODEC_KEYS
 from ..detect import Detector, Hint
@@ -182,7 +182,7 @@ def read_marker(holder: Any) -> Marker:
         packs = [Pack(from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
         payload = from_base64(stored["payload"]) if "payload" in stored else None
         lists = [list(path) for path in stored.get("lists", ())]
-    except (ValueError, TypeError, LookupError):
+    except (ValueError, TypeError, LookupError, msgspec.ValidationError):
         raise _damaged() from None
     if record is None and (packs or payload is not None):
         raise _damaged()
@@ -190,13 +190,14 @@ def read_marker(holder: Any) -> Marker:
 
 
 def _to_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode("ascii")
+    text: str = msgspec.to_builtins(data)
+    return text
 
 
 def from_base64(text: str) -> bytes:
     """Raise `ValueError` for all but the one canonical spelling, so that no changed character goes unnoticed."""
-    data = binascii.a2b_base64(text, strict_mode=True)
-    if len(text) % 4 or ((spare := len(data) % 3) and _to_base64(data[-spare:]) != text[-4:]):
+    data = msgspec.convert(text, bytes)
+    if _to_base64(data) != text:
         raise ValueError
     return data
 
