@@ -98,4 +98,4 @@ def _storage(side: str, root, vault: Vault):
 
 
 def _without_tuples():
-    return mock.patch.object(sys.modules[CheckpointStore.__module__], "_with_tuples", lambda state, *_: state)
+    return mock.patch.dict(vars(sys.modules[CheckpointStore.__module__]), _is_conversation=lambda _: False)

@@ -33,7 +33,7 @@ from checkpoint_vault import (
     maintenance,
 )
 from checkpoint_vault.config import from_callable
-from checkpoint_vault.stores import checkpoint_store, protector_of
+from checkpoint_vault.stores import protector_of
 from checkpoint_vault.stores.folder import private
 from tests.core.models import Box
 from tests.core.test_sessions import Remote, session
@@ -229,20 +229,22 @@ async def test_saves_go_on_with_a_failing_sources_last_value(bare, vault, tmp_pa
         await storage.load("c1")
 
 
-async def test_dicts_that_hold_each_other_are_each_visited_once(storage, monkeypatch):
+async def test_dicts_that_hold_each_other_are_refused_without_following_every_path(storage):
     dicts = [{} for _ in range(10)]
     for one, (number, other) in itertools.product(dicts, enumerate(dicts)):
         one[str(number)] = other
-    module = sys.modules[checkpoint_store.__module__]
-    visits, visit = itertools.count(), module._with_tuples
+    calls = itertools.count()
 
-    def counted(*arguments):
-        assert next(visits) < 200
-        return visit(*arguments)
+    def count(frame, event, _):
+        assert next(calls) < 200_000  # there are millions of paths through them
 
-    monkeypatch.setattr(module, "_with_tuples", counted)
-    with pytest.raises(WorkflowCheckpointException, match="cannot be encoded"):
-        await storage.save(checkpoint(state={"k": SECRET, "all": dicts[0]}))
+    sys.setprofile(count)
+    try:
+        with pytest.raises(WorkflowCheckpointException, match="cannot be encoded"):
+            await storage.save(checkpoint(state={"k": SECRET, "all": dicts[0]}))
+    finally:
+        sys.setprofile(None)
+    assert next(calls) < 200_000
 
 
 async def test_a_message_that_stands_twice_loads_as_two_as_from_the_bare_storage(storage):

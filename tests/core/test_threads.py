@@ -127,19 +127,32 @@ async def test_the_first_sweep_of_one_folder_does_not_hold_up_another(storage, v
 
 
 @needs_posix("chmod to stall")
-async def test_a_save_cancelled_at_its_chmod_leaves_the_loop_free(storage, vault, folder, monkeypatch):
+@pytest.mark.parametrize(("name", "step"), [("second", "replace"), ("./second", "chmod")], ids=["ours", "storage's"])
+async def test_a_save_cancelled_as_its_file_lands_leaves_the_loop_free(storage, folder, monkeypatch, name, step):
     await storage.save(checkpoint("first"))
-    monkeypatch.setattr(os, "chmod", chmod := Stall(os.chmod))
+    monkeypatch.setattr(os, step, stall := Stall(getattr(os, step)))
     umask = os.umask(0o022)
     try:
-        saving = asyncio.create_task(storage.save(checkpoint("second")))
-        assert await asyncio.to_thread(chmod.entered.wait, 60)
+        saving = asyncio.create_task(storage.save(checkpoint(name)))
+        assert await asyncio.to_thread(stall.entered.wait, 60)
     finally:
         os.umask(umask)
     saving.cancel()
     await asyncio.sleep(0)
-    chmod.released.set()
+    stall.released.set()
     with pytest.raises(asyncio.CancelledError):
         await saving
-    assert threading.current_thread() not in chmod.threads
+    assert threading.current_thread() not in stall.threads
     assert mode(folder / "second.json") == 0o600
+
+
+async def test_saves_of_one_id_land_in_the_order_of_their_calls(storage, monkeypatch):
+    await storage.save(checkpoint("first"))
+    monkeypatch.setattr(os, "replace", stall := Stall(os.replace))
+    earlier = asyncio.create_task(storage.save(checkpoint(state={"n": 1})))
+    assert await asyncio.to_thread(stall.entered.wait, 60)
+    later = asyncio.create_task(storage.save(checkpoint(state={"n": 2})))
+    await asyncio.wait([later], timeout=0.2)
+    stall.released.set()
+    await asyncio.gather(earlier, later)
+    assert (await storage.load("c1")).state == {"n": 2}

@@ -49,8 +49,9 @@ def test_a_durable_save_survives(scene, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_disk_that_orders_nothing_can_damage_only_the_document_under_way(scene, mode):
-    """The framework renames a file before the wrapper can sync it. Only the file store's wrapper does both itself."""
-    options = {"may_damage": "nothing" if mode.startswith("file") else "any", "at_most": scale(5, None)}
+    """The framework renames a file before the wrapper can sync it. Checkpoints and files are renamed by ours."""
+    is_ours = mode.startswith(("checkpoint", "file"))
+    options = {"may_damage": "nothing" if is_ours else "any", "at_most": scale(5, None)}
     checked["durable=True"] += cut_life(scene, mode, durable=True, ordered=False, **options)
 
 
@@ -62,10 +63,9 @@ def test_without_durable_no_document_outlives_its_record(scene, mode):
 
 @pytest.mark.parametrize("operation", COMMANDS if SOAK else COMMANDS[::3], ids=str)
 def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
-    # `migrate_storage` writes as the framework does. The other two leave a finished first run's work as they find it.
-    ordered = isinstance(operation, commands.MigrateStorage)
-    twice = SOAK and not ordered and not isinstance(operation, commands.Init | commands.PruneStorage)
-    checked["commands"] += cut_operation(scene, operation, ordered=ordered, twice=twice, at_most=scale(3, 40))
+    # These three leave a finished first run's work as they find it.
+    twice = SOAK and not isinstance(operation, commands.Init | commands.PruneStorage | commands.MigrateStorage)
+    checked["commands"] += cut_operation(scene, operation, twice=twice, at_most=scale(3, 40))
 
 
 @pytest.mark.skipif(not SOAK, reason="only `make soak` checks them all")

@@ -3,10 +3,14 @@
 import asyncio
 import contextlib
 import dataclasses
-from functools import partial
+import json
+import math
+import os
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import msgspec
 from agent_framework import (
     CheckpointStorage,
     FileCheckpointStorage,
@@ -16,13 +20,14 @@ from agent_framework import (
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._framework import EXECUTOR_STATE_KEY
+from .._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, checkpoint_codec, types_allowed_by
 from ..errors import IntegrityError, StorageError, VaultError
 from ..redaction import MARKER_KEY, Body, Document, MemoryCodec, ObjectCodec, record_named_by
 from ..vault import Location
 from .folder.files import records_in_file
 from .folder.listing import Listed, damaged, ids_of, list_folder, pick_latest, unreadable
 from .folder.private import Folder, despite_locks, folder_identity
+from .folder.trial import surely_loads
 from .protector import storage_errors, text_of
 from .store import Store, inherits, is_plain
 
@@ -39,7 +44,11 @@ CHECKPOINT_ROUTING = (
     "iteration_count",
     "version",
 )
-_CONVERSATION_DEPTH = 8
+_FRAMEWORK_METHODS = [FileCheckpointStorage.save, FileCheckpointStorage.load]
+_as_path = lru_cache(Path)
+_DEEPEST = 64
+_SCALARS = frozenset({str, int, bool, type(None)})
+_ONLY_STR = frozenset({str})
 
 
 class CheckpointDocument(Document):
@@ -53,14 +62,16 @@ class CheckpointDocument(Document):
         return cls(routing, {"state": fields.pop("state"), **fields}, checkpoint, text_of(checkpoint.workflow_name))
 
     @classmethod
-    def loaded(cls, stored: WorkflowCheckpoint, asked_id: object) -> "CheckpointDocument":
+    def loaded(cls, stored: WorkflowCheckpoint, asked_id: object, *, is_private: bool = False) -> "CheckpointDocument":
         """Raises `IntegrityError` where one protected checkpoint would pass for another."""
         if text_of(stored.checkpoint_id) != text_of(asked_id) and record_named_by(stored.metadata):
             raise IntegrityError(
                 f"What is stored as checkpoint {text_of(asked_id)!r} is a copy or was changed: its id differs. Copy or "
                 "rename a checkpoint only by loading and saving it through the wrapper."
             )
-        return cls.of(stored)
+        document = cls.of(stored)
+        document.is_private = is_private
+        return document
 
     def stand_in(self, reference: str) -> Body:
         # The framework refuses to resume where the executors' state is not a dict, as it is here without the wrapper.
@@ -84,9 +95,8 @@ class CheckpointStore(Store):
         self.storage = storage
 
     async def read(self, id_: Any) -> list[Document]:
-        document = CheckpointDocument.loaded(await self.storage.load(id_), id_)
-        document.is_private = self.codec.deep_copies or self.folder is not None
-        return [document]
+        is_private = self.codec.deep_copies or self.folder is not None
+        return [CheckpointDocument.loaded(await self.storage.load(id_), id_, is_private=is_private)]
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> str:
         stored = checkpoint_of(documents[0])
@@ -122,7 +132,7 @@ class _CheckpointFiles(CheckpointStore):
     def __init__(self, storage: FileCheckpointStorage, name: str, private: bool, durable: bool) -> None:
         super().__init__(storage, name)
         # A relative path stays so, since the storage follows the working directory.
-        self._files = Folder(lambda: Path(storage.storage_path), private=private, durable=durable)
+        self._files = Folder(lambda: _as_path(storage.storage_path), private=private, durable=durable)
 
     async def read(self, id_: Any) -> list[Document]:
         return await despite_locks(partial(super().read, id_))
@@ -145,7 +155,15 @@ class _CheckpointFiles(CheckpointStore):
 
 
 class _CheckpointFolder(_CheckpointFiles):
-    """Lists the folder itself: the storage's own listings decode every file and skip those that fail."""
+    """The framework's own class, whose files are listed, read and written here, with the framework's codec.
+
+    The storage's listings skip what they cannot decode, and its files are born neither private nor synced. It is still
+    given all that is unusual or fails, so that the errors are its own.
+    """
+
+    def __init__(self, storage: FileCheckpointStorage, name: str, private: bool, durable: bool) -> None:
+        super().__init__(storage, name, private, durable)
+        self._codec = _FileCodec(types_allowed_by(storage))
 
     @property
     def folder(self) -> Path:
@@ -159,6 +177,10 @@ class _CheckpointFolder(_CheckpointFiles):
         return self._files.location(f"{id_}.json")
 
     async def read(self, id_: Any) -> list[Document]:
+        with contextlib.suppress(Exception):
+            if name := self._own_file(id_):
+                stored = self._codec.checkpoint_in(await self._files.read(name))
+                return [CheckpointDocument.loaded(stored, id_, is_private=True)]
         # The storage has one error for "missing" and "undecodable". A file that is there now may just have appeared.
         for _ in range(2):
             try:
@@ -177,12 +199,21 @@ class _CheckpointFolder(_CheckpointFiles):
         raise damaged(self.folder, id_, str(failure)) from failure
 
     async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> str:
-        body = documents[0].body
-        if record_named_by(body["metadata"]):
-            paths: list[list[str]] = []
-            body["state"] = _with_tuples(body["state"], [], paths, set())
-            body["metadata"][MARKER_KEY] |= {"lists": paths} if paths else {}
-        return await super().write(id_, documents, durable=durable)
+        data = None
+        if name := self._own_file(id_):
+            with contextlib.suppress(Exception):
+                data = self._codec.bytes_of(checkpoint_of(documents[0]))
+        if data is None:
+            return await super().write(id_, documents, durable=durable)
+        await self._files.write(name, data, durable=durable)
+        return cast(str, id_)
+
+    def _own_file(self, id_: Any) -> str:
+        """Return the file's name, or `""` if it is a path or a link, or someone has since replaced a method."""
+        name, methods = f"{id_}.json", (self.storage.save, self.storage.load)
+        is_unchanged = [getattr(method, "__func__", None) for method in methods] == _FRAMEWORK_METHODS
+        is_simple = os.path.basename(name) == name and not os.path.islink(os.path.join(self.folder, name))
+        return name if is_unchanged and is_simple else ""
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
         # The framework's `save` raises its own error type only for a checkpoint that it refuses before writing.
@@ -220,24 +251,54 @@ def checkpoint_store(
     )
 
 
-def _with_tuples(value: Any, path: list[str], paths: list[list[str]], seen: set[int]) -> Any:
-    """Return `value` with each conversation as a tuple, and add their places to `paths`.
+class _FileCodec:
+    """The bytes of the storage's files. JSON's own data needs no encoding, and the framework's codec has the rest."""
 
-    The storage pickles each item of a list by itself, and a tuple as one. That saves about what a vault commit costs.
-    """
-    if type(value) is list:
-        # One pickle would keep a repeated message as one object, where the storage gives two.
-        if path and 1 < len(value) == len({id(item) for item in value if type(item) is Message}):
-            paths.append(path)
-            return tuple(value)
-    elif type(value) is dict and len(path) < _CONVERSATION_DEPTH and id(value) not in seen:
-        seen.add(id(value))
-        known = len(paths)
-        # A storage would change a key that is not a str, and the path with it.
-        inner = {
-            key: _with_tuples(item, [*path, key], paths, seen)
-            for key, item in value.items()
-            if type(key) is str and type(item) in (dict, list) and item
-        }
-        return value | inner if len(paths) > known else value  # a copy, as the dict may stand elsewhere too
-    return value
+    def __init__(self, allowed: frozenset[str]) -> None:
+        self._allowed = allowed
+        self._encode, self._decode = checkpoint_codec()
+
+    def checkpoint_in(self, data: bytes) -> WorkflowCheckpoint:
+        return WorkflowCheckpoint.from_dict(self._decode(msgspec.json.decode(data), allowed_types=self._allowed))
+
+    def bytes_of(self, checkpoint: WorkflowCheckpoint) -> bytes:
+        """Raises for a checkpoint that the storage might not load."""
+        conversations: list[list[str]] = []
+        is_only_pickles = True
+
+        def encode(value: Any, path: list[str] | None, depth: int) -> Any:
+            """`path` has the keys that lead here from a protected state, by which its marker notes a conversation."""
+            nonlocal is_only_pickles
+            if depth > _DEEPEST:
+                raise RecursionError
+            if type(value) is dict and _ONLY_STR.issuperset(map(type, value)) and CODEC_KEYS.isdisjoint(value):
+                encoded = value.copy()
+                for key, item in value.items():
+                    if type(item) not in _SCALARS:
+                        encoded[key] = encode(item, None if path is None else [*path, key], depth + 1)
+                return encoded
+            if type(value) is list:
+                if not (path and _is_conversation(value)):
+                    return [item if type(item) in _SCALARS else encode(item, None, depth + 1) for item in value]
+                conversations.append(path)
+                value = tuple(value)  # one pickle, where a list is one for each item
+            elif type(value) in _SCALARS or (type(value) is float and math.isfinite(value)):
+                return value
+            encoded = self._encode(value)
+            is_only_pickles &= (is_pickle := type(encoded) is dict and PICKLE_KEY in encoded)
+            if not (is_pickle and surely_loads(encoded[PICKLE_KEY], type(value), self._allowed)):
+                self._decode(encoded, allowed_types=self._allowed)
+            return encoded
+
+        paths: dict[str, list[str]] = {"state": []} if record_named_by(checkpoint.metadata) else {}
+        fields = {name: encode(item, paths.get(name), 0) for name, item in checkpoint.to_dict().items()}
+        if conversations:
+            fields["metadata"][MARKER_KEY]["lists"] = conversations
+        if is_only_pickles:
+            return msgspec.json.format(msgspec.json.encode(fields), indent=2)
+        return json.dumps(fields, indent=2, ensure_ascii=False).encode()  # far slower, and keeps a NaN or a subclass
+
+
+def _is_conversation(items: list[object]) -> bool:
+    """Not if a message stands twice: one pickle would keep it as one object, where the storage gives two."""
+    return 1 < len(items) == len({id(item) for item in items if type(item) is Message})

@@ -1,4 +1,4 @@
-"""Keeps a file storage's folder private, and gives it an identity that `gc` can trust."""
+"""Keeps a file storage's folder private and durable, and gives it an identity that `gc` can trust."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,9 @@ import os
 import secrets
 import stat
 import sys
+import weakref
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +29,7 @@ ID_FILE = ".checkpoint-vault-id"
 
 _swept: dict[Path, tuple[int, int]] = {}
 """The inode and mode that each path had when its older files were made private."""
+_writers: weakref.WeakValueDictionary[tuple[int, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 def folder_identity(folder: Path) -> str:
@@ -117,20 +120,45 @@ class Folder:
         except (OSError, ValueError):
             return False
 
+    async def read(self, name: str) -> bytes:
+        return await asyncio.get_running_loop().run_in_executor(None, _read, os.path.join(self.path, name))
+
+    async def write(self, name: str, data: bytes, *, durable: bool) -> None:
+        """Put a whole file in place, private from birth. Writes to one name land in the order of their calls."""
+        path = os.path.join(self.path, name)
+        async with _writers.setdefault((id(asyncio.get_running_loop()), path), asyncio.Lock()):
+            await despite_locks(partial(_in_thread, self._write, path, name, data, durable or self._durable))
+
     async def after_write(self, name: str, *, durable: bool = False) -> None:
         """Make the file private, and sync it if the folder or this write is `durable`. The framework does neither."""
         if self._private or durable or self._durable:
-            await self._run(self._finish, name, durable or self._durable)
+            await _in_thread(self._after_change, self._finish, name, durable or self._durable)
 
     async def after_remove(self, name: str) -> None:
         """Make the file's removal durable, so that a power cut cannot bring it back after its record is gone."""
-        await self._run(self._sync, name)
+        await _in_thread(self._after_change, self._sync, name)
 
-    async def _run(self, work: Callable[..., None], name: str, *arguments: object) -> None:
-        if os.path.isabs(name) or ".." in Path(name).parts:  # a subclass may keep such an id anywhere
+    def _write(self, path: str, name: str, data: bytes, durable: bool) -> None:
+        temporary = os.path.join(os.path.dirname(path), f".{secrets.token_hex(16)}.tmp")
+        try:
+            with open(temporary, "xb", opener=partial(os.open, mode=0o600 if self._private else 0o666)) as file:
+                file.write(data)
+            if durable:
+                sync(Path(temporary))
+            os.replace(temporary, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            raise
+        self._after_change(self._finish, name, durable)
+
+    def _after_change(self, work: Callable[..., None], name: str, *arguments: object) -> None:
+        if os.path.isabs(name) or (
+            ".." in name and ".." in Path(name).parts
+        ):  # a subclass may keep such an id anywhere
             return
         try:
-            await to_the_end(asyncio.get_running_loop().run_in_executor(None, work, name, *arguments))
+            work(name, *arguments)
         except (OSError, ValueError) as error:
             raise StorageError(
                 f"The file {name!r} in {self.path} was changed, and could not be made private or durable "
@@ -160,6 +188,10 @@ class Folder:
                 sync(path)
 
 
+async def _in_thread(work: Callable[..., None], *arguments: object) -> None:
+    await to_the_end(asyncio.get_running_loop().run_in_executor(None, work, *arguments))
+
+
 async def to_the_end(work: "asyncio.Future[None] | asyncio.Future[bool]") -> None:
     """Wait for `work`, and let a cancellation through only when it has ended."""
     try:
@@ -178,6 +210,11 @@ async def despite_locks(call: Callable[[], Awaitable[T]]) -> T:
             return await call()
         await asyncio.sleep(pause)
     return await call()
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def _state(folder: Path) -> tuple[int, int]:

@@ -1,0 +1,182 @@
+"""The wrapper reads and writes a plain folder's files itself. Nobody can tell, except that they are born private."""
+
+import asyncio
+import collections
+import dataclasses
+import enum
+import json
+import os
+import threading
+
+import pytest
+from agent_framework import Content, FileCheckpointStorage, Message, SecretString, WorkflowMessage
+from agent_framework.exceptions import WorkflowCheckpointException
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from checkpoint_vault import VaultedCheckpointStorage
+from tests.support.data import TOKEN, checkpoint, mode, records, round_trip
+from tests.support.platforms import needs_posix
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+class Level(enum.IntEnum):
+    HIGH = 3
+
+
+class Text(str):
+    __slots__ = ()
+
+
+class Picky:
+    def __init__(self, message):
+        self.message = message
+
+    def __setstate__(self, state):
+        if isinstance(state["message"], Message):
+            raise TypeError
+
+
+class Disguised:
+    def __reduce__(self):
+        return list, ()
+
+
+KEYS = st.text(max_size=3) | st.sampled_from([1, "1", None, 2.5, Colour.RED, "__pickled__", "__type__"])
+ODD = [Colour.RED, Level.HIGH, Text("t"), "\ud800", "\u2028\x7f", 2**64, -(10**40), b"\0", {1}, Disguised()]
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | st.sampled_from(range(len(ODD))).map(ODD.__getitem__),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(KEYS, inner, max_size=3)
+        | st.tuples(inner)
+        | st.dictionaries(KEYS, inner, max_size=2).map(collections.OrderedDict)
+    ),
+    max_leaves=8,
+)
+
+
+def test_any_value_is_stored_loaded_and_refused_as_by_the_bare_storage(tmp_path, vault):
+    bare = FileCheckpointStorage(tmp_path / "bare")
+    ours = VaultedCheckpointStorage(FileCheckpointStorage(tmp_path / "ours"), vault, detect=False)
+
+    async def outcome(storage, folder, saved):
+        try:
+            await storage.save(saved)
+        except (WorkflowCheckpointException, ValueError):
+            return "refused"
+        stored = json.loads((tmp_path / folder / "c1.json").read_bytes())
+        return repr(stored), repr((await storage.load("c1")).to_dict())
+
+    @given(VALUES)
+    @example([float("nan"), -0.0, 1e16, 5e-324])
+    @example({1: [float("inf")]})
+    def check(value):
+        saved = checkpoint(state={"value": value})
+        assert asyncio.run(outcome(ours, "ours", saved)) == asyncio.run(outcome(bare, "bare", saved))
+
+    check()
+    for odd in [*ODD, 10**5000]:
+        check.hypothesis.inner_test(odd)
+
+
+async def test_the_text_is_the_storages_own(bare, storage, folder):
+    state = {"é": [1, 0.5, None, [], {}, {"a": '\n"\\\x01'}], "chat": [Message("user", ["a"]), Message("user", ["b"])]}
+    await bare.save(saved := checkpoint(state=state))
+    expected = (folder / "c1.json").read_text(encoding="utf-8")
+    (folder / "c1.json").unlink()
+    await storage.save(saved)
+    assert (folder / "c1.json").read_text(encoding="utf-8") == expected
+
+
+@needs_posix("a umask")
+@pytest.mark.parametrize(("private_files", "expected"), [(True, 0o600), (False, 0o664)])
+async def test_a_file_has_its_mode_before_it_has_its_name(bare, vault, folder, monkeypatch, private_files, expected):
+    storage = VaultedCheckpointStorage(bare, vault, private_files=private_files)
+    modes, replace = [], os.replace
+    monkeypatch.setattr(os, "replace", lambda source, target: (modes.append(mode(source)), replace(source, target)))
+    umask = os.umask(0o002)
+    try:
+        await storage.save(checkpoint())
+    finally:
+        os.umask(umask)
+    assert modes == [expected] == [mode(folder / "c1.json")]
+
+
+@pytest.mark.parametrize("where", ["instance", "class"])
+@pytest.mark.parametrize("method", ["save", "load"])
+async def test_a_method_that_is_replaced_later_is_called(bare, storage, monkeypatch, where, method):
+    calls, target = [], bare if where == "instance" else FileCheckpointStorage
+    original = getattr(target, method)
+    monkeypatch.setattr(target, method, lambda *arguments: calls.append(method) or original(*arguments))
+    assert await round_trip(storage, SecretString(TOKEN)) == SecretString(TOKEN)
+    assert calls == [method]
+
+
+@needs_posix("symbolic links")
+async def test_a_link_is_followed_only_as_far_as_the_storage_follows_it(storage, folder, tmp_path):
+    await storage.save(checkpoint("c1", {"n": 1}))
+    (folder / "c1.json").rename(folder / "target")
+    (folder / "c1.json").symlink_to("target")
+    await storage.save(checkpoint("c1", {"n": 2}))
+    assert json.loads((folder / "target").read_bytes())["state"] == {"n": 2}
+
+    outside = (folder / "target").rename(tmp_path / "outside")
+    (folder / "out.json").symlink_to(outside)
+    for attempt in (storage.load("out"), storage.save(checkpoint("out")), storage.save(checkpoint("../outside"))):
+        with pytest.raises(WorkflowCheckpointException, match="Invalid checkpoint ID"):
+            await attempt
+    assert json.loads(outside.read_bytes())["state"] == {"n": 2}
+
+
+@pytest.mark.parametrize("depth", [60, 70, 300, 600, 900])
+async def test_deep_data_is_refused_unless_it_loads(bare, storage, depth):
+    value = None
+    for _ in range(depth):
+        value = {"in": value}
+    try:
+        await storage.save(checkpoint(state={"k": SecretString(TOKEN), "deep": value}))
+    except WorkflowCheckpointException:
+        with pytest.raises(WorkflowCheckpointException):
+            await bare.save(checkpoint(state={"deep": value}))
+    else:
+        assert (await storage.load("c1")).state["deep"] == value
+
+
+def call_that_does_not_load():
+    call = Content.from_function_call("call-1", "deploy")
+    call.hosted = "yes"
+    return Message("assistant", [call])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [Message("user", ["a"]), call_that_does_not_load()],
+        lambda: WorkflowMessage(call_that_does_not_load(), "source"),
+        lambda: [Message("user", ["a"]), Message("user", ["b"], additional_properties={"unlisted": Level.HIGH})],
+        lambda: [Message("user", ["a"]), Message("user", ["b"], additional_properties={"lock": threading.Lock()})],
+        lambda: Picky(Message("user", ["a"])),
+    ],
+    ids=["a hook's check", "in an envelope", "the allow-list", "a lock", "an application's hook"],
+)
+async def test_a_conversation_that_would_not_load_is_refused(folder, vault, vault_path, encrypt_state, make):
+    bare = FileCheckpointStorage(folder, allowed_checkpoint_types=[f"{__name__}:Picky"])
+    saved = checkpoint(state={"value": make()})
+    try:
+        await bare.save(saved)
+    except WorkflowCheckpointException:
+        saved = dataclasses.replace(saved, state=saved.state | {"k": SecretString(TOKEN)})
+    else:
+        pytest.skip("this version of the framework does not check that")
+    with pytest.raises(WorkflowCheckpointException):
+        await VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state).save(saved)
+    assert (list(folder.glob("*.json")), records(vault_path)) == ([], {})
