@@ -4,8 +4,10 @@ import asyncio
 import collections
 import dataclasses
 import enum
+import functools
 import json
 import os
+import sys
 import threading
 
 import pytest
@@ -121,6 +123,55 @@ async def test_a_method_that_is_replaced_later_is_called(bare, storage, monkeypa
     assert calls == [method]
 
 
+class Proxy:
+    """Passes for the method that it wraps, as instrumentation libraries' patches do."""
+
+    def __init__(self, method, calls):
+        self.__dict__.update(_method=method, _calls=calls)
+
+    def __getattr__(self, name):
+        return getattr(self._method, name)
+
+    def __call__(self, *arguments):
+        self._calls.append(self._method.__name__)
+        return self._method(*arguments)
+
+
+async def test_a_patch_that_passes_for_the_frameworks_method_is_called(bare, vault, monkeypatch):
+    calls, save = [], FileCheckpointStorage.save
+    patch = functools.wraps(save)(lambda *arguments: calls.append("save") or save(*arguments))
+    with monkeypatch.context() as patching:
+        patching.setattr(FileCheckpointStorage, "save", patch)
+        await (storage := VaultedCheckpointStorage(bare, vault)).save(checkpoint())
+    monkeypatch.setattr(bare, "load", Proxy(bare.load, calls))
+    await storage.load("c1")
+    assert calls == ["save", "load"]
+
+
+async def test_a_save_under_way_does_not_follow_the_working_directory(vault, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "elsewhere" / "here").mkdir(parents=True)
+    storage, replace = VaultedCheckpointStorage(FileCheckpointStorage("here"), vault), os.replace
+    monkeypatch.setattr(os, "replace", lambda *paths: (os.chdir(tmp_path / "elsewhere"), replace(*paths)))
+    await storage.save(checkpoint(state={"n": 1}))
+    assert os.listdir(tmp_path / "here") == ["c1.json"]
+
+
+async def test_a_write_that_fails_after_a_cancellation_is_logged(storage, folder, monkeypatch, caplog):
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
+
+    def replace(*_):
+        loop.call_soon_threadsafe(lambda: (saving.cancel(), cancelled.set()))
+        cancelled.wait(60)
+        raise OSError
+
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(asyncio.CancelledError):
+        await (saving := asyncio.create_task(storage.save(checkpoint(state={"n": 1}))))
+    assert "failed with OSError" in caplog.text
+    assert os.listdir(folder) == []
+
+
 @needs_posix("symbolic links")
 async def test_a_link_is_followed_only_as_far_as_the_storage_follows_it(storage, folder, tmp_path):
     await storage.save(checkpoint("c1", {"n": 1}))
@@ -180,3 +231,14 @@ async def test_a_conversation_that_would_not_load_is_refused(folder, vault, vaul
     with pytest.raises(WorkflowCheckpointException):
         await VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state).save(saved)
     assert (list(folder.glob("*.json")), records(vault_path)) == ([], {})
+
+
+@pytest.mark.parametrize("module", [__name__, "agent_framework_of_an_application"])
+async def test_no_hook_that_can_fail_is_skipped(folder, vault, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, sys.modules[__name__])
+    monkeypatch.setattr(Picky, "__module__", module)
+    bare = FileCheckpointStorage(folder, allowed_checkpoint_types=[f"{module}:Picky"])
+    vars(shadowed := Message("user"))["text"] = "under a property's name"
+    for value in (Picky(Message("user")), (shadowed,)):
+        with pytest.raises(WorkflowCheckpointException):
+            await VaultedCheckpointStorage(bare, vault).save(checkpoint(state={"value": value}))

@@ -8,6 +8,7 @@ import math
 import os
 from functools import lru_cache, partial
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any, cast
 
 import msgspec
@@ -44,7 +45,6 @@ CHECKPOINT_ROUTING = (
     "iteration_count",
     "version",
 )
-_FRAMEWORK_METHODS = [FileCheckpointStorage.save, FileCheckpointStorage.load]
 _as_path = lru_cache(Path)
 _DEEPEST = 64
 _SCALARS = frozenset({str, int, bool, type(None)})
@@ -158,7 +158,7 @@ class _CheckpointFolder(_CheckpointFiles):
     """The framework's own class, whose files are listed, read and written here, with the framework's codec.
 
     The storage's listings skip what they cannot decode, and its files are born neither private nor synced. It is still
-    given all that is unusual or fails, so that the errors are its own.
+    given what is unusual, or cannot be read or encoded here, so that the refusals are its own.
     """
 
     def __init__(self, storage: FileCheckpointStorage, name: str, private: bool, durable: bool) -> None:
@@ -209,11 +209,10 @@ class _CheckpointFolder(_CheckpointFiles):
         return cast(str, id_)
 
     def _own_file(self, id_: Any) -> str:
-        """Return the file's name, or `""` if it is a path or a link, or someone has since replaced a method."""
-        name, methods = f"{id_}.json", (self.storage.save, self.storage.load)
-        is_unchanged = [getattr(method, "__func__", None) for method in methods] == _FRAMEWORK_METHODS
+        """Return the file's name, or `""` if it is a path or a link, or someone has patched a method."""
+        name = f"{id_}.json"
         is_simple = os.path.basename(name) == name and not os.path.islink(os.path.join(self.folder, name))
-        return name if is_unchanged and is_simple else ""
+        return name if is_simple and _is_frameworks(self.storage.save) and _is_frameworks(self.storage.load) else ""
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
         # The framework's `save` raises its own error type only for a checkpoint that it refuses before writing.
@@ -297,6 +296,12 @@ class _FileCodec:
         if is_only_pickles:
             return msgspec.json.format(msgspec.json.encode(fields), indent=2)
         return json.dumps(fields, indent=2, ensure_ascii=False).encode()  # far slower, and keeps a NaN or a subclass
+
+
+def _is_frameworks(method: object) -> bool:
+    """A patch can copy a function's name and module, or be a proxy for it. It cannot share its globals."""
+    function = method.__func__ if type(method) is MethodType else None
+    return type(function) is FunctionType and function.__globals__.get("__name__") == FileCheckpointStorage.__module__
 
 
 def _is_conversation(items: list[object]) -> bool:

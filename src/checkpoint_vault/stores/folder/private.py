@@ -121,11 +121,12 @@ class Folder:
             return False
 
     async def read(self, name: str) -> bytes:
-        return await asyncio.get_running_loop().run_in_executor(None, _read, os.path.join(self.path, name))
+        path = os.path.join(self.path.absolute(), name)
+        return await asyncio.get_running_loop().run_in_executor(None, _read, path)
 
     async def write(self, name: str, data: bytes, *, durable: bool) -> None:
-        """Put a whole file in place, private from birth. Writes to one name land in the order of their calls."""
-        path = os.path.join(self.path, name)
+        """Put a whole file in place, private from birth. On one event loop, writes to a name keep their order."""
+        path = os.path.join(self.path.absolute(), name)
         async with _writers.setdefault((id(asyncio.get_running_loop()), path), asyncio.Lock()):
             await despite_locks(partial(_in_thread, self._write, path, name, data, durable or self._durable))
 
@@ -200,6 +201,8 @@ async def to_the_end(work: "asyncio.Future[None] | asyncio.Future[bool]") -> Non
         while not work.done():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([work])
+        if not work.cancelled() and (error := work.exception()):
+            logger.warning("A write failed with %s after its caller was cancelled.", type(error).__name__)
         raise
 
 

@@ -1,4 +1,4 @@
-"""Tries a pickle as the storage would load it, but for the message hooks that cannot fail and are most of the work."""
+"""Tries a pickle as the storage would load it. Message hooks that only copy fields, most of the work, are skipped."""
 
 import io
 import pickle
@@ -11,24 +11,31 @@ from agent_framework import Content, Message
 
 from ..._framework import INERT_CONTENTS, class_finder
 
+_TRUSTED = {"agent_framework", "agent_framework_orchestrations", *sys.stdlib_module_names}
+_PROPERTIES = {name for cls in (Message, Content) for name in dir(cls) if isinstance(getattr(cls, name), property)}
+
 
 def surely_loads(pickled: str, cls: type, allowed: Iterable[str]) -> bool:
     """Whether this base64 loads as a `cls` under the allow-list. `False` leaves that for the framework to say."""
     try:
-        return type(_Trial(msgspec.convert(pickled, bytes), allowed).load()) is cls
+        return type(_Trial(msgspec.convert(pickled, bytes), allowed).load()) is _STAND_INS.get(cls, cls)
     except Exception:
         return False
 
 
 class _Message:
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        """What the fields hold has been rebuilt by now."""
+        if not fields.keys().isdisjoint(_PROPERTIES):
+            object.__new__(Message).__setstate__(fields)
 
 
 class _Content:
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        if fields["type"] not in INERT_CONTENTS:
+        if fields["type"] not in INERT_CONTENTS or not fields.keys().isdisjoint(_PROPERTIES):
             object.__new__(Content).__setstate__(fields)
+
+
+_STAND_INS: dict[object, type] = {Message: _Message, Content: _Content}
 
 
 class _Trial(pickle.Unpickler):
@@ -37,7 +44,7 @@ class _Trial(pickle.Unpickler):
         self._find_allowed = class_finder(allowed)
 
     def find_class(self, module: str, name: str) -> Any:
-        if not module.startswith("agent_framework") and module.partition(".")[0] not in sys.stdlib_module_names:
+        if module.partition(".")[0] not in _TRUSTED:
             raise LookupError  # an application's own hooks must be tried with real messages
         found = self._find_allowed(module, name)
-        return _Message if found is Message else _Content if found is Content else found
+        return _STAND_INS.get(found, found)
