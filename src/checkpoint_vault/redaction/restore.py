@@ -114,7 +114,7 @@ class _Places:
     def __init__(self, body: dict[str, Any], prefix: str, *, in_place: bool) -> None:
         self.root = body if in_place else body.copy()
         self.places: list[tuple[Container, Any, str]] = []
-        seen: dict[int, tuple[Container, Container]] = {}
+        seen: dict[int, Container] = {}
         holders: list[Any] = [self.root]
         keys: set[object] = set()
         for holder in holders:
@@ -125,12 +125,12 @@ class _Places:
                 if cls is str:
                     if value.startswith(prefix):
                         self.places.append((holder, key, value))
-                elif cls is dict or cls is list:
-                    if (value or not in_place) and id(value) not in seen:
-                        seen[id(value)] = value, (value if in_place else value.copy())
-                        holders.append(seen[id(value)][1])
+                elif (cls is dict or cls is list) and (value or not in_place):
+                    if (number := id(value)) not in seen:
+                        seen[number] = made = value if in_place else value.copy()
+                        holders.append(made)
                     if not in_place:
-                        holder[key] = seen[id(value)][1]
+                        holder[key] = seen[number]
                 elif cls in ENVELOPES and type(value.data) is str and value.data.startswith(prefix):
                     self.places.append((holder, key, value.data))
         in_keys = {key for key in keys if type(key) is str and key.startswith(prefix)}
