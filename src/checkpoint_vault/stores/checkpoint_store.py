@@ -21,7 +21,7 @@ from agent_framework import (
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, checkpoint_codec, types_allowed_by
+from .._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, TYPE_KEY, checkpoint_codec, types_allowed_by
 from ..errors import IntegrityError, StorageError, VaultError
 from ..redaction import MARKER_KEY, Body, Document, MemoryCodec, ObjectCodec, record_named_by
 from ..vault import Location
@@ -258,7 +258,11 @@ class _FileCodec:
         self._encode, self._decode = checkpoint_codec()
 
     def checkpoint_in(self, data: bytes) -> WorkflowCheckpoint:
-        return WorkflowCheckpoint.from_dict(self._decode(msgspec.json.decode(data), allowed_types=self._allowed))
+        def decode(value: dict[str, Any]) -> Any:
+            is_pickle = PICKLE_KEY in value and TYPE_KEY in value
+            return self._decode(value, allowed_types=self._allowed) if is_pickle else value
+
+        return WorkflowCheckpoint.from_dict(json.loads(data.decode(), object_hook=decode))
 
     def bytes_of(self, checkpoint: WorkflowCheckpoint) -> bytes:
         """Raises for a checkpoint that the storage might not load."""
