@@ -50,9 +50,9 @@ def main() -> None:
     print(f"{machine}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {packages}\n")
     print("| Work | Baseline | Measured | Ratio | Must reach |\n|---|--:|--:|--:|---|")
     rows = []
-    gc.freeze()  # or each full collection would walk LangGraph and matplotlib, which only this program imports
     for name in arguments.names or GROUPS:
-        os.sync()  # or a commit would also pay for the files that the last group left
+        gc.collect()
+        gc.freeze()  # or each full collection would walk LangGraph and matplotlib, which only this program imports
         for row in asyncio.run(GROUPS[name]()):
             verdict = "" if row.limit is None else f"{row.limit:.3g}: {'met' if row.ratio <= row.limit else 'missed'}"
             print(f"| {row.work} | {row.baseline} | {row.ours} | {row.ratio:.3g} | {verdict} |", flush=True)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import os
 import random
 import statistics
 import tempfile
@@ -83,6 +84,7 @@ def make_checkpoint(
 @contextlib.contextmanager
 def workspace() -> Iterator[tuple[Path, Vault]]:
     """Its files stay until the program ends: ext4 can take 1 ms longer to create one where many were just deleted."""
+    os.sync()  # or a commit would also pay for the files that earlier work left
     root = Path(tempfile.mkdtemp(dir=_FILES.name))
     with Vault(root / "vault.db", key=f"file:{root}/root.key") as vault:
         yield root, vault
