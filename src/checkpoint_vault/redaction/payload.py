@@ -166,9 +166,9 @@ def _reconstruct(cls: type, base: type, state: object) -> object:
     """Messages are most of a payload, and their pickle hooks most of its cost. So `_Writer` stores just their fields.
 
     It puts the framework's version in an argument that pickle ignores. Under that version the fields are set at once.
-    Under another, the message's own hook gets them, as it may have to convert them.
+    Under another, the message's own hook gets them, as it may have to convert them. "0.0.0" tells no version.
     """
-    if (cls is Message or cls is Content) and state == __version__ != "0.0.0":  # any checkout that is not installed
+    if (cls is Message or cls is Content) and state == __version__ != "0.0.0":
         message: Any = object.__new__(cls)
         message.__setstate__ = partial(setattr, message, "__dict__")  # which removes this attribute again
         return message

@@ -47,6 +47,7 @@ CHECKPOINT_ROUTING = (
 )
 _as_path = lru_cache(Path)
 _DEEPEST = 64
+"""Deeper data is left to the storage, whose own recursion decides whether it would load."""
 _SCALARS = frozenset({str, int, bool, type(None)})
 _ONLY_STR = frozenset({str})
 

@@ -154,10 +154,8 @@ class Folder:
         self._after_change(self._finish, name, durable)
 
     def _after_change(self, work: Callable[..., None], name: str, *arguments: object) -> None:
-        if os.path.isabs(name) or (
-            ".." in name and ".." in Path(name).parts
-        ):  # a subclass may keep such an id anywhere
-            return
+        if os.path.isabs(name) or (".." in name and ".." in Path(name).parts):
+            return  # a subclass may keep such an id anywhere
         try:
             work(name, *arguments)
         except (OSError, ValueError) as error:
