@@ -10,6 +10,7 @@ from checkpoint_vault.keys import file as key_file
 from checkpoint_vault.maintenance import backups, folders, init, pruning
 from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration import folder as migration
+from checkpoint_vault.maintenance.migration import storage as storage_migration
 from checkpoint_vault.stores.folder import private
 from tests.faults import commands
 from tests.faults.cuts import cut_operation, cut_saves
@@ -63,9 +64,13 @@ def test_without_durable_no_document_outlives_its_record(scene, mode):
 
 @pytest.mark.parametrize("operation", COMMANDS if SOAK else COMMANDS[::3], ids=str)
 def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
-    # These three leave a finished first run's work as they find it.
-    twice = SOAK and not isinstance(operation, commands.Init | commands.PruneStorage | commands.MigrateStorage)
+    # These two leave a finished first run's work as they find it.
+    twice = SOAK and not isinstance(operation, commands.Init | commands.PruneStorage)
     checked["commands"] += cut_operation(scene, operation, twice=twice, at_most=scale(3, 40))
+
+
+def test_a_second_migrate_storage_makes_a_killed_one_durable(scene):
+    assert cut_operation(scene, commands.MigrateStorage("checkpoint", False), twice=True)
 
 
 @pytest.mark.skipif(not SOAK, reason="only `make soak` checks them all")
@@ -129,8 +134,9 @@ def test_a_vault_that_does_not_sync_its_commits_is_caught(scene, monkeypatch):
         (backups, "sync", commands.BackupFolders(), False, "is 0"),
         (key_file, "sync_parents", commands.AddKey(), True, "key file .* does not exist"),
         (migration, "sync", commands.Migrate("session", False), True, "cleartext is left"),
+        (storage_migration, "sync", commands.MigrateStorage("checkpoint", False), True, "cleartext is left"),
     ],
-    ids=["gc", "prune", "migrate", "backup", "key add twice", "migrate twice"],
+    ids=["gc", "prune", "migrate", "backup", "key add twice", "migrate twice", "migrate_storage twice"],
 )
 def test_a_command_without_one_of_its_syncs_is_caught(scene, monkeypatch, module, name, operation, twice, complaint):
     monkeypatch.setattr(module, name, nothing)
