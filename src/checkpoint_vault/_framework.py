@@ -5,7 +5,7 @@ Nothing is read at import, so the commands that work on the vault alone run unde
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -70,9 +70,8 @@ def encode_checkpoint_value(value: object) -> Any:
     return private(_ENCODE)(value)
 
 
-def checkpoint_codec() -> tuple[Callable[[object], Any], Callable[..., Any]]:
-    """Return the storages' `encode(value)` and `decode(encoded, allowed_types=...)`."""
-    return private(_ENCODE), private(_DECODE)
+def decode_checkpoint_value(encoded: object, allowed: frozenset[str]) -> Any:
+    return private(_DECODE)(encoded, allowed_types=allowed)
 
 
 def types_allowed_by(storage: object) -> frozenset[str]:

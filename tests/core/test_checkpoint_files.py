@@ -1,4 +1,4 @@
-"""The wrapper reads and writes a plain folder's files itself. Nobody can tell, except that they are born private."""
+"""The wrapper reads and writes a plain folder's files itself. They match the storage's, and are born private."""
 
 import asyncio
 import collections

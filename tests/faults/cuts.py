@@ -55,7 +55,7 @@ def cut_saves(scene, saves, *, ordered, may_lose=False, may_damage="nothing", at
     return count
 
 
-def cut_operation(scene, operation, *, ordered=False, twice=False, at_most=None):
+def cut_operation(scene, operation, *, twice=False, at_most=None):
     """Cut the power at each write of an operation, and return the number of outcomes checked.
 
     With `twice`, it is also stopped dead at each write in turn, and the cut comes once a second run has finished. That
@@ -65,12 +65,10 @@ def cut_operation(scene, operation, *, ordered=False, twice=False, at_most=None)
         operation.prepare(scene)
     scene.close()
     before, finished, count = scene.read(), [], 0
-    with _recorded(scene, lambda: bool(finished), ordered) as disk:
+    with _recorded(scene, lambda: bool(finished), ordered=False) as disk:
         assert attempt(operation, scene), "it fails without a cut"
         finished.append(True)
-    again = [
-        _cut_second_run(scene, before, operation, number, ordered) for number in range(len(disk.cuts) - 1) if twice
-    ]
+    again = [_cut_second_run(scene, before, operation, number) for number in range(len(disk.cuts) - 1) if twice]
     for is_finished in _outcomes(scene, [*disk.cuts, *again], at_most):
         check_no_cleartext(scene.read(), before)
         if not is_finished:
@@ -81,7 +79,7 @@ def cut_operation(scene, operation, *, ordered=False, twice=False, at_most=None)
     return count
 
 
-def _cut_second_run(scene, before, operation, number, ordered):
+def _cut_second_run(scene, before, operation, number):
     def first_run(write):
         return (
             write.make() if write.layer == "sqlite" else injector(dataclasses.replace(write, make=lambda: disk(write)))
@@ -89,7 +87,7 @@ def _cut_second_run(scene, before, operation, number, ordered):
 
     scene.write(before)
     injector, finished = Injector(number, ERRORS_FROM), []
-    with _recorded(scene, lambda: any(finished), ordered) as disk:
+    with _recorded(scene, lambda: any(finished), ordered=False) as disk:
         with listening(first_run):
             attempt(operation, scene)
         scene.close()

@@ -29,6 +29,7 @@ _SHORTEST_WORD, _SHORTEST = 4, 8  # shorter values occur by chance: as a word, a
 _LONG = 2**16  # bytes; a longer copy is remembered by its fingerprint
 _FEW = 32  # so many needles are quicker to look for one by one
 _CHUNK = 4096
+_WIDE = 15  # so many bytes cover a whole 64-bit word, wherever they start
 _HASH_IS_NARROW = sys.hash_info.width < 64
 
 _log = logging.getLogger("checkpoint_vault")
@@ -218,7 +219,7 @@ class _Index:
 
     def shortest(self) -> int:
         """No needle has fewer bytes."""
-        return _SHORTEST_WORD if self._filed[4] else 15
+        return _SHORTEST_WORD if self._filed[4] else _WIDE
 
     def add(self, needle: bytes) -> None:
         for filed, words in self._alignments(needle):
@@ -233,7 +234,7 @@ class _Index:
                     del filed[word]
 
     def _alignments(self, needle: bytes) -> list[tuple[dict[int, list[bytes]], Collection[int]]]:
-        if len(needle) < 15:
+        if len(needle) < _WIDE:
             return [(self._filed[4], [word for shift in range(4) for word in _words(needle, shift, 4)])]
         return [(self._filed[8], _words(needle, shift, 8)) for shift in range(8)]
 

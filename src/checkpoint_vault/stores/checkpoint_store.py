@@ -21,7 +21,8 @@ from agent_framework import (
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, TYPE_KEY, checkpoint_codec, types_allowed_by
+from .. import _framework
+from .._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, TYPE_KEY, types_allowed_by
 from ..errors import IntegrityError, StorageError, VaultError
 from ..redaction import MARKER_KEY, Body, Document, MemoryCodec, ObjectCodec, record_named_by
 from ..vault import Location
@@ -256,12 +257,11 @@ class _FileCodec:
 
     def __init__(self, allowed: frozenset[str]) -> None:
         self._allowed = allowed
-        self._encode, self._decode = checkpoint_codec()
 
     def checkpoint_in(self, data: bytes) -> WorkflowCheckpoint:
         def decode(value: dict[str, Any]) -> Any:
             is_pickle = PICKLE_KEY in value and TYPE_KEY in value
-            return self._decode(value, allowed_types=self._allowed) if is_pickle else value
+            return _framework.decode_checkpoint_value(value, self._allowed) if is_pickle else value
 
         return WorkflowCheckpoint.from_dict(json.loads(data.decode(), object_hook=decode))
 
@@ -288,10 +288,10 @@ class _FileCodec:
                 value = tuple(value)  # one pickle, where a list is one for each item
             elif type(value) in _SCALARS or (type(value) is float and math.isfinite(value)):
                 return value
-            encoded = self._encode(value)
+            encoded = _framework.encode_checkpoint_value(value)
             is_only_pickles &= (is_pickle := type(encoded) is dict and PICKLE_KEY in encoded)
             if not (is_pickle and surely_loads(encoded[PICKLE_KEY], type(value), self._allowed)):
-                self._decode(encoded, allowed_types=self._allowed)
+                _framework.decode_checkpoint_value(encoded, self._allowed)
             return encoded
 
         paths: dict[str, list[str]] = {"state": []} if record_named_by(checkpoint.metadata) else {}

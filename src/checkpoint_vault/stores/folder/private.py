@@ -121,8 +121,7 @@ class Folder:
             return False
 
     async def read(self, name: str) -> bytes:
-        path = os.path.join(self.path.absolute(), name)
-        return await asyncio.get_running_loop().run_in_executor(None, _read, path)
+        return await asyncio.to_thread((self.path.absolute() / name).read_bytes)
 
     async def write(self, name: str, data: bytes, *, durable: bool) -> None:
         """Put a whole file in place, private from birth. On one event loop, writes to a name keep their order."""
@@ -154,8 +153,8 @@ class Folder:
         self._after_change(self._finish, name, durable)
 
     def _after_change(self, work: Callable[..., None], name: str, *arguments: object) -> None:
-        if os.path.isabs(name) or (".." in name and ".." in Path(name).parts):
-            return  # a subclass may keep such an id anywhere
+        if os.path.isabs(name) or ".." in Path(name).parts:  # a subclass may keep such an id anywhere
+            return
         try:
             work(name, *arguments)
         except (OSError, ValueError) as error:
@@ -211,11 +210,6 @@ async def despite_locks(call: Callable[[], Awaitable[T]]) -> T:
             return await call()
         await asyncio.sleep(pause)
     return await call()
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
 
 
 def _state(folder: Path) -> tuple[int, int]:
