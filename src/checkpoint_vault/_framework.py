@@ -19,8 +19,6 @@ PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
 EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
 """The codec pickles a dict whole if it has one of these keys."""
-INERT_CONTENTS = ("text", "function_result")
-"""The types of `Content` whose pickle hooks, like a `Message`'s, only copy fields. A function call's can raise."""
 
 _CODEC = "agent_framework._workflows._checkpoint_encoding:"
 _UNPICKLER = _CODEC + "_RestrictedUnpickler"
@@ -72,6 +70,14 @@ def encode_checkpoint_value(value: object) -> Any:
 
 def decode_checkpoint_value(encoded: object, allowed: frozenset[str]) -> Any:
     return private(_DECODE)(encoded, allowed_types=allowed)
+
+
+def is_only_copied(fields: dict[str, Any]) -> bool:
+    """Whether the pickle hooks of a `Content` with these fields, like a `Message`'s, do no more than copy them."""
+    if fields["type"] != "function_call":
+        return fields["type"] in ("text", "function_result")
+    properties = fields.get("additional_properties")  # a call's hook checks `hosted`, and converts an older label
+    return type(fields.get("hosted")) is bool and type(properties) is dict and "server_label" not in properties
 
 
 def types_allowed_by(storage: object) -> frozenset[str]:

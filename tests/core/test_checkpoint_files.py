@@ -242,3 +242,15 @@ async def test_no_hook_that_can_fail_is_skipped(folder, vault, monkeypatch, modu
     for value in (Picky(Message("user")), (shadowed,)):
         with pytest.raises(WorkflowCheckpointException):
             await VaultedCheckpointStorage(bare, vault).save(checkpoint(state={"value": value}))
+
+
+async def test_a_save_runs_no_hook_that_only_copies(bare, vault, encrypt_state, monkeypatch):
+    call = Content.from_function_call("call-1", "deploy", additional_properties={"fc_id": "1"})
+    call.hosted = False  # which core 1.19 lacks
+    contents = ["a", call, Content.from_function_result("call-1", result="done"), Content.from_error(message="late")]
+    hooked = []
+    monkeypatch.setattr(Message, "__setstate__", lambda _, fields: hooked.append(fields["role"]))
+    monkeypatch.setattr(Content, "__setstate__", lambda _, fields: hooked.append(fields["type"]))
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    await storage.save(checkpoint(state={"k": SecretString(TOKEN), "message": Message("assistant", contents)}))
+    assert hooked == ["error"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from agent_framework import Content, FileCheckpointStorage, Message, SecretString
+from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, maintenance
 from checkpoint_vault.redaction import payload
@@ -55,6 +56,30 @@ async def test_they_come_back_as_through_their_own_hooks(bare, encrypted, monkey
     assert fields_of(loaded["messages"]) == fields_of(expected["messages"])
     assert loaded["classes"] == [Message, Content]
     assert hooked == (["assistant", "tool"] if is_upgraded else [])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("encrypt_state", [False, True])
+@pytest.mark.parametrize("server_name", [None, "docs"])
+@pytest.mark.parametrize("properties", [{}, {"fc_id": "1"}, {"server_label": "mail"}, {"server_label": 1}, None])
+@pytest.mark.parametrize("hosted", [False, True, None, 1, "absent"])
+async def test_a_call_comes_back_or_is_refused_as_by_its_own_hooks(
+    bare, vault, encrypt_state, hosted, properties, server_name
+):
+    call = Content.from_function_call("call-1", "deploy", arguments="{}")
+    vars(call).update(hosted=hosted, additional_properties=properties, server_name=server_name)
+    if hosted == "absent":
+        del call.hosted
+
+    async def outcome(storage, id_):
+        try:
+            await storage.save(checkpoint(id_, {"message": Message("assistant", [call])}))
+        except WorkflowCheckpointException:
+            return "refused"
+        return fields_of((await storage.load(id_)).state["message"])
+
+    wrapper = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    assert await outcome(wrapper, "wrapped") == await outcome(bare, "bare")
 
 
 async def test_show_leaves_the_version_out(encrypted, vault, folder):

@@ -11,7 +11,7 @@ from typing import Any
 from agent_framework import Content, Message, __version__
 
 from .._aead import KEY_SIZE, Cipher, new_key
-from .._framework import INERT_CONTENTS, class_finder
+from .._framework import class_finder, is_only_copied
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault import BLOCK
@@ -137,7 +137,7 @@ class _Writer(pickle.Pickler):
         if is_secret_type(cls):
             self._table.add(entry := secret_entry(value), value)
             return secret_in_slot, (self._table.slots[entry],)
-        if cls is Message or (cls is Content and value.type in INERT_CONTENTS and value.annotations is None):
+        if cls is Message or (cls is Content and is_only_copied(value.__dict__) and value.annotations is None):
             return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
         return NotImplemented
 

@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 from agent_framework import Content, Message
 
-from ..._framework import INERT_CONTENTS, class_finder
+from ..._framework import class_finder, is_only_copied
 
 _TRUSTED = {"agent_framework", "agent_framework_orchestrations", *sys.stdlib_module_names}
-_PROPERTIES = {name for cls in (Message, Content) for name in dir(cls) if isinstance(getattr(cls, name), property)}
+_PROPERTIES = {
+    cls: {name for name in dir(cls) if isinstance(getattr(cls, name), property)} for cls in (Message, Content)
+}
 
 
 def surely_loads(pickled: str, cls: type, allowed: Iterable[str]) -> bool:
@@ -25,13 +27,13 @@ def surely_loads(pickled: str, cls: type, allowed: Iterable[str]) -> bool:
 
 class _Message:
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        if not fields.keys().isdisjoint(_PROPERTIES):
+        if not fields.keys().isdisjoint(_PROPERTIES[Message]):
             object.__new__(Message).__setstate__(fields)
 
 
 class _Content:
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        if fields["type"] not in INERT_CONTENTS or not fields.keys().isdisjoint(_PROPERTIES):
+        if not is_only_copied(fields) or not fields.keys().isdisjoint(_PROPERTIES[Content]):
             object.__new__(Content).__setstate__(fields)
 
 
