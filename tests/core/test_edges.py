@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
 import itertools
 import json
@@ -279,6 +280,48 @@ async def test_a_secret_that_is_added_during_a_clean_save_is_not_stored(vault):
     state["box"].item.append(SECRET)
     await saving
     assert pickle.loads(inner.written).state == {"plain": {}, "box": Box([])}
+
+
+async def save_and_add_a_secret(storage):
+    """Return the state that loads, when a secret is put into it as soon as its save waits."""
+    state = {"plain": {}}
+    saving = asyncio.create_task(storage.save(checkpoint(state=state)))
+    await asyncio.sleep(0)
+    state["plain"]["k"] = TOKEN
+    await saving
+    return (await storage.load("c1")).state
+
+
+@pytest.mark.parametrize("in_memory", [False, True], ids=["files", "memory"])
+@pytest.mark.parametrize("patched_first", [False, True], ids=["patched later", "patched first"])
+async def test_a_patched_save_that_waits_is_given_a_copy(bare, vault, monkeypatch, in_memory, patched_first):
+    inner = InMemoryCheckpointStorage() if in_memory else bare
+    storage, save = VaultedCheckpointStorage(inner, vault), type(inner).save
+
+    @functools.wraps(save)
+    async def traced(self, saved):
+        await asyncio.sleep(0.01)
+        return await save(self, saved)
+
+    monkeypatch.setattr(type(inner), "save", traced)
+    storage = VaultedCheckpointStorage(inner, vault) if patched_first else storage
+    assert await save_and_add_a_secret(storage) == {"plain": {}}
+
+
+async def test_a_save_that_is_tried_again_after_a_lock_is_given_a_copy(folder, vault, monkeypatch):
+    class Listing(FileCheckpointStorage):
+        async def list_checkpoint_ids(self, *, workflow_name):
+            return []
+
+    def locked(*paths):
+        if next(tries) < 5:  # as many as the framework makes by itself
+            raise PermissionError
+        replace(*paths)
+
+    storage, replace, tries = VaultedCheckpointStorage(Listing(folder), vault), os.replace, itertools.count()
+    monkeypatch.setattr(private, "LOCK_PAUSES", (0.01,) * 5)
+    monkeypatch.setattr(os, "replace", locked)
+    assert await save_and_add_a_secret(storage) == {"plain": {}}
 
 
 class SignsIn(Box):

@@ -93,8 +93,11 @@ class CheckpointStore(Store):
     def __init__(self, storage: CheckpointStorage, name: str = "") -> None:
         in_memory = inherits(storage, InMemoryCheckpointStorage, "save", "load", "get_latest", "list_checkpoints")
         super().__init__(MemoryCodec() if in_memory else ObjectCodec(), name)
-        self.takes_originals = in_memory or inherits(storage, FileCheckpointStorage, "save")
         self.storage = storage
+
+    @property
+    def takes_originals(self) -> bool:
+        return (self.codec.deep_copies or self.folder is not None) and _is_frameworks(self.storage.save)
 
     async def read(self, id_: Any) -> list[Document]:
         is_private = self.codec.deep_copies or self.folder is not None

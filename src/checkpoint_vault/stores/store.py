@@ -25,9 +25,6 @@ class Store(abc.ABC):
     appends: ClassVar[bool] = False
     """Whether a write adds to what is there, as in a history. Such a store is written with `Protector.append`."""
 
-    takes_originals = False
-    """Whether the store is known to encode or copy a document before any `await`. A clean one then needs no copy."""
-
     def __init__(self, codec: ObjectCodec, name: str) -> None:
         if not isinstance(name, str):
             raise SetupError("`name` must be a str that tells this store from the others on the vault.")
@@ -35,6 +32,11 @@ class Store(abc.ABC):
         self._name = name
         self.turn_group = object()
         """Stores that have the same one take turns to write to an id."""
+
+    @property
+    def takes_originals(self) -> bool:
+        """Whether the next write encodes or copies a document before any `await`. A clean one then needs no copy."""
+        return False
 
     @property
     def folder(self) -> Path | None:
