@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import random
 
 from tests.faults.disk import Disk
@@ -59,7 +60,7 @@ def cut_operation(scene, operation, *, twice=False, at_most=None):
     """Cut the power at each write of an operation, and return the number of outcomes checked.
 
     With `twice`, it is also stopped dead at each write in turn, and the cut comes once a second run has finished. That
-    run must not trust what the first has done and not synced.
+    run must not trust what the first has done and not synced. `at_most` does not limit the outcomes of those cuts.
     """
     with seeded("prepare"):
         operation.prepare(scene)
@@ -69,7 +70,7 @@ def cut_operation(scene, operation, *, twice=False, at_most=None):
         assert attempt(operation, scene), "it fails without a cut"
         finished.append(True)
     again = [_cut_second_run(scene, before, operation, number) for number in range(len(disk.cuts) - 1) if twice]
-    for is_finished in _outcomes(scene, [*disk.cuts, *again], at_most):
+    for is_finished in itertools.chain(_outcomes(scene, disk.cuts, at_most), _outcomes(scene, again, None)):
         check_no_cleartext(scene.read(), before)
         if not is_finished:
             operation.check_unfinished(scene)

@@ -69,8 +69,9 @@ def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
     checked["commands"] += cut_operation(scene, operation, twice=twice, at_most=scale(3, 40))
 
 
-def test_a_second_migrate_storage_makes_a_killed_one_durable(scene):
-    assert cut_operation(scene, commands.MigrateStorage("checkpoint", False), twice=True)
+@pytest.mark.parametrize("operation", [commands.MigrateStorage("checkpoint", False), commands.Erase()], ids=str)
+def test_a_second_run_makes_a_killed_one_durable(scene, operation):
+    assert cut_operation(scene, operation, twice=True, at_most=3)
 
 
 @pytest.mark.skipif(not SOAK, reason="only `make soak` checks them all")

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from .._files import sync
 from ..errors import SetupError
 from ..vault import Keys, Label, Records
 from .access import Progress, Target, ago, command, unlocked
-from .files import Folder, remove_files, require_folder, require_folders
+from .files import Folder, remove_files, require_folder, require_folders, sync_folders
 from .folders import FolderIndex, StoredFile, inspect_file
 from .reconciler import CleanupReport, Reconciler
 from .records import Problem, in_scope, label_of, scope_of
@@ -98,8 +97,8 @@ def erase(
         reconciler.documents += map(str, paths)
         if not dry_run:
             remove_files(paths)
-            for root in roots:  # a run that was killed may not have
-                sync(root)
+            for root in roots:
+                sync_folders(root)
         reconciler.walk(lambda _, its: in_scope(its, scope), progress, read=scope_of)
         reconciler.notes += [
             "Not reached: documents that never had a record, since nothing tells their scope, and the unencrypted "
