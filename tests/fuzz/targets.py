@@ -16,7 +16,7 @@ from checkpoint_vault.redaction import Document, decode_contents, encode_content
 from checkpoint_vault.redaction.entries import Contents, Entry
 from checkpoint_vault.redaction.references import Marker, Pack, attach, detach
 from checkpoint_vault.vault.header import Header, RootKeyEntry, parse_header, split_header
-from checkpoint_vault.vault.record import Keyset, Location, Owner, draft_record, read_label
+from checkpoint_vault.vault.record import Keyset, Location, Owner, draft_record, read_label, read_scope
 from tests.faults.ledger import CANARY
 from tests.faults.test_fuzz_files import pickles, search, stored
 from tests.faults.test_fuzz_formats import KEY, KEY_ADDRESSES, KEY_TEXTS, VAULT_ADDRESSES, with_checksum
@@ -61,7 +61,8 @@ def header(data):
 def record(data):
     """As it is, with its checksum put right, and as the plaintext of an authentic record."""
     for raw in data, with_checksum(data[:8]) + data[12:]:
-        if label := allowing_vault_errors(read_label, ID, raw.replace(CANARY.encode(), b"")):  # a label is public
+        allowing_vault_errors(read_scope, ID, raw)
+        if label := allowing_vault_errors(read_label, ID, raw):
             assert str(label.owner)
         if plaintext := allowing_vault_errors(KEYS.decrypt_record, ID, raw):
             assert plaintext.startswith(CONTENTS), "a changed record was accepted"

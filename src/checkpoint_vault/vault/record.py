@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._aead import KEY_SIZE, OVERHEAD, Cipher
 from .._text import printable
-from ..errors import IntegrityError
+from ..errors import IntegrityError, raise_detached
 from .header import Header, damaged_header, encode_header, newer_format, parse_header, split_header
 
 RECORD_FORMAT = 1
@@ -118,7 +118,7 @@ def read_label(record_id: str, record: bytes) -> Label:
             at = start + _LENGTH.unpack_from(label, at)[0]
             texts.append(label[start:at].decode("utf-8", "surrogatepass"))
     except (struct.error, UnicodeDecodeError):
-        raise damaged_record(record_id) from None
+        raise_detached(damaged_record(record_id))
     if at != len(label):
         raise damaged_record(record_id)
     return Label(created / 1000, Owner(*texts[:4]), Location(*texts[4:]))
@@ -132,7 +132,7 @@ def read_scope(record_id: str, record: bytes) -> str:
         start = at + _LENGTH.size
         return record[start : start + _LENGTH.unpack_from(record, at)[0]].decode("utf-8", "surrogatepass")
     except (struct.error, UnicodeDecodeError):
-        raise damaged_record(record_id) from None
+        raise_detached(damaged_record(record_id))
 
 
 def damaged_record(record_id: str) -> IntegrityError:
