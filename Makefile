@@ -30,8 +30,8 @@ test-install:
 test-windows:
 	PYTHON=$(PYTHON) tests/windows/wine.sh $(PYTEST_ARGS) -k 'not ($(TOO_SLOW_FOR_WINE))' $(WINDOWS_TESTS)
 
-soak: $(TEST_ENV)/ready
-	SOAK=1 $(TEST_ENV)/bin/python -m pytest -s tests/faults
+soak: .venv-postgres+test/ready
+	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults
 
 fuzz: .venv-fuzz/ready
 	.venv-fuzz/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
