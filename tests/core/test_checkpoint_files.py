@@ -48,7 +48,7 @@ class Disguised:
 
 
 KEYS = st.text(max_size=3) | st.sampled_from([1, "1", None, 2.5, Colour.RED, "__pickled__", "__type__"])
-ODD = [Colour.RED, Level.HIGH, Text("t"), "\ud800", "\u2028\x7f", 2**64, -(10**40), b"\0", {1}, Disguised()]
+ODD = [Colour.RED, Level.HIGH, Text("t"), "\ud800", "\u2028\x7f", 2**64, -(10**40), b"\0", {1}]
 VALUES = st.recursive(
     st.none()
     | st.booleans()
@@ -88,6 +88,13 @@ def test_any_value_is_stored_loaded_and_refused_as_by_the_bare_storage(tmp_path,
     check()
     for odd in [*ODD, 10**5000]:
         check.hypothesis.inner_test(odd)
+
+
+@pytest.mark.parametrize("beside", [None, SecretString(TOKEN)], ids=["alone", "beside a secret"])
+async def test_an_object_that_pickles_as_another_type_loads_as_that_type(storage, beside):
+    """The bare storage refuses it. The wrapper stores a copy, which is made as pickle would make it."""
+    await storage.save(checkpoint(state={"value": Disguised(), "other": beside}))
+    assert (await storage.load("c1")).state["value"] == []
 
 
 async def test_the_text_is_the_storages_own(bare, storage, folder):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import copy
 import functools
 import gc
 import itertools
@@ -34,7 +35,7 @@ from checkpoint_vault import (
     maintenance,
 )
 from checkpoint_vault.config import from_callable
-from checkpoint_vault.stores import protector_of
+from checkpoint_vault.stores import protector, protector_of
 from checkpoint_vault.stores.folder import private
 from tests.core.models import Box
 from tests.core.test_sessions import Remote, session
@@ -322,6 +323,34 @@ async def test_a_save_that_is_tried_again_after_a_lock_is_given_a_copy(folder, v
     monkeypatch.setattr(private, "LOCK_PAUSES", (0.01,) * 5)
     monkeypatch.setattr(os, "replace", locked)
     assert await save_and_add_a_secret(storage) == {"plain": {}}
+
+
+@pytest.mark.parametrize("in_memory", [False, True], ids=["files", "memory"])
+async def test_a_secret_that_a_thread_adds_just_after_the_search_is_not_stored(bare, vault, monkeypatch, in_memory):
+    def then_another_thread_runs(*arguments):
+        redacted = redact(*arguments)
+        state["plain"]["k"] = TOKEN
+        return redacted
+
+    inner, state, redact = InMemoryCheckpointStorage() if in_memory else bare, {"plain": {}}, protector.redact
+    monkeypatch.setattr(protector, "redact", then_another_thread_runs)
+    await VaultedCheckpointStorage(inner, vault).save(checkpoint(state=state))
+    assert (await inner.load("c1")).state == {"plain": {}}
+
+
+async def test_a_secret_that_is_added_to_a_sessions_own_attribute_during_a_save_is_not_stored(vault):
+    class SlowSessions(SessionStore):
+        async def set(self, session_id, session):
+            await asyncio.sleep(0.01)
+            self.written = copy.deepcopy(session.extra)
+
+    saved = AgentSession(session_id="s1")
+    saved.extra = {"tenant": "a"}
+    saving = asyncio.create_task(VaultedSessionStore(inner := SlowSessions(), vault).set("s1", saved))
+    await asyncio.sleep(0)
+    saved.extra["k"] = SECRET
+    await saving
+    assert inner.written == {"tenant": "a"}
 
 
 class SignsIn(Box):

@@ -95,10 +95,6 @@ class CheckpointStore(Store):
         super().__init__(MemoryCodec() if in_memory else ObjectCodec(), name)
         self.storage = storage
 
-    @property
-    def takes_originals(self) -> bool:
-        return (self.codec.deep_copies or self.folder is not None) and _is_frameworks(self.storage.save)
-
     async def read(self, id_: Any) -> list[Document]:
         is_private = self.codec.deep_copies or self.folder is not None
         return [CheckpointDocument.loaded(await self.storage.load(id_), id_, is_private=is_private)]

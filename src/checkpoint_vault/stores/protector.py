@@ -126,10 +126,9 @@ class Protector:
             config = await self._config.for_save() if self._config else {}
             raise_detached(explain(refusal, roots, policy.detector, config.values()))
 
-    def stored_form(self, document: Document, redacted: Redacted) -> Document:
-        """The caller's own objects go to the store only if nothing was found in them, and nothing has run since."""
-        if self.store.takes_originals and not redacted.is_changed and self._config is None:
-            return document
+    @staticmethod
+    def stored_form(document: Document, redacted: Redacted) -> Document:
+        """A clean document too is stored from the copy that was searched, which no other task or thread can change."""
         return dataclasses.replace(document, body=redacted.body)
 
     async def _load(

@@ -15,7 +15,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._framework import session_file_name
 from ..errors import VaultError
-from ..redaction import Body, Document, JsonCodec, MemoryCodec, SessionCodec
+from ..redaction import Body, Document, JsonCodec, MemoryCodec, Refusal, Seen, SessionCodec
 from ..vault import Location
 from .folder.files import records_in_file
 from .folder.private import Folder, despite_locks, folder_identity, to_the_end
@@ -32,6 +32,15 @@ class SessionDocument(Document):
     def of(cls, session_id: str, session: AgentSession) -> "SessionDocument":
         routing = {"session_id": session_id} | {name: item for name, item in vars(session).items() if name not in _BODY}
         return cls(routing, {name: getattr(session, name) for name in _BODY}, copy.copy(session))
+
+    @classmethod
+    def to_save(cls, session_id: str, session: AgentSession) -> "SessionDocument":
+        """A subclass's own attributes are copied, so that the store is given them as they were checked."""
+        session = copy.copy(session)
+        for name in vars(session).keys() - _BODY:
+            with contextlib.suppress(Refusal, RecursionError):  # `redact` meets it again, and names the place
+                vars(session)[name] = Seen(vars(session)[name], copying=True).look().value
+        return cls.of(session_id, session)
 
     def authenticated(self) -> list[object]:
         return [self.source.session_id]

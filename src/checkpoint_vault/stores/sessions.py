@@ -56,7 +56,7 @@ class VaultedSessionStore(_Base):
     async def set(self, session_id: str, session: AgentSession) -> None:
         """Make the record durable, store the session with references, then remove the superseded record."""
         self._validate(session_id)
-        await self._protector.save(session_id, SessionDocument.of(session_id, session))
+        await self._protector.save(session_id, SessionDocument.to_save(session_id, session))
 
     async def delete(self, session_id: str) -> None:
         """Delete the session, then its record. Raises `IntegrityError` if it is another scope's."""

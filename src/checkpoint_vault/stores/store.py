@@ -34,11 +34,6 @@ class Store(abc.ABC):
         """Stores that have the same one take turns to write to an id."""
 
     @property
-    def takes_originals(self) -> bool:
-        """Whether the next write encodes or copies a document before any `await`. A clean one then needs no copy."""
-        return False
-
-    @property
     def folder(self) -> Path | None:
         """The folder, where it is certain that the documents are the framework's own files in it."""
         return None
