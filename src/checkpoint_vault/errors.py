@@ -1,5 +1,6 @@
 """The error tree, divided by what the operator does next."""
 
+import json
 from typing import NoReturn
 
 from agent_framework.exceptions import WorkflowCheckpointException
@@ -69,7 +70,7 @@ class DamagedCheckpointError(StorageError):
     """A checkpoint file exists and cannot be loaded. Restore it or delete it."""
 
 
-def raise_detached(error: VaultError) -> NoReturn:
+def raise_detached(error: Exception) -> NoReturn:
     """Raise `error` with no link to the exception being handled, whose text or attributes may hold a secret.
 
     `raise ... from None` only hides the link; error trackers still follow `__context__`.
@@ -78,3 +79,13 @@ def raise_detached(error: VaultError) -> NoReturn:
         raise error from None
     finally:
         error.__context__ = None
+
+
+def drop_decoders_input(error: BaseException | None, *, until: BaseException | None) -> None:
+    """A decoder's error keeps all that it was given. Empty that in `error`'s chain, short of the caller's `until`."""
+    while error is not None and error is not until:
+        if isinstance(error, json.JSONDecodeError):
+            error.doc = ""
+        elif isinstance(error, UnicodeDecodeError):
+            error.object, error.args = b"", (error.encoding, b"", error.start, error.end, error.reason)
+        error = error.__context__

@@ -75,7 +75,7 @@ def error_chain_text(error):
     while pending:
         if (error := pending.pop()) is not None and id(error) not in seen:
             seen.add(id(error))
-            parts += [str(error), repr(error)]
+            parts += [str(error), repr(error), getattr(error, "doc", "")]
             pending += [error.__cause__, error.__context__]
     return "\n".join(parts)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from .._text import decode_saved, unquote
+from ..errors import raise_detached
 from ..keys.passphrase import has_terminal
 
 SOURCES = "env:NAME, file:PATH, or - for standard input"
@@ -28,7 +29,7 @@ def read_value(source: str, option: str) -> str | bytes:
             raise click.BadParameter(f"Give {SOURCES}, never the value itself.", param_hint=option)
     except (OSError, ValueError, EOFError) as error:
         reason = getattr(error, "strerror", None) or type(error).__name__
-        raise click.BadParameter(f"It cannot be read: {reason}.", param_hint=option) from None
+        raise_detached(click.BadParameter(f"It cannot be read: {reason}.", param_hint=option))
     try:
         value: str | bytes = unquote(saved if isinstance(saved, str) else decode_saved(saved))
     except UnicodeDecodeError:

@@ -69,7 +69,7 @@ class Source:
                 if inspect.isawaitable(answer):
                     answer = await answer
         except VaultError as error:
-            raise ConfigMissingError(f"The config name {name!r} cannot be read. {error}") from None
+            raise_detached(ConfigMissingError(f"The config name {name!r} cannot be read. {error}"))
         except Exception as error:
             raise_detached(
                 ConfigMissingError(

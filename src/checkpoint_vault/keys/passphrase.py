@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 from .._aead import KEY_SIZE
 from .._text import unquote, utf8
-from ..errors import KeyMissingError, RootKeyError, SetupError
+from ..errors import KeyMissingError, RootKeyError, SetupError, raise_detached
 from .env import is_variable_name, read_variable
 from .local import SEALED_SIZE, seal, unseal, wrong_key
 
@@ -110,6 +110,8 @@ def _ask(prompt: str) -> bytes:
         return _normalise(getpass.getpass(prompt))
     except EOFError:
         raise KeyMissingError("No passphrase was entered.") from None
+    except UnicodeDecodeError:
+        raise_detached(RootKeyError("The passphrase is not text in the terminal's encoding. Set the locale to match."))
 
 
 def _normalise(passphrase: str) -> bytes:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ..errors import IntegrityError
+from ..errors import IntegrityError, raise_detached
 from ..redaction import MARKER_KEY
 
 _START = "{" + json.dumps(MARKER_KEY)
@@ -24,4 +24,4 @@ def parse_header(line: str) -> dict[str, Any]:
     try:
         return dict(json.loads(line.removeprefix("\ufeff")))
     except (ValueError, RecursionError):
-        raise IntegrityError(f"The line that starts with {_START} is damaged. Restore it from a backup.") from None
+        raise_detached(IntegrityError(f"The line that starts with {_START} is damaged. Restore it from a backup."))

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import inspect
 import logging
+import sys
 import weakref
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any
@@ -14,7 +15,15 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from .._audit import Event, audited
 from ..config.declared import Declared
 from ..detect import Hint
-from ..errors import IntegrityError, RecordMissingError, SetupError, StorageError, VaultError, raise_detached
+from ..errors import (
+    IntegrityError,
+    RecordMissingError,
+    SetupError,
+    StorageError,
+    VaultError,
+    drop_decoders_input,
+    raise_detached,
+)
 from ..redaction import (
     Document,
     Redacted,
@@ -111,7 +120,7 @@ class Protector:
         """Remove the records of something that the store has durably removed by a way of its own."""
         await self._discard(record_ids, self._owner(id_))
 
-    async def redact(self, documents: Sequence[Document]) -> list[Redacted]:
+    async def redact(self, documents: Sequence[Document]) -> list[Redacted]:  # noqa: RET503
         """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
         policy, roots = self._policy, [root for each in documents for root in (each.routing, each.body)]
         try:
@@ -122,9 +131,10 @@ class Protector:
             for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
                 policy.remember_secrets(each.secrets())
             return [redact(each, policy, config) for each in frozen]
-        except Refusal as refusal:
-            config = await self._config.for_save() if self._config else {}
-            raise_detached(explain(refusal, roots, policy.detector, config.values()))
+        except Refusal as error:
+            refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
+        config = await self._config.for_save() if self._config else {}
+        raise_detached(explain(refusal, roots, policy.detector, config.values()))
 
     @staticmethod
     def stored_form(document: Document, redacted: Redacted) -> Document:
@@ -237,11 +247,13 @@ class Protector:
 @contextlib.contextmanager
 def storage_errors(doing: str) -> Iterator[None]:
     """Let the framework's own error through and wrap any other. The store has seen no secret, so the cause stays."""
+    outer = sys.exception()
     try:
         yield
-    except WorkflowCheckpointException:
-        raise
     except Exception as error:
+        drop_decoders_input(error, until=outer)  # what was stored before the wrapper has cleartext
+        if isinstance(error, WorkflowCheckpointException):
+            raise
         detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
         raise StorageError(
             f"The wrapped storage failed to {doing} ({type(error).__name__}{detail}). See this error's cause, fix the "
