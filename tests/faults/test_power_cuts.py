@@ -1,16 +1,19 @@
 """A power cut at each write, which drops any of what was not synced. The vault is SQLite, on the same disk."""
 
+import asyncio
 import collections
+from datetime import timedelta
+from importlib import import_module
 
 import pytest
 
 from checkpoint_vault import KeyMissingError, _files
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.keys import file as key_file
-from checkpoint_vault.maintenance import backups, folders, init, pruning
+from checkpoint_vault.maintenance import backups, folders, gc_storage, init, pruning
 from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration import folder as migration
-from checkpoint_vault.maintenance.migration import storage as storage_migration
+from checkpoint_vault.stores.checkpoint_store import _CheckpointFiles as CheckpointFiles
 from checkpoint_vault.stores.folder import private
 from tests.faults import commands
 from tests.faults.cuts import cut_operation, cut_saves
@@ -74,6 +77,41 @@ def test_a_second_run_makes_a_killed_one_durable(scene, operation):
     assert cut_operation(scene, operation, twice=True, at_most=3)
 
 
+@pytest.fixture
+def subclasses(monkeypatch):
+    """Each of the framework's file stores counts as a subclass that has replaced a method."""
+    for kind in ("checkpoint", "session", "history", "file", "todo"):
+        monkeypatch.setattr(import_module(f"checkpoint_vault.stores.{kind}_store"), "is_plain", lambda *_: False)
+
+
+class GcSubclass(commands.Gc):
+    def collect(self, scene):
+        options = {"exists": lambda id_: "gone" not in id_, "grace": timedelta(0), "dry_run": False}
+        return asyncio.run(gc_storage(scene.stores.wrapper(self.kept[0]), **options))
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "session", "history", "file", "todos"])
+def test_gc_storage_syncs_a_subclasss_folder_before_it_removes_a_record(scene, subclasses, kind):
+    assert cut_operation(scene, GcSubclass(kind), at_most=20)
+
+
+def test_a_second_migrate_storage_syncs_the_files_that_a_subclass_wrote(scene, subclasses, monkeypatch):
+    operation = commands.MigrateStorage("checkpoint", False)
+    monkeypatch.setattr(operation, "check_unfinished", nothing)  # the framework renames a file before it is synced
+    assert cut_operation(scene, operation, twice=True, at_most=1)
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "file"])
+def test_a_second_delete_makes_a_killed_one_durable(scene, monkeypatch, kind):
+    init(scene.location, key=scene.key)
+    scene.save([(name := f"{kind}-one", 1)])
+    [path] = (each for each in scene.data.rglob("*") if each.is_file() and name in str(each))
+    path.unlink()
+    monkeypatch.setattr(private, "sync", (synced := []).append)
+    scene.save([(name, ABSENT)])
+    assert path.parent in synced
+
+
 @pytest.mark.skipif(not SOAK, reason="only `make soak` checks them all")
 def test_the_soak_checks_many_outcomes():
     print("", *(f"{count:7,} outcomes of power cuts, {what}" for what, count in checked.items()), sep="\n")
@@ -106,7 +144,7 @@ async def nothing_async(*_):
         (private, "sync", lambda path: path.is_dir() or _files.sync(path), "history", "not one of"),
         (private, "sync", lambda path: path.name == "notes" or _files.sync(path), "file", "is 0"),
         (private, "sync_parents", nothing, "session", "is 0"),
-        (private.Folder, "after_remove", nothing_async, "session", "is without its record"),
+        (private.Folder, "make_durable", nothing_async, "session", "is without its record"),
     ],
     ids=["the file", "its folder", "a new subfolder", "a new folder", "a removal"],
 )
@@ -135,11 +173,11 @@ def test_a_vault_that_does_not_sync_its_commits_is_caught(scene, monkeypatch):
         (backups, "sync", commands.BackupFolders(), False, "is 0"),
         (key_file, "sync_parents", commands.AddKey(), True, "key file .* does not exist"),
         (migration, "sync", commands.Migrate("session", False), True, "cleartext is left"),
-        (storage_migration, "sync", commands.MigrateStorage("checkpoint", False), True, "cleartext is left"),
+        (CheckpointFiles, "make_durable", commands.MigrateStorage("checkpoint", False), True, "cleartext is left"),
     ],
     ids=["gc", "prune", "migrate", "backup", "key add twice", "migrate twice", "migrate_storage twice"],
 )
 def test_a_command_without_one_of_its_syncs_is_caught(scene, monkeypatch, module, name, operation, twice, complaint):
-    monkeypatch.setattr(module, name, nothing)
+    monkeypatch.setattr(module, name, nothing_async if module is CheckpointFiles else nothing)
     with pytest.raises((AssertionError, KeyMissingError), match=complaint):
         cut_operation(scene, operation, twice=twice)

@@ -50,6 +50,8 @@ async def gc_storage(
                 due.add(record_id)
             else:
                 reconciler.unknown += 1
+        for id_ in () if dry_run else {_id_in_store(labels[record_id]) for record_id in due}:
+            await protector.store.make_durable(id_)  # or a power cut could bring back what needs the record
         await asyncio.to_thread(reconciler.remove, page, lambda record_id, _: record_id in due)
     reconciler.notes += view.notes(reconciler.unknown)
     return await asyncio.to_thread(reconciler.finish)

@@ -150,9 +150,12 @@ class _CheckpointFiles(CheckpointStore):
         return saved_id
 
     async def remove(self, id_: Any) -> bool:
-        if removed := await despite_locks(partial(super().remove, id_)):
-            await self._files.after_remove(f"{id_}.json")
+        removed = await despite_locks(partial(super().remove, id_))
+        await self.make_durable(id_)  # also if it was gone, as a killed call may not have
         return removed
+
+    async def make_durable(self, id_: Any) -> None:
+        await self._files.make_durable(f"{id_}.json")
 
 
 class _CheckpointFolder(_CheckpointFiles):

@@ -107,9 +107,11 @@ class _DiskFiles(AnyFiles):
 
     async def remove(self, id_: Any) -> bool:
         await to_the_end(removal := asyncio.create_task(despite_locks(partial(super().remove, id_))))
-        if removal.result():
-            await self._files.after_remove(_relative(id_))
+        await self.make_durable(id_)  # also if it was gone, as a killed call may not have
         return removal.result()
+
+    async def make_durable(self, id_: Any) -> None:
+        await self._files.make_durable(_relative(id_))
 
     async def make_directory(self, path: str) -> None:
         await super().make_directory(path)
@@ -117,7 +119,7 @@ class _DiskFiles(AnyFiles):
             await self._files.after_write(f"{_relative(inside)}/.")
 
     async def after_directory_removal(self, path: str) -> None:
-        await self._files.after_remove(_relative(path.strip().rstrip("/\\")))
+        await self._files.make_durable(_relative(path.strip().rstrip("/\\")))
 
     async def _write(self, name: FileName, text: str, durable: bool) -> None:
         await self._store.write(name.path, text, overwrite=name.overwrite)

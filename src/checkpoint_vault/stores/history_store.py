@@ -167,8 +167,11 @@ class _FileHistory(AnyHistory):
 
     async def remove(self, id_: Any) -> bool:
         await super().remove(id_)
-        await self._files.after_remove(self._file_name(id_))
+        await self.make_durable(id_)
         return True
+
+    async def make_durable(self, id_: Any) -> None:
+        await self._files.make_durable(self._file_name(id_))
 
     def _file_name(self, id_: str) -> str:
         return history_file(self._provider, id_)[0].name
@@ -216,10 +219,9 @@ class _UnchangedFileHistory(_FileHistory):
         return set()
 
     async def remove(self, id_: Any) -> bool:
-        name = self._file_name(id_)
-        unlink = retry_if_locked((self.folder / name).unlink)
+        unlink = retry_if_locked((self.folder / self._file_name(id_)).unlink)
         await to_the_end(asyncio.create_task(asyncio.to_thread(unlink, missing_ok=True)))
-        await self._files.after_remove(name)
+        await self.make_durable(id_)
         return True
 
 

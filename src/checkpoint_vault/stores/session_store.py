@@ -140,8 +140,11 @@ class _SessionFiles(AnySessions):
 
     async def remove(self, id_: Any) -> bool:
         await to_the_end(asyncio.create_task(despite_locks(partial(super().remove, id_))))
-        await self._files.after_remove(session_file_name(self._store, id_))
+        await self.make_durable(id_)
         return True
+
+    async def make_durable(self, id_: Any) -> None:
+        await self._files.make_durable(session_file_name(self._store, id_))
 
 
 class _SessionFolder(_SessionFiles):

@@ -59,6 +59,10 @@ class Store(abc.ABC):
     async def remove(self, id_: Any) -> bool:
         """Durably remove what is stored under the id. Return `False` if it is known that there was nothing."""
 
+    async def make_durable(self, id_: Any) -> None:
+        """Make what is under the id, or its absence, survive a power cut, where that is in our hands."""
+        return
+
     async def records_of(self, id_: Any) -> set[str] | None:
         """Return the records that are named under the id now, or `None` if that cannot be told."""
         try:

@@ -129,6 +129,9 @@ class _FileTodos(AnyTodos):
         # The store's thread goes on after a cancellation. It must end within this turn, or could undo the next.
         await to_the_end(asyncio.create_task(write()))
 
+    async def make_durable(self, id_: Any) -> None:
+        await self._files.make_durable(self._file_name(TodoList.of(id_)))
+
     def _file_name(self, todos: TodoList) -> str:
         path = todo_file(self._store, todos.session, todos.source_id)
         return (path.relative_to(self._files.path) if path.is_relative_to(self._files.path) else path).as_posix()

@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-from agent_framework import CheckpointStorage, FileCheckpointStorage
+from agent_framework import CheckpointStorage
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..._files import sync
 from ..._framework import types_allowed_by
 from ...errors import DamagedCheckpointError, RootKeyError, SetupError, VaultError, VaultUnavailableError
 from ...redaction import Document, ObjectCodec
@@ -79,9 +77,8 @@ async def migrate_storage(
             ours = isinstance(error, VaultError) and not isinstance(error, DamagedCheckpointError)
             detail = str(error) if ours else "The storage cannot load or save it. For a folder, try `migrate`."
             failed[checkpoint_id] = Problem("not-migrated", checkpoint_id, detail)
-    if isinstance(storage, FileCheckpointStorage) and not dry_run:
-        with storage_errors("sync its folder"):  # a killed run may not have, and a power cut would undo its work
-            await asyncio.to_thread(sync, Path(storage.storage_path))
+    for checkpoint_id in () if dry_run else ids:
+        await source.make_durable(checkpoint_id)  # a killed run may not have, and a power cut would undo its work
     return MigrateReport(dry_run, migrated, len(ids) - len(migrated) - len(failed), list(failed.values()), [])
 
 

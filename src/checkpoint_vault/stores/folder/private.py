@@ -134,8 +134,8 @@ class Folder:
         if self._private or durable or self._durable:
             await _in_thread(self._after_change, self._finish, name, durable or self._durable)
 
-    async def after_remove(self, name: str) -> None:
-        """Make the file's removal durable, so that a power cut cannot bring it back after its record is gone."""
+    async def make_durable(self, name: str) -> None:
+        """Sync the file, or its removal, so that a power cut cannot bring back one whose record is gone."""
         await _in_thread(self._after_change, self._sync, name)
 
     def _write(self, path: str, name: str, data: bytes, durable: bool) -> None:
@@ -182,7 +182,7 @@ class Folder:
 
     def _sync(self, name: str) -> None:
         for path in (self.path / part for part in (Path(name), *Path(name).parents)):
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 sync(path)
 
 
