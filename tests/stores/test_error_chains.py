@@ -1,6 +1,7 @@
 """What an error links to holds no credential, even where the damaged data does."""
 
 import asyncio
+import functools
 import json
 import sys
 from pathlib import Path
@@ -78,16 +79,13 @@ async def test_a_refused_save_that_is_cancelled_while_it_reads_the_config(vault,
         saving.cancel()
         await asyncio.sleep(1)
 
-    class Unsearchable:
-        def __reduce_ex__(self, protocol):
-            return list, (), None, map(int, [TOKEN])
-
     async def save():
         with pytest.raises(asyncio.CancelledError) as raised:
-            await storage.save(checkpoint(state={"k": Unsearchable()}))
+            await storage.save(checkpoint(state={"k": too_deep}))
         return raised.value
 
     storage = VaultedCheckpointStorage(FileCheckpointStorage(tmp_path / "data"), vault, config=from_callable(read, "K"))
+    too_deep = functools.reduce(lambda inner, _: [inner], range(5000), [])
     saving = asyncio.create_task(save())
     assert "Refusal" not in error_chain_text(await saving)
 
