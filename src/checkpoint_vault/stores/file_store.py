@@ -80,9 +80,6 @@ class AnyFiles(Store):
     async def make_directory(self, path: str) -> None:
         await self._store.create_directory(path)
 
-    async def after_directory_removal(self, path: str) -> None:
-        """Make it durable, where that is in our hands."""
-
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
         return isinstance(error.__cause__, FileExistsError | IsADirectoryError | NotADirectoryError)
 
@@ -117,9 +114,6 @@ class _DiskFiles(AnyFiles):
         await super().make_directory(path)
         if inside := path.strip().rstrip("/\\"):
             await self._files.after_write(f"{_relative(inside)}/.")
-
-    async def after_directory_removal(self, path: str) -> None:
-        await self._files.make_durable(_relative(path.strip().rstrip("/\\")))
 
     async def _write(self, name: FileName, text: str, durable: bool) -> None:
         await self._store.write(name.path, text, overwrite=name.overwrite)

@@ -90,7 +90,7 @@ class VaultedFileStore(_Base):
         files = [FileName(f"{path.rstrip('/')}/{name}".lstrip("/")) for name in names]
         named = {file: await self._store.records_of(file) or () for file in files}
         if removed := await self._bare.delete_directory(path):
-            await self._store.after_directory_removal(path)
+            await self._store.make_durable(path.strip().rstrip("/\\"))
             for file, records in named.items():
                 if not await self._bare.file_exists(file.path):
                     await self._protector.discard(file, records)

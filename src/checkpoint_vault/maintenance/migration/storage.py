@@ -77,7 +77,7 @@ async def migrate_storage(
             ours = isinstance(error, VaultError) and not isinstance(error, DamagedCheckpointError)
             detail = str(error) if ours else "The storage cannot load or save it. For a folder, try `migrate`."
             failed[checkpoint_id] = Problem("not-migrated", checkpoint_id, detail)
-    for checkpoint_id in () if dry_run else ids:
+    for checkpoint_id in () if dry_run else set(ids).difference(migrated):
         await source.make_durable(checkpoint_id)  # a killed run may not have, and a power cut would undo its work
     return MigrateReport(dry_run, migrated, len(ids) - len(migrated) - len(failed), list(failed.values()), [])
 
