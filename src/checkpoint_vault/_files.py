@@ -54,7 +54,8 @@ def why_wide(path: Path) -> str:
 def sync(path: Path) -> None:
     """Make a file's content durable, or a folder's list of names where its mount and platform can."""
     if sys.platform == "win32":
-        if not path.is_dir():
+        mode = path.stat().st_mode
+        if not stat.S_ISDIR(mode) and mode & stat.S_IWRITE:  # Windows syncs only what it may write
             _sync(path, os.O_RDWR | os.O_BINARY)  # in text mode, opening cuts off a final 0x1A
         return
     try:

@@ -1,17 +1,21 @@
 """A file that another program holds is waited for, and is never called damaged."""
 
+import asyncio
+import os
+import stat
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 from agent_framework import AgentSession, FileSessionStore, SecretString
 
 from checkpoint_vault import DamagedCheckpointError, StorageError, Vault, VaultedSessionStore
 from checkpoint_vault._files import sync
-from checkpoint_vault.maintenance import scan, verify
+from checkpoint_vault.maintenance import gc, scan, verify
 from tests.stores.places import Files, JsonHistory, Todos, github_token
 from tests.support.data import TOKEN, checkpoint, records
-from tests.support.platforms import held, needs_windows
+from tests.support.platforms import WINE, held, needs_windows
 
 pytestmark = needs_windows
 MOMENT = 0.25
@@ -94,3 +98,19 @@ async def test_a_vault_opens_after_a_crash_while_another_worker_has_its_journal_
         report = verify(restarted)
         await storage.save(checkpoint("c2"))
     assert (report.ok, report.records) == (True, 1)
+
+
+async def test_gc_collects_the_earlier_record_of_a_read_only_checkpoint(storage, vault, folder, monkeypatch):
+    def open_as_windows_does(path, flags, *rest, real=os.open):
+        if flags & os.O_RDWR and os.path.exists(path) and not os.stat(path).st_mode & stat.S_IWRITE:
+            raise PermissionError
+        return real(path, flags, *rest)
+
+    await storage.save(checkpoint())
+    await storage.save(checkpoint())
+    (folder / "c1.json").chmod(stat.S_IREAD)
+    if WINE:  # which lets root write to any file
+        monkeypatch.setattr(os, "open", open_as_windows_does)
+    await asyncio.sleep(MOMENT)
+    assert gc(vault, folder, grace=timedelta(0), dry_run=False).removable == 1
+    assert (await storage.load("c1")).state["token"] == TOKEN
