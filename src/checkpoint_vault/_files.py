@@ -53,16 +53,25 @@ def why_wide(path: Path) -> str:
 @retry_if_locked
 def sync(path: Path) -> None:
     """Make a file's content durable, or a folder's list of names where its mount and platform can."""
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):  # opening a named pipe would wait for a writer
+        return
     if sys.platform == "win32":
-        mode = path.stat().st_mode
         if not stat.S_ISDIR(mode) and mode & stat.S_IWRITE:  # Windows syncs only what it may write
             _sync(path, os.O_RDWR | os.O_BINARY)  # in text mode, opening cuts off a final 0x1A
         return
     try:
         _sync(path, os.O_RDONLY)
     except OSError as error:
-        if error.errno not in _NOT_OFFERED or not path.is_dir():
+        if error.errno not in _NOT_OFFERED or not stat.S_ISDIR(mode):
             raise
+
+
+def sync_folders(root: Path) -> None:
+    """Make every removal under `root` durable. A run that was killed may have left one unsynced in any folder."""
+    for folder, _, _ in os.walk(root):
+        with contextlib.suppress(FileNotFoundError):
+            sync(Path(folder))
 
 
 def sync_parents(folder: Path) -> None:

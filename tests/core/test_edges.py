@@ -437,3 +437,23 @@ async def test_sessions_of_a_subclass_keep_their_type(vault):
     (saved := Own()).state["k"] = SECRET
     await store.set("s", saved)
     assert (type(loaded := await store.get("s")), loaded.state) == (Own, {"k": SECRET})
+
+
+async def test_a_session_subclass_keeps_what_pickle_would_drop(vault):
+    class Cart:
+        def __init__(self):
+            self.items = ["book"]
+
+        def __getstate__(self):
+            return {"items": []}
+
+        def __deepcopy__(self, memo):
+            return Cart()
+
+    class Own(AgentSession):
+        pass
+
+    store, saved = VaultedSessionStore(SessionStore(), vault), Own()
+    saved.state["k"], saved.carts = SECRET, [Cart()]
+    await store.set("s", saved)
+    assert [cart.items for cart in (await store.get("s")).carts] == [["book"]]

@@ -19,8 +19,9 @@ from agent_framework import (
     response_handler,
 )
 
-from checkpoint_vault import IntegrityError, SetupError, Vault, maintenance
+from checkpoint_vault import IntegrityError, SetupError, UnprotectableError, Vault, maintenance
 from checkpoint_vault._framework import encode_checkpoint_value
+from tests.stores.places import github_token
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, files_holding, mode, records
 from tests.workflows.parts import Gate, revealed
 
@@ -327,3 +328,16 @@ async def test_detection_and_refresh_reach_the_hosts_store(vault, state_root, en
     assert (revealed(loaded.state["token"]), loaded.state["result"]) == (TODAY, "DB_PASSWORD=purple-walrus")
     assert digest == again
     assert_no_cleartext(state_root, TOKEN, "purple-walrus")
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+async def test_a_refused_input_shows_no_key(is_marked, vault, caplog):
+    token = TODAY if is_marked else github_token()
+    if is_marked:
+        vault.mark_secret(token)
+    provider, value = VaultedCheckpointStoreProvider(vault, encrypt_state=True), {token: Order(SecretString(TOKEN))}
+    with pytest.raises(UnprotectableError, match=r"^A value in the input or reply .*Order") as caught:
+        provider.validate_checkpoint_value(value)
+    host = Invocations()
+    assert not await host.pause(provider, value)
+    assert token not in str(caught.value) + caplog.text + host.answer.text

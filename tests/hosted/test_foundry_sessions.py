@@ -97,3 +97,26 @@ async def test_without_the_platforms_session_id_the_request_fails(vault, caplog)
     assert (await invoke(host, {"message": "hello"})).status_code == 500
     assert "FOUNDRY_AGENT_SESSION_ID" in caplog.text
     assert used == []
+
+
+async def test_a_verified_save_does_not_hide_another_writer(vault):
+    class Interrupted(hosting.AgentSessionStoreProvider):
+        """Another request writes just after the first write, and so before that is read back."""
+
+        def get_store(self, **context):
+            store = super().get_store(**context)
+            write = store.set
+
+            async def set_then_lose(*arguments):
+                store.set = write
+                await write(*arguments)
+                other = store_of(VaultedSessionStoreProvider(vault))
+                await other.set("chat", await other.get("chat"))
+
+            store.set = set_then_lose
+            return store
+
+    store = store_of(VaultedSessionStoreProvider(vault, Interrupted(), verify_saves=True))
+    await store.set("chat", session())
+    with pytest.raises(RuntimeError, match=r"^Another request advanced this agent session"):
+        await store.set("chat", session())

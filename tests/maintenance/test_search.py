@@ -13,6 +13,7 @@ from agent_framework import AgentSession, FileSessionStore, SecretString
 from pydantic import SecretBytes
 
 from checkpoint_vault import SetupError, Vault, VaultedSessionStore, maintenance
+from tests.core.models import Expiring
 from tests.maintenance.helpers import At, hooked
 from tests.support.data import TOKEN, checkpoint, flipped, marker_of, records, set_record
 
@@ -102,10 +103,26 @@ def test_find_searches_encrypted_state_in_the_folders_given(site, value, copies)
     assert find(site, value, site.root).unsearched == 1
 
 
-def test_the_value_is_not_reported_even_as_an_id(empty):
-    empty.store(checkpoint("c", {"k": SecretString(TOKEN[::-1])}), scope=f"user-{TOKEN[::-1]}")
-    for report in (find(empty, TOKEN[::-1]), replace(empty, TOKEN[::-1], dry_run=True)):
-        assert ("<withheld>" in repr(report), TOKEN[::-1] in repr(report)) == (True, False)
+@pytest.mark.parametrize(("value", "text"), [(TOKEN[::-1], TOKEN[::-1]), (K, quote(K, safe=""))], ids=range(2))
+def test_the_value_is_not_reported_even_as_an_id(empty, value, text):
+    empty.store(checkpoint("c", {"k": SecretString(value)}), scope=f"user-{text}")
+    for report in (find(empty, value), replace(empty, value, dry_run=True)):
+        assert ("<withheld>" in repr(report), text in repr(report)) == (True, False)
+
+
+def test_replace_never_makes_two_keys_of_a_dict_one(empty):
+    state = {"quota": {SecretString(K): 1, SecretString(NEW): 2}}
+    empty.store(checkpoint("c", state))
+    report = replace(empty)
+    assert (report.ok, report.replaced, ids(report.stale_copies)) == (False, [], ["c"])
+    assert empty.load("c").state == state
+
+
+@pytest.mark.parametrize("value", [K, "48213"])
+def test_a_copy_in_an_attribute_of_a_secret_is_found_and_stale(empty, value):
+    empty.store(checkpoint("c", {"k": Expiring("another-value", f"with {value}")}))
+    report = replace(empty, value)
+    assert (report.ok, ids(report.stale_copies), ids(find(empty, value).records)) == (False, ["c"], ["c"])
 
 
 def test_replace_changes_wrapped_secrets_in_the_vault_alone(site, encrypt_state):

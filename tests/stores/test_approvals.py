@@ -1,11 +1,13 @@
 """Approval requests in a real Foundry host, which keeps its state in local files."""
 
+import datetime
 import json
 
 import pytest
 from agent_framework import Agent, ChatResponseUpdate, Content, tool
+from pydantic import BaseModel, SecretStr
 
-from checkpoint_vault import SetupError
+from checkpoint_vault import SetupError, VaultError
 from tests.hosted.foundry_host import hosting, post
 from tests.support.data import files_holding
 from tests.workflows.parts import ScriptedClient
@@ -73,3 +75,22 @@ def test_a_wrong_argument_fails_at_start_up(vault):
         provider(vault, hosting.FunctionApprovalStoreProvider)
     with pytest.raises(SetupError, match="detect"):
         provider(vault, detect=["("])
+
+
+class Login(BaseModel):
+    password: SecretStr
+
+
+@pytest.mark.parametrize(
+    "argument", [Login(password=github_token()), {github_token()}, datetime.date(2030, 1, 1)], ids=range(3)
+)
+async def test_an_argument_that_is_not_json_fails_the_save(request, vault, encrypt_state, argument):
+    """Nobody may approve a call that has lost an argument, or one that will not load."""
+    async with Approvals(request).connected() as place:
+        with pytest.raises(TypeError):
+            await place.put(place.bare, "one", argument)
+        store = place.wrap(vault, encrypt_state=encrypt_state)
+        with pytest.raises(VaultError):
+            await place.put(store, "one", argument)
+        with pytest.raises(KeyError):
+            await place.get(store, "one")

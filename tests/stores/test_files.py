@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import os
 from datetime import timedelta
 
 import pytest
@@ -11,7 +12,7 @@ from checkpoint_vault import IntegrityError, SetupError, VaultedFileStore
 from checkpoint_vault.maintenance import gc_storage, verify_storage
 from checkpoint_vault.stores import ID_FILE
 from tests.support.data import MARKER, mode, records
-from tests.support.platforms import is_private, needs_posix
+from tests.support.platforms import is_private, needs_pipes, needs_posix
 
 from .places import Files, MemoryFiles, github_token
 
@@ -173,3 +174,15 @@ async def test_a_shared_folder_keeps_its_modes(folder, vault, monkeypatch):
     await VaultedFileStore(FileSystemAgentFileStore(folder), vault, private_files=False).write("run.sh", "true")
 
     assert (mode(folder), mode(folder / "run.sh")) == modes
+
+
+@needs_pipes
+async def test_a_delete_does_not_wait_on_a_named_pipe(folder, vault):
+    bare = FileSystemAgentFileStore(folder)
+    store = VaultedFileStore(bare, vault)
+    await store.write("note", TOKEN)
+    os.mkfifo(folder / "pipe")
+    try:
+        assert await asyncio.wait_for(store.delete("pipe"), 30) == await bare.delete("pipe")
+    finally:
+        os.close(os.open(folder / "pipe", os.O_RDWR))  # which frees a thread that does wait

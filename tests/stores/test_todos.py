@@ -2,11 +2,13 @@
 
 import copy
 import json
+from datetime import timedelta
 
 import pytest
-from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore
+from agent_framework import AgentSession, SecretString, TodoFileStore, TodoItem, TodoSessionStore
 
-from checkpoint_vault import IntegrityError, VaultedTodoStore
+from checkpoint_vault import IntegrityError, UnprotectableError, VaultedTodoStore
+from checkpoint_vault.maintenance import gc_storage
 from tests.support.data import MARKER, records
 from tests.support.platforms import is_private
 
@@ -76,3 +78,28 @@ async def test_an_older_copy_of_a_session_still_has_its_list(vault, encrypt_stat
 
     assert TOKEN not in json.dumps(checkpointed.to_dict())
     assert await store.load_items(checkpointed, source_id="todo") == [TodoItem(1, TOKEN)]
+
+
+async def test_a_secret_in_what_is_not_json_is_refused_and_the_old_list_stays(files, vault):
+    store = VaultedTodoStore(files, vault, encrypt_state=True)
+    await store.save_state(session(), [TodoItem(1, TOKEN)], next_id=2, source_id="a")
+    with pytest.raises(UnprotectableError, match=r"items\[0\]\['description'\] holds a secret and is not JSON"):
+        await store.save_state(session(), [TodoItem(1, "Sign in", {SecretString(TOKEN)})], next_id=2, source_id="a")
+    assert await store.load_items(session(), source_id="a") == [TodoItem(1, TOKEN)]
+
+
+async def test_gc_of_a_subclass_whose_files_have_owners(folder, vault, vault_path):
+    class Own(TodoFileStore):
+        async def load_state(self, asked, *, source_id):
+            return await super().load_state(session(asked.session_id), source_id=source_id)
+
+    bare = Own(folder, owner_state_key="user")
+    store = VaultedTodoStore(bare, vault, name="todos")
+    for source_id in ("kept", "emptied"):
+        await store.save_state(session(), [TodoItem(1, TOKEN)], next_id=2, source_id=source_id)
+    await bare.save_state(session(), [], next_id=1, source_id="emptied")
+
+    await gc_storage(store, grace=timedelta(0), dry_run=False)
+
+    assert len(records(vault_path)) == 1
+    assert await store.load_items(session(), source_id="kept") == [TodoItem(1, TOKEN)]

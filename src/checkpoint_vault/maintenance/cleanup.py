@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 
+from .._files import sync_folders
 from ..errors import SetupError
 from ..vault import Keys, Label, Records
 from .access import Progress, Target, ago, command, unlocked
-from .files import Folder, remove_files, require_folder, require_folders, sync_folders
+from .files import Folder, remove_files, require_folder, require_folders
 from .folders import FolderIndex, StoredFile, inspect_file
 from .reconciler import CleanupReport, Reconciler
 from .records import Problem, in_scope, label_of, scope_of

@@ -106,13 +106,6 @@ def remove_files(paths: Iterable[Path]) -> None:
         sync(folder)
 
 
-def sync_folders(root: Path) -> None:
-    """Make every removal under `root` durable. A run that was killed may have left one unsynced in any folder."""
-    for folder, _, _ in os.walk(root):
-        with contextlib.suppress(FileNotFoundError):
-            sync(Path(folder))
-
-
 def may_be_database(path: Path, status: os.stat_result) -> bool:
     """A database is a whole number of pages. Whatever its name, this process has locks on it only if it has it open."""
     if status.st_size % _SQLITE_PAGE:

@@ -13,7 +13,7 @@ from .documents import parse_stored
 from .files import Folder, files_under, read_file, require_folders, skim
 from .listing import Emit, plaintext_of
 from .records import RecordInfo, RecordRow, in_scope, scope_of
-from .sought import Sought, Value, bytes_of
+from .sought import Sought, Value, bytes_of, texts_of
 
 _KEY_SIZE = 8  # where a record's plaintext gives the size of its payload key
 
@@ -36,8 +36,8 @@ class FindReport:
 class ReplaceReport:
     """The secret was `replaced` in these records, or with `dry_run` would be.
 
-    `stale_copies` hold the old value in plain text or inside another secret, and keep it. So may `damaged` records,
-    and the encrypted state of `unsearched` ones.
+    `stale_copies` hold the old value in plain text, inside another secret or beside the new value, and keep it. So may
+    `damaged` records, and the encrypted state of `unsearched` ones.
     """
 
     dry_run: bool
@@ -121,10 +121,10 @@ def replace(
             for record_id in sorted(sought.holders(plaintexts)):
                 contents = decode_contents(plaintexts[record_id])
                 row = sought.row(record_id, read_label(record_id, stored[record_id]))
-                if _with_new_value(contents, sought, new) != contents:
+                if (changed := _with_new_value(contents, sought, new)) != contents:
                     replaced.append(row)
                     due.append((record_id, stored[record_id]))
-                if any(_is_stale(entry, sought, new) for entry in contents.entries):
+                if any(_is_stale(entry, sought, new) for entry in changed.entries):
                     stale.append(row)
             if not dry_run:
                 rewrite(records, due, change)
@@ -147,12 +147,15 @@ def _with_new_value(contents: Contents, sought: Sought, new: bytes) -> Contents:
         # One of the two was read from a file. The secret keeps its own final line break, or its lack of one.
         return dataclasses.replace(entry, value=entry.value.replace(entry.value.strip(), new.strip()))
 
-    return dataclasses.replace(contents, entries=list(map(changed, contents.entries)))
+    entries = list(map(changed, contents.entries))
+    changes = {(before.value, after.value) for before, after in zip(contents.entries, entries, strict=True)}
+    if len(changes) > len({entry.value for entry in entries}):
+        return contents  # two values would become one, and a dict or set of both would lose an item
+    return dataclasses.replace(contents, entries=entries)
 
 
 def _is_stale(entry: Entry, sought: Sought, new: bytes) -> bool:
-    is_renewed = entry.is_secret and (sought.equals(entry.value) or entry.value.strip() == new.strip())
-    return not is_renewed and sought.is_in(entry.value)
+    return any(sought.is_in(text) and not (entry.is_secret and text.strip() == new.strip()) for text in texts_of(entry))
 
 
 def _may_be_in(scope: str, record_id: str, record: bytes) -> bool:

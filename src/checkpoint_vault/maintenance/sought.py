@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ..detect import KnownValues, utf8
 from ..errors import SetupError
-from ..redaction import decode_contents, is_secret, reveal
+from ..redaction import Entry, decode_contents, is_secret, reveal
 from ..vault import Label, Owner
 from .records import RecordInfo, RecordRow, row_of
 
@@ -23,6 +23,11 @@ def bytes_of(value: Value, name: str) -> bytes:
     if not isinstance(revealed, str | bytes) or not revealed.strip():
         raise SetupError(f"`{name}` must be a str, bytes or a secret, and not empty.")
     return utf8(revealed)
+
+
+def texts_of(entry: Entry) -> list[bytes]:
+    """Return its value, and the text in a secret subclass's own attributes."""
+    return [entry.value, *(utf8(item) for _, _, item in entry.attributes if isinstance(item, str))]
 
 
 class Sought:
@@ -52,7 +57,8 @@ class Sought:
             if self._known.holds(b"".join(batch.values())):
                 found.update(id_ for id_, plaintext in batch.items() if self._known.holds(plaintext))
         if self._is_short:  # it may stand between entries by chance
-            return {id_ for id_ in found if any(self.is_in(e.value) for e in decode_contents(plaintexts[id_]).entries)}
+            entries = ((id_, entry) for id_ in found for entry in decode_contents(plaintexts[id_]).entries)
+            return {id_ for id_, entry in entries if any(map(self.is_in, texts_of(entry)))}
         return found
 
     def is_in_payload(self, payload: bytes) -> bool:
@@ -64,9 +70,7 @@ class Sought:
 
     def row(self, record_id: str, label: Label) -> RecordRow:
         """A session's id may be the very token that leaked."""
-        if any(self._bare in utf8(text) for text in label.owner[1:]):
-            label = label._replace(owner=Owner(label.owner.kind, *map(self.shown, label.owner[1:])))
-        return row_of(record_id, label)
+        return row_of(record_id, label._replace(owner=Owner(label.owner.kind, *map(self.shown, label.owner[1:]))))
 
     def infos(self, infos: list[RecordInfo]) -> list[RecordInfo]:
         return [RecordInfo(info.record, self.shown(info.owner)) for info in infos]

@@ -41,7 +41,7 @@ from .references import (
 )
 from .refusal import Refusal
 from .restore import records_referred_to, restore, restoring
-from .snapshot import Seen
+from .snapshot import Seen, Snapshot
 
 __all__ = [
     "ATOMS",
@@ -68,6 +68,7 @@ __all__ = [
     "Refusal",
     "Seen",
     "SessionCodec",
+    "Snapshot",
     "decode_contents",
     "detach",
     "encode_contents",

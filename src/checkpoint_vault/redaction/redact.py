@@ -220,8 +220,13 @@ def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     if table is not None:
         entries = _entries(table, policy, config)
     else:
-        plan = _Plan(Selection(cast(Snapshot, frozen.snapshot), Detector(detect=False), []), policy)
+        held = cast(Snapshot, frozen.snapshot)
+        plan = _Plan(Selection(held, Detector(detect=False), []), policy)
         table, placed = plan.table, plan.placed
+        if table.packs:  # a JSON payload has no place for them
+            holders = {id(seen.original) for seen in held.objects.values() if seen.secrets} - set(map(id, held.secrets))
+            reason = "holds a secret and is not JSON data. Use a dict or list."
+            raise Refusal(reason, lambda value: id(value) in holders)
         entries, data = _entries(table, policy, config), json_body(document, plan.apply())
     key, payload = seal_payload(data, table.record_id, document.authenticated())
     body = document.stand_in(f"{table.prefix}0")

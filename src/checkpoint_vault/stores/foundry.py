@@ -10,15 +10,17 @@ from agent_framework import AgentSession, CheckpointStorage, InMemoryCheckpointS
 
 from .._extras import needs_extra
 from .._framework import encode_checkpoint_value, types_allowed_by
+from .._text import printable
 from ..config.declared import Config, declare
 from ..detect import Detector
-from ..errors import SetupError, StorageError, raise_detached
-from ..redaction import ObjectCodec, Policy, Refusal, explain, redact, snapshot
+from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
+from ..redaction import ObjectCodec, Policy, Refusal, redact, snapshot
 from ..vault import Vault
 from .approvals import VaultedApprovalStore
 from .checkpoint_store import CheckpointDocument
 from .checkpoints import VaultedCheckpointStorage
 from .options import Detect, OnSaveError, Options
+from .protector import protector_of
 from .refresh import Refresh
 from .sessions import VaultedSessionStore
 
@@ -128,8 +130,8 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
         )
         try:
             stored = redact(snapshot(document, policy), policy, {}).body
-        except Refusal as refusal:
-            raise_detached(explain(refusal, [document.body], detector, []))
+        except Refusal as refusal:  # it gets no path: nothing was searched, and a key may be a secret
+            raise_detached(UnprotectableError(printable(f"A value in the input or reply {refusal}")))
         self._provider.validate_checkpoint_value(stored)
 
 
@@ -213,8 +215,15 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
         """Return the provider's store for this request, wrapped."""
         label = _label(self._scope, _host_scope(config, platform_context))
         store = self._provider.get_store(config=config, platform_context=platform_context)
-        wrapper = _VersionedSessions if isinstance(store, FoundryAgentSessionStore) else VaultedSessionStore
-        return wrapper(store, self._vault, scope=label, **self._options)
+        if not isinstance(store, FoundryAgentSessionStore):
+            return VaultedSessionStore(store, self._vault, scope=label, **self._options)
+        wrapper = _VersionedSessions(store, self._vault, scope=label, **self._options)
+        if self._options["verify_saves"]:
+            # A read makes the store accept that version as its own, though another request may have written it.
+            second = self._provider.get_store(config=config, platform_context=platform_context)
+            verifier = VaultedSessionStore(second, self._vault, scope=label, **self._options)
+            protector_of(wrapper).verifier = protector_of(verifier)
+        return wrapper
 
 
 class _VersionedSessions(VaultedSessionStore):

@@ -61,7 +61,7 @@ class ContentDocument(PlainDocument):
 
     @classmethod
     def to_save(cls, id_: str, content: Content) -> "ContentDocument":
-        body: Body = {cls.holder: {}} | _data_of(Message("assistant", [content]))["contents"][0]
+        body: Body = {cls.holder: {}} | _data_of(content)
         return cls({"id": id_, "request": _outline(body, "")}, body)
 
     def stand_in(self, reference: str) -> Body:
@@ -86,7 +86,7 @@ def _is_content(data: Body) -> bool:
         return False
 
 
-def _data_of(message: Message) -> Body:
+def _data_of(message: Message | Content) -> Body:
     """Return a copy as plain data. `to_dict()` alone would drop the wrapped secrets."""
     held: dict[str, object] = {}
 

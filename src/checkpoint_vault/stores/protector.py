@@ -50,6 +50,8 @@ class Protector:
 
     def __init__(self, store: Store, vault: Vault, options: Options) -> None:
         self.store, self.vault, self.options = store, vault, options
+        self.verifier: Protector | None = None
+        """Reads back a save for `verify_saves`, where a read through `store` would change it."""
         self._workers = workers_of(vault)
         self._records = self._workers.records
         self._config = options.declared(vault)
@@ -90,7 +92,7 @@ class Protector:
                 raise
         await self._discard(superseded, owner)
         if self.options.verify_saves:
-            await self._load(result if isinstance(result, str) else id_, None, refresh=None)
+            await (self.verifier or self)._load(result if isinstance(result, str) else id_, None, refresh=None)
         return result
 
     async def load(self, id_: Any, stored: list[Document] | None = None) -> list[Document]:

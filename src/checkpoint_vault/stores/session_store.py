@@ -15,7 +15,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._framework import session_file_name
 from ..errors import VaultError
-from ..redaction import Body, Document, JsonCodec, MemoryCodec, Refusal, Seen, SessionCodec
+from ..redaction import Body, Document, JsonCodec, MemoryCodec, ObjectCodec, Refusal, SessionCodec, Snapshot
 from ..vault import Location
 from .folder.files import records_in_file
 from .folder.private import Folder, despite_locks, folder_identity, to_the_end
@@ -35,11 +35,16 @@ class SessionDocument(Document):
 
     @classmethod
     def to_save(cls, session_id: str, session: AgentSession) -> "SessionDocument":
-        """A subclass's own attributes are copied, so that the store is given them as they were checked."""
+        """The dicts and lists in a subclass's own attributes are copied, so that the store is given what was checked.
+
+        Objects stay as they are: a copy made by pickle's rules could lose what the store would have kept.
+        """
         session = copy.copy(session)
-        for name in vars(session).keys() - _BODY:
-            with contextlib.suppress(Refusal, RecursionError):  # `redact` meets it again, and names the place
-                vars(session)[name] = Seen(vars(session)[name], copying=True).look().value
+        with contextlib.suppress(Refusal):  # `redact` meets it again, and names the place
+            own = Snapshot({name: item for name, item in vars(session).items() if name not in _BODY}, ObjectCodec())
+            for holder, key, seen in own.places:
+                holder[key] = seen.original
+            vars(session).update(own.body)
         return cls.of(session_id, session)
 
     def authenticated(self) -> list[object]:

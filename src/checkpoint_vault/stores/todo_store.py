@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 
 from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore, TodoStore
 
+from .._files import sync_folders
 from .._framework import todo_file
 from ..errors import SetupError
 from ..redaction import MARKER_KEY, Body, Document, ObjectCodec, PlainDocument
@@ -116,6 +117,7 @@ class _FileTodos(AnyTodos):
 
     def __init__(self, store: TodoFileStore, name: str, private: bool, durable: bool) -> None:
         super().__init__(store, name)
+        self._has_owners = store.owner_state_key is not None
         self._files = Folder.created(Path(store.base_path).resolve(), private=private, durable=durable)
 
     async def read(self, id_: Any) -> list[Document]:
@@ -130,7 +132,10 @@ class _FileTodos(AnyTodos):
         await to_the_end(asyncio.create_task(write()))
 
     async def make_durable(self, id_: Any) -> None:
-        await self._files.make_durable(self._file_name(TodoList.of(id_)))
+        if self._has_owners:  # the file depends on the session's state, which an id does not give
+            await asyncio.to_thread(sync_folders, self._files.path)
+        else:
+            await self._files.make_durable(self._file_name(TodoList.of(id_)))
 
     def _file_name(self, todos: TodoList) -> str:
         path = todo_file(self._store, todos.session, todos.source_id)
