@@ -95,9 +95,9 @@ async def test_gc_of_a_subclass_whose_files_have_owners(folder, vault, vault_pat
 
     bare = Own(folder, owner_state_key="user")
     store = VaultedTodoStore(bare, vault, name="todos")
-    for source_id in ("kept", "emptied"):
+    for source_id in ("kept", "overwritten"):
         await store.save_state(session(), [TodoItem(1, TOKEN)], next_id=2, source_id=source_id)
-    await bare.save_state(session(), [], next_id=1, source_id="emptied")
+    await bare.save_state(session(), [TodoItem(1, "Sign in")], next_id=2, source_id="overwritten")
 
     await gc_storage(store, grace=timedelta(0), dry_run=False)
 
