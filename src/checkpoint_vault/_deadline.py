@@ -2,11 +2,12 @@
 
 import queue
 import random
-import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
+from ._threads import KeptThreads
 from .errors import SetupError, VaultError, raise_detached
 
 T = TypeVar("T")
@@ -14,6 +15,7 @@ R = TypeVar("R")
 
 THREAD_NAME = "checkpoint-vault-call"
 _MAX_TIMEOUT = 86400
+_THREADS = KeptThreads(THREAD_NAME)
 
 
 def check_timeout(seconds: object) -> float:
@@ -59,8 +61,7 @@ def call_each(
     results: list[R] = []
     try:
         for _ in items[:threads]:
-            # Not an executor: the interpreter waits for an executor's threads when it exits.
-            threading.Thread(target=work, args=[time.monotonic() + timeout], name=THREAD_NAME, daemon=True).start()
+            _THREADS.start(partial(work, time.monotonic() + timeout))
         for _ in items:
             if isinstance(result := finished.get(timeout=timeout), BaseException):
                 raise result

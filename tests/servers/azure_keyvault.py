@@ -7,11 +7,13 @@ import secrets
 import ssl
 import threading
 import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from checkpoint_vault._threads import KeptThreads
 from checkpoint_vault.keys import AzureKeyVaultKey
 
 from .certificate import write_certificate
@@ -53,7 +55,7 @@ class KeyVaultServer:
     def start(self):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self.certificate)
-        self._http = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
+        self._http = _Server(("127.0.0.1", self.port), _Handler)
         self._http.socket = context.wrap_socket(self._http.socket, server_side=True)
         self._http.socket.listen(64)
         self._http.answer = self._answer
@@ -123,6 +125,13 @@ class KeyVaultServer:
                 value = transform(base64.urlsafe_b64decode(request["value"] + "=="), OAEP)
                 return 200, {"kid": kid, "value": _encode(value)}
         return 400, _error("BadParameter")
+
+
+class _Server(ThreadingHTTPServer):
+    threads = KeptThreads("key-vault")  # tests fork the process that it runs in
+
+    def process_request(self, request, client_address):
+        self.threads.start(partial(self.process_request_thread, request, client_address))
 
 
 class _Handler(BaseHTTPRequestHandler):
