@@ -110,6 +110,15 @@ def test_the_value_is_not_reported_even_as_an_id(empty, value, text):
         assert ("<withheld>" in repr(report), text in repr(report)) == (True, False)
 
 
+@pytest.mark.parametrize(
+    "spell", [str, lambda text: quote(text, safe=""), lambda text: base64.b64encode(text.encode()).decode()]
+)
+def test_only_the_id_that_is_the_value_is_withheld(empty, spell):
+    for scope in ("before", spell(K), "after"):
+        empty.store(checkpoint(f"c{len(scope)}", {"k": SecretString(K)}), scope=scope)
+    assert sorted(row.scope for row in find(empty, K).records) == ["<withheld>", "after", "before"]
+
+
 def test_replace_never_makes_two_keys_of_a_dict_one(empty):
     state = {"quota": {SecretString(K): 1, SecretString(NEW): 2}}
     empty.store(checkpoint("c", state))

@@ -77,7 +77,8 @@ def find(
             unsearched += sum(
                 1 for id_, text in plaintexts.items() if text[_KEY_SIZE] and id_ not in holders and id_ not in searched
             )
-            (emit or rows.extend)([sought.row(id_, read_label(id_, record)) for id_, record in page if id_ in holders])
+            labels = {id_: read_label(id_, record) for id_, record in page if id_ in holders}
+            (emit or rows.extend)(sought.rows(labels))
             count += len(holders)
     return FindReport(rows, count, unsearched, sought.infos(damaged))
 
@@ -120,7 +121,7 @@ def replace(
             due = []
             for record_id in sorted(sought.holders(plaintexts)):
                 contents = decode_contents(plaintexts[record_id])
-                row = sought.row(record_id, read_label(record_id, stored[record_id]))
+                [row] = sought.rows({record_id: read_label(record_id, stored[record_id])})
                 if (changed := _with_new_value(contents, sought, new)) != contents:
                     replaced.append(row)
                     due.append((record_id, stored[record_id]))

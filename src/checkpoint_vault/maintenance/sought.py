@@ -2,7 +2,7 @@
 
 import json
 import pickletools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..detect import KnownValues, utf8
 from ..errors import SetupError
@@ -65,18 +65,27 @@ class Sought:
         """Search decrypted state: a pickle, which keeps strings as they are, or JSON."""
         if payload.startswith(b"\x80") and not self._is_short:
             return self._known.holds(payload)
-        texts = [utf8(text) for text in _texts_in(payload)]
-        return any(map(self.equals, texts)) or self._known.holds(b"\0".join(texts))
+        return self._is_in_any(_texts_in(payload))
 
-    def row(self, record_id: str, label: Label) -> RecordRow:
+    def rows(self, labels: Mapping[str, Label]) -> list[RecordRow]:
         """A session's id may be the very token that leaked."""
-        return row_of(record_id, label._replace(owner=Owner(label.owner.kind, *map(self.shown, label.owner[1:]))))
+        if self._is_in_any({text for label in labels.values() for text in label.owner[1:]}):
+            labels = {
+                id_: label._replace(owner=Owner(label.owner.kind, *map(self.shown, label.owner[1:])))
+                for id_, label in labels.items()
+            }
+        return [row_of(id_, label) for id_, label in labels.items()]
 
     def infos(self, infos: list[RecordInfo]) -> list[RecordInfo]:
         return [RecordInfo(info.record, self.shown(info.owner)) for info in infos]
 
     def shown(self, text: str) -> str:
         return WITHHELD if self.is_in(utf8(text)) else text
+
+    def _is_in_any(self, texts: Iterable[str | bytes]) -> bool:
+        """One search of many texts costs far less than one of each."""
+        encoded = [utf8(text) for text in texts]
+        return any(map(self.equals, encoded)) or self._known.holds(b"\0".join(encoded))
 
 
 def _texts_in(payload: bytes) -> Iterator[str | bytes]:
