@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import FormatVersionError, IntegrityError, SetupError, raise_detached
 from ..redaction import MAX_SECRET_SIZE, Contents, Entry, decode_contents, encode_contents, record_named_by
-from ..vault import Keys, Label, Location, Records, read_label, rewrite
+from ..vault import Keys, Label, Location, Records, rewrite
 from .access import Progress, Target, command, pages, unlocked
 from .documents import parse_stored
 from .files import Folder, files_under, read_file, require_folders, skim
@@ -77,8 +77,7 @@ def find(
             unsearched += sum(
                 1 for id_, text in plaintexts.items() if text[_KEY_SIZE] and id_ not in holders and id_ not in searched
             )
-            labels = {id_: read_label(id_, record) for id_, record in page if id_ in holders}
-            (emit or rows.extend)(sought.rows(labels))
+            (emit or rows.extend)(sought.rows((id_, record) for id_, record in page if id_ in holders))
             count += len(holders)
     return FindReport(rows, count, unsearched, sought.infos(damaged))
 
@@ -121,7 +120,7 @@ def replace(
             due = []
             for record_id in sorted(sought.holders(plaintexts)):
                 contents = decode_contents(plaintexts[record_id])
-                [row] = sought.rows({record_id: read_label(record_id, stored[record_id])})
+                [row] = sought.rows([(record_id, stored[record_id])])
                 if (changed := _with_new_value(contents, sought, new)) != contents:
                     replaced.append(row)
                     due.append((record_id, stored[record_id]))

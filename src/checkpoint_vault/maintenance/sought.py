@@ -3,11 +3,12 @@
 import json
 import pickletools
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from ..detect import KnownValues, utf8
 from ..errors import SetupError
 from ..redaction import Entry, decode_contents, is_secret, reveal
-from ..vault import Label, Owner
+from ..vault import read_label
 from .records import RecordInfo, RecordRow, row_of
 
 Value = object
@@ -67,14 +68,15 @@ class Sought:
             return self._known.holds(payload)
         return self._is_in_any(_texts_in(payload))
 
-    def rows(self, labels: Mapping[str, Label]) -> list[RecordRow]:
+    def rows(self, records: Iterable[tuple[str, bytes]]) -> list[RecordRow]:
         """A session's id may be the very token that leaked."""
-        if self._is_in_any({text for label in labels.values() for text in label.owner[1:]}):
-            labels = {
-                id_: label._replace(owner=Owner(label.owner.kind, *map(self.shown, label.owner[1:])))
-                for id_, label in labels.items()
-            }
-        return [row_of(id_, label) for id_, label in labels.items()]
+        rows = [row_of(id_, read_label(id_, record)) for id_, record in records]
+        if not self._is_in_any({text for row in rows for text in (row.scope, row.workflow, row.id)}):
+            return rows
+        return [
+            replace(row, scope=self.shown(row.scope), workflow=self.shown(row.workflow), id=self.shown(row.id))
+            for row in rows
+        ]
 
     def infos(self, infos: list[RecordInfo]) -> list[RecordInfo]:
         return [RecordInfo(info.record, self.shown(info.owner)) for info in infos]
