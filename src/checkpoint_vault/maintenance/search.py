@@ -118,12 +118,11 @@ def replace(
             plaintexts = _plaintexts(records, stored.items(), damaged)
             unsearched += sum(1 for plaintext in plaintexts.values() if plaintext[_KEY_SIZE])
             due = []
-            for record_id in sorted(sought.holders(plaintexts)):
-                contents = decode_contents(plaintexts[record_id])
-                [row] = sought.rows([(record_id, stored[record_id])])
+            for row in sought.rows((id_, stored[id_]) for id_ in sorted(sought.holders(plaintexts))):
+                contents = decode_contents(plaintexts[row.record])
                 if (changed := _with_new_value(contents, sought, new)) != contents:
                     replaced.append(row)
-                    due.append((record_id, stored[record_id]))
+                    due.append((row.record, stored[row.record]))
                 if any(_is_stale(entry, sought, new) for entry in changed.entries):
                     stale.append(row)
             if not dry_run:
