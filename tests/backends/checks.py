@@ -1,10 +1,10 @@
 """Checks that hold for every back end with a server."""
 
-import multiprocessing
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 from checkpoint_vault.errors import VaultUnavailableError
+from tests.support.platforms import in_forked_child
 
 A, B, C = (digit * 32 for digit in "abc")
 
@@ -36,12 +36,6 @@ def every_call_gives_up(backend):
         threads.shutdown(wait=False)
     assert [type(error) for error in errors] == [VaultUnavailableError] * len(calls)
     return errors
-
-
-def in_forked_child(action):
-    child = multiprocessing.get_context("fork").Process(target=action, daemon=True)
-    child.start()
-    return child
 
 
 def works_on_both_sides_of_a_fork(backend):

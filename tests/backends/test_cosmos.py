@@ -16,12 +16,12 @@ from tests.backends.checks import (
     B,
     every_call_gives_up,
     everything_in,
-    in_forked_child,
     works_on_both_sides_of_a_fork,
 )
 from tests.backends.cosmos_gateway import Gateway
 from tests.servers.common import need_module
 from tests.servers.cosmos import CosmosServer
+from tests.support.platforms import in_forked_child
 
 sdk = need_module("azure.cosmos")
 

@@ -1,6 +1,5 @@
 """The threads that calls with a time-out run on."""
 
-import multiprocessing
 import threading
 import time
 import weakref
@@ -9,7 +8,7 @@ import pytest
 
 from checkpoint_vault._deadline import call_within
 from checkpoint_vault.errors import KeyUnavailableError
-from tests.support.platforms import needs_fork
+from tests.support.platforms import in_forked_child, needs_fork
 
 
 def late():
@@ -57,7 +56,6 @@ def test_a_waiting_thread_keeps_nothing_of_its_call():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_does_not_wait_for_its_parents_threads():
     thread_of_a_call().join(0.2)
-    child = multiprocessing.get_context("fork").Process(target=thread_of_a_call, daemon=True)
-    child.start()
+    child = in_forked_child(thread_of_a_call)
     child.join(60)
     assert child.exitcode == 0

@@ -2,7 +2,6 @@
 
 import base64
 import logging
-import multiprocessing
 import pickle
 import queue
 import types
@@ -18,6 +17,7 @@ from tests.keys.helpers import DATA_KEY, failure, opens, set_environment, wrap
 from tests.servers.azure_keyvault import StaticCredential
 from tests.servers.common import free_port
 from tests.servers.proxy import Proxy
+from tests.support.platforms import in_forked_child
 
 
 @pytest.fixture(params=["hashicorp", "kms", "azure"])
@@ -114,8 +114,7 @@ def test_parent_and_forked_child_share_no_connection(server):
     def work():
         assert all(opens(key, wrapped) for _ in range(2))
 
-    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
-    child.start()
+    child = in_forked_child(work)
     work()
     child.join(60)
     assert child.exitcode == 0

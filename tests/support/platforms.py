@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 import re
 import stat
@@ -23,6 +24,12 @@ def needs_posix(what):
 needs_fork = needs_posix("fork")
 needs_pipes = needs_posix("named pipes among its files")
 needs_symlinks = pytest.mark.skipif(WINDOWS, reason="a symbolic link takes a privilege on Windows, and Wine makes none")
+
+
+def in_forked_child(action):
+    child = multiprocessing.get_context("fork").Process(target=action, daemon=True)
+    child.start()
+    return child
 
 
 def is_private(path):
