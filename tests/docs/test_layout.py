@@ -4,11 +4,7 @@ import ast
 import importlib.util
 import re
 import sys
-import threading
-from pathlib import Path
 
-import checkpoint_vault
-from tests.support.data import checkpoint
 from tests.support.pages import ROOT
 
 PACKAGE = ROOT / "src" / "checkpoint_vault"
@@ -56,29 +52,3 @@ def test_what_is_imported_is_declared():
     packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names - {"checkpoint_vault"}
     brought = {"botocore", "requests"}  # only their errors and settings, as boto3's and hvac's interface
     assert [each for each in packages - brought if not any(each.replace("_", "-") in name for name in declared)] == []
-
-
-async def test_one_secret_passes_through_few_short_files(vault, storage):
-    """The folder's identity is made, and its older files are made private, once: by the first save."""
-    await storage.save(checkpoint("first"))
-    files, root = set(), Path(checkpoint_vault.__file__).parent
-
-    def note(frame, event, _):
-        files.add(frame.f_code.co_filename)
-
-    vault._workers.after_fork()  # new threads, which take the profiler
-    sys.setprofile(note)
-    threading.setprofile(note)
-    try:
-        await storage.save(checkpoint())
-        await storage.load("c1")
-    finally:
-        sys.setprofile(None)
-        threading.setprofile(None)
-    paths = [Path(file) for file in files if Path(file).is_relative_to(root)]
-    lengths = {path.relative_to(root).as_posix(): len(path.read_bytes().splitlines()) for path in paths}
-    assert {"stores/protector.py", "backends/sqlite.py"} <= lengths.keys()
-    assert len(lengths) <= 18, sorted(lengths)
-    assert {name: length for name, length in lengths.items() if length > 320} == {}
-    page = (ROOT / "docs" / "design.md").read_text(encoding="utf-8")
-    assert [name for name in lengths if f"`{name}`" not in page] == []

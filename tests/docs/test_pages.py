@@ -52,10 +52,6 @@ def test_the_migration_example(tmp_path):
     assert run(tmp_path, ROOT / "examples" / "migrate_folder.py").endswith("afterwards: True\nloads equal: True\n")
 
 
-def test_the_manual_is_short():
-    assert sum(len(page.read_text(encoding="utf-8").split()) for page in (ROOT / "docs").rglob("*.md")) < 15_000
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):

@@ -6,7 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping
 
-from ..detect import utf8
+from .._text import utf8
 from ..errors import ConfigMissingError, SetupError
 from .source import Cache, ConfigValue, Reader, Source, plain_value
 from .sources import EnvSource, from_env

@@ -17,6 +17,7 @@ from itertools import count, filterfalse, islice, takewhile
 from typing import TypeVar
 
 from .._fork import watch_forks
+from .._text import utf8
 from . import rules
 
 Text = str | bytes
@@ -36,11 +37,6 @@ _log = logging.getLogger("checkpoint_vault")
 _serials = count(1)
 # Results of earlier searches, by fingerprint, so that no text is kept alive.
 _searched: dict[int, int] = {}
-
-
-def utf8(value: Text) -> bytes:
-    """Encode the way pickle does, which keeps lone surrogates."""
-    return value if isinstance(value, bytes) else str.encode(value, "utf-8", "surrogatepass")
 
 
 def fingerprint(text: Text) -> int:

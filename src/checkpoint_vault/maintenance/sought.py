@@ -5,7 +5,8 @@ import pickletools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ..detect import KnownValues, utf8
+from .._text import utf8
+from ..detect import KnownValues
 from ..errors import SetupError
 from ..redaction import Entry, decode_contents, is_secret, reveal
 from ..vault import read_label

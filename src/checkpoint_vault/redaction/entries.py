@@ -11,8 +11,7 @@ from typing import Any
 from agent_framework import SecretString
 from pydantic import SecretBytes, SecretStr
 
-from .._text import printable
-from ..detect import utf8
+from .._text import printable, utf8
 from ..errors import IntegrityError, RestoreError, raise_detached
 from .reach import ATOMS, attributes_of
 from .refusal import Refusal

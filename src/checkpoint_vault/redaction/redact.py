@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ..detect import Detector, Hint, utf8
+from .._text import utf8
+from ..detect import Detector, Hint
 from ..vault import ScopeMemory
 from .document import Body, Document
 from .entries import COPIES, Contents, Entry, encode_contents, reveal
@@ -113,7 +114,7 @@ def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     redacted = _with_references(document, selection, policy, config)
     if redacted is None:
         return _too_large(dataclasses.replace(document, body=frozen.snapshot.body), policy, config, own)
-    if redacted.is_changed and not document.is_pickled and not document.fits(redacted.body):
+    if redacted.is_changed and not document.fits(redacted.body):
         return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     return redacted
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._text import printable
-from ..detect import utf8
+from .._text import printable, utf8
 from ..errors import ConfigMissingError, IntegrityError, RestoreError, VaultError, raise_detached
 from .document import Body, Document
 from .entries import ENCODED, PACKED, Contents, Entry, value_of

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..detect import utf8
+from .._text import utf8
 from ..errors import RestoreError, raise_detached
 from ..redaction import Contents, Entry, is_secret, reveal, secret_entry, value_of
 from ..vault import Owner

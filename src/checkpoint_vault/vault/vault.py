@@ -2,7 +2,7 @@
 
 from typing import Self, TypeVar
 
-from ..detect import utf8
+from .._text import utf8
 from ..errors import SetupError
 from .checked_backend import Address, CheckedBackend
 from .memory import Memory

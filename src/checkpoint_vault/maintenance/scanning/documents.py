@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...detect import KNOWN_VALUE, Detector, Finding, Hint, utf8
+from ..._text import utf8
+from ...detect import KNOWN_VALUE, Detector, Finding, Hint
 from ...errors import raise_detached
 from . import limits
 from .formats import decode_file
