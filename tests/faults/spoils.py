@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import uuid
 
-from checkpoint_vault.maintenance import rotation
+from checkpoint_vault.maintenance.keys import rotate as rotation
 from checkpoint_vault.stores import file_store
 from checkpoint_vault.stores.protector import Protector
 from checkpoint_vault.vault.workers import Workers

@@ -10,9 +10,12 @@ import pytest
 from checkpoint_vault import KeyMissingError, _files
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.keys import file as key_file
-from checkpoint_vault.maintenance import backups, folders, gc_storage, init, pruning
+from checkpoint_vault.maintenance import gc_storage, init
 from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration import folder as migration
+from checkpoint_vault.maintenance.remove import prune as pruning
+from checkpoint_vault.maintenance.stored import folder as folders
+from checkpoint_vault.maintenance.transfer import backup as backups
 from checkpoint_vault.stores.checkpoint_store import _CheckpointFiles as CheckpointFiles
 from checkpoint_vault.stores.folder import private
 from tests.faults import commands

@@ -116,7 +116,7 @@ def test_never_while_any_file_under_the_folder_names_it(site, later, name, encod
 
 @needs_symlinks
 def test_never_while_a_linked_folder_or_the_end_of_a_long_file_names_it(site, later, monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.maintenance.files._CHUNK", 7)
+    monkeypatch.setattr("checkpoint_vault.maintenance.stored.files._CHUNK", 7)
     (site.root / "archive").mkdir()
     (site.folder / "archive").symlink_to(site.root / "archive")
     (site.root / "archive" / "loop").symlink_to(site.folder)

@@ -6,7 +6,7 @@ import click
 
 from .. import maintenance
 from ..keys.passphrase import has_terminal
-from ..maintenance.listing import KINDS
+from ..maintenance.inspect.list import KINDS
 from .console import Console
 from .key_commands import Addresses
 from .options import USUAL, count, duration, examples, json_option, key_option, name, vault_option, yes_option

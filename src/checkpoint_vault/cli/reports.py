@@ -4,19 +4,21 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..maintenance.adoption import AdoptReport
-from ..maintenance.display import ShowReport
-from ..maintenance.listing import ListReport
+from ..maintenance.inspect.find import FindReport
+from ..maintenance.inspect.list import ListReport
+from ..maintenance.inspect.replace import ReplaceReport
+from ..maintenance.inspect.show import ShowReport
+from ..maintenance.inspect.verify import VerifyReport
+from ..maintenance.keys.init import InitReport, KeygenReport
+from ..maintenance.keys.key import KeysReport
+from ..maintenance.keys.rotate import RotateReport
+from ..maintenance.keys.status import RootKeyInfo, StatusReport
 from ..maintenance.migration import MigrateReport
-from ..maintenance.overview import InitReport, KeygenReport, RootKeyInfo, StatusReport
-from ..maintenance.reconciler import CleanupReport
 from ..maintenance.records import Problem, RecordInfo, RecordRow
-from ..maintenance.root_keys import KeysReport
-from ..maintenance.rotation import RotateReport
+from ..maintenance.remove.adopt import AdoptReport
+from ..maintenance.remove.reconciler import CleanupReport
 from ..maintenance.scanning import ScanReport
-from ..maintenance.search import FindReport, ReplaceReport
-from ..maintenance.transfer import CopyReport
-from ..maintenance.verification import VerifyReport
+from ..maintenance.transfer.copy import CopyReport
 from .console import row_line
 
 _YES = " Add --yes to do it."

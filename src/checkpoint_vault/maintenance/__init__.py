@@ -1,21 +1,25 @@
 """Operations on a vault and its stores. Each returns a report: a dataclass of plain data, with `ok`."""
 
-from .adoption import adopt
-from .backups import backup
-from .cleanup import erase, expire, gc
-from .display import show
-from .listing import list_records
+from .inspect.find import find
+from .inspect.list import list_records
+from .inspect.replace import replace
+from .inspect.show import show
+from .inspect.verify import verify
+from .keys.init import init, keygen
+from .keys.key import add_key, list_keys, remove_key
+from .keys.rotate import rotate
+from .keys.status import status
 from .migration import migrate, migrate_storage
-from .overview import init, keygen, status
-from .pruning import prune
-from .root_keys import add_key, list_keys, remove_key
-from .rotation import rotate
+from .remove.adopt import adopt
+from .remove.erase import erase
+from .remove.expire import expire
+from .remove.gc import gc
+from .remove.prune import prune
 from .scanning import scan
-from .search import find, replace
 from .storage_checkpoints import prune_storage, scan_storage
 from .storage_records import gc_storage, verify_storage
-from .transfer import copy
-from .verification import verify
+from .transfer.backup import backup
+from .transfer.copy import copy
 
 __all__ = [
     "add_key",

@@ -11,14 +11,14 @@ from ..redaction import Document
 from ..stores import CheckpointDocument, CheckpointStore, Protector, checkpoint_of, protector_of, text_of
 from ..vault import Records, records_of
 from .access import command
-from .documents import StoredDocument, stored_document
-from .folders import sole_identity
 from .migration.documents import checkpoint_file
-from .reconciler import CleanupReport, Reconciler
 from .records import Problem, known_values
-from .runs import UNREADABLE, Retention, Step, step_of, waits_for_reply
+from .remove.reconciler import CleanupReport, Reconciler
+from .remove.runs import UNREADABLE, Retention, Step, step_of, waits_for_reply
 from .scanning import Finding, ScanReport, Unreadable, UnreadableError, find_hits
 from .storage_records import names_in
+from .stored.documents import StoredDocument, stored_document
+from .stored.folder import sole_identity
 
 _UNLOADABLE = "The storage lists it, and cannot load it."
 _ELSEWHERE = "Its record was written for another folder, or before a restore. Use `prune`, or `adopt` first."

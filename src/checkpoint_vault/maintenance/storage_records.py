@@ -11,10 +11,10 @@ from ..redaction import Document, records_referred_to
 from ..stores import CheckpointStore, FileName, Protector, protector_of, record_of
 from ..vault import Label, records_of
 from .access import ago, command
-from .cleanup import collect
-from .reconciler import CleanupReport, Reconciler
+from .inspect.verify import VerifyReport, authenticate, check
 from .records import Problem, label_of
-from .verification import VerifyReport, authenticate, check
+from .remove.gc import collect
+from .remove.reconciler import CleanupReport, Reconciler
 
 Exists = Callable[[str], bool | Awaitable[bool]]
 _Page = list[tuple[str, bytes]]

@@ -27,7 +27,7 @@ from ...stores import (
     stored_message,
     stored_text,
 )
-from ..files import may_be_database
+from ..stored.files import may_be_database
 from .documents import FileRewrite, Found, has_payload, id_in
 from .rewrite import Migration
 

@@ -20,9 +20,10 @@ from ...stores import (
 )
 from ...vault import Keys, Vault
 from ..access import Progress, Target, command
-from ..files import Folder, require_folder
 from ..records import Problem, known_values
-from ..scanning import limits, scan
+from ..scanning import scan
+from ..stored import limits
+from ..stored.files import Folder, require_folder
 from .agent_files import history_rewrite, text_files, text_rewrite, todos_rewrite
 from .documents import rewrite_of
 from .report import MigrateReport

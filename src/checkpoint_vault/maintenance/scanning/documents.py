@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ..._text import utf8
 from ...detect import KNOWN_VALUE, Detector, Finding, Hint
 from ...errors import raise_detached
-from . import limits
-from .formats import decode_file
-from .limits import Budget, LimitError, UnreadableError
+from ..stored import limits
+from ..stored.formats import decode_file
+from ..stored.limits import Budget, LimitError, UnreadableError
 from .places import Censor, Place, Step
 from .walk import Visit, Walk, may_embed
 

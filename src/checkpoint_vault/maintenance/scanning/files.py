@@ -16,9 +16,9 @@ from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
 from ..access import command
 from ..records import known_values
-from . import limits
+from ..stored import limits
+from ..stored.filenames import is_database, is_stored, is_text, may_be_empty, spellings
 from .documents import Search, describe
-from .filenames import is_database, is_stored, is_text, may_be_empty, spellings
 from .places import Censor, Place
 from .report import Finding, ScanReport, Skipped, Unreadable
 

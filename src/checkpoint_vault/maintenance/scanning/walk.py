@@ -9,11 +9,11 @@ from typing import NamedTuple
 from ..._framework import PICKLE_KEY, TYPE_KEY
 from ...detect import Hint, hint_of, pair_hint
 from ...redaction import MARKER_FORMAT, MARKER_KEY
-from .formats import decode_json, marker_text
-from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
-from .nodes import Instance, Table
-from .objects import Contents
-from .pickles import read_pickle
+from ..stored.formats import decode_json, marker_text
+from ..stored.limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
+from ..stored.nodes import Instance, Table
+from ..stored.objects import Contents
+from ..stored.pickles import read_pickle
 from .places import Place, Step
 
 _WANTED = (str, bytes, list, tuple, dict, Table, Instance)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from ..backends.sqlite import MEMORY
-from ..errors import SetupError, VaultUnavailableError
-from ..vault import Address, Keys, Records
-from .access import Progress, Target, backend_of, command, pages, unlocked
-from .records import Problem
-from .verification import authenticate
+from ...backends.sqlite import MEMORY
+from ...errors import SetupError, VaultUnavailableError
+from ...vault import Address, Keys, Records
+from ..access import Progress, Target, backend_of, command, pages, unlocked
+from ..inspect.verify import authenticate
+from ..records import Problem
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from .._files import why_wide
-from ..errors import FormatVersionError, IntegrityError
-from ..redaction import decode_contents
-from ..vault import Keys, Label, Records
-from .access import Progress, Target, ago, command, pages, unlocked
-from .files import Folder, require_folder
-from .folders import FolderIndex, StoredFile, inspect_file
-from .records import Problem, describe, label_of
+from ..._files import why_wide
+from ...errors import FormatVersionError, IntegrityError
+from ...redaction import decode_contents
+from ...vault import Keys, Label, Records
+from ..access import Progress, Target, ago, command, pages, unlocked
+from ..records import Problem, describe, label_of
+from ..stored.files import Folder, require_folder
+from ..stored.folder import FolderIndex, StoredFile, inspect_file
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .._files import retry_if_locked, sync, user_path
-from ..errors import SetupError
-from ..stores import open_regular
-from ..vault import CheckedBackend
+from ..._files import retry_if_locked, sync, user_path
+from ...errors import SetupError
+from ...stores import open_regular
+from ...vault import CheckedBackend
 from .documents import MARKER, narrow
-from .scanning.filenames import is_database
+from .filenames import is_database
 
 Folder = str | os.PathLike[str]
 

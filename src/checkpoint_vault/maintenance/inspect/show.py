@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._audit import audited
-from .._files import user_path
-from .._framework import PICKLE_KEY, TYPE_KEY
-from ..detect import Detector, Hint, hint_of, pair_hint
-from ..errors import IntegrityError, RecordMissingError, SetupError, StorageError, raise_detached
-from ..redaction import ENCODED, MARKER_KEY, PACKED, REFERENCE, Entry, record_named_by
-from ..vault import Keys, Records
-from .access import Target, unlocked
-from .documents import StoredDocument, parse_stored
-from .files import Folder, may_be_database, read_file
-from .records import known_values, stored_label
-from .scanning.limits import Budget, LimitError, UnreadableError
-from .scanning.nodes import Global, Instance, Table
-from .scanning.objects import Contents as Parts
-from .scanning.pickles import read_pickle
+from ..._audit import audited
+from ..._files import user_path
+from ..._framework import PICKLE_KEY, TYPE_KEY
+from ...detect import Detector, Hint, hint_of, pair_hint
+from ...errors import IntegrityError, RecordMissingError, SetupError, StorageError, raise_detached
+from ...redaction import ENCODED, MARKER_KEY, PACKED, REFERENCE, Entry, record_named_by
+from ...vault import Keys, Records
+from ..access import Target, unlocked
+from ..records import known_values, stored_label
+from ..stored.documents import StoredDocument, parse_stored
+from ..stored.files import Folder, may_be_database, read_file
+from ..stored.limits import Budget, LimitError, UnreadableError
+from ..stored.nodes import Global, Instance, Table
+from ..stored.objects import Contents as Parts
+from ..stored.pickles import read_pickle
 
 
 @dataclass(frozen=True)

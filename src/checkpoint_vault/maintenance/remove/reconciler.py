@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import IntegrityError
-from ..vault import Records, key_number
-from .access import Progress, pages
-from .records import Problem, RecordInfo, describe, label_of
+from ...errors import IntegrityError
+from ...vault import Records, key_number
+from ..access import Progress, pages
+from ..records import Problem, RecordInfo, describe, label_of
 
 _LISTED = 1000
 

@@ -11,10 +11,10 @@ import dataclasses
 import time
 from collections.abc import Sequence
 
-from .._aead import new_key
-from ..errors import IntegrityError, KeyMissingError, SetupError, VaultUnavailableError
-from ..keys.protocol import CreatableKey, KeyProvider
-from ..vault import (
+from ..._aead import new_key
+from ...errors import IntegrityError, KeyMissingError, SetupError, VaultUnavailableError
+from ...keys.protocol import CreatableKey, KeyProvider
+from ...vault import (
     ATTEMPTS,
     LEAD_SIZE,
     CheckedBackend,
@@ -30,9 +30,9 @@ from ..vault import (
     lead_for,
     resolve_keys,
 )
-from .access import Progress, Target, backend_of, command, pages, providers_of
-from .overview import RootKeyInfo, root_keys_of
-from .records import RecordInfo, describe, label_of
+from ..access import Progress, Target, backend_of, command, pages, providers_of
+from ..records import RecordInfo, describe, label_of
+from .status import RootKeyInfo, root_keys_of
 
 _LONGEST_SAVE = 3600
 _Successors = list[tuple[KeyProvider, RootKeyEntry | None]]

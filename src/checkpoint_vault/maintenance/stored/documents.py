@@ -6,13 +6,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import VaultError
-from ..redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
-from ..stores import CHECKPOINT_ROUTING, kind_of, looks_like_checkpoint, parse_document, record_in
-from ..vault import Records
-from .scanning.formats import decode_file
-from .scanning.limits import Budget
-from .scanning.nodes import Table
+from ...errors import VaultError
+from ...redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
+from ...stores import CHECKPOINT_ROUTING, kind_of, looks_like_checkpoint, parse_document, record_in
+from ...vault import Records
+from .formats import decode_file
+from .limits import Budget
+from .nodes import Table
 
 MARKER = MARKER_KEY.encode()
 _ROUTING = {"checkpoint": CHECKPOINT_ROUTING, "session": ("session_id",)}

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._files import (
+from ..._files import (
     TEMPORARY_PREFIX,
     create_private,
     make_private_folders,
@@ -15,13 +15,13 @@ from .._files import (
     retry_if_locked,
     sync,
 )
-from ..errors import SetupError, VaultUnavailableError
-from ..vault import ATTEMPTS, CheckedBackend, parse_header
-from .access import Progress, Target, backend_of, command, pages
-from .documents import MARKER, parse_stored
-from .files import Folder, files_under, read_file, require_folders
-from .records import Problem
-from .transfer import CopyReport
+from ...errors import SetupError, VaultUnavailableError
+from ...vault import ATTEMPTS, CheckedBackend, parse_header
+from ..access import Progress, Target, backend_of, command, pages
+from ..records import Problem
+from ..stored.documents import MARKER, parse_stored
+from ..stored.files import Folder, files_under, read_file, require_folders
+from .copy import CopyReport
 
 _REREADS = 200
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from ..errors import SetupError
-from ..stores import ID_FILE, folder_identity, location_in
-from ..vault import Keys, Label, Location, rewrite
-from .access import Progress, Target, command, pages, unlocked
-from .files import Folder, require_folder
-from .folders import FolderIndex
-from .records import RecordInfo, describe, label_of
-from .verification import authenticate
+from ...errors import SetupError
+from ...stores import ID_FILE, folder_identity, location_in
+from ...vault import Keys, Label, Location, rewrite
+from ..access import Progress, Target, command, pages, unlocked
+from ..inspect.verify import authenticate
+from ..records import RecordInfo, describe, label_of
+from ..stored.files import Folder, require_folder
+from ..stored.folder import FolderIndex
 
 
 @dataclass(frozen=True)

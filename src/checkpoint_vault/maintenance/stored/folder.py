@@ -6,12 +6,12 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._files import sync
-from ..stores import ID_FILE, folder_identity
-from ..vault import CheckedBackend, Label
+from ..._files import sync
+from ...stores import ID_FILE, folder_identity
+from ...vault import CheckedBackend, Label
+from ..records import stored_label
 from .documents import has_header, parse_stored
 from .files import files_under, read_file, skim
-from .records import stored_label
 
 _SUFFIXES = (".json", ".jsonl", ".msgpack")
 _WHOLE_FILE = ("checkpoint", "session")

@@ -8,15 +8,15 @@ import secrets
 from datetime import timedelta
 from pathlib import Path
 
-from .._files import retry_if_locked, sync
-from ..errors import IntegrityError
-from ..vault import Keys, Label, Records
-from .access import Progress, Target, command, unlocked
-from .documents import StoredDocument, parse_stored
-from .files import Folder, files_under, read_file, remove_files, require_folder
-from .folders import FolderIndex, inspect_file
+from ..._files import retry_if_locked, sync
+from ...errors import IntegrityError
+from ...vault import Keys, Label, Records
+from ..access import Progress, Target, command, unlocked
+from ..records import Problem
+from ..stored.documents import StoredDocument, parse_stored
+from ..stored.files import Folder, files_under, read_file, remove_files, require_folder
+from ..stored.folder import FolderIndex, inspect_file
 from .reconciler import CleanupReport, Reconciler
-from .records import Problem
 from .runs import UNREADABLE, Retention, Step, step_of, waits_for_reply
 
 # A checkpoint leaves the store by being renamed to this, so that a run that is killed can still find its record.

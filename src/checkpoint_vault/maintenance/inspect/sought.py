@@ -5,12 +5,12 @@ import pickletools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from .._text import utf8
-from ..detect import KnownValues
-from ..errors import SetupError
-from ..redaction import Entry, decode_contents, is_secret, reveal
-from ..vault import read_label
-from .records import RecordInfo, RecordRow, row_of
+from ..._text import utf8
+from ...detect import KnownValues
+from ...errors import SetupError
+from ...redaction import Entry, decode_contents, is_secret, reveal
+from ...vault import read_label
+from ..records import RecordInfo, RecordRow, row_of
 
 Value = object
 """A `str`, `bytes` or secret object."""

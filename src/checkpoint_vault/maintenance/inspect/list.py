@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ..errors import FormatVersionError, IntegrityError, SetupError
-from ..vault import Keys, Label, Records
-from .access import Progress, Target, ago, command, pages, unlocked
-from .records import RecordInfo, RecordRow, describe, in_scope, label_of, row_of
+from ...errors import FormatVersionError, IntegrityError, SetupError
+from ...vault import Keys, Label, Records
+from ..access import Progress, Target, ago, command, pages, unlocked
+from ..records import RecordInfo, RecordRow, describe, in_scope, label_of, row_of
 
 KINDS = ("checkpoint", "session", "history", "file", "todos", "approval")
 

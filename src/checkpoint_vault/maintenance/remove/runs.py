@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ..errors import FormatVersionError, IntegrityError, RecordMissingError, SetupError, StorageError
-from ..vault import Records
-from .access import ago
-from .documents import StoredDocument
-from .records import stored_label
-from .scanning.limits import Budget
-from .scanning.nodes import Table
-from .scanning.pickles import read_pickle
+from ...errors import FormatVersionError, IntegrityError, RecordMissingError, SetupError, StorageError
+from ...vault import Records
+from ..access import ago
+from ..records import stored_label
+from ..stored.documents import StoredDocument
+from ..stored.limits import Budget
+from ..stored.nodes import Table
+from ..stored.pickles import read_pickle
 
 UNREADABLE = (FormatVersionError, IntegrityError, RecordMissingError, StorageError)
 """What a checkpoint that cannot be read raises, as opposed to a vault that cannot be reached."""

@@ -1,35 +1,14 @@
-"""Finds the records that hold a value, and replaces a secret in them."""
+"""`replace` puts a new value in place of a wrapped secret."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
-from pathlib import Path
 
-from ..errors import FormatVersionError, IntegrityError, SetupError, raise_detached
-from ..redaction import MAX_SECRET_SIZE, Contents, Entry, decode_contents, encode_contents, record_named_by
-from ..vault import Keys, Label, Location, Records, rewrite
-from .access import Progress, Target, command, pages, unlocked
-from .documents import parse_stored
-from .files import Folder, files_under, read_file, require_folders, skim
-from .listing import Emit, plaintext_of
-from .records import RecordInfo, RecordRow, in_scope, scope_of
+from ...errors import SetupError, raise_detached
+from ...redaction import MAX_SECRET_SIZE, Contents, Entry, decode_contents, encode_contents
+from ...vault import Keys, Label, Location, rewrite
+from ..access import Progress, Target, command, pages, unlocked
+from ..records import RecordInfo, RecordRow, in_scope, scope_of
+from .find import PAYLOAD_KEY_SIZE_AT, plaintexts_of
 from .sought import Sought, Value, bytes_of, texts_of
-
-_KEY_SIZE = 8  # where a record's plaintext gives the size of its payload key
-
-
-@dataclasses.dataclass(frozen=True)
-class FindReport:
-    """`count` records hold the value. So may `damaged` ones, and the encrypted state of `unsearched` others."""
-
-    records: list[RecordRow]
-    count: int
-    unsearched: int
-    damaged: list[RecordInfo]
-
-    @property
-    def ok(self) -> bool:
-        return not (self.count or self.unsearched or self.damaged)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,37 +28,6 @@ class ReplaceReport:
     @property
     def ok(self) -> bool:
         return not (self.stale_copies or self.damaged or (self.dry_run and self.replaced))
-
-
-@command("find", count="count")
-def find(
-    vault: Target,
-    value: Value,
-    folders: Folder | Iterable[Folder] = (),
-    *,
-    key: Keys | None = None,
-    emit: Emit | None = None,
-    progress: Progress | None = None,
-) -> FindReport:
-    """Return the records that hold `value`, a str, bytes or secret: as a secret or inside a copy, encoded too.
-
-    Encrypted state is in the documents, so it is searched only for the files under `folders`.
-    """
-    sought, roots = Sought(value), require_folders(folders)
-    rows: list[RecordRow] = []
-    damaged: list[RecordInfo] = []
-    count = unsearched = 0
-    with unlocked(vault, key) as records:
-        searched = dict(verdict for root in roots for verdict in _search_state(root, records, sought))
-        for page in pages(records.backend, progress):
-            plaintexts = _plaintexts(records, page, damaged)
-            holders = sought.holders(plaintexts) | {id_ for id_ in plaintexts if searched.get(id_)}
-            unsearched += sum(
-                1 for id_, text in plaintexts.items() if text[_KEY_SIZE] and id_ not in holders and id_ not in searched
-            )
-            (emit or rows.extend)(sought.rows((id_, record) for id_, record in page if id_ in holders))
-            count += len(holders)
-    return FindReport(rows, count, unsearched, sought.infos(damaged))
 
 
 @command("replace", count="replaced")
@@ -115,8 +63,8 @@ def replace(
     with unlocked(vault, key) as records:
         for page in pages(records.backend, progress):
             stored = {id_: record for id_, record in page if scope is None or _may_be_in(scope, id_, record)}
-            plaintexts = _plaintexts(records, stored.items(), damaged)
-            unsearched += sum(1 for plaintext in plaintexts.values() if plaintext[_KEY_SIZE])
+            plaintexts = plaintexts_of(records, stored.items(), damaged)
+            unsearched += sum(1 for plaintext in plaintexts.values() if plaintext[PAYLOAD_KEY_SIZE_AT])
             due = []
             for row in sought.rows((id_, stored[id_]) for id_ in sorted(sought.holders(plaintexts))):
                 contents = decode_contents(plaintexts[row.record])
@@ -160,23 +108,3 @@ def _is_stale(entry: Entry, sought: Sought, new: bytes) -> bool:
 def _may_be_in(scope: str, record_id: str, record: bytes) -> bool:
     its = scope_of(record_id, record)
     return its is None or in_scope(its, scope)
-
-
-def _plaintexts(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> dict[str, bytes]:
-    return {id_: plaintext for id_, record in page if (plaintext := plaintext_of(records, id_, record, damaged))}
-
-
-def _search_state(root: Path, records: Records, sought: Sought) -> Iterator[tuple[str, bool]]:
-    """Yield each record whose encrypted state could be read, with whether that holds the value."""
-    for path in files_under(root, records.backend):
-        try:
-            document = parse_stored(read_file(path)) if skim(path)[1] else None
-        except OSError:
-            continue
-        if document is None:
-            continue
-        for holder in document.holders:
-            with contextlib.suppress(IntegrityError, FormatVersionError):
-                opened = document.open(holder, records)
-                if opened and opened[1] is not None and (record_id := record_named_by(holder)):
-                    yield record_id, sought.is_in_payload(opened[1])

@@ -1,13 +1,12 @@
-"""Creating a root key or a vault, and describing a vault without its key."""
+"""`status` describes a vault without its key."""
 
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ..errors import IntegrityError
-from ..keys.text import generate_key_text
-from ..vault import HEADER_FORMAT, Address, Header, Keys, Records, key_number, parse_header, resolve_keys
-from .access import Target, backend_of, command, iso
+from ...errors import IntegrityError
+from ...vault import HEADER_FORMAT, Header, key_number, parse_header
+from ..access import Target, backend_of, command, iso
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,6 @@ class DataKeyInfo:
 
 
 @dataclass(frozen=True)
-class InitReport:
-    location: str
-    created: bool
-    root_keys: list[RootKeyInfo]
-
-    @property
-    def ok(self) -> bool:
-        return True
-
-
-@dataclass(frozen=True)
 class StatusReport:
     """Nothing in it is authenticated. `other_records` are damaged, or under a data key that the vault does not have."""
 
@@ -52,30 +40,6 @@ class StatusReport:
     @property
     def ok(self) -> bool:
         return True
-
-
-@dataclass(frozen=True)
-class KeygenReport:
-    key: str = field(repr=False)
-
-    @property
-    def ok(self) -> bool:
-        return True
-
-
-@command("keygen")
-def keygen() -> KeygenReport:
-    """Make a new root key, as text for an environment variable."""
-    return KeygenReport(generate_key_text())
-
-
-@command("init")
-def init(vault: Address, *, key: Keys | None = None) -> InitReport:
-    """Create a vault. One that exists is left as it is, and must open with `key`."""
-    providers = resolve_keys(key)
-    with backend_of(vault) as backend:
-        records = Records(backend, providers, create=True, every_key=True)
-        return InitReport(str(backend), records.created, root_keys_of(records.keys.header))
 
 
 @command("status", count="records")

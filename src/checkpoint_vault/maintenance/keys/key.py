@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from ..errors import SetupError
-from ..keys.address import resolve_key
-from ..keys.protocol import KeyProvider
-from ..vault import Header, Keys, Keyset, RootKeyEntry, create_key, enrol, entry_of, parse_header
-from .access import Target, backend_of, command, unlocked
-from .overview import RootKeyInfo, root_keys_of
+from ...errors import SetupError
+from ...keys.address import resolve_key
+from ...keys.protocol import KeyProvider
+from ...vault import Header, Keys, Keyset, RootKeyEntry, create_key, enrol, entry_of, parse_header
+from ..access import Target, backend_of, command, unlocked
+from .status import RootKeyInfo, root_keys_of
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The commands that list, show, search and check what is stored, and `replace`."""

@@ -1,0 +1,1 @@
+"""The commands that create a vault, and show and change its keys."""

@@ -1,0 +1,1 @@
+"""The commands that remove documents and records, and `adopt`."""

@@ -1,0 +1,1 @@
+"""Reads what stores wrote, for every command. Files are never unpickled."""
