@@ -188,10 +188,10 @@ def test_a_walk_that_would_miss_a_record_destroys_no_key(path, connect, damage):
     ],
 )
 def test_a_windows_path_as_a_uri(given, uri):
-    assert sqlite._uri(PureWindowsPath(given)) == f"{uri}?mode=rw"
+    assert sqlite.file_uri(PureWindowsPath(given)) == f"{uri}?mode=rw"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="there //tmp/x is /tmp/x, so a UNC path can be tried without a share")
 def test_sqlite_takes_the_uri_of_a_unc_path(path):
-    with contextlib.closing(sqlite3.connect(sqlite._uri(PureWindowsPath(f"/{path}")), uri=True)) as db:
+    with contextlib.closing(sqlite3.connect(sqlite.file_uri(PureWindowsPath(f"/{path}")), uri=True)) as db:
         assert db.execute("SELECT count(*) FROM vault_header").fetchall() == [(1,)]

@@ -189,7 +189,7 @@ class SQLiteBackend:
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
             raise closed_error(self)
-        target = MEMORY if self.path is None else _uri(self.path)
+        target = MEMORY if self.path is None else file_uri(self.path)
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
         db.text_factory = operator.methodcaller("decode", "ascii", "surrogateescape")
         try:
@@ -262,9 +262,9 @@ class SQLiteBackend:
             raise explain(self, error) from error
 
 
-def _uri(path: PurePath) -> str:
+def file_uri(path: PurePath, mode: str = "rw") -> str:
     """SQLite refuses a host in a URI, so the server of a UNC path or a mapped drive goes in the path."""
-    return re.sub("^file://(?!/)", "file:////", path.as_uri()) + "?mode=rw"
+    return re.sub("^file://(?!/)", "file:////", path.as_uri()) + f"?mode={mode}"
 
 
 def _is_old(db: sqlite3.Connection) -> bool:

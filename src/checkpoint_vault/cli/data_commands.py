@@ -1,18 +1,35 @@
 """The commands that look into stored data, replace a secret, and erase or prune."""
 
 from datetime import timedelta
+from typing import Any
 
 import click
 
 from .. import maintenance
 from ..keys.passphrase import has_terminal
-from ..maintenance.inspect.list import KINDS
+from ..maintenance.access import ago, describe_age
+from ..maintenance.kinds import KINDS, PRUNABLE
+from ..maintenance.stored.reach import App
 from .console import Console
 from .key_commands import Addresses
-from .options import USUAL, count, duration, examples, json_option, key_option, name, vault_option, yes_option
+from .options import (
+    USUAL,
+    app_option,
+    app_scope_option,
+    count,
+    duration,
+    examples,
+    folder_argument,
+    folders_argument,
+    json_option,
+    key_option,
+    name,
+    recursive_option,
+    vault_option,
+    yes_option,
+)
 from .values import SOURCES, read_value
 
-folders_argument = click.argument("folders", nargs=-1, type=name, metavar="[FOLDER]...")
 value_option = click.option("--value", required=True, metavar="SOURCE", help=f"Where the value is: {SOURCES}.")
 
 
@@ -38,6 +55,8 @@ def list_records(
 
     The columns are the record, kind, scope, workflow, id and time saved.
     """
+    if older_than is not None:
+        console.complain(describe_age(older_than, ago(older_than, "older_than")))
     return maintenance.list_records(
         vault,
         key=key,
@@ -67,17 +86,30 @@ def show(file: str, vault: str, key: Addresses) -> object:
 @click.command(epilog=examples(f"find --value env:LEAKED {USUAL}", f"find checkpoints sessions --value - {USUAL}"))
 @folders_argument
 @value_option
+@app_option
+@click.option("--scope", help="Only in this scope, with its Foundry scopes.")
 @vault_option
 @key_option
 @json_option
 @click.pass_obj
-def find(console: Console, folders: tuple[str, ...], value: str, vault: str, key: Addresses) -> object:
+def find(
+    console: Console,
+    folders: tuple[str, ...],
+    value: str,
+    app: App | None,
+    scope: str | None,
+    vault: str,
+    key: Addresses,
+) -> object:
     """List the records that hold a value.
 
-    It counts as a secret or inside a copy, encoded too. Encrypted state is searched in each FOLDER.
+    It counts as a secret or inside a copy, encoded too. Encrypted state is searched in each FOLDER, and in the stores
+    of --app.
     """
     sought = read_value(value, "--value")
-    return maintenance.find(vault, sought, folders, key=key, emit=console.show_rows, progress=console.progress)
+    return maintenance.find(
+        vault, sought, folders, key=key, app=app, scope=scope, emit=console.show_rows, progress=console.progress
+    )
 
 
 @click.command(epilog=examples(f"replace --value env:LEAKED --new-value file:token.txt --yes {USUAL}"))
@@ -102,70 +134,76 @@ def replace(
     return maintenance.replace(vault, old, new, key=key, scope=scope, dry_run=not yes, progress=console.progress)
 
 
-@click.command(epilog=examples(f"erase checkpoints sessions --scope acme {USUAL}"))
+@click.command(
+    epilog=examples(f"erase checkpoints sessions --scope acme {USUAL}", f"erase --app app:stores --scope acme {USUAL}")
+)
 @folders_argument
 @click.option("--scope", required=True, help="The scope to erase, with its Foundry scopes.")
+@app_option
 @vault_option
 @key_option
 @yes_option
 @json_option
 @click.pass_obj
-def erase(console: Console, folders: tuple[str, ...], scope: str, vault: str, key: Addresses, yes: bool) -> object:
-    """Remove every record of one scope, and its files.
+def erase(
+    console: Console, folders: tuple[str, ...], scope: str, app: App | None, vault: str, key: Addresses, yes: bool
+) -> object:
+    """Remove one scope's documents, and destroy its secrets.
 
-    The files that name those records are removed from each FOLDER first.
+    The documents are those under each FOLDER, and in the stores of --app. A store that was missed is named, and the
+    exit code is 1: run it again with that store. With no FOLDER and no --app, only the vault changes.
     """
-    return maintenance.erase(vault, scope, folders, key=key, dry_run=not yes, progress=console.progress)
+    return maintenance.erase(vault, scope, folders, key=key, app=app, dry_run=not yes, progress=console.progress)
 
 
 @click.command(
-    epilog=examples(f"prune checkpoints --older-than 30d {USUAL}", f"prune checkpoints --keep 3 --yes {USUAL}")
+    epilog=examples(
+        f"prune checkpoints --recursive --keep 3 --yes {USUAL}",
+        f"prune --app app:stores --older-than 30d --kind history --kind session --kind todos {USUAL}",
+    )
 )
-@click.argument("folder", type=name)
+@folder_argument
 @click.option("--keep", type=count, metavar="N", help="Keep only the last N checkpoints of each run.")
-@click.option("--older-than", type=duration, help="Remove the runs whose last checkpoint is older, such as 30d.")
+@click.option("--older-than", type=duration, help="Remove what was last used before this age, such as 30d.")
 @click.option("--include-paused", is_flag=True, help="With --older-than, also the runs that wait for a reply.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="KIND",
+    help=f"One of: {', '.join(PRUNABLE)}. Can be repeated. The default is checkpoint.",
+)
+@recursive_option
+@app_option
+@app_scope_option
 @vault_option
 @key_option
 @yes_option
 @json_option
 @click.pass_obj
 def prune(
-    console: Console,
-    folder: str,
-    keep: int | None,
-    older_than: timedelta | None,
-    include_paused: bool,
-    vault: str,
-    key: Addresses,
-    yes: bool,
+    console: Console, /, folder: tuple[str, ...], kinds: tuple[str, ...], vault: str, yes: bool, **options: Any
 ) -> object:
-    """Remove old checkpoints, then their records.
+    """Remove old checkpoints or idle conversations.
 
-    A run is a chain of previous_checkpoint_id. A checkpoint that cannot be read is kept and named.
+    A run is a chain of previous_checkpoint_id. A conversation is all that has one scope and session id, and goes only
+    if none of it is newer. What cannot be read or dated is kept and named.
     """
-    return maintenance.prune(
-        vault,
-        folder,
-        key=key,
-        keep=keep,
-        older_than=older_than,
-        include_paused=include_paused,
-        dry_run=not yes,
-        progress=console.progress,
-    )
+    kinds = kinds or ("checkpoint",)
+    return maintenance.prune(vault, folder, kinds=kinds, dry_run=not yes, progress=console.progress, **options)
 
 
-@click.command(epilog=examples(f"adopt checkpoints {USUAL}"))
+@click.command(epilog=examples(f"adopt checkpoints {USUAL}", f"adopt data --recursive --yes {USUAL}"))
 @click.argument("folder", type=name)
+@recursive_option
 @vault_option
 @key_option
 @yes_option
 @json_option
 @click.pass_obj
-def adopt(console: Console, folder: str, vault: str, key: Addresses, yes: bool) -> object:
+def adopt(console: Console, folder: str, recursive: bool, vault: str, key: Addresses, yes: bool) -> object:
     """Give a restored folder the records of its original.
 
     This declares that FOLDER replaces the original. Never adopt a copy of a folder that is still in use.
     """
-    return maintenance.adopt(vault, folder, key=key, dry_run=not yes, progress=console.progress)
+    return maintenance.adopt(vault, folder, key=key, recursive=recursive, dry_run=not yes, progress=console.progress)

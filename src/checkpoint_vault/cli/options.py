@@ -1,28 +1,58 @@
 """Options and argument types that commands share. No error here repeats what was typed."""
 
 import os
+import pkgutil
 import re
+import sys
 from datetime import timedelta
 
 import click
 
+from ..errors import raise_detached
 from ..keys.address import resolve_key
 from ..keys.passphrase import PassphraseKey
 from ..keys.protocol import KeyProvider
 from ..keys.text import looks_like_key
+from ..maintenance.stored.reach import App
 
 USUAL = "--vault vault.db --key file:root.key"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "mo": 30 * 86400, "y": 365 * 86400}
+_AGE_PART = r"([0-9]{1,7})(mo|[smhdwy])"
+_LONGEST_AGE = timedelta.max.days * 86400
 _CREDENTIAL = re.compile(r"://|:[^/\\]*@|(password|pwd|accountkey)\s*=|^(env|file|keyring|passphrase):", re.IGNORECASE)
 
 
 def duration(text: str) -> timedelta:
-    found = re.fullmatch(r"([0-9]{1,7})([smhdw])", "0s" if text == "0" else text.strip())
-    if not found:
+    """Read an age such as `30d` or `3d12h`. A month is 30 days, and a year 365."""
+    text = "0s" if text == "0" else text.strip()
+    seconds = sum(int(number) * _SECONDS[unit] for number, unit in re.findall(_AGE_PART, text))
+    if not re.fullmatch(f"(?:{_AGE_PART} ?){{1,7}}", text) or seconds > _LONGEST_AGE:
         raise click.BadParameter(
-            "Give one whole number and one lower-case unit: s, m (minutes), h, d or w, as in 90m or 30d."
+            "Give whole numbers, each with a lower-case unit: s, m (minutes), h, d, w, mo (months) or y, as in 90m, "
+            "30d or 3d12h."
         )
-    return timedelta(seconds=int(found[1]) * _SECONDS[found[2]])
+    return timedelta(seconds=seconds)
+
+
+def application(text: str) -> App:
+    """Import `MODULE:FUNCTION`, looking in the working directory first, as uvicorn does."""
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text) or looks_like_key(text.partition(":")[2]):
+        raise click.BadParameter("Write MODULE:FUNCTION, such as my_service.stores:wrappers_for.")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        function: App = pkgutil.resolve_name(text)
+    except Exception as error:
+        missing = f": there is no module {error.name}" if isinstance(error, ModuleNotFoundError) else ""
+        raise_detached(
+            click.BadParameter(
+                f"It cannot be imported ({type(error).__name__}{missing}). Check both names, and run the command in "
+                "the application's own environment and folder."
+            )
+        )
+    if not callable(function):
+        raise click.BadParameter("It is not a function. Name one that takes (vault, scope), and returns wrappers.")
+    return function
 
 
 def count(text: str) -> int:
@@ -79,6 +109,16 @@ json_option = click.option(
     callback=lambda context, _parameter, given: setattr(context.obj, "as_json", given),
     help="Print the report, or the error, as JSON.",
 )
+folders_argument = click.argument("folders", nargs=-1, type=name, metavar="[FOLDER]...")
+folder_argument = click.argument("folder", nargs=-1, type=name, metavar="[FOLDER]...")
+recursive_option = click.option("--recursive", is_flag=True, help="Also work on the stores below FOLDER.")
+app_option = click.option(
+    "--app",
+    type=application,
+    metavar="MODULE:FUNCTION",
+    help="Also work on the application's stores. FUNCTION(vault, scope) returns that scope's wrappers.",
+)
+app_scope_option = click.option("--scope", help="With --app and no FOLDER: only this scope's stores.")
 yes_option = click.option("--yes", is_flag=True, help="Do it. Without this, only report what would be done.")
 
 

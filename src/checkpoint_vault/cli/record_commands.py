@@ -1,23 +1,31 @@
 """The commands that check, remove, copy and protect stored data."""
 
 import contextlib
+import os
 from datetime import timedelta
+from typing import Any
 
 import click
 
 from .. import maintenance
 from ..errors import SetupError
+from ..maintenance.kinds import EXPIRING, KINDS
+from ..maintenance.stored.reach import App
 from ..vault import Vault
 from .console import Console
 from .key_commands import Addresses
 from .options import (
     USUAL,
+    app_option,
+    app_scope_option,
     duration,
     examples,
+    folder_argument,
     json_option,
     key_option,
     location,
     name,
+    recursive_option,
     unused_key_option,
     vault_option,
     yes_option,
@@ -25,50 +33,69 @@ from .options import (
 
 
 @click.command(epilog=examples(f"verify {USUAL}", f"verify checkpoints --grace 5m {USUAL}"))
-@click.argument("folder", required=False, type=name)
+@folder_argument
+@recursive_option
+@app_option
+@app_scope_option
 @vault_option
 @key_option
 @click.option("--grace", default="0s", show_default=True, type=duration, help="Do not call a younger record an orphan.")
 @json_option
 @click.pass_obj
-def verify(console: Console, folder: str | None, vault: str, key: Addresses, grace: timedelta) -> object:
-    """Authenticate every record, and check a folder.
+def verify(console: Console, /, folder: tuple[str, ...], vault: str, **options: Any) -> object:
+    """Authenticate every record, and check stores.
 
-    With a store's FOLDER, also report missing records, orphaned records, damaged files and wide
-    file modes. Nothing is unpickled.
+    With a store's FOLDER or --app, also report missing records, orphaned records, damaged documents and wide file
+    modes. No file is unpickled.
     """
-    return maintenance.verify(vault, folder, key=key, grace=grace, progress=console.progress)
+    return maintenance.verify(vault, folder, progress=console.progress, **options)
 
 
 @click.command(epilog=examples(f"gc checkpoints {USUAL}", f"gc checkpoints --grace 1d --yes {USUAL}"))
-@click.argument("folder", type=name)
+@folder_argument
+@recursive_option
+@app_option
+@app_scope_option
 @vault_option
 @key_option
 @click.option("--grace", default="1h", show_default=True, type=duration, help="Keep whatever is younger than this.")
 @yes_option
 @json_option
 @click.pass_obj
-def gc(console: Console, folder: str, vault: str, key: Addresses, grace: timedelta, yes: bool) -> object:
-    """Remove the records that a folder no longer needs.
+def gc(console: Console, /, folder: tuple[str, ...], vault: str, yes: bool, **options: Any) -> object:
+    """Remove the records that a store no longer needs.
 
-    A record goes only if it was written for this very FOLDER, and no file under it names the record any more.
+    A record goes only if it was written for that very store, and its document is provably gone or overwritten.
     """
-    return maintenance.gc(vault, folder, key=key, grace=grace, dry_run=not yes, progress=console.progress)
+    return maintenance.gc(vault, folder, dry_run=not yes, progress=console.progress, **options)
 
 
 @click.command(epilog=examples(f"expire --older-than 30d {USUAL}"))
 @vault_option
 @key_option
 @click.option("--older-than", required=True, type=duration, help="An age, such as 30d or 12h.")
+@click.option("--scope", help="Only this scope, with its Foundry scopes.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="KIND",
+    help=f"One of: {', '.join(KINDS)}. Can be repeated. The default is {', '.join(EXPIRING)}.",
+)
 @yes_option
 @json_option
 @click.pass_obj
-def expire(console: Console, vault: str, key: Addresses, older_than: timedelta, yes: bool) -> object:
-    """Remove every record past an age.
+def expire(
+    console: Console, /, vault: str, older_than: timedelta, kinds: tuple[str, ...], yes: bool, **options: Any
+) -> object:
+    """Remove records past an age, and leave their documents.
 
-    It is for storages that drop checkpoints by themselves. The checkpoints and sessions concerned will no longer load.
+    It is for stores that drop documents by themselves. The documents concerned will no longer load. For histories,
+    use `prune`.
     """
-    return maintenance.expire(vault, older_than, key=key, dry_run=not yes, progress=console.progress)
+    return maintenance.expire(
+        vault, older_than, kinds=kinds or None, dry_run=not yes, progress=console.progress, **options
+    )
 
 
 @click.command(
@@ -110,24 +137,28 @@ def copy(console: Console, vault: str, key: Addresses, to: str) -> object:
 
 
 @click.command(epilog=examples("scan checkpoints sessions", f"scan checkpoints {USUAL}"))
-@click.argument("paths", nargs=-1, required=True, type=name, metavar="PATH...")
+@click.argument("paths", nargs=-1, type=name, metavar="[PATH]...")
+@app_option
+@app_scope_option
 @click.option(
     "--vault",
     type=location,
     metavar="LOCATION",
-    help="Also look for this vault's own values. CHECKPOINT_VAULT_URL is not read.",
+    help="Also look for this vault's own values. CHECKPOINT_VAULT_URL is read only for --app.",
 )
 @key_option
 @json_option
-def scan(paths: tuple[str, ...], vault: str | None, key: Addresses) -> object:
+def scan(paths: tuple[str, ...], app: App | None, scope: str | None, vault: str | None, key: Addresses) -> object:
     """Find cleartext in what an agent has stored.
 
-    It needs no vault and no key, runs no pickle, and never prints a value.
+    Files need no vault and no key, and are not unpickled. It never prints a value.
     """
+    if app is not None and vault is None:
+        vault = os.environ.get("CHECKPOINT_VAULT_URL") or None
     if key and vault is None:
         raise SetupError("--key needs --vault: without that, the vault's own values are not looked for.")
     with contextlib.nullcontext() if vault is None else Vault(vault, key=key, create=False) as opened:
-        return maintenance.scan(paths, vault=opened)
+        return maintenance.scan(paths, vault=opened, app=app, scope=scope)
 
 
 @click.command(

@@ -84,15 +84,18 @@ def _cleanup(report: CleanupReport) -> Iterator[str]:
     if report.removable > len(report.listed):
         yield f"  and {report.removable - len(report.listed):,} more"
     yield from _records("Due, but damaged and so kept:", report.damaged)
-    yield from (f"Kept: {line}" for line in _problems(report.findings))
+    yield from _problems(report.findings)
     yield from report.notes
+    if report.tombstones:
+        yield f"Tombstones, which hold no secret, stay for a later `erase`: {report.tombstones:,}."
     hint = _YES if report.dry_run and (report.removable or report.documents) else ""
-    files = f"{_count(len(report.documents), 'file')} and " if report.documents else ""
+    files = f"{_count(len(report.documents), 'document')} and " if report.documents else ""
     yield f"{verb} {files}{report.removable:,} of {_count(report.records, 'record')}.{hint}"
 
 
 def _adopt(report: AdoptReport) -> Iterator[str]:
     yield from _records("Damaged, and not adopted:", report.damaged)
+    yield from _problems(report.findings)
     yield from report.notes
     verb, hint = ("Would adopt", _YES * bool(report.adopted)) if report.dry_run else ("Adopted", "")
     yield f"{verb} {report.adopted:,} of {_count(report.records, 'record')}.{hint}"
@@ -108,7 +111,8 @@ def _find(report: FindReport) -> Iterator[str]:
     yield from _records("Damaged, and not searched:", report.damaged)
     yield f"Found the value in {_count(report.count, 'record')}."
     if report.unsearched:
-        yield f"Could not search the encrypted state of {_count(report.unsearched, 'record')}. Give each one's folder."
+        records = _count(report.unsearched, "record")
+        yield f"Could not search the encrypted state of {records}. Give its folder, or --app."
 
 
 def _replace(report: ReplaceReport) -> Iterator[str]:
@@ -117,7 +121,7 @@ def _replace(report: ReplaceReport) -> Iterator[str]:
     yield from _rows("Stale copies of the old value, which are never rewritten, are in:", report.stale_copies)
     yield from _records("Damaged, and not searched:", report.damaged)
     if report.unsearched:
-        yield f"The encrypted state of {_count(report.unsearched, 'record')} may hold copies too. Run `find FOLDER`."
+        yield f"The encrypted state of {_count(report.unsearched, 'record')} may hold copies too. Run `find`."
     yield f"{verb} the secret in {_count(len(report.replaced), 'record')}.{hint}"
 
 

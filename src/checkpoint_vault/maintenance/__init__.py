@@ -1,23 +1,21 @@
 """Operations on a vault and its stores. Each returns a report: a dataclass of plain data, with `ok`."""
 
-from .inspect.find import find
+from .inspect.find import find, find_storage
 from .inspect.list import list_records
 from .inspect.replace import replace
 from .inspect.show import show
-from .inspect.verify import verify
+from .inspect.verify import verify, verify_storage
 from .keys.init import init, keygen
 from .keys.key import add_key, list_keys, remove_key
 from .keys.rotate import rotate
 from .keys.status import status
 from .migration import migrate, migrate_storage
 from .remove.adopt import adopt
-from .remove.erase import erase
+from .remove.erase import erase, erase_storage
 from .remove.expire import expire
-from .remove.gc import gc
-from .remove.prune import prune
-from .scanning import scan
-from .storage_checkpoints import prune_storage, scan_storage
-from .storage_records import gc_storage, verify_storage
+from .remove.gc import gc, gc_storage
+from .remove.prune import prune, prune_storage
+from .scanning import scan, scan_storage
 from .transfer.backup import backup
 from .transfer.copy import copy
 
@@ -27,8 +25,10 @@ __all__ = [
     "backup",
     "copy",
     "erase",
+    "erase_storage",
     "expire",
     "find",
+    "find_storage",
     "gc",
     "gc_storage",
     "init",

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar, cast
 
@@ -12,12 +12,17 @@ from .._audit import Event, audited
 from ..backends.protocol import VaultBackend
 from ..errors import SetupError
 from ..keys.protocol import KeyProvider
-from ..stores import protector_of
+from ..stores import Protector, protector_of
 from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys
 
 Target = Vault | Address
 Progress = Callable[[float], object]
 """Called now and then with the share of the work that is done, from 0 to 1."""
+
+Page = list[tuple[str, bytes]]
+"""Records with their ids."""
+
+_BATCH = 500
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +42,8 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
                     f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
                 )
             given = signature.bind(*args, **kwargs).arguments
-            scope = protector_of(given["wrapper"]).options.scope if "wrapper" in given else given.get("scope")
+            scopes = {each.options.scope for each in protectors_of(given["wrapper"])} if "wrapper" in given else set()
+            scope = scopes.pop() if len(scopes) == 1 else given.get("scope")
             event.scope = scope if isinstance(scope, str) else ""
 
         def end(event: Event, report: Any) -> Any:
@@ -59,6 +65,15 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
         return cast(F, functools.wraps(function)(run_async if inspect.iscoroutinefunction(function) else run))
 
     return decorate
+
+
+def protectors_of(wrappers: object) -> list[Protector]:
+    """Return the `Protector` of a wrapper, or of each in a list. Raises `SetupError` unless they share one vault."""
+    given = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
+    protectors = list(dict.fromkeys(map(protector_of, given)))
+    if len({records_of(protector.vault).keys.header.vault_id for protector in protectors}) != 1:
+        raise SetupError("Give a wrapper, or a list of wrappers that use the same vault.")
+    return protectors
 
 
 def _is_store(value: object) -> bool:
@@ -92,7 +107,7 @@ def unlocked(vault: Target, key: Keys | None) -> Iterator[Records]:
             yield Records(backend, providers, create=False)
 
 
-def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[list[tuple[str, bytes]]]:
+def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[Page]:
     """Record ids are random, so the last id of a page tells how far the walk has come without a count."""
     for page in backend.pages():
         yield page
@@ -103,10 +118,26 @@ def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[list[t
         progress(1.0)
 
 
+def batches(backend: CheckedBackend, record_ids: Iterable[str]) -> Iterator[Page]:
+    """Yield those of the records that exist, in order, and few enough at a time for one short transaction."""
+    ids = sorted(record_ids)
+    for at in range(0, len(ids), _BATCH):
+        yield sorted(backend.get_many(ids[at : at + _BATCH]).items())
+
+
 def ago(age: timedelta, name: str) -> float:
     if not isinstance(age, timedelta) or age < timedelta(0):
         raise SetupError(f"`{name}` must be a timedelta that is not negative.")
     return time.time() - age.total_seconds()
+
+
+def describe_age(age: timedelta, before: float) -> str:
+    """Spell out an age and its cut-off, so that `6m` that was meant as six months is noticed."""
+    words, rest = [], int(age.total_seconds())
+    for unit, seconds in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
+        count, rest = divmod(rest, seconds)
+        words += [f"{count:,} {unit}{'s' * (count != 1)}"] * bool(count)
+    return f"Older than {' '.join(words) or '0 seconds'} means before {iso(max(before, 0))}."
 
 
 @functools.lru_cache(maxsize=4096)

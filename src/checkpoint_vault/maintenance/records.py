@@ -1,5 +1,6 @@
 """Records as reports name them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..detect import KnownValues
@@ -7,6 +8,9 @@ from ..errors import FormatVersionError, IntegrityError
 from ..redaction import BASES, COPIES, decode_contents
 from ..vault import CheckedBackend, Label, Records, Vault, read_label, read_scope, records_of
 from .access import iso
+
+_FOUNDRY = "/foundry/"
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,18 @@ def row_of(record_id: str, label: Label) -> RecordRow:
 
 def in_scope(its: str, scope: str) -> bool:
     """Whether `its` is `scope`, or a scope that the Foundry providers derive from it."""
-    return its == scope or its.startswith(f"{scope}/foundry/")
+    return its == scope or its.startswith(scope + _FOUNDRY)
+
+
+def application_scope(scope: str) -> str:
+    """Return the scope without the suffix that the Foundry providers add."""
+    return scope.partition(_FOUNDRY)[0]
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Return the first few names, and how many more there are."""
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(map(repr, names[:_NAMED])) + more
 
 
 def scope_of(record_id: str, record: bytes) -> str | None:

@@ -12,6 +12,7 @@ from .header import is_header
 from .history import VaultedHistoryProvider
 from .history_store import stored_message
 from .options import Options
+from .ownership import NOT_OWNED, is_owner, owning_identity
 from .protector import Protector, protector_of, storage_errors, text_of
 from .session_store import SessionDocument, session_of
 from .sessions import VaultedSessionStore
@@ -22,6 +23,7 @@ from .todos import VaultedTodoStore
 __all__ = [
     "CHECKPOINT_ROUTING",
     "ID_FILE",
+    "NOT_OWNED",
     "SUFFIXES",
     "CheckpointDocument",
     "CheckpointStore",
@@ -43,12 +45,14 @@ __all__ = [
     "encode_history",
     "folder_identity",
     "is_header",
+    "is_owner",
     "kind_of",
     "location_in",
     "looks_like_checkpoint",
     "make_file_private",
     "make_folder_private",
     "open_regular",
+    "owning_identity",
     "parse_document",
     "parse_history",
     "protector_of",

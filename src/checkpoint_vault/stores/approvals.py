@@ -32,6 +32,7 @@ class VaultedApprovalStore:
 
 class _Approvals(Store):
     kind = "approval"
+    can_remove = False
 
     def __init__(self, store: Any, name: str) -> None:
         super().__init__(ObjectCodec(), name)
@@ -46,3 +47,6 @@ class _Approvals(Store):
 
     async def remove(self, id_: Any) -> bool:
         raise SetupError("An approval store cannot delete a request. The host expires them.")
+
+    def may_mean_absent(self, error: Exception) -> bool:
+        return isinstance(error, KeyError)

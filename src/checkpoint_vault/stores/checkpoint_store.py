@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 import os
+from collections.abc import Collection
 from functools import lru_cache, partial
 from pathlib import Path
 from types import FunctionType, MethodType
@@ -108,6 +109,12 @@ class CheckpointStore(Store):
 
     async def remove(self, id_: Any) -> bool:
         return await self.storage.delete(id_)
+
+    async def names(self, workflows: Collection[str]) -> Collection[str]:
+        return [text_of(id_) for workflow in workflows for id_ in await self.ids(workflow)]
+
+    def may_mean_absent(self, error: Exception) -> bool:
+        return isinstance(error, WorkflowCheckpointException) and not isinstance(error, VaultError)
 
     async def ids(self, workflow_name: str) -> list[str]:
         with storage_errors("list checkpoints"):

@@ -7,17 +7,18 @@ import json
 import os
 import secrets
 import unicodedata
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from agent_framework import AgentFileStore, FileSystemAgentFileStore
+from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync, take_permissions
 from .._framework import normalised_path
 from ..redaction import Document, ObjectCodec, PlainDocument, record_named_by
-from ..vault import Location
+from ..vault import Label, Location
 from .folder.private import Folder, despite_locks, folder_identity, to_the_end
 from .header import holder_for, is_header, parse_header
 from .store import Store, is_plain
@@ -66,6 +67,21 @@ class AnyFiles(Store):
     def location(self, id_: Any) -> Location:
         """The path as it was spelled: in a store that tells cases apart, the id could lead to another file."""
         return Location(self.identity, _path(id_))
+
+    def name_in(self, label: Label) -> str:
+        return label.location.file or label.owner.id
+
+    def id_for(self, name: str) -> str:
+        return FileName(name)
+
+    async def names(self, workflows: Collection[str]) -> Collection[str]:
+        paths, pending = list[str](), [""]
+        while pending:
+            directory = pending.pop()
+            for entry in await self._store.list_children(directory):
+                is_directory = entry.type == FileStoreEntry.DIRECTORY
+                (pending if is_directory else paths).append(f"{directory}/{entry.name}".lstrip("/"))
+        return paths
 
     async def read(self, id_: Any) -> list[Document]:
         stored = await self._store.read(_path(id_))

@@ -1,9 +1,9 @@
 """History providers as a `Store`: any provider, and more exactly the framework's own."""
 
 import asyncio
-import contextlib
 import copy
 import inspect
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,12 +32,10 @@ class Conversation(str):
     """For an append: only this many of the latest messages are read."""
     batch: list[Message | None]
     """For an append: the stored messages to hand over again, and `None` for each new one."""
-    named: set[str]
-    """For an append: the records that the history named before it."""
 
     def __new__(cls, session_id: str | None, arguments: dict[str, Any] | None = None) -> Self:
         self = super().__new__(cls, session_id or FileHistoryProvider.DEFAULT_SESSION_FILE_STEM)
-        self.session_id, self.arguments, self.named = session_id, arguments or {}, set()
+        self.session_id, self.arguments = session_id, arguments or {}
         return self
 
     @classmethod
@@ -56,6 +54,12 @@ class AnyHistory(Store):
         self._provider: Any = provider
         self.turn_group = type(provider)  # hosts build a provider for each request, and a replay must see the others
         self._drops_replays = _defined_by(provider, "save_messages") in _DROP_REPLAYS
+        self.can_remove = hasattr(provider, "clear")
+
+    async def names(self, workflows: Collection[str]) -> Collection[str] | None:
+        if _defined_by(self._provider, "get_messages") != "CosmosHistoryProvider":
+            return None
+        return list(await self._provider.list_sessions())
 
     async def read(self, id_: Any) -> list[Document]:
         conversation = Conversation.of(id_)
@@ -91,14 +95,13 @@ class AnyHistory(Store):
                 id_.batch[at] = copy.deepcopy(stored.source)
         return [document for document, stored in zip(documents, id_.batch, strict=True) if stored is None]
 
-    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
+    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         new = iter(messages_of(documents))
         await self._provider.save_messages(id_.session_id, [each or next(new) for each in id_.batch], **id_.arguments)
-        return set()
 
     async def remove(self, id_: Any) -> bool:
         conversation = Conversation.of(id_)
-        if not hasattr(self._provider, "clear"):
+        if not self.can_remove:
             raise SetupError(f"A {type(self._provider).__name__} has no clear(), so its history cannot be cleared.")
         if inspect.isawaitable(result := self._provider.clear(conversation.session_id, **conversation.arguments)):
             await result
@@ -116,6 +119,8 @@ class AnyHistory(Store):
 class _SessionHistory(AnyHistory):
     """The messages are in a session's state, which an id alone does not lead to."""
 
+    is_in_session = True
+
     def loaded(self, restored: list[Document]) -> list[Message]:
         """Compaction marks the stored message and gives it an id, long after its encrypted form was made."""
         messages = messages_of(restored)
@@ -132,23 +137,17 @@ class _SessionHistory(AnyHistory):
 
 
 class _RedisHistory(AnyHistory):
-    """What it no longer returns after a write is known to be gone. Other providers may only be hiding a message."""
+    """A Redis history. With `max_messages`, Redis drops the oldest messages at each write.
 
-    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
-        await super().write(id_, documents, durable=durable)
-        if self._provider.max_messages is None:
-            return set()
-        named: set[str] = id_.named | _records(messages_of(documents))
-        with contextlib.suppress(Exception):  # the save has succeeded
-            return named and named - _records(await super()._messages(id_))
-        return set()
+    Their records are left to `gc`: a backup of Redis, or another worker's replay, may still hold those messages.
+    """
+
+    trims = True
 
     async def _messages(self, conversation: Conversation) -> list[Message]:
-        if conversation.last and self._provider.max_messages is None:
+        if conversation.last:
             return await end_of_redis_history(self._provider, conversation.session_id, conversation.last)
-        messages = await super()._messages(conversation)
-        conversation.named = _records(messages)
-        return messages
+        return await super()._messages(conversation)
 
 
 class _FileHistory(AnyHistory):
@@ -160,10 +159,9 @@ class _FileHistory(AnyHistory):
         self._files = Folder(lambda: path, private=private, durable=durable)
         self._mode = 0o600 if private else 0o666
 
-    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
+    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         await super().write(id_, documents, durable=durable)
         await self._files.after_write(self._file_name(id_))
-        return set()
 
     async def remove(self, id_: Any) -> bool:
         await super().remove(id_)
@@ -206,7 +204,7 @@ class _UnchangedFileHistory(_FileHistory):
     def unsaved(self, id_: Any, latest: list[Document], documents: list[Document]) -> list[Document]:
         return [documents[at] for at in new_places(messages_of(latest), messages_of(documents))]
 
-    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> set[str]:
+    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
         def append() -> None:
             path, lock = history_file(self._provider, id_)
             data = encode_history(self._provider, [document.body for document in documents])
@@ -216,7 +214,6 @@ class _UnchangedFileHistory(_FileHistory):
         if documents:
             await to_the_end(asyncio.create_task(asyncio.to_thread(append)))
             await self._files.after_write(self._file_name(id_))
-        return set()
 
     async def remove(self, id_: Any) -> bool:
         unlink = retry_if_locked((self.folder / self._file_name(id_)).unlink)
@@ -244,10 +241,6 @@ def stored_message(data: dict[str, Any]) -> Document:
 
 def _body(message: Message) -> dict[str, Any]:
     return stored_message(message.to_dict()).body
-
-
-def _records(messages: list[Message]) -> set[str]:
-    return {record for message in messages if (record := record_named_by(message.additional_properties))}
 
 
 def _defined_by(provider: object, method: str) -> str | None:

@@ -36,8 +36,9 @@ from ..redaction import (
     restore,
     snapshot,
 )
-from ..vault import Draft, Owner, Vault, draft_record, workers_of
+from ..vault import Draft, Label, Owner, Vault, draft_record, workers_of
 from .options import Options
+from .ownership import NOT_OWNED, is_owner
 from .refresh import Refresh, refresh_secrets
 from .store import Store, record_of
 
@@ -64,14 +65,11 @@ class Protector:
             return await self._save(id_, owner, documents, event)
 
     async def append(self, id_: Any, documents: list[Document]) -> None:
-        """Save those documents that the store lacks. They must be private copies, since it is read first.
-
-        The store's `write` returns the records of what it has dropped to make room, and they are removed.
-        """
+        """Save those documents that the store lacks. They must be private copies, since it is read first."""
         owner = self._owner(id_)
         async with self._reported_save(id_, owner) as event, self._turn(owner, True):
             unsaved = self.store.unsaved(id_, await self._load(id_, None, refresh=None), documents)
-            await self._discard(await self._save(id_, owner, unsaved, event), owner)
+            await self._save(id_, owner, unsaved, event)
 
     async def _save(self, id_: Any, owner: Owner, documents: Sequence[Document], event: Event) -> Any:
         store, redacted = self.store, await self.redact(documents)
@@ -101,21 +99,26 @@ class Protector:
             return await self._load(id_, stored, self.options.refresh, event)
 
     async def delete(self, id_: Any) -> bool:
-        """Durably remove what is under the id, then its records. Raises `IntegrityError` if it is another scope's."""
+        """Durably remove what is under the id, then those of its records that this store owns.
+
+        Raises `IntegrityError`, and removes nothing, if it is another scope's.
+        """
         store, owner = self.store, self._owner(id_)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
             async with self._turn(owner, store.overwrites or store.appends):
                 named = list(await store.records_of(id_) or ())
-                owners = await self._workers.run(lambda: self._records.deletable(named, owner)) if named else {}
+                labels = await self._workers.run(lambda: self._records.written_for(named, owner)) if named else {}
                 with storage_errors(f"delete {store.kind} {owner.id!r}"):
                     removed = await store.remove(id_)
-                if store.appends and owners:  # a provider's `clear` may keep some messages
+                if store.appends and labels:  # a provider's `clear` may keep some messages
                     left = await store.records_of(id_)
-                    owners = {} if left is None else {each: owners[each] for each in owners.keys() - left}
-            if removed and owners:
-                event.record_id, event.count = next(iter(owners)), len(owners)
-                event.workflow = owners[event.record_id].workflow
-                await self._workers.run(lambda: self._records.backend.delete(list(owners)))
+                    labels = {} if left is None else {each: labels[each] for each in labels.keys() - left}
+            if removed and labels:
+                owned = await self._workers.run(lambda: self._remove_owned(labels))
+                event.record_id, event.count = next(iter(owned), ""), len(owned)
+                event.workflow = next(iter(labels.values())).owner.workflow
+                if len(owned) < len(labels):
+                    logger.warning("The %s is deleted, and its record is kept: %s", owner, NOT_OWNED)
         return removed
 
     async def discard(self, id_: Any, record_ids: Collection[str]) -> None:
@@ -208,16 +211,21 @@ class Protector:
         """Remove records that nothing needs. Failing to is no reason to fail a save."""
 
         def discard() -> None:
-            # A marker can be copied, and so can a whole store, whose records are then still the original's.
-            ours = (owner, self.store.location(owner.id).folder)
-            labels = self._records.labels(list(record_ids)).items()
-            self._records.backend.delete([id_ for id_, label in labels if (label.owner, label.location.folder) == ours])
+            labels = self._records.labels(list(record_ids))  # a marker may have been copied from another document
+            self._remove_owned({id_: label for id_, label in labels.items() if label.owner == owner})
 
         try:
             if record_ids:
                 await self._workers.run(discard)
         except VaultError as error:
             logger.warning("A record of the %s is no longer needed, and is left for `gc`. %s", owner, error)
+
+    def _remove_owned(self, labels: dict[str, Label]) -> list[str]:
+        """Remove those of the records that this store owns, and return their ids. It blocks."""
+        identity = self.store.owning_identity
+        owned = [record_id for record_id, label in labels.items() if is_owner(identity, label)]
+        self._records.backend.delete(owned)
+        return owned
 
     def _owner(self, id_: Any, workflow: str = "") -> Owner:
         return Owner(self.store.kind, self.options.scope, workflow, text_of(id_))

@@ -10,7 +10,8 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..errors import SetupError, StorageError
 from ..redaction import Document, ObjectCodec, record_named_by
-from ..vault import Location
+from ..vault import Label, Location
+from .ownership import owning_identity
 
 
 class Store(abc.ABC):
@@ -24,6 +25,12 @@ class Store(abc.ABC):
 
     appends: ClassVar[bool] = False
     """Whether a write adds to what is there, as in a history. Such a store is written with `Protector.append`."""
+    trims: ClassVar[bool] = False
+    """Whether a history may drop its oldest messages, and returns every message that it still has."""
+    is_in_session: ClassVar[bool] = False
+    """Whether the documents are kept in a session's state, so that an id alone does not lead to them."""
+    can_remove: bool = True
+    """Whether `remove` works."""
 
     def __init__(self, codec: ObjectCodec, name: str) -> None:
         if not isinstance(name, str):
@@ -42,6 +49,27 @@ class Store(abc.ABC):
     def identity(self) -> str:
         """What tells this store's records from those of other stores. It may block."""
         return f"name:{self._name}" if self._name else ""
+
+    @property
+    def owning_identity(self) -> str | None:
+        """The identity to give `ownership.is_owner`. It may block."""
+        return self.identity if self.folder is None else owning_identity(self.folder)
+
+    def name_in(self, label: Label) -> str:
+        """Return the name under which the store keeps the document of a record."""
+        return label.owner.id
+
+    def id_for(self, name: str) -> str:
+        """Return the id of the document that the store keeps under `name`."""
+        return name
+
+    async def names(self, workflows: Collection[str]) -> Collection[str] | None:
+        """Return the names of the documents, or `None` if the store cannot list them. Checkpoints go by workflow."""
+        return None
+
+    def may_mean_absent(self, error: Exception) -> bool:
+        """Return True if `read` raises this error for an id that has no document."""
+        return False
 
     def location(self, id_: Any) -> Location:
         """Return the location for a new record's label. It may block."""

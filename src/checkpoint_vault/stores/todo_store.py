@@ -97,11 +97,17 @@ class AnyTodos(Store):
         return await super().superseded(TodoList(id_.session, id_.source_id))  # reading sets `next_id`
 
     async def remove(self, id_: Any) -> bool:
-        raise SetupError("A todo store cannot delete a list. Save an empty one.")
+        """Save an empty list, since a todo store has no delete."""
+        todos = TodoList.of(id_)
+        await self.read(todos)  # which sets `next_id`
+        await self.write(todos, [TodosDocument.to_save(todos, [])], durable=True)
+        return True
 
 
 class _SessionTodos(AnyTodos):
     """The list is in a session's state, and older copies of that, such as checkpoints, still name its old records."""
+
+    is_in_session = True
 
     async def read(self, id_: Any) -> list[Document]:
         if not isinstance(id_, TodoList):

@@ -21,6 +21,7 @@ from .record import (
 from .records import ATTEMPTS, Records
 from .rewrite import rewrite
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
+from .tombstones import as_tombstone, is_tombstone, original_owner
 from .vault import Vault, memory_of, records_of, workers_of
 
 __all__ = [
@@ -41,15 +42,18 @@ __all__ = [
     "RootKeyEntry",
     "ScopeMemory",
     "Vault",
+    "as_tombstone",
     "create_key",
     "draft_record",
     "enrol",
     "entry_of",
+    "is_tombstone",
     "key_number",
     "lead_for",
     "memory_of",
     "new_record_id",
     "newer_format",
+    "original_owner",
     "parse_header",
     "read_label",
     "read_scope",

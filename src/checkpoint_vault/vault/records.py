@@ -12,6 +12,7 @@ from .checked_backend import CheckedBackend
 from .header import parse_header
 from .record import OWNER_START, Draft, Keyset, Label, Owner, key_number, label_texts, read_label
 from .root_keys import new_vault, unlock
+from .tombstones import is_tombstone, original_owner
 
 ATTEMPTS = 20
 # How long reads trust the keys in memory. After that, a destroyed data key authenticates nothing more.
@@ -98,7 +99,10 @@ class Records:
                     "was deleted or has expired, or this is another vault. Check the location, or restore a backup."
                 )
             if not stored[record_id].startswith(expected, OWNER_START):
-                raise _wrong_owner(record_id, owner, read_label(record_id, stored[record_id]).owner)
+                label = read_label(record_id, stored[record_id])
+                if is_tombstone(label) and original_owner(label) == owner:
+                    raise RecordMissingError(f"The secrets of {owner} were erased. Delete it, or run `erase` again.")
+                raise _wrong_owner(record_id, owner, original_owner(label))
             plaintexts[record_id] = plaintext
         return plaintexts
 
@@ -129,23 +133,23 @@ class Records:
                 labels[record_id] = read_label(record_id, record)
         return labels
 
-    def deletable(self, record_ids: Sequence[str], owner: Owner) -> dict[str, Owner]:
-        """Return those records that were written for `owner`'s id, in any workflow, each with its exact owner.
+    def written_for(self, record_ids: Sequence[str], owner: Owner) -> dict[str, Label]:
+        """Return the labels of those records that were written for `owner`'s id, in any workflow.
 
         Raises `IntegrityError` if one is authentic and was written for that id in another scope.
         """
-        owners = {}
+        labels = {}
         for record_id, label in self.labels(record_ids).items():
             asked = owner._replace(workflow=label.owner.workflow)
             if label.owner == asked:
-                owners[record_id] = asked
+                labels[record_id] = label
             elif label.owner._replace(scope=owner.scope) == asked:
                 try:
                     self.read([record_id], label.owner)
                 except (IntegrityError, RecordMissingError):
                     continue
                 raise _wrong_owner(record_id, asked, label.owner)
-        return owners
+        return labels
 
     def _create(self, every_key: bool) -> bool:
         try:

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 
 from ..errors import SetupError, VaultUnavailableError
-from .record import Draft, Label, Location, draft_record, read_label
+from .record import Draft, Label, draft_record, read_label
 from .records import ATTEMPTS, Records
 
-Change = Callable[[Label, bytes], tuple[Location, bytes] | None]
-"""Gives a record's new location and plaintext, or `None` to leave it. Given its own result, it must return `None`."""
+Change = Callable[[Label, bytes], tuple[Label, bytes] | None]
+"""Gives a record's new label and plaintext, or `None` to leave it. Given its own result, it must return `None`."""
 
 
 def rewrite(records: Records, stored: Iterable[tuple[str, bytes]], change: Change) -> None:
-    """Apply `change` to the `stored` records by compare-and-swap. Ids, owners and saved times stay.
+    """Apply `change` to the `stored` records by compare-and-swap. Their ids stay.
 
     A record that has been deleted stays deleted, and one that has changed is read again. The keys are read after the
     records, so none moves to an older data key. A rotation that would destroy the key used here has therefore yet to
@@ -35,7 +35,8 @@ def _draft(records: Records, record_id: str, record: bytes, change: Change) -> D
     changed = None if plaintext is None else change(label, plaintext)
     if changed is None:
         return None
-    draft = draft_record(record_id, label.owner, *changed, label.created)
+    label, plaintext = changed
+    draft = draft_record(record_id, label.owner, label.location, plaintext, label.created)
     if draft.size > records.backend.max_record_size:
         raise SetupError(
             f"The record of {label.owner} would pass the record size limit of {records.backend}. Move the vault to "

@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from ...errors import FormatVersionError, IntegrityError
 from ...redaction import record_named_by
 from ...vault import Keys, Records
-from ..access import Progress, Target, command, pages, unlocked
-from ..records import RecordInfo, RecordRow
-from ..stored.documents import parse_stored
-from ..stored.files import Folder, files_under, read_file, require_folders, skim
+from ..access import Page, Progress, Target, batches, command, pages
+from ..records import RecordInfo, RecordRow, in_scope, scope_of
+from ..stored.reach import App, surveyed, with_wrappers
+from ..stored.source import Verdict
+from ..stored.survey import Survey
+from ..stored.walk import Folder, require_folders
 from .list import Emit, plaintext_of
 from .sought import Sought, Value
 
@@ -32,54 +34,83 @@ class FindReport:
         return not (self.count or self.unsearched or self.damaged)
 
 
-@command("find", count="count")
+@command("find", count="count", instead="find_storage")
 def find(
     vault: Target,
     value: Value,
     folders: Folder | Iterable[Folder] = (),
     *,
     key: Keys | None = None,
+    app: App | None = None,
+    scope: str | None = None,
     emit: Emit | None = None,
     progress: Progress | None = None,
 ) -> FindReport:
     """Return the records that hold `value`, a str, bytes or secret: as a secret or inside a copy, encoded too.
 
-    Encrypted state is in the documents, so it is searched only for the files under `folders`.
+    Encrypted state is in the documents, so it is searched only under `folders` and in the stores that `app` gives.
+    `scope` limits the search to one scope and its Foundry scopes.
     """
     sought, roots = Sought(value), require_folders(folders)
-    rows: list[RecordRow] = []
-    damaged: list[RecordInfo] = []
-    count = unsearched = 0
-    with unlocked(vault, key) as records:
-        searched = dict(verdict for root in roots for verdict in _search_state(root, records, sought))
-        for page in pages(records.backend, progress):
-            plaintexts = plaintexts_of(records, page, damaged)
-            holders = sought.holders(plaintexts) | {id_ for id_ in plaintexts if searched.get(id_)}
-            unsearched += sum(
-                1
-                for id_, text in plaintexts.items()
-                if text[PAYLOAD_KEY_SIZE_AT] and id_ not in holders and id_ not in searched
-            )
-            (emit or rows.extend)(sought.rows((id_, record) for id_, record in page if id_ in holders))
-            count += len(holders)
-    return FindReport(rows, count, unsearched, sought.infos(damaged))
+    with surveyed(vault, key, roots, recursive=True, app=app, scope=scope) as survey:
+        every = pages(survey.records.backend, progress)
+        if scope is None:
+            return _find(survey, sought, every, emit)
+        return _find(survey, sought, ([each for each in page if may_be_in(scope, *each)] for page in every), emit)
+
+
+@command("find", count="count")
+async def find_storage(wrapper: object, value: Value) -> FindReport:
+    """Do what `find` does for a wrapper, or a list of them, and for the records of its store and scope."""
+    sought = Sought(value)
+
+    def plan(survey: Survey) -> FindReport:
+        named = {id_ for source in survey.sources for stored in source.documents() for id_ in stored.records}
+        ids = [id_ for id_, label in survey.labels.items() if id_ in named or survey.owners(label)]
+        return _find(survey, sought, batches(survey.records.backend, ids), None)
+
+    return await with_wrappers(wrapper, plan)
+
+
+def may_be_in(scope: str, record_id: str, record: bytes) -> bool:
+    """Return True for a record of the scope, or one whose scope cannot be read."""
+    its = scope_of(record_id, record)
+    return its is None or in_scope(its, scope)
 
 
 def plaintexts_of(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> dict[str, bytes]:
     return {id_: plaintext for id_, record in page if (plaintext := plaintext_of(records, id_, record, damaged))}
 
 
-def _search_state(root: Path, records: Records, sought: Sought) -> Iterator[tuple[str, bool]]:
+def _find(survey: Survey, sought: Sought, records: Iterable[Page], emit: Emit | None) -> FindReport:
+    rows: list[RecordRow] = []
+    damaged: list[RecordInfo] = []
+    count = unsearched = 0
+    searched = dict(_search_state(survey, sought))
+    for page in records:
+        plaintexts = plaintexts_of(survey.records, page, damaged)
+        holders = sought.holders(plaintexts) | {id_ for id_ in plaintexts if searched.get(id_)}
+        encrypted = {id_ for id_, plaintext in plaintexts.items() if plaintext[PAYLOAD_KEY_SIZE_AT]}
+        unsearched += sum(not _has_no_document(survey, id_) for id_ in encrypted - holders if id_ not in searched)
+        (emit or rows.extend)(sought.rows((id_, record) for id_, record in page if id_ in holders))
+        count += len(holders)
+    return FindReport(rows, count, unsearched, sought.infos(damaged))
+
+
+def _search_state(survey: Survey, sought: Sought) -> Iterator[tuple[str, bool]]:
     """Yield each record whose encrypted state could be read, with whether that holds the value."""
-    for path in files_under(root, records.backend):
-        try:
-            document = parse_stored(read_file(path)) if skim(path)[1] else None
-        except OSError:
-            continue
-        if document is None:
-            continue
-        for holder in document.holders:
-            with contextlib.suppress(IntegrityError, FormatVersionError):
-                opened = document.open(holder, records)
-                if opened and opened[1] is not None and (record_id := record_named_by(holder)):
-                    yield record_id, sought.is_in_payload(opened[1])
+    for source in survey.sources:
+        for stored in source.documents():
+            document = source.read(stored) if stored.records else None
+            for holder in document.holders if document else ():
+                with contextlib.suppress(IntegrityError, FormatVersionError):
+                    opened = document and document.open(holder, survey.records)
+                    if opened and opened[1] is not None and (record_id := record_named_by(holder)):
+                        yield record_id, sought.is_in_payload(opened[1])
+
+
+def _has_no_document(survey: Survey, record_id: str) -> bool:
+    """Return True if the record's store shows that its encrypted state is gone, as a trimmed message's is."""
+    label = survey.labels.get(record_id)
+    verdicts = {owner.verdict(record_id, label, math.inf) for owner in survey.owners(label)} if label else set()
+    return bool(verdicts) and verdicts <= {Verdict.DROPPED, Verdict.TRIMMED}

@@ -1,15 +1,14 @@
-"""Lists records by their labels."""
+"""`list` shows records by their labels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
 from ...errors import FormatVersionError, IntegrityError, SetupError
-from ...vault import Keys, Label, Records
+from ...vault import Keys, Label, Records, original_owner
 from ..access import Progress, Target, ago, command, pages, unlocked
+from ..kinds import KINDS
 from ..records import RecordInfo, RecordRow, describe, in_scope, label_of, row_of
-
-KINDS = ("checkpoint", "session", "history", "file", "todos", "approval")
 
 Emit = Callable[[list[RecordRow]], object]
 """Given the rows a page at a time, which the report then leaves out, so that memory does not grow with the vault."""
@@ -46,7 +45,7 @@ def list_records(
     before = float("inf") if older_than is None else ago(older_than, "older_than")
 
     def matches(label: Label) -> bool:
-        is_named = kind in (None, label.owner.kind) and workflow in (None, label.owner.workflow)
+        is_named = kind in (None, original_owner(label).kind) and workflow in (None, label.owner.workflow)
         return is_named and label.created < before and (scope is None or in_scope(label.owner.scope, scope))
 
     rows: list[RecordRow] = []

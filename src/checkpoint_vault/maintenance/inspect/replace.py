@@ -4,10 +4,10 @@ import dataclasses
 
 from ...errors import SetupError, raise_detached
 from ...redaction import MAX_SECRET_SIZE, Contents, Entry, decode_contents, encode_contents
-from ...vault import Keys, Label, Location, rewrite
+from ...vault import Keys, Label, rewrite
 from ..access import Progress, Target, command, pages, unlocked
-from ..records import RecordInfo, RecordRow, in_scope, scope_of
-from .find import PAYLOAD_KEY_SIZE_AT, plaintexts_of
+from ..records import RecordInfo, RecordRow
+from .find import PAYLOAD_KEY_SIZE_AT, may_be_in, plaintexts_of
 from .sought import Sought, Value, bytes_of, texts_of
 
 
@@ -27,7 +27,7 @@ class ReplaceReport:
 
     @property
     def ok(self) -> bool:
-        return not (self.stale_copies or self.damaged or (self.dry_run and self.replaced))
+        return not (self.stale_copies or self.unsearched or self.damaged or (self.dry_run and self.replaced))
 
 
 @command("replace", count="replaced")
@@ -51,10 +51,10 @@ def replace(
     if len(new) > MAX_SECRET_SIZE:
         raise SetupError("The new value is past the secret size limit of 1 MiB. Give a shorter one.")
 
-    def change(label: Label, plaintext: bytes) -> tuple[Location, bytes] | None:
+    def change(label: Label, plaintext: bytes) -> tuple[Label, bytes] | None:
         contents = decode_contents(plaintext)
         changed = _with_new_value(contents, sought, new)
-        return None if changed == contents else (label.location, encode_contents(changed))
+        return None if changed == contents else (label, encode_contents(changed))
 
     replaced: list[RecordRow] = []
     stale: list[RecordRow] = []
@@ -62,7 +62,7 @@ def replace(
     unsearched = 0
     with unlocked(vault, key) as records:
         for page in pages(records.backend, progress):
-            stored = {id_: record for id_, record in page if scope is None or _may_be_in(scope, id_, record)}
+            stored = {id_: record for id_, record in page if scope is None or may_be_in(scope, id_, record)}
             plaintexts = plaintexts_of(records, stored.items(), damaged)
             unsearched += sum(1 for plaintext in plaintexts.values() if plaintext[PAYLOAD_KEY_SIZE_AT])
             due = []
@@ -103,8 +103,3 @@ def _with_new_value(contents: Contents, sought: Sought, new: bytes) -> Contents:
 
 def _is_stale(entry: Entry, sought: Sought, new: bytes) -> bool:
     return any(sought.is_in(text) and not (entry.is_secret and text.strip() == new.strip()) for text in texts_of(entry))
-
-
-def _may_be_in(scope: str, record_id: str, record: bytes) -> bool:
-    its = scope_of(record_id, record)
-    return its is None or in_scope(its, scope)

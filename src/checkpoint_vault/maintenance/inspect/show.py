@@ -18,12 +18,13 @@ from ...redaction import ENCODED, MARKER_KEY, PACKED, REFERENCE, Entry, record_n
 from ...vault import Keys, Records
 from ..access import Target, unlocked
 from ..records import known_values, stored_label
-from ..stored.documents import StoredDocument, parse_stored
-from ..stored.files import Folder, may_be_database, read_file
+from ..stored.documents import DAMAGED, StoredDocument, parse_stored
+from ..stored.files import read_file
 from ..stored.limits import Budget, LimitError, UnreadableError
 from ..stored.nodes import Global, Instance, Table
 from ..stored.objects import Contents as Parts
 from ..stored.pickles import read_pickle
+from ..stored.walk import Folder, may_be_database
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def _read(path: Path, records: Records) -> StoredDocument:
         document = None if is_vault else parse_stored(read_file(path))
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}. Give a store's file.") from None
-    if document is None or document.kind == "damaged":
+    if document is None or document.kind == DAMAGED:
         raise (IntegrityError if document and document.records else SetupError)(
             f"{path} is not a checkpoint, session, history or protected file, or is a damaged one. Check the path."
         )
@@ -106,7 +107,8 @@ class _Builder:
             if payload is not None:
                 is_pickle = payload.startswith(b"\x80")
                 state: Any = read_pickle(payload.rstrip(b" "), self._budget)[0] if is_pickle else json.loads(payload)
-                whole: Any = messages.get(id(holder), document.content if document.kind != "items" else holder)
+                is_one = document.kind not in ("history", "items")
+                whole: Any = messages.get(id(holder), document.content if is_one else holder)
                 whole.update(state.pairs if isinstance(state, Table) else state)
 
     def build(self, node: object) -> Any:

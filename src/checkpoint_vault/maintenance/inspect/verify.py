@@ -1,7 +1,7 @@
-"""Checks a vault, and a folder against it."""
+"""`verify` authenticates records, and checks stores against them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -9,18 +9,20 @@ from pathlib import Path
 from ..._files import why_wide
 from ...errors import FormatVersionError, IntegrityError
 from ...redaction import decode_contents
-from ...vault import Keys, Label, Records
-from ..access import Progress, Target, ago, command, pages, unlocked
+from ...vault import Keys, Records, is_tombstone
+from ..access import Page, Progress, Target, ago, batches, command, pages
 from ..records import Problem, describe, label_of
-from ..stored.files import Folder, require_folder
-from ..stored.folder import FolderIndex, StoredFile, inspect_file
+from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
+from ..stored.source import Source, Stored, Verdict
+from ..stored.survey import Survey, earlier_identity_note
+from ..stored.walk import Folder, require_folders
 
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """`earlier_identity` counts the records that were written for the folder before it was restored or copied.
+    """`files` counts documents, and `unknown` the records that no document which loads accounts for.
 
-    For a store that is no folder, `files` counts documents, and `unknown` the records whose documents did not load.
+    `earlier_identity` counts the records that were written for a folder before it was restored or copied.
     """
 
     records: int
@@ -38,49 +40,45 @@ class VerifyReport:
 @command("verify", count="records", instead="verify_storage")
 def verify(
     vault: Target,
-    folder: Folder | None = None,
+    folder: Folder | Iterable[Folder] | None = None,
     *,
     key: Keys | None = None,
     grace: timedelta = timedelta(0),
+    recursive: bool = False,
+    app: App | None = None,
+    scope: str | None = None,
     progress: Progress | None = None,
 ) -> VerifyReport:
-    """Authenticate every record. With a store's folder, also check it against the vault.
+    """Authenticate every record, and check the stores against the vault.
 
-    A record younger than `grace` is not called an orphan: beside running workers, its checkpoint may be on its way.
+    The stores are the folders, with `recursive` those below them, and those that `app` gives. A record younger than
+    `grace` is not called an orphan: beside running workers, its document may be on its way.
     """
-    root, before = None if folder is None else require_folder(folder), ago(grace, "grace")
-    with unlocked(vault, key) as records:
-        return check(records, root, before, progress)
+    roots, before = require_folders(folder), ago(grace, "grace")
+    require_stores(roots, app, scope)
+    with surveyed(vault, key, roots, recursive=recursive, app=app, scope=scope) as survey:
+        return _check(survey, pages(survey.records.backend, progress), [], before)
 
 
-def check(records: Records, root: Path | None, before: float, progress: Progress | None) -> VerifyReport:
-    findings: list[Problem] = []
-    index = None if root is None else FolderIndex(root, records.backend)
-    count = earlier = 0
-    for page in pages(records.backend, progress):
-        count += len(page)
-        for record_id, record in page:
-            if problem := authenticate(records, record_id, record):
-                findings.append(problem)
-            elif index and (label := label_of(record_id, record)):
-                earlier += index.has_earlier_identity(record_id, label)
-                if index.has_dropped(record_id, label, before):
-                    detail = f"Was for {label.owner}. `gc` removes it."
-                    findings.append(Problem("orphaned-record", record_id, detail))
-    files = [file for file in index.files if file.in_use] if index else []
-    for file in files:
-        findings += _check_file(records, file)
-    folders = sorted({root, *(file.path.parent for file in files)}) if root else []
-    findings += filter(None, map(_check_mode, [*folders, *(file.path for file in files), *records.backend.files()]))
-    notes = index.notes(earlier) if index else []
-    if root and not files:
-        notes.append(
-            f"{root} has no checkpoint or session directly in it, and no other protected file. Check the path."
-        )
-    return VerifyReport(count, len(files), findings, notes, earlier)
+@command("verify", count="records")
+async def verify_storage(
+    wrapper: object, workflow_names: Iterable[str] = (), *, grace: timedelta = timedelta(0)
+) -> VerifyReport:
+    """Do what `verify` does for a wrapper, or a list of them, and for the records of its store and scope.
+
+    It checks all checkpoints of those records' workflows, and of `workflow_names`.
+    """
+    before, names = ago(grace, "grace"), names_in(workflow_names)
+
+    def plan(survey: Survey) -> VerifyReport:
+        ids = [id_ for id_, label in survey.labels.items() if survey.owners(label) or survey.claimants(id_, label)]
+        return _check(survey, batches(survey.records.backend, ids), names, before)
+
+    return await with_wrappers(wrapper, plan)
 
 
 def authenticate(records: Records, record_id: str, record: bytes) -> Problem | None:
+    """Return a finding for a record that does not decrypt to entries."""
     try:
         if (plaintext := records.decrypt(record_id, record)) is not None:
             decode_contents(plaintext)
@@ -89,25 +87,58 @@ def authenticate(records: Records, record_id: str, record: bytes) -> Problem | N
     return None
 
 
-def _check_file(records: Records, file: StoredFile) -> Iterator[Problem]:
-    if file.error:
-        yield Problem("damaged-file", str(file.path), f"It cannot be opened: {file.error}. Fix that, and verify again.")
-    elif not file.readable:
-        yield Problem("damaged-file", str(file.path), "It cannot be read as plain JSON. Restore it or delete it.")
+def _check(survey: Survey, records: Iterable[Page], workflows: list[str], before: float) -> VerifyReport:
+    findings: list[Problem] = []
+    count = unknown = files = 0
+    for page in records:
+        for record_id, record in page:
+            count += 1
+            findings += filter(None, [authenticate(survey.records, record_id, record)])
+    damaged = {problem.subject for problem in findings}
+    for record_id, label, owners in survey.owned():
+        verdicts = {owner.verdict(record_id, label, before) for owner in owners}
+        unknown += Verdict.UNKNOWN in verdicts and Verdict.NEEDED not in verdicts
+        if verdicts == {Verdict.DROPPED} and record_id not in damaged:
+            findings.append(Problem("orphaned-record", record_id, f"Was for {label.owner}. `gc` removes it."))
+
+    paths: dict[Path, None] = {}
+    for source in survey.sources:
+        seen = dict.fromkeys([*source.documents(), *(source.documents(workflows=workflows) if workflows else ())])
+        live = [stored for stored in seen if stored.is_live and not stored.is_absent]
+        files += len(live)
+        for stored in live:
+            findings += _check_document(survey.records, source, stored)
+        if source.root and (live or source.identity):  # a folder that only holds other stores may be open to all
+            inside = [source.root / stored.key for stored in live]
+            paths |= dict.fromkeys([*sorted({source.root, *(path.parent for path in inside)}), *inside])
+    findings += filter(None, map(_check_mode, [*paths, *survey.records.backend.files()]))
+    findings += survey.passed_over()
+
+    earlier = survey.earlier_identities()
+    notes = list(dict.fromkeys(note for source in survey.sources for note in source.notes()))
+    notes += (earlier_identity_note(folder, its) for folder, its in earlier.items())
+    if unknown:
+        notes.append(f"Records that no document which loads accounts for: {unknown:,}. They do no harm.")
+    if survey.folders and not files:
+        notes.append(f"{survey.folders[0].root} has no stored document directly in it. Check the path.")
+    return VerifyReport(count, files, list(dict.fromkeys(findings)), notes, sum(earlier.values()), unknown)
+
+
+def _check_document(records: Records, source: Source, stored: Stored) -> Iterator[Problem]:
+    if stored.problem:
+        if source.look_again(stored).problem:  # a history does not parse while a message is half appended
+            yield Problem("damaged-file", stored.shown, stored.problem)
         return
-    for record_id in sorted(file.records):
-        if (record := records.backend.get(record_id)) is None:
-            now = inspect_file(file.path, file.name)
-            if now and record_id in now.records:  # or a worker has just deleted or overwritten it
-                yield Problem("missing-record", str(file.path), f"It needs record {record_id}, and will not load.")
-        elif (label := label_of(record_id, record)) and not _is_owner(file, label):
-            yield Problem("foreign-record", str(file.path), f"It names the record of {label.owner}, and will not load.")
-
-
-def _is_owner(file: StoredFile, label: Label) -> bool:
-    name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.location.file
-    # The store's own folder may be below the one that is checked.
-    return label.owner.workflow == file.workflow and (not name or f"/{file.name}".lower().endswith(f"/{name}".lower()))
+    found = records.backend.get_many(sorted(stored.records))
+    for record_id in sorted(stored.records):
+        label = label_of(record_id, found[record_id]) if record_id in found else None
+        if record_id not in found:
+            if record_id in source.look_again(stored).records:  # or a worker has just deleted or overwritten it
+                yield Problem("missing-record", stored.shown, f"It needs record {record_id}, and will not load.")
+        elif label and is_tombstone(label):
+            yield Problem("missing-record", stored.shown, "Its secrets were erased. Run `erase` again, with its store.")
+        elif label and not source.was_written_for(stored, label):
+            yield Problem("foreign-record", stored.shown, f"It names the record of {label.owner}, and will not load.")
 
 
 def _check_mode(path: Path) -> Problem | None:

@@ -27,8 +27,9 @@ from ...stores import (
     stored_message,
     stored_text,
 )
-from ..stored.files import may_be_database
-from .documents import FileRewrite, Found, has_payload, id_in
+from ..stored.files import id_in
+from ..stored.walk import may_be_database
+from .documents import FileRewrite, Found, has_payload
 from .rewrite import Migration
 
 _MEMORY_INDEX, _INDEX_TITLE = "memories.md", "# Memory Index"

@@ -1,6 +1,5 @@
 """The files of checkpoints and sessions, as a migration rewrites them."""
 
-import base64
 import contextlib
 import json
 import os
@@ -25,6 +24,7 @@ from ...stores import (
     text_of,
 )
 from ...vault import Location
+from ..stored.files import id_in
 from .legacy import decode_checkpoint
 from .rewrite import Migration, Rewrite
 
@@ -106,17 +106,6 @@ def checkpoint_file(checkpoint: WorkflowCheckpoint) -> bytes:
 
 def has_payload(holder: Any) -> bool:
     return record_named_by(holder) is not None and "payload" in holder[MARKER_KEY]
-
-
-def id_in(name: str) -> str | None:
-    """Return the id that the framework made this name of a file or folder from, or `None` if that cannot be told."""
-    if not name.startswith("~"):
-        return name
-    encoded = name.partition("-")[2]
-    try:
-        return base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True).decode()
-    except ValueError:  # a long id is named by its hash
-        return None
 
 
 def _replace(path: Path, before: os.stat_result, data: bytes) -> None:

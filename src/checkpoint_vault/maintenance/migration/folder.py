@@ -23,7 +23,7 @@ from ..access import Progress, Target, command
 from ..records import Problem, known_values
 from ..scanning import scan
 from ..stored import limits
-from ..stored.files import Folder, require_folder
+from ..stored.walk import Folder, Type, require_folder, walk
 from .agent_files import history_rewrite, text_files, text_rewrite, todos_rewrite
 from .documents import rewrite_of
 from .report import MigrateReport
@@ -73,7 +73,7 @@ def migrate(
     root, modules = require_folder(folder), _import(imports)
     with contextlib.ExitStack() as stack:
         opened = vault if isinstance(vault, Vault) else stack.enter_context(Vault(vault, key=key, create=False))
-        paths = sorted(Path(parent, name) for parent, _, names in os.walk(root) for name in names)
+        paths = sorted(each.path for each in walk(root, follow_links=False) if each.type is not Type.LINKED_FOLDER)
         texts = text_files(root, paths, is_file_store=files)
         candidates = [path for path in paths if path in texts or (path.suffix in (*SUFFIXES, ".jsonl") and not files)]
         known = known_values(opened)

@@ -1,85 +1,234 @@
-"""`erase` removes all that one scope has stored."""
+"""`erase` removes all that one scope has stored: its documents, and then its records."""
 
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
 
-from ..._files import sync_folders
+from ..._files import TEMPORARY_PREFIX
 from ...errors import SetupError
-from ...vault import Keys, Label, Records
-from ..access import Progress, Target, command, unlocked
-from ..records import Problem, in_scope, label_of, scope_of
-from ..stored.files import Folder, remove_files, require_folders
-from ..stored.folder import FolderIndex, StoredFile, inspect_file
+from ...stores import NOT_OWNED
+from ...vault import Keys, Label, Location, Owner, is_tombstone, original_owner
+from ..access import Progress, Target, command, protectors_of
+from ..records import Problem, in_scope, scope_of, some_of
+from ..stored.documents import WHOLE_FILE
+from ..stored.reach import App, surveyed, with_wrappers
+from ..stored.source import Source, Stored
+from ..stored.survey import Survey
+from ..stored.walk import Folder, require_folders
+from ..stored.wrapper import describe_store
 from .reconciler import CleanupReport, Reconciler
 
+_TEMPORARY = (".tmp", ".corrupt")
 
-@command("erase", count="removable")
+
+@command("erase", count="removable", instead="erase_storage")
 def erase(
     vault: Target,
     scope: str,
     folders: Folder | Iterable[Folder] = (),
     *,
     key: Keys | None = None,
+    app: App | None = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the files under `folders` that name a record of `scope`, then every record of it and its Foundry scopes.
+    """Remove the documents that name a record of `scope` or of its Foundry scopes, and destroy all of its secrets.
 
-    Raises `SetupError` for an empty scope, which is that of every wrapper that was given none.
+    The documents are those under `folders`, and in the stores that `app` gives. A record whose document is not reached
+    leaves a tombstone and a finding, so that a later run can finish. With no folder and no `app`, every record and
+    tombstone of the scope is removed. Raises `SetupError` for an empty scope.
     """
+    _require_scope(scope)
+    roots = require_folders(folders)
+    with surveyed(vault, key, roots, recursive=True, app=app, scope=scope) as survey:
+        erasure = _Erasure(survey, [scope], dry_run)
+        erasure.remove_documents()
+        if roots or app is not None:
+            erasure.remove_records(progress)
+        else:
+            erasure.reconciler.walk(lambda _, its: in_scope(its, scope), progress, read=scope_of)
+        return erasure.finish()
+
+
+@command("erase", count="removable")
+async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupReport:
+    """Remove the documents of a wrapper's scope from its store, and then their records. It takes a list too.
+
+    The records of the scope's other stores stay. `erase` is the command that reaches them all.
+    """
+    scopes = [protector.options.scope for protector in protectors_of(wrapper)]
+    for scope in scopes:
+        _require_scope(scope)
+
+    def plan(survey: Survey) -> CleanupReport:
+        erasure = _Erasure(survey, scopes, dry_run)
+        erasure.remove_documents()
+        erasure.remove_owned_records()
+        return erasure.finish()
+
+    return await with_wrappers(wrapper, plan)
+
+
+def _require_scope(scope: object) -> None:
     if not isinstance(scope, str) or not scope.strip():
         raise SetupError("The scope is empty, which is that of every wrapper without one. Give the tenant's scope.")
-    roots = require_folders(folders)
-    with unlocked(vault, key) as records:
-        reconciler = Reconciler(records, dry_run=dry_run)
-        paths = dict.fromkeys(path for root in roots for path in _files_of(scope, root, records, reconciler))
-        reconciler.documents += map(str, paths)
-        if not dry_run:
-            remove_files(paths)
-            for root in roots:
-                sync_folders(root)
-        reconciler.walk(lambda _, its: in_scope(its, scope), progress, read=scope_of)
+
+
+class _Erasure:
+    def __init__(self, survey: Survey, scopes: list[str], dry_run: bool) -> None:
+        self.reconciler = Reconciler(survey.records, dry_run=dry_run)
+        self._survey, self._scopes = survey, scopes
+        self._removed: dict[str, Label] = {}
+        """The records that the removed documents named."""
+        self._ownerless: set[tuple[Owner, Location]] = set()
+        """The removed documents whose records have no store's identity that could be checked."""
+        self._kept_records: set[str] = set()
+        self._kept_documents: set[tuple[Source, str]] = set()
+        self._unrecorded: list[str] = []
+        self._tombstones: dict[str, Label] = {}
+
+    def remove_documents(self) -> None:
+        for source in self._survey.sources:
+            unrecorded = []
+            for stored in source.documents():
+                if stored.records or stored.problem:
+                    self._remove_if_ours(source, stored)
+                elif stored.is_live and not stored.is_absent:
+                    unrecorded.append(stored)
+            self._report_unrecorded(source, unrecorded)
+            if not self.reconciler.dry_run:
+                source.sync()
+
+    def remove_records(self, progress: Progress | None) -> None:
+        """Remove the scope's records whose documents were reached, and leave tombstones for the others."""
+        unseen = dict(self._removed)
+
+        def is_due(record_id: str, label: Label) -> bool:
+            unseen.pop(record_id, None)
+            if self._is_ours(label) and not self._is_reached(record_id, label):
+                self._tombstones[record_id] = label
+            return self._is_ours(label) and record_id not in self._tombstones
+
+        self.reconciler.walk(is_due, progress)
+        self.reconciler.remove(unseen)  # the wrappers have removed these with their documents
+        missed: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        for record_id, label in self._tombstones.items():
+            if record_id not in self._kept_records and not self._survey.owners(label):
+                missed[original_owner(label).kind, label.location.folder].add(label.owner.id)
+        for (kind, identity), ids in sorted(missed.items()):
+            detail = (
+                f"It was not given, and holds {some_of(sorted(ids))}. Their secrets are destroyed. Run `erase` again "
+                "with its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
+            )
+            self.reconciler.findings.append(
+                Problem("not-reached", f"the {kind} store {describe_store(identity)}", detail)
+            )
+
+    def remove_owned_records(self) -> None:
+        """Do as `remove_records`, but only with the records that the surveyed stores own."""
+        owned = {
+            id_: label for id_, label in (self._survey.labels | self._removed).items() if self._survey.owners(label)
+        }
+        self._tombstones = {id_: label for id_, label in owned.items() if not self._is_reached(id_, label)}
+        self.reconciler.take_over(self._survey)
+        self.reconciler.remove({id_: label for id_, label in owned.items() if id_ not in self._tombstones})
+        for owner in dict.fromkeys(label.owner for id_, label in self._removed.items() if id_ not in owned):
+            self.reconciler.findings.append(Problem("foreign-record", owner.id, f"Its record is kept: {NOT_OWNED}"))
+
+    def finish(self) -> CleanupReport:
+        reconciler = self.reconciler
+        reconciler.leave_tombstones([id_ for id_, label in self._tombstones.items() if not is_tombstone(label)])
+        if not reconciler.dry_run:
+            self._survey.records.backend.compact()  # also if nothing was left to remove, as a killed run may not have
+        seen = f" These were seen and kept: {some_of(self._unrecorded)}." if self._unrecorded else ""
         reconciler.notes += [
-            "Not reached: documents that never had a record, since nothing tells their scope, and the unencrypted "
-            "parts of documents outside the folders given.",
+            f"Not reached: documents that never had a record, since nothing tells their scope.{seen}",
             "Backups of the vault still hold these records, and open until their root key is destroyed.",
         ]
-        return reconciler.finish(always_compact=True)
+        if not self._survey.sources:
+            reconciler.notes.append("No store was given, so every document stays, with whatever is not encrypted.")
+        return dataclasses.replace(reconciler.finish(), tombstones=len(self._tombstones))
+
+    def _is_ours(self, label: Label) -> bool:
+        return any(in_scope(label.owner.scope, scope) for scope in self._scopes)
+
+    def _is_reached(self, record_id: str, label: Label) -> bool:
+        """Return True if the record's own store was seen, and no document that was kept may need the record."""
+        if record_id in self._kept_records:
+            return False
+        if owners := self._survey.owners(label):
+            is_seen = record_id in self._removed or all(owner.is_whole for owner in owners)
+            return is_seen and all((owner, owner.key_of(label)) not in self._kept_documents for owner in owners)
+        return (original_owner(label), label.location) in self._ownerless
+
+    def _remove_if_ours(self, source: Source, stored: Stored) -> None:
+        stored = source.look_again(stored) if stored.records else stored  # another tenant may have reused the id
+        labels = self._survey.labels_of(stored.records)
+        ours = {id_: label for id_, label in labels.items() if self._is_ours(label) and source.covers(label)}
+        if labels and not ours:
+            source.is_shared = True
+            return
+        problem = self._why_kept(source, stored, labels, ours) if ours else _why_unknown(stored)
+        if ours and not problem:
+            problem = source.remove(stored, dry_run=self.reconciler.dry_run)
+        if problem:
+            self.reconciler.findings.append(problem)
+            self._kept_records |= ours.keys()
+            self._kept_documents.add((source, stored.key))
+        elif ours:
+            self.reconciler.documents.append(stored.shown)
+            self._removed |= ours
+            for label in ours.values():
+                # A subclass's files have no folder's identity. Nor does a store that was named after it wrote them.
+                if not label.location.folder or (source.root and label.location.folder.startswith("name:")):
+                    self._ownerless.add((original_owner(label), label.location))
+
+    def _why_kept(
+        self, source: Source, stored: Stored, labels: dict[str, Label], ours: dict[str, Label]
+    ) -> Problem | None:
+        if _only_quotes(stored, next(iter(ours.values()))):
+            return Problem("shared-file", stored.shown, "It quotes a record of the scope, and may be a log or archive.")
+        if len(ours) < len(labels):
+            return Problem("shared-file", stored.shown, "It also names records of another scope.")
+        if source.root is None and not all(source.was_written_for(stored, _as_saved(each)) for each in ours.values()):
+            return Problem(
+                "foreign-record", stored.shown, "It names the record of another document. Check whose it is."
+            )
+        records = self._survey.records.backend.get_many(list(ours))
+        if not all(self.reconciler.is_trusted(id_, record) for id_, record in records.items()):
+            return Problem(
+                "damaged-record", stored.shown, "Its record fails authentication, so its scope is uncertain."
+            )
+        return source.obstacle(stored)
+
+    def _report_unrecorded(self, source: Source, documents: list[Stored]) -> None:
+        """A document without a record is probably the tenant's if its own wrapper sees no other tenant's there."""
+        for stored in documents:
+            if source.places is None or source.is_shared:
+                self._unrecorded.append(stored.shown)
+            else:
+                detail = (
+                    f"It is in {source.name}, and has no record that tells its scope. Delete it if it is the tenant's."
+                )
+                self.reconciler.findings.append(Problem("no-record", stored.shown, detail))
 
 
-def _files_of(scope: str, root: Path, records: Records, reconciler: Reconciler) -> Iterator[Path]:
-    """Yield the files that are the scope's alone, and report those that may be partly its."""
-    index, real_root = FolderIndex(root, records.backend), root.resolve()
-
-    def keep(kind: str, path: Path, why: str) -> None:
-        reconciler.findings.append(Problem(kind, str(path), why))
-
-    for path in index.unopened:
-        keep("damaged-file", path, "It cannot be opened, so its scope cannot be told.")
-    for file in index.files:
-        stored = records.backend.get_many(list(file.records))
-        ours = [id_ for id_, record in stored.items() if in_scope(scope_of(id_, record) or "", scope)]
-        if not stored and file.in_use and file.path not in index.unopened:
-            if not file.readable:
-                keep("damaged-file", file.path, "It cannot be read, so its scope cannot be told.")
-            elif file.records and inspect_file(file.path, file.name) == file:  # or a worker has just replaced it
-                keep("missing-record", file.path, "The vault lacks its record, so its scope cannot be told.")
-        elif not ours:
-            continue
-        elif _only_quotes(file, label_of(ours[0], stored[ours[0]])):
-            keep("shared-file", file.path, "It quotes a record of the scope, and may be a log or an archive.")
-        elif len(ours) < len(stored):
-            keep("shared-file", file.path, "It also names records of another scope.")
-        elif not all(reconciler.is_trusted(id_, record) for id_, record in stored.items()):
-            keep("damaged-record", file.path, "Its record fails authentication, so its scope is not certain.")
-        elif not file.path.resolve().is_relative_to(real_root):
-            keep("linked-file", file.path, "A link leads to it, outside the folder. Give its own folder.")
-        else:
-            yield file.path
+def _as_saved(label: Label) -> Label:
+    return label._replace(owner=original_owner(label))
 
 
-def _only_quotes(file: StoredFile, label: Label | None) -> bool:
-    """Whether no store can have written the file for the record with this label."""
-    if not file.readable:
-        return not (file.in_use or file.name.endswith((".tmp", ".corrupt")))
-    return file.kind == "items" and label is not None and label.owner.kind in ("checkpoint", "session")
+def _why_unknown(stored: Stored) -> Problem | None:
+    """Return a finding for a live document whose scope cannot be told."""
+    if stored.is_live and stored.problem:
+        return Problem("damaged-file", stored.shown, f"Its scope cannot be told. {stored.problem}")
+    if stored.is_live and stored.records:
+        return Problem("missing-record", stored.shown, "The vault lacks its record, so its scope cannot be told.")
+    return None
+
+
+def _only_quotes(stored: Stored, label: Label) -> bool:
+    """Return True if no store can have written the document for the record with this label."""
+    if stored.problem:
+        name = stored.key.rpartition("/")[2]
+        return not (stored.is_live or name.endswith(_TEMPORARY) or name.startswith(TEMPORARY_PREFIX))
+    return original_owner(label).kind in WHOLE_FILE and stored.kind not in WHOLE_FILE

@@ -1,9 +1,14 @@
-"""`expire` removes records by age alone."""
+"""`expire` removes records by their age alone, for stores that drop their documents by themselves."""
 
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 
-from ...vault import Keys
-from ..access import Progress, Target, ago, command, unlocked
+from ...vault import Keys, Label, is_tombstone
+from ..access import Progress, Target, ago, command, describe_age, unlocked
+from ..kinds import EXPIRING, KINDS, require_kinds
+from ..records import in_scope
 from .reconciler import CleanupReport, Reconciler
 
 
@@ -13,16 +18,36 @@ def expire(
     older_than: timedelta,
     *,
     key: Keys | None = None,
+    scope: str | None = None,
+    kinds: Iterable[str] | None = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove every record saved more than `older_than` ago. Their checkpoints and sessions will no longer load."""
+    """Remove the records that were saved more than `older_than` ago. Their documents will no longer load.
+
+    By default it takes checkpoints, sessions and approvals. Histories, files and todos are taken only if `kinds` names
+    them, because they stay in use long after they were written, and one lost record fails a whole history.
+    """
     before = ago(older_than, "older_than")
+    taken = require_kinds(EXPIRING if kinds is None else kinds, KINDS)
+    left: Counter[str] = Counter()
+
+    def is_due(record_id: str, label: Label) -> bool:
+        if label.created >= before or is_tombstone(label) or not (scope is None or in_scope(label.owner.scope, scope)):
+            return False
+        if label.owner.kind not in taken:
+            left[label.owner.kind] += 1
+        return label.owner.kind in taken
+
     with unlocked(vault, key) as records:
         reconciler = Reconciler(records, dry_run=dry_run)
-        reconciler.notes.append(
-            "The checkpoints and sessions of expired records will no longer load, in any storage that uses the vault. "
-            "`prune` removes checkpoints together with their records."
-        )
-        reconciler.walk(lambda _, label: label.created < before, progress)
-        return reconciler.finish()
+        reconciler.walk(is_due, progress)
+    reconciler.notes += [
+        "The documents of expired records will no longer load, in any store that uses the vault. `prune` removes "
+        "documents together with their records.",
+        describe_age(older_than, before),
+    ]
+    if left:
+        counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(left.items()))
+        reconciler.notes.append(f"Older records of other kinds are left, as they may be in use: {counts}.")
+    return dataclasses.replace(reconciler.finish(), left=dict(sorted(left.items())))

@@ -1,50 +1,121 @@
-"""Removes records: those that a folder provably no longer needs, all past an age, or all of one scope."""
+"""`gc` removes the records whose documents are provably gone or overwritten."""
 
+from collections.abc import Iterable
 from datetime import timedelta
-from pathlib import Path
 
-from ...vault import Keys, Label, Records
-from ..access import Progress, Target, ago, command, unlocked
-from ..stored.files import Folder, require_folder
-from ..stored.folder import FolderIndex
+from ..._files import retry_if_locked
+from ...errors import SetupError
+from ...vault import Keys, Label
+from ..access import Progress, Target, ago, command
+from ..records import Problem
+from ..stored.folder import FolderSource
+from ..stored.reach import App, require_stores, surveyed, with_wrappers
+from ..stored.source import Verdict
+from ..stored.survey import Survey
+from ..stored.walk import Folder, require_folders
+from ..stored.wrapper import Exists, WrapperSource
 from .reconciler import CleanupReport, Reconciler
 
 
 @command("gc", count="removable", instead="gc_storage")
 def gc(
     vault: Target,
-    folder: Folder,
+    folder: Folder | Iterable[Folder] | None = None,
     *,
     key: Keys | None = None,
     grace: timedelta = timedelta(hours=1),
+    recursive: bool = False,
+    app: App | None = None,
+    scope: str | None = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the records that were written for this very folder, and that no file under it names any more.
+    """Remove the records that a store owns and no longer names, and the temporary files of killed saves.
 
-    `grace` must outlast any save: a record is written before its checkpoint.
+    `grace` must outlast any save, because a record is written before its document. The stores are the folders, with
+    `recursive` those below them, and those that `app` gives for `scope` or for every scope.
     """
-    root, before = require_folder(folder), ago(grace, "grace")
-    with unlocked(vault, key) as records:
-        return collect(records, root, before, dry_run, progress)
+    roots, before = require_folders(folder), ago(grace, "grace")
+    require_stores(roots, app, scope, at_least_one=True)
+    with surveyed(vault, key, roots, recursive=recursive, app=app, scope=scope, progress=progress) as survey:
+        return _collect(survey, before, dry_run)
 
 
-def collect(records: Records, root: Path, before: float, dry_run: bool, progress: Progress | None) -> CleanupReport:
-    index, reconciler, is_known = FolderIndex(root, records.backend), Reconciler(records, dry_run=dry_run), False
+@command("gc", count="removable")
+async def gc_storage(
+    wrapper: object, *, exists: Exists | None = None, grace: timedelta = timedelta(hours=1), dry_run: bool = True
+) -> CleanupReport:
+    """Do what `gc` does for a wrapper, or a list of them, in its scope.
 
-    def is_due(record_id: str, label: Label) -> bool:
-        nonlocal is_known
-        is_known = is_known or index.speaks_for(label)
-        reconciler.earlier_identity += index.has_earlier_identity(record_id, label)
-        if (is_dropped := index.has_dropped(record_id, label, before)) and not dry_run:
-            index.make_durable(label)
-        return is_dropped
+    A load can fail for a document that still exists, so its record is kept and counted as `unknown`, unless
+    `exists(id)`, plain or async, returns `False`. The framework's own folders need no `exists`.
+    """
+    before = ago(grace, "grace")
+    if exists is not None and not callable(exists):
+        raise SetupError("`exists` must be a function that takes an id, and returns whether the store has it.")
 
-    reconciler.walk(is_due, progress)
-    damaged = (file.path for file in index.files if file.in_use and not file.readable)
-    reconciler.notes += (f"{path} cannot be read, so its records are kept." for path in damaged)
-    reconciler.notes += index.notes(reconciler.earlier_identity)
-    report = reconciler.finish()
-    if report.records and not is_known:
-        report.notes.append(f"{root} proves nothing gone: it is empty, is a copy, or no record was written for it.")
-    return report
+    def plan(survey: Survey) -> CleanupReport:
+        stores = [source for source in survey.sources if isinstance(source, WrapperSource)]
+        if exists is not None and len(stores) > 1:
+            raise SetupError("`exists` answers for one store. Give it with one wrapper at a time.")
+        for source in stores:
+            source.exists = exists
+        return _collect(survey, before, dry_run)
+
+    return await with_wrappers(wrapper, plan)
+
+
+def _collect(survey: Survey, before: float, dry_run: bool) -> CleanupReport:
+    reconciler = Reconciler(survey.records, dry_run=dry_run)
+    due: dict[str, Label] = {}
+    for record_id, label, owners in survey.owned():
+        verdicts = {owner.verdict(record_id, label, before) for owner in owners}
+        if verdicts <= {Verdict.DROPPED, Verdict.TRIMMED}:
+            due[record_id] = label
+        elif Verdict.NEEDED not in verdicts:
+            reconciler.unknown += 1
+    leftovers = {folder: folder.leftovers(before) for folder in survey.folders}
+    for folder, files in leftovers.items():
+        for record_id, label in survey.labels_of(id_ for ids in files.values() for id_ in ids).items():
+            if folder.owns(label) and label.created < before and folder.was_never_stored(record_id, label, files):
+                due[record_id] = label
+
+    if not dry_run:
+        for label in {label._replace(created=0) for label in due.values()}:
+            for owner in survey.owners(label):
+                owner.make_durable(label)
+    reconciler.remove(due)
+    # A temporary file is no document. It goes last, so that a run that is killed can still find its record.
+    for path in (path for files in leftovers.values() for path in files):
+        if not dry_run:
+            retry_if_locked(path.unlink)(missing_ok=True)
+        reconciler.documents.append(str(path))
+    _explain(survey, reconciler)
+    return reconciler.finish()
+
+
+def _explain(survey: Survey, reconciler: Reconciler) -> None:
+    """Report what kept the stores from showing which records are no longer needed."""
+    if reconciler.unknown:
+        reconciler.notes.append(
+            f"Records that no document which loads accounts for: {reconciler.unknown:,}. They are kept. `gc_storage` "
+            "removes them if its `exists=` says that their documents are gone."
+        )
+    reconciler.take_over(survey)
+    for source in survey.sources:
+        documents = source.unreadable() if isinstance(source, WrapperSource) else source.documents()
+        for stored in documents:
+            if stored.problem and stored.is_live:
+                reconciler.findings.append(Problem("damaged-file", stored.shown, f"{stored.problem} Its records stay."))
+    for folder in survey.earlier_identities():
+        reconciler.findings.append(Problem("foreign-record", folder.name, "It does not own its records. See `adopt`."))
+    in_use = (
+        isinstance(owner, FolderSource) and owner.speaks_for(label)
+        for _, label, owners in survey.owned()
+        for owner in owners
+    )
+    if survey.count and len(survey.folders) == len(survey.sources) > 0 and not any(in_use):
+        reconciler.notes.append(
+            f"{survey.sources[0].name} proves nothing about any record: it is empty, is a copy, or no record was "
+            "written for it."
+        )

@@ -1,144 +1,128 @@
-"""Removes a folder's checkpoints by a retention rule, and then their records."""
+"""`prune` removes checkpoints and conversations by a retention rule: the documents first, and then their records."""
 
-import contextlib
-import json
-import os
-import re
-import secrets
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import timedelta
-from pathlib import Path
 
-from ..._files import retry_if_locked, sync
-from ...errors import IntegrityError
-from ...vault import Keys, Label, Records
-from ..access import Progress, Target, command, unlocked
+from ...stores import NOT_OWNED
+from ...vault import Keys, Label, is_tombstone
+from ..access import Progress, Target, command, describe_age
 from ..records import Problem
-from ..stored.documents import StoredDocument, parse_stored
-from ..stored.files import Folder, files_under, read_file, remove_files, require_folder
-from ..stored.folder import FolderIndex, inspect_file
+from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
+from ..stored.source import Source
+from ..stored.survey import Survey
+from ..stored.walk import Folder, require_folders
+from .conversations import idle_conversations
 from .reconciler import CleanupReport, Reconciler
-from .runs import UNREADABLE, Retention, Step, step_of, waits_for_reply
-
-# A checkpoint leaves the store by being renamed to this, so that a run that is killed can still find its record.
-_PRUNED = ".checkpoint-vault-pruned-"
-_PREVIOUS = re.compile(rb'"previous_checkpoint_id":\s*("(?:[^"\\]|\\.)*")')
-
-_Version = tuple[int, int]
+from .retention import Part, Retention
+from .runs import due_checkpoints
 
 
 @command("prune", count="documents", instead="prune_storage")
 def prune(
     vault: Target,
-    folder: Folder,
+    folder: Folder | Iterable[Folder] | None = None,
     *,
     key: Keys | None = None,
     keep: int | None = None,
     older_than: timedelta | None = None,
     include_paused: bool = False,
+    kinds: Iterable[str] = ("checkpoint",),
+    recursive: bool = False,
+    app: App | None = None,
+    scope: str | None = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove checkpoints that are directly in `folder`, then the records that no other file under it names.
+    """Remove old checkpoints or idle conversations, and then the records that their stores own and no longer name.
 
     Args:
         vault: An open `Vault` or a location.
-        folder: The folder of a `FileCheckpointStorage`.
+        folder: A store's folder, or several.
         key: A root key of the vault.
         keep: Keep only the last so many checkpoints of each run.
-        older_than: Remove the runs whose last checkpoint is older, unless that waits for a reply.
+        older_than: Remove the runs whose last checkpoint is older, unless that waits for a reply, and the
+            conversations in which nothing is newer.
         include_paused: With `older_than`, remove the waiting runs too.
+        kinds: Any of `checkpoint`, `session`, `history` and `todos`.
+        recursive: Also prune the stores below the folders.
+        app: Gives the wrappers of a scope, as `app(vault, scope)`. Their stores are pruned too.
+        scope: The one scope to ask `app` for. By default it is asked for each scope that has records.
         dry_run: Report, but remove nothing.
         progress: Called with the share of the records that is done.
     """
-    root, retention = require_folder(folder), Retention.of(keep, older_than, include_paused)
-    with unlocked(vault, key) as records:
-        reconciler = Reconciler(records, dry_run=dry_run)
-        due = _due_files(root, retention, records, reconciler)
-        if not dry_run:
-            due = {path: version for path, version in due.items() if _take_out(path, version)}
-            sync(root)
-        reconciler.documents += map(str, due)
-        leaving = {*(due if dry_run else ()), *root.glob(f"{_PRUNED}*")}
-        named = {id_ for path in leaving if (file := inspect_file(path, path.name)) for id_ in file.records}
-        index = FolderIndex(root, records.backend, without=leaving)
-
-        def is_due(record_id: str, label: Label) -> bool:
-            reconciler.earlier_identity += index.has_earlier_identity(record_id, label)
-            is_needed = record_id in index.mentioned or bool(index.unopened)
-            # The record of a checkpoint in a copied folder is still the original's.
-            return record_id in named and not is_needed and label.location.folder in ("", index.identity)
-
-        reconciler.walk(is_due, progress)
-        reconciler.notes += index.notes(reconciler.earlier_identity)
-        report = reconciler.finish(always_compact=bool(leaving))
-        if not dry_run:
-            remove_files(leaving)
-        return report
+    roots, retention = require_folders(folder), Retention.of(keep, older_than, include_paused, kinds)
+    require_stores(roots, app, scope, at_least_one=True)
+    with surveyed(vault, key, roots, recursive=recursive, app=app, scope=scope, progress=progress) as survey:
+        return _prune(survey, retention, [], dry_run)
 
 
-def _due_files(root: Path, retention: Retention, records: Records, reconciler: Reconciler) -> dict[Path, _Version]:
-    steps: dict[str, Step] = {}
-    versions: dict[str, _Version] = {}
+@command("prune", count="documents")
+async def prune_storage(
+    wrapper: object,
+    workflow_names: Iterable[str] = (),
+    *,
+    keep: int | None = None,
+    older_than: timedelta | None = None,
+    include_paused: bool = False,
+    kinds: Iterable[str] = ("checkpoint",),
+    dry_run: bool = True,
+) -> CleanupReport:
+    """Do what `prune` does for a wrapper, or a list of them, in its scope.
 
-    def keep(path: Path, error: Exception) -> bool:
-        """Name the file, unless a worker has just deleted it."""
-        if isinstance(error, OSError):
-            is_there, why = not isinstance(error, FileNotFoundError), f"It cannot be opened: {error.strerror}."
-        else:
-            is_there, why = os.path.exists(path), str(error)
-        if is_there:
-            reconciler.findings.append(Problem("damaged-file", str(path), why))
-        return is_there
-
-    def waits(checkpoint_id: str) -> bool:
-        path = root / f"{checkpoint_id}.json"
-        try:
-            document = _checkpoint_in(read_file(path))
-            return document is None or waits_for_reply(document, records)
-        except (OSError, *UNREADABLE) as error:
-            keep(path, error)
-            return True
-
-    for path in files_under(root, records.backend):
-        if path.parent != root:
-            break
-        if path.name.endswith(".json"):
-            checkpoint_id, data = path.name.removesuffix(".json"), b""
-            try:
-                versions[checkpoint_id] = _version_of(path)
-                if document := _checkpoint_in(data := read_file(path)):
-                    steps[checkpoint_id] = step_of(document, checkpoint_id, records)
-            except (OSError, *UNREADABLE) as error:
-                if keep(path, error):
-                    steps[checkpoint_id] = Step(_salvage_previous(data))
-    if not steps:
-        reconciler.notes.append(f"{root} has no checkpoint directly in it. Check the path.")
-    return {root / f"{id_}.json": versions[id_] for id_ in retention.choose(steps, waits)}
+    `workflow_names` limits the checkpoints. Without it, a storage is asked for the workflows that have records.
+    """
+    names = names_in(workflow_names)
+    return await with_wrappers(
+        wrapper, lambda survey: _prune(survey, Retention.of(keep, older_than, include_paused, kinds), names, dry_run)
+    )
 
 
-def _take_out(path: Path, version: _Version) -> bool:
-    """Rename a checkpoint out of the store, unless a worker has deleted it or saved it again since it was read."""
-    with contextlib.suppress(FileNotFoundError):
-        if _version_of(path) == version:
-            retry_if_locked(os.rename)(path, path.with_name(f"{_PRUNED}{secrets.token_hex(8)}"))
-            return True
-    return False
+def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: bool) -> CleanupReport:
+    reconciler = Reconciler(survey.records, dry_run=dry_run)
+    if retention.age is not None and retention.before is not None:
+        reconciler.notes.append(describe_age(retention.age, retention.before))
+    groups = [[part] for part in due_checkpoints(survey, retention, workflows, reconciler)]
+    groups += idle_conversations(survey, retention, reconciler)
+
+    planned: defaultdict[Source, list[str]] = defaultdict(list)
+    for part in (part for group in groups for part in group if part.is_due):
+        planned[part.source] += (id_ for id_, label in part.labels.items() if part.source.owns(label))
+    # Each store's records that may go, starting with those whose documents a killed run removed.
+    freed = {
+        source: survey.labels_of(source.note_removal(planned[source], dry_run=dry_run)) for source in survey.sources
+    }
+    for group in groups:
+        if dry_run or all(part.source.look_again(part.stored) == part.stored for part in group):
+            for part in group:
+                if part.is_due and not _remove(part, freed[part.source], reconciler):
+                    break
+
+    due: dict[str, Label] = {}
+    for source, labels in freed.items():
+        if not dry_run and (labels or planned[source] or reconciler.documents):
+            source.sync()
+        due |= {id_: label for id_, label in labels.items() if _may_go(source, id_, label)}
+    reconciler.remove(due)
+    for source in () if dry_run else survey.sources:
+        source.end_removal()
+    reconciler.take_over(survey)
+    return reconciler.finish()
 
 
-def _version_of(path: Path) -> _Version:
-    status = path.stat()
-    return status.st_ino, status.st_mtime_ns
+def _remove(part: Part, freed: dict[str, Label], reconciler: Reconciler) -> bool:
+    """Remove one document, add its records to `freed`, and return whether it is gone."""
+    source, stored = part.source, part.stored
+    if not stored.is_absent:
+        if problem := source.obstacle(stored) or source.remove(stored, dry_run=reconciler.dry_run):
+            reconciler.findings.append(problem)
+            return False
+        reconciler.documents.append(stored.shown)
+    freed |= part.labels
+    if not all(map(source.owns, part.labels.values())):
+        reconciler.findings.append(Problem("foreign-record", stored.shown, f"Its record is kept: {NOT_OWNED}"))
+    return True
 
 
-def _checkpoint_in(data: bytes) -> StoredDocument | None:
-    document = parse_stored(data)
-    if document and document.kind == "damaged":
-        raise IntegrityError("It cannot be read as plain JSON. Restore it or delete it.")
-    return document if document and document.kind == "checkpoint" else None
-
-
-def _salvage_previous(data: bytes) -> str | None:
-    with contextlib.suppress(ValueError):
-        if found := _PREVIOUS.search(data):
-            return str(json.loads(found[1]))
-    return None
+def _may_go(source: Source, record_id: str, label: Label) -> bool:
+    return source.owns(label) and not is_tombstone(label) and source.is_released(record_id, label)

@@ -1,13 +1,15 @@
-"""The one place that removes records. `gc`, `expire`, `prune` and `erase` only say which are due."""
+"""Removes the records that a command has found due, and gathers its report. Wrappers remove their own by themselves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import IntegrityError
-from ...vault import Records, key_number
-from ..access import Progress, pages
+from ...redaction import Contents, encode_contents
+from ...vault import Label, Records, as_tombstone, is_tombstone, key_number, rewrite
+from ..access import Progress, batches, pages
 from ..records import Problem, RecordInfo, describe, label_of
+from ..stored.survey import Survey, earlier_identity_note
 
 _LISTED = 1000
 
@@ -23,9 +25,11 @@ class CleanupReport:
     Attributes:
         damaged: Records that were due but fail authentication, so that their labels were not trusted.
         documents: The paths or ids of the documents that go with the records.
-        findings: Documents that had to be kept, and why.
+        findings: What the command had to keep or could not reach, and why.
         unknown: How many records were kept as nothing tells whether their documents exist.
-        earlier_identity: How many records were written for the folder before it was restored or copied.
+        earlier_identity: How many records were written for a folder before it was restored or copied.
+        tombstones: How many of the scope's records `erase` left as labels without a secret, for a later run.
+        left: How many records `expire` left although they are old enough, by kind.
     """
 
     dry_run: bool
@@ -38,6 +42,8 @@ class CleanupReport:
     findings: list[Problem] = field(default_factory=list)
     unknown: int = 0
     earlier_identity: int = 0
+    tombstones: int = 0
+    left: dict[str, int] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -45,7 +51,7 @@ class CleanupReport:
 
 
 class Reconciler:
-    """Removes the records that are due, and gathers the report. The caller removes their documents first."""
+    """The caller removes the documents first, and adds to the report's fields."""
 
     def __init__(self, records: Records, *, dry_run: bool) -> None:
         self.dry_run = dry_run
@@ -58,30 +64,49 @@ class Reconciler:
         self._listed: list[RecordInfo] = []
         self._damaged: list[RecordInfo] = []
 
-    def walk(self, is_due: IsDue, progress: Progress | None, read: Read = label_of) -> None:
-        for page in pages(self._records.backend, progress):
-            self.remove(page, is_due, read)
+    def take_over(self, survey: Survey) -> None:
+        """Put in the report what the survey counted, and the stores that it passed over."""
+        self._count, self._unlabelled = survey.count, survey.unlabelled
+        self.findings += survey.passed_over()
+        self.notes += dict.fromkeys(note for source in survey.sources for note in source.notes())
+        for folder, count in survey.earlier_identities().items():
+            self.earlier_identity += count
+            self.notes.append(earlier_identity_note(folder, count))
 
-    def remove(self, page: Iterable[tuple[str, bytes]], is_due: IsDue, read: Read = label_of) -> None:
-        due: list[str] = []
-        for record_id, record in page:
-            self._count += 1
-            if (label := read(record_id, record)) is None:
-                self._unlabelled += 1
-            elif not is_due(record_id, label):
-                continue
-            elif self.is_trusted(record_id, record):
-                due.append(record_id)
-                if len(self._listed) < _LISTED:
-                    self._listed.append(describe(record_id, record))
-            else:
-                self._damaged.append(describe(record_id, record))
-        if not self.dry_run:
-            self._records.backend.delete(due)
-        self._removable += len(due)
+    def walk(self, is_due: IsDue, progress: Progress | None, read: Read = label_of) -> None:
+        """Go through the whole vault, and remove the records that are due."""
+        for page in pages(self._records.backend, progress):
+            labels = [(record_id, record, read(record_id, record)) for record_id, record in page]
+            self._count += len(page)
+            self._unlabelled += sum(label is None for _, _, label in labels)
+            due = [(id_, record) for id_, record, label in labels if label is not None and is_due(id_, label)]
+            self._delete(self._trusted(due))
+
+    def remove(self, labels: Mapping[str, Label]) -> None:
+        """Remove these records, unless their labels have changed. One that a wrapper has just removed counts too."""
+        gone = dict(labels)
+        for page in batches(self._records.backend, labels):
+            self._delete(self._trusted((id_, record) for id_, record in page if label_of(id_, record) == gone.pop(id_)))
+        for record_id in sorted(gone):
+            self._note(RecordInfo(record_id, str(gone[record_id].owner)))
+
+    def leave_tombstones(self, record_ids: Collection[str]) -> None:
+        """Destroy these records' secrets, and keep their labels."""
+
+        def emptied(label: Label, plaintext: bytes) -> tuple[Label, bytes] | None:
+            return None if is_tombstone(label) else (as_tombstone(label), encode_contents(Contents([])))
+
+        for page in batches(self._records.backend, record_ids):
+            stored, keys = dict(page), self._records.refresh()
+            trusted = self._trusted(page)
+            sound = [(id_, stored[id_]) for id_ in trusted if keys.holds_key_of(stored[id_])]
+            # A record whose data key was destroyed cannot be written again, and never had a document.
+            self._delete([id_ for id_ in trusted if not keys.holds_key_of(stored[id_])])
+            if not self.dry_run:
+                rewrite(self._records, sound, emptied)
 
     def is_trusted(self, record_id: str, record: bytes) -> bool:
-        """A label counts if it is authentic, or if the record's data key is destroyed and nothing can be lost."""
+        """Return True if the label is authentic, or if the record's data key is destroyed and nothing can be lost."""
         try:
             self._records.decrypt(record_id, record)
         except IntegrityError:
@@ -89,10 +114,7 @@ class Reconciler:
             return number < header.primary and number not in header.data_keys
         return True
 
-    def finish(self, *, always_compact: bool = False) -> CleanupReport:
-        """Clear the removed bytes from the medium. `always_compact` also clears what a killed run has left there."""
-        if not self.dry_run and (self._removable or always_compact):
-            self._records.backend.compact()
+    def finish(self) -> CleanupReport:
         unlabelled = f"Records whose labels cannot be read: {self._unlabelled:,}. They are kept. Run `verify`."
         return CleanupReport(
             self.dry_run,
@@ -102,7 +124,27 @@ class Reconciler:
             self._damaged,
             [unlabelled, *self.notes] if self._unlabelled else self.notes,
             self.documents,
-            self.findings,
+            list(dict.fromkeys(self.findings)),
             self.unknown,
             self.earlier_identity,
         )
+
+    def _trusted(self, due: Iterable[tuple[str, bytes]]) -> list[str]:
+        """Return the ids of the records whose labels can be trusted, and report them all."""
+        ids = []
+        for record_id, record in due:
+            if self.is_trusted(record_id, record):
+                ids.append(record_id)
+                self._note(describe(record_id, record) if len(self._listed) < _LISTED else None)
+            else:
+                self._damaged.append(describe(record_id, record))
+        return ids
+
+    def _note(self, info: RecordInfo | None) -> None:
+        self._removable += 1
+        if info and len(self._listed) < _LISTED:
+            self._listed.append(info)
+
+    def _delete(self, record_ids: list[str]) -> None:
+        if not self.dry_run:
+            self._records.backend.delete(record_ids)

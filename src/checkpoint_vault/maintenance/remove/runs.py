@@ -1,66 +1,118 @@
-"""What a retention rule removes. A run is a last checkpoint and its chain of `previous_checkpoint_id`."""
+"""Finds the checkpoints that a retention rule removes.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+A run is a last checkpoint and its chain of `previous_checkpoint_id`.
+"""
 
-from ...errors import FormatVersionError, IntegrityError, RecordMissingError, SetupError, StorageError
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from ...errors import FormatVersionError, IntegrityError, RecordMissingError, StorageError
 from ...vault import Records
-from ..access import ago
-from ..records import stored_label
+from ..records import Problem, stored_label
 from ..stored.documents import StoredDocument
 from ..stored.limits import Budget
 from ..stored.nodes import Table
 from ..stored.pickles import read_pickle
+from ..stored.source import Source, Stored
+from ..stored.survey import Survey
+from .reconciler import Reconciler
+from .retention import Part, Retention
 
-UNREADABLE = (FormatVersionError, IntegrityError, RecordMissingError, StorageError)
+_T = TypeVar("_T")
+
+_UNREADABLE = (FormatVersionError, IntegrityError, RecordMissingError, StorageError)
 """What a checkpoint that cannot be read raises, as opposed to a vault that cannot be reached."""
 
 _PENDING = "pending_request_info_events"
 
 
-class Step(NamedTuple):
-    """One checkpoint. `saved` is `None` where it cannot be read."""
+class _Link(NamedTuple):
+    """One checkpoint of a run. `saved` is `None` where it cannot be read, or is another scope's."""
 
     previous: str | None
     saved: float | None = None
 
 
-@dataclass(frozen=True)
-class Retention:
-    keep: int | None
-    before: float | None
-    include_paused: bool
-
-    @classmethod
-    def of(cls, keep: int | None, older_than: timedelta | None, include_paused: bool) -> "Retention":
-        if keep is None and older_than is None:
-            raise SetupError("Say what to prune: give --keep, --older-than or both (`keep`, `older_than` in Python).")
-        if keep is not None and (type(keep) is not int or keep < 1):
-            raise SetupError("`keep` must be a whole number of at least 1. To remove whole runs, give an age.")
-        return cls(keep, None if older_than is None else ago(older_than, "older_than"), include_paused)
-
-    def choose(self, steps: Mapping[str, Step], waits: Callable[[str], bool]) -> list[str]:
-        """Return the ids to remove, each before those that follow it, so that a run that is half removed keeps its end.
-
-        Runs that were resumed from one checkpoint share their beginning, which stays while one of them keeps it.
-        """
-        followed = {step.previous for step in steps.values()}
-        reached: dict[str, None] = {}
-        kept: set[str] = set()
-        for last in sorted(steps.keys() - followed):
-            run = [id_ for id_ in _chain(last, steps) if steps[id_].saved is not None]
-            reached |= dict.fromkeys(reversed(run))
-            if (saved := steps[last].saved) is None:
-                kept.update(run)  # nothing tells how old the run is, or whether it waits
-            elif self.before is None or saved >= self.before or (not self.include_paused and waits(last)):
-                kept.update(run[: self.keep])
-        return [id_ for id_ in reached if id_ not in kept]
+def due_checkpoints(
+    survey: Survey, retention: Retention, workflows: Collection[str], reconciler: Reconciler
+) -> Iterator[Part]:
+    """Yield the checkpoints to remove from each store, in the order in which to remove them."""
+    if "checkpoint" not in retention.kinds:
+        return
+    seen: set[str] = set()
+    for source in survey.sources:
+        documents = [stored for stored in source.documents(["checkpoint"], workflows) if not stored.is_absent]
+        seen.update(stored.workflow for stored in documents)
+        yield from _due_in(source, documents, survey, retention, reconciler)
+    for name in workflows:
+        if name not in seen:
+            reconciler.notes.append(f"The storage lists no checkpoint of the workflow {name!r}. Check the name.")
+    if not seen and not workflows and survey.sources:
+        reconciler.notes.append(
+            f"No checkpoint is directly in {survey.sources[0].name}. Check the path, or give --kind."
+        )
 
 
-def step_of(document: StoredDocument, checkpoint_id: str, records: Records) -> Step:
-    """Raise a `VaultError` for a checkpoint that would not load from this vault."""
+def _due_in(
+    source: Source, documents: list[Stored], survey: Survey, retention: Retention, reconciler: Reconciler
+) -> Iterator[Part]:
+    parts = {stored.id: Part(source, stored, survey.labels_of(stored.records)) for stored in documents}
+    if source.root and source.places is not None and not source.is_shared:  # other workflows' files tell that too
+        others = (survey.labels_of(stored.records).values() for stored in source.documents())
+        source.is_shared = not all(source.covers(label) for labels in others for label in labels)
+
+    def ask(stored: Stored, question: Callable[[StoredDocument], _T]) -> _T | None:
+        """Return the answer for a checkpoint, or `None`, with a finding, if it cannot be read."""
+        try:
+            document = None if stored.problem else source.read(stored)
+            if document and document.kind == "checkpoint":
+                return question(document)
+            why = source.look_again(stored).problem  # there is none if a worker has just deleted it
+        except _UNREADABLE as error:
+            why = "" if source.look_again(stored).is_absent else str(error)
+        if why:
+            reconciler.findings.append(Problem("damaged-file", stored.shown, why))
+        return None
+
+    def waits(id_: str) -> bool:
+        return ask(parts[id_].stored, lambda document: _waits_for_reply(document, survey.records)) is not False
+
+    links = {}
+    for id_, (_, stored, labels, _) in parts.items():
+        is_ours = all(map(source.covers, labels.values()))
+        source.is_shared |= not is_ours
+        saved = ask(stored, partial(_saved_at, checkpoint_id=id_, records=survey.records)) if is_ours else None
+        links[id_] = _Link(stored.previous, saved)
+    for part in map(parts.__getitem__, _choose(links, retention, waits)):
+        if part.labels or not source.is_shared:
+            yield part
+        else:
+            detail = "It has no record that tells its scope, and another scope uses this store too."
+            reconciler.findings.append(Problem("no-record", part.stored.shown, detail))
+
+
+def _choose(links: Mapping[str, _Link], retention: Retention, waits: Callable[[str], bool]) -> list[str]:
+    """Return the ids to remove, each before those that follow it, so that a run that is half removed keeps its end.
+
+    Runs that were resumed from one checkpoint share their beginning, which stays while one of them keeps it.
+    """
+    followed = {link.previous for link in links.values()}
+    reached: dict[str, None] = {}
+    kept: set[str] = set()
+    for last in sorted(links.keys() - followed):
+        run = [id_ for id_ in _chain(last, links) if links[id_].saved is not None]
+        reached |= dict.fromkeys(reversed(run))
+        if (saved := links[last].saved) is None:
+            kept.update(run)  # nothing tells how old the run is, or whether it waits
+        elif retention.before is None or saved >= retention.before or (not retention.include_paused and waits(last)):
+            kept.update(run[: retention.keep])
+    return [id_ for id_ in reached if id_ not in kept]
+
+
+def _saved_at(document: StoredDocument, checkpoint_id: str, records: Records) -> float:
+    """Return the checkpoint's time. Raises a `VaultError` for one that would not load from this vault."""
     content = document.content
     try:
         moment = datetime.fromisoformat(content["timestamp"])
@@ -76,10 +128,10 @@ def step_of(document: StoredDocument, checkpoint_id: str, records: Records) -> S
         label = stored_label(records.backend, record_id)
         if label and (label.owner.workflow, label.owner.id) != (content["workflow_name"], checkpoint_id):
             raise IntegrityError("It names the record of another checkpoint.")
-    return Step(previous, saved)
+    return saved
 
 
-def waits_for_reply(document: StoredDocument, records: Records) -> bool:
+def _waits_for_reply(document: StoredDocument, records: Records) -> bool:
     """Whether the checkpoint has a pending request. Raises a `VaultError` if that cannot be told."""
     for holder in document.holders:
         if (opened := document.open(holder, records)) is None:
@@ -91,10 +143,10 @@ def waits_for_reply(document: StoredDocument, records: Records) -> bool:
     return bool(document.content.get(_PENDING))
 
 
-def _chain(last: str, steps: Mapping[str, Step]) -> list[str]:
+def _chain(last: str, links: Mapping[str, _Link]) -> list[str]:
     chain: dict[str, None] = {}
     current: str | None = last
-    while current is not None and current in steps and current not in chain:
+    while current is not None and current in links and current not in chain:
         chain[current] = None
-        current = steps[current].previous
+        current = links[current].previous
     return list(chain)

@@ -5,41 +5,28 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, user_path, why_wide
+from ..._files import TEMPORARY_PREFIX, why_wide
 from ...detect import Detector
 from ...errors import RootKeyError, SetupError
 from ...keys.text import parse_key
 from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
-from ..access import command
-from ..records import known_values
 from ..stored import limits
 from ..stored.filenames import is_database, is_stored, is_text, may_be_empty, spellings
+from ..stored.walk import SQLITE_PAGE, Type, walk
 from .documents import Search, describe
 from .places import Censor, Place
 from .report import Finding, ScanReport, Skipped, Unreadable
 
 WIDE_MODE = "wide-mode"
 FILE_NAME = "file-name"
-_SQLITE_PAGE = 512  # the size of every SQLite file is a multiple of this
-
-AnyPath = str | os.PathLike[str]
 
 
-@command("scan", count="scanned", instead="scan_storage")
-def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> ScanReport:
-    """Search stored state and text files for cleartext. Nothing is unpickled, and no value is reported.
-
-    A folder is searched with all that is below it. With `vault`, that vault's own values are looked for too.
-    """
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    given = [Path(user_path(path, "A path to scan")) for path in listed]
-    if not given:
-        raise SetupError("There is nothing to scan. Give a file or a folder.")
-    run = _Run(vault)
+def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> ScanReport:
+    """Search the files, and the folders with all that is below them."""
+    run = _Run(vault, detector)
     for path in given:
         if not os.path.lexists(path):
             raise SetupError(f"{run.shown(path)} does not exist. Give a file or a folder of stored state.")
@@ -52,8 +39,8 @@ def scan(paths: AnyPath | Iterable[AnyPath], *, vault: Vault | None = None) -> S
 
 
 class _Run:
-    def __init__(self, vault: Vault | None) -> None:
-        self._detector = Detector([] if vault is None else [known_values(vault)])
+    def __init__(self, vault: Vault | None, detector: Detector) -> None:
+        self._detector = detector
         self._vault_files = [] if vault is None else records_of(vault).backend.files()
         self._censor = Censor(self._detector)
         self._visited: set[str] = set()
@@ -64,27 +51,17 @@ class _Run:
         self._skipped: dict[Path, str] = {}
 
     def folder(self, root: Path) -> None:
-        pending = [root]
-        while pending:
-            folder = pending.pop()
-            if not self._is_new(os.path.realpath(folder)):
+        for path, type_, error in walk(root, follow_links=False):
+            if type_ is Type.LINKED_FOLDER:
+                self._skipped[path] = "it is a link to a folder; name it to scan it"
+            elif type_ is Type.UNREADABLE and error:
+                self._fail(path, error)
+            elif path.name == ID_FILE:
                 continue
-            try:
-                paths = [folder / name for name in sorted(os.listdir(folder)) if name != ID_FILE]
-            except OSError as error:
-                self._fail(folder, error)
-                continue
-            for path in paths:
-                if os.path.isdir(path) and os.path.islink(path):
-                    self._skipped[path] = "it is a link to a folder; name it to scan it"
-                elif os.path.isdir(path):
-                    pending.append(path)
-                elif not is_stored(path.name) and not os.access(folder, os.X_OK):  # so this may well be a folder
-                    self._problems[path] = ("its folder cannot be entered", None)
-                elif not self._is_vault(path) and (reason := _why_skipped(path)):
-                    self._skipped[path] = f"{reason}; name it to scan it"
-                elif self.file(path):
-                    self._check_mode(folder)
+            elif not self._is_vault(path) and (reason := _why_skipped(path)):
+                self._skipped[path] = f"{reason}; name it to scan it"
+            elif self.file(path):
+                self._check_mode(path.parent)
 
     def file(self, path: Path) -> bool:
         """Search a file, and say whether it counts as stored state."""
@@ -165,7 +142,7 @@ def _why_skipped(path: Path) -> str | None:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             return "it is not a regular file"
-        if status.st_size % _SQLITE_PAGE == 0:
+        if status.st_size % SQLITE_PAGE == 0:
             return "it may be a database" if status.st_size else "it is empty"
         with open_regular(path) as file:
             start = file.read(8192)

@@ -3,19 +3,23 @@
 import codecs
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import VaultError
 from ...redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
-from ...stores import CHECKPOINT_ROUTING, kind_of, looks_like_checkpoint, parse_document, record_in
-from ...vault import Records
+from ...stores import kind_of, looks_like_checkpoint, parse_document, record_in
+from ...vault import Records, is_tombstone, read_label
+from ..kinds import KINDS
 from .formats import decode_file
 from .limits import Budget
 from .nodes import Table
 
 MARKER = MARKER_KEY.encode()
-_ROUTING = {"checkpoint": CHECKPOINT_ROUTING, "session": ("session_id",)}
+DAMAGED = "damaged"
+WHOLE_FILE = ("checkpoint", "session")
+"""The kinds whose file is one document with one marker, and shows what it is even without one."""
 # A marker as JSON and MessagePack spell it, for a file that no longer parses.
 _MARKER_BYTES = re.compile(MARKER + rb".{1,80}?record.{1,8}?([0-9a-f]{32})", re.DOTALL)
 _HEADER = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
@@ -23,16 +27,22 @@ _HEADER = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
 
 @dataclass(frozen=True)
 class StoredDocument:
-    """A file's content. `holders` are the dicts in it that have a marker, and `records` what those name.
+    """A document's content. `holders` are the dicts in it that have a marker, and `records` what those name.
 
-    `kind` is `checkpoint`, `session`, `text` (under a header line), `items` (messages, todos and the like), or
-    `damaged`. A damaged file has no content, and its `records` are those that its bytes still show.
+    `kind` is a kind of store, `items` for other JSON with markers in it, or `damaged`. A damaged file has no content,
+    and its `records` are those that its bytes still show. `routing` is what its encrypted state is bound to.
     """
 
     kind: str
     content: Any = field(repr=False)
     holders: list[dict[str, Any]] = field(repr=False)
     records: frozenset[str]
+    routing: list[object] = field(default_factory=list, repr=False)
+
+    @property
+    def previous(self) -> str | None:
+        previous = self.content.get("previous_checkpoint_id") if self.kind == "checkpoint" else None
+        return previous if isinstance(previous, str) else None
 
     def open(self, holder: dict[str, Any], records: Records) -> tuple[Contents, bytes | None] | None:
         """Return the contents of a marker's record and its decrypted payload, or `None` if the vault lacks the record.
@@ -45,11 +55,12 @@ class StoredDocument:
         record = records.backend.get(marker.record)
         if record is None or (plaintext := records.decrypt(marker.record, record)) is None:
             return None
+        if is_tombstone(read_label(marker.record, record)):
+            return None
         contents = decode_contents(plaintext)
         if contents.payload_key is None and marker.payload is None:
             return contents, None
-        routing = [self.content.get(name) for name in _ROUTING.get(self.kind, ())]
-        return contents, open_payload(contents.payload_key, marker.payload, marker.record, routing)
+        return contents, open_payload(contents.payload_key, marker.payload, marker.record, self.routing)
 
 
 def parse_stored(data: bytes) -> StoredDocument | None:
@@ -57,25 +68,31 @@ def parse_stored(data: bytes) -> StoredDocument | None:
     try:
         if header := _HEADER.match(data):
             text = data[header.end() :].decode("utf-8", "surrogatepass")
-            return stored_document("text", content := json.loads(header[1]) | {"text": text}, [content])
+            return stored_document("file", content := json.loads(header[1]) | {"text": text}, [content])
         return document_of(_decode(data))
     except (ValueError, TypeError, RecursionError, VaultError):
         names = _MARKER_BYTES.findall(narrow(data))
-        return StoredDocument("damaged", None, [], frozenset(name.decode() for name in names))
+        return StoredDocument(DAMAGED, None, [], frozenset(name.decode() for name in names))
 
 
 def document_of(content: Any) -> StoredDocument | None:
     """Raise `ValueError` or a `VaultError` where the records that `content` names cannot be told."""
     if kind := kind_of(content):
         record_in(content)
-        return stored_document(kind, content, [content["metadata" if kind == "checkpoint" else "state"]])
+        holder = content["metadata" if kind == "checkpoint" else "state"]
+        return stored_document(kind, content, [holder], [content.get(name) for name in KINDS[kind].routing])
     if looks_like_checkpoint(content):
         raise ValueError
+    is_todos = (
+        isinstance(content, dict)
+        and content.keys() == {"items", "next_id"}
+        and _all_have(content["items"], "id", "title", "is_complete")
+    )
     _open_todo_marker(content)
     items = content if isinstance(content, list) else [content]
     holders = [holder for item in items for holder in _outermost_holders(item)]
-    is_history = bool(items) and all(isinstance(item, dict) and {"role", "contents"} <= item.keys() for item in items)
-    return stored_document("items", content, holders) if holders or is_history else None
+    kind = "todos" if is_todos else "history" if items and _all_have(items, "role", "contents") else "items"
+    return stored_document(kind, content, holders) if holders or kind != "items" else None
 
 
 def has_header(data: bytes) -> bool:
@@ -88,9 +105,15 @@ def narrow(data: bytes) -> bytes:
     return data.replace(b"\0", b"") if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else data
 
 
-def stored_document(kind: str, content: Any, candidates: list[dict[str, Any]]) -> StoredDocument:
+def stored_document(
+    kind: str, content: Any, candidates: list[dict[str, Any]], routing: Iterable[object] = ()
+) -> StoredDocument:
     holders = [holder for holder in candidates if has_marker(holder)]
-    return StoredDocument(kind, content, holders, frozenset(filter(None, map(record_named_by, holders))))
+    return StoredDocument(kind, content, holders, frozenset(filter(None, map(record_named_by, holders))), list(routing))
+
+
+def _all_have(items: object, *keys: str) -> bool:
+    return isinstance(items, list) and all(isinstance(item, dict) and item.keys() >= {*keys} for item in items)
 
 
 def _decode(data: bytes) -> Any:

@@ -1,76 +1,36 @@
-"""Reaches the files under a folder, and never opens a SQLite file: closing it would drop this process's locks on it."""
+"""Examines one file: which record ids it has in it, and which store's document it is."""
 
+import base64
 import contextlib
-import errno
+import json
 import os
 import re
-import stat
-from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..._files import retry_if_locked, sync, user_path
-from ...errors import SetupError
 from ...stores import open_regular
-from ...vault import CheckedBackend
-from .documents import MARKER, narrow
-from .filenames import is_database
+from .damage import advice_for
+from .documents import DAMAGED, MARKER, has_header, narrow, parse_stored
+from .source import Stored
 
-Folder = str | os.PathLike[str]
-
-_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # deleted since, or a broken link
-_SQLITE_PAGE = 512
-_SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
+SUFFIXES = (".json", ".jsonl", ".msgpack")
+SQLITE_MAGIC = b"SQLite format 3\0"
 _CHUNK, _OVERLAP = 8 * 2**20, 128
 _HEX = re.compile(rb"[0-9a-f]{32,}")
+_PREVIOUS = re.compile(rb'"previous_checkpoint_id":\s*("(?:[^"\\]|\\.)*")')
 
 
-def require_folder(folder: Folder) -> Path:
-    if not isinstance(folder, str | os.PathLike):
-        raise SetupError(f"Expected the path of a folder, not a {type(folder).__name__}.")
-    path = Path(user_path(folder, "The folder's path"))
-    if not os.fspath(folder) or not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
-        raise SetupError(f"{path} is not a folder that can be read. Give the folder of the checkpoints or sessions.")
-    return path
+@dataclass(frozen=True, slots=True)
+class File:
+    """`mentions` is all that could be a record id in it. `stored` is `None` for a file that no store wrote."""
 
-
-def require_folders(folders: Folder | Iterable[Folder]) -> list[Path]:
-    return list(map(require_folder, [folders] if isinstance(folders, str | os.PathLike) else folders))
-
-
-def files_under(root: Path, backend: CheckedBackend) -> Iterator[Path]:
-    """Yield each regular file but databases, a folder's own before those below it. Links are followed.
-
-    What cannot be listed or examined is yielded too, so that reading it fails and the caller can say so.
-    """
-    vault_files = {os.path.realpath(path) + end for path in backend.files() for end in ("", *_SQLITE_COMPANIONS)}
-    pending, seen = [root], set()
-    while pending:
-        folder = pending.pop()
-        if (real := os.path.realpath(folder)) in seen:
-            continue
-        seen.add(real)
-        try:
-            names = sorted(os.listdir(folder))
-        except FileNotFoundError:
-            continue
-        except OSError:
-            if folder.name != "lost+found":  # root's own, at the top of most volumes
-                yield folder
-            continue
-        for name in names:
-            path = folder / name
-            try:
-                status = path.stat()
-            except OSError as error:
-                if error.errno not in _LEADS_NOWHERE:
-                    yield path
-            else:
-                if stat.S_ISDIR(status.st_mode):
-                    pending.append(path)
-                elif os.path.join(real, name) in vault_files or may_be_database(path, status):
-                    continue
-                elif stat.S_ISREG(status.st_mode):
-                    yield path
+    path: Path
+    mentions: frozenset[str] = frozenset()
+    stored: Stored | None = None
+    is_marked: bool = False
+    is_text: bool = False
+    """Whether it starts as a file store's protected file does."""
+    is_unopened: bool = False
 
 
 def read_file(path: Path) -> bytes:
@@ -78,44 +38,86 @@ def read_file(path: Path) -> bytes:
         return file.read()
 
 
-def skim(path: Path) -> tuple[set[str], bool]:
+def examine(path: Path) -> File | None:
+    """Return `None` for a file that is absent. Its `stored` has no key yet, as that depends on the store's folder."""
+    try:
+        status = path.stat()  # before the reads, so that a write between them shows as a change later
+        mentions, is_marked = _skim(path)
+        if not is_marked and not path.name.endswith(SUFFIXES):
+            return File(path, mentions)
+        data = read_file(path)
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+    except OSError as error:
+        return unopened(path, error)
+    document = parse_stored(data) if data or path.suffix != ".jsonl" else None
+    if document is None:
+        return File(path, mentions)
+    kind, content = document.kind, document.content
+    stored = Stored(
+        key="",
+        shown=str(path),
+        kind=kind,
+        id=_id_of(path, kind),
+        records=document.records,
+        workflow=content["workflow_name"] if kind == "checkpoint" else "",
+        previous=_previous_in(data) if kind == DAMAGED else document.previous,
+        problem=advice_for(path, data) if kind == DAMAGED else "",
+        modified=status.st_mtime,
+        version=(status.st_ino, status.st_mtime_ns, status.st_size),
+    )
+    return File(path, mentions | document.records, stored, is_marked, has_header(data))
+
+
+def unopened(path: Path, error: OSError) -> File:
+    problem = f"It cannot be opened: {error.strerror}. Fix that, and run the command again."
+    return File(path, stored=Stored("", str(path), DAMAGED, _id_of(path, DAMAGED), problem=problem), is_unopened=True)
+
+
+def id_in(name: str) -> str | None:
+    """Return the id that the framework made this name of a file or folder from, or `None` if that cannot be told."""
+    if not name.startswith("~"):
+        return name
+    encoded = name.partition("-")[2]
+    try:
+        return base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True).decode()
+    except ValueError:  # a long id is named by its hash
+        return None
+
+
+def is_todo_name(path: Path) -> bool:
+    return path.name.startswith("todos.") and path.name.count(".") > 1
+
+
+def _id_of(path: Path, kind: str) -> str:
+    """Return the id that the file's name tells, or `""`. A todo list's is given only as far as its session id."""
+    if kind == "checkpoint" or (kind == DAMAGED and not path.name.startswith(("~", "todos."))):
+        return path.stem
+    if kind == "todos" or (kind == DAMAGED and is_todo_name(path)):
+        return f"{session_id}/" if (session_id := id_in(path.parent.name)) else ""
+    return id_in(path.stem) or ""
+
+
+def _previous_in(data: bytes) -> str | None:
+    with contextlib.suppress(ValueError):
+        if found := _PREVIOUS.search(data):
+            return str(json.loads(found[1]))
+    return None
+
+
+def _skim(path: Path) -> tuple[frozenset[str], bool]:
     """Return all that could be a record id in a file of any size or state, and whether it has a marker's key."""
     ids: set[str] = set()
-    marked = False
+    is_marked = False
     with open_regular(path) as file:
         start = chunk = file.read(min(_CHUNK, os.fstat(file.fileno()).st_size + 1))
-        if start.startswith(b"SQLite format 3\0"):  # a backup of the vault has every id
-            return ids, False
+        if start.startswith(SQLITE_MAGIC):  # a backup of the vault has every id
+            return frozenset(), False
         window = b""
         while chunk:
             window = window[-_OVERLAP:] + chunk
             text = narrow(start[:2] + window)
             ids.update(run.decode() for run in _HEX.findall(text) if len(run) == 32)
-            marked = marked or MARKER in text
+            is_marked = is_marked or MARKER in text
             chunk = file.read(_CHUNK)
-    return ids, marked
-
-
-def remove_files(paths: Iterable[Path]) -> None:
-    """Remove the files durably, so that none can return after a power cut without its record."""
-    folders = set()
-    for path in paths:
-        retry_if_locked(path.unlink)(missing_ok=True)
-        folders.add(path.parent)
-    for folder in folders:
-        sync(folder)
-
-
-def may_be_database(path: Path, status: os.stat_result) -> bool:
-    """A database is a whole number of pages. Whatever its name, this process has locks on it only if it has it open."""
-    if status.st_size % _SQLITE_PAGE:
-        return path.name.endswith(_SQLITE_COMPANIONS) and is_database(path.name)
-    if is_database(os.path.realpath(path)):
-        return True
-    if path.suffix in (".json", ".jsonl", ".msgpack") or not os.path.isdir("/dev/fd"):
-        return False
-    for descriptor in os.listdir("/dev/fd"):
-        with contextlib.suppress(OSError):
-            if os.path.samestat(status, os.fstat(int(descriptor))):
-                return True
-    return False
+    return frozenset(ids), is_marked

@@ -1,118 +1,112 @@
-"""What a store's folder proves about records."""
+"""A store's folder as a `Source`, and what its files show about records."""
 
 import contextlib
-import stat
-from collections.abc import Container
-from dataclasses import dataclass
+import dataclasses
+import re
+import secrets
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from ..._files import sync
-from ...stores import ID_FILE, folder_identity
+from ..._files import TEMPORARY_PREFIX, create_private, retry_if_locked, sync, sync_folders
+from ...stores import folder_identity, owning_identity
 from ...vault import CheckedBackend, Label
-from ..records import stored_label
-from .documents import has_header, parse_stored
-from .files import files_under, read_file, skim
+from ..kinds import KINDS
+from ..records import Problem, stored_label
+from .documents import DAMAGED, WHOLE_FILE, StoredDocument, parse_stored
+from .files import SUFFIXES, File, examine, is_todo_name, read_file
+from .source import Source, Stored, Verdict
 
-_SUFFIXES = (".json", ".jsonl", ".msgpack")
-_WHOLE_FILE = ("checkpoint", "session")
-
-
-@dataclass(frozen=True, slots=True)
-class StoredFile:
-    """A store's file. `name` is its path below the folder, and `kind` and `records` are a `StoredDocument`'s."""
-
-    path: Path
-    name: str
-    kind: str
-    records: frozenset[str] = frozenset()
-    workflow: str = ""
-    error: str | None = None
-    """Why the system would not read it, which is no sign of damage."""
-    is_text: bool = False
-
-    @property
-    def readable(self) -> bool:
-        return self.kind != "damaged"
-
-    @property
-    def in_use(self) -> bool:
-        """Whether a store would load it where it lies, unlike a `.bak` file or an archived checkpoint."""
-        if self.kind in _WHOLE_FILE and "/" in self.name:
-            return False
-        return self.is_text or self.name.endswith(_SUFFIXES)
+TOKEN_SIZE = 32
+"""The start of a folder's identity that a copy or a restore keeps: the content of its id file."""
+_JOURNAL = ".checkpoint-vault-pruned-"
+"""Starts the name of a file with the ids of records whose documents `prune` has removed, or is about to."""
+_FRAMEWORKS_TEMPORARY = re.compile(r"\.(.*[.-])?[0-9a-f]{32}\.tmp")
 
 
-def inspect_file(path: Path, name: str) -> StoredFile | None:
-    """Return `None` for a file that is absent, is some other JSON, or is an empty history."""
-    try:
-        data = read_file(path)
-    except (FileNotFoundError, IsADirectoryError):
-        return None
-    except OSError as error:
-        return StoredFile(path, name, "damaged", error=error.strerror)
-    except ValueError:
-        return StoredFile(path, name, "damaged")
-    document = parse_stored(data) if data or not name.endswith(".jsonl") else None
-    if document is None:
-        return None
-    workflow = document.content["workflow_name"] if document.kind == "checkpoint" else ""
-    return StoredFile(path, name, document.kind, document.records, workflow, is_text=has_header(data))
+class FolderSource(Source):
+    """The folder `root`, as one pass saw it. `top` is the folder that the command was given: `root`, or one above it.
 
+    `files` are this store's. `below` are those of other stores inside it, which only keep the records that they name.
+    """
 
-class FolderIndex:
-    """One pass over all that is under a folder: its stored files, and every record id that any file has in it."""
+    root: Path
 
-    def __init__(self, root: Path, backend: CheckedBackend, without: Container[Path] = ()) -> None:
-        self.root = root
-        self.files: list[StoredFile] = []
-        self.unopened: list[Path] = []
-        self.mentioned: set[str] = set()
-        self._backend = backend
-        self._set_aside: set[str] = set()
+    def __init__(self, root: Path, top: Path, files: list[File], below: list[File], backend: CheckedBackend) -> None:
+        self.root, self.name, self.places = root, str(root), None
+        self.identity, self._top, self._backend = owning_identity(root), top.resolve(), backend
+        self.token = folder_identity(root)[:TOKEN_SIZE]
+        self._journals = [file for file in files if file.path.name.startswith(_JOURNAL)]
+        self._files = {self._key(file.path): file for file in files if not file.path.name.startswith(_JOURNAL)}
+        self.mentions = Counter(id_ for file in (*self._files.values(), *below) for id_ in file.mentions)
+        self._unopened = [file.path for file in (*files, *below) if file.is_unopened]
+        self.is_whole = not self._unopened
+        self._stored = {key: stored for key, file in self._files.items() if (stored := self._as_stored(file))}
+        self._is_file_store = self._holds_only_text()
+        if self._is_file_store:  # where a file of any name and content may be the agent's own
+            self._stored = {key: each for key, each in self._stored.items() if self._is_marked_or_unopened(key)}
+        self._has_documents = any(not stored.problem for stored in self._stored.values())
+        # FileSessionStore moves a damaged session aside as `.<name>.<hex>.corrupt`.
+        self._set_aside = {key[1:].rsplit(".", 2)[0] for key in self._files if key.endswith(".corrupt")}
+        self._removed: set[str] = set()
         self._synced: set[Path] = set()
-        self._is_empty = True
-        for path in files_under(root, backend):
-            if path.name != ID_FILE and path not in without:
-                self._add(path, path.relative_to(root).as_posix())
-        unparsed = {file for file in self.files if not (file.readable or file.records or file.is_text or file.error)}
-        if unparsed and self._is_file_store():  # where a file of any name and content may be the user's own
-            self.files = [file for file in self.files if file not in unparsed]
-        self.identity = sole_identity(root)
-        self._current = folder_identity(root)
-        self._has_documents = any(file.readable for file in self.files)
-        self._by_name = {file.name: file for file in self.files}
+
+    def documents(
+        self, kinds: Collection[str] | None = None, workflows: Collection[str] = (), *, every_scope: bool = False
+    ) -> Iterator[Stored]:
+        for key, stored in self._stored.items():
+            possible = [kind for kind in kinds or () if stored.kind in (kind, DAMAGED) and self._may_hold(kind, key)]
+            if (kinds is None or possible) and (not workflows or stored.workflow in (*workflows, "")):
+                yield self._named(stored)
+
+    def key_of(self, label: Label) -> str:
+        return label.location.file
+
+    def look_again(self, stored: Stored) -> Stored:
+        file = examine(self.root / stored.key)
+        now = file and self._as_stored(file)
+        return self._named(now) if now else Stored(stored.key, stored.shown, stored.kind, stored.id, is_absent=True)
+
+    def read(self, stored: Stored) -> StoredDocument | None:
+        try:
+            return parse_stored(read_file(self.root / stored.key))
+        except OSError:
+            return None
+
+    def was_written_for(self, stored: Stored, label: Label) -> bool:
+        name = f"{label.owner.id}.json" if label.owner.kind == "checkpoint" else label.location.file
+        # A store that has lost its id file may lie below the folder that is checked.
+        is_in_place = not name or f"/{stored.key}".lower().endswith(f"/{name}".lower())
+        return is_in_place and label.owner.workflow == stored.workflow
 
     def speaks_for(self, label: Label) -> bool:
-        """Whether the record was written for this very folder. An emptied one proves nothing: its files may be away."""
-        in_use = self._has_documents or (label.owner.kind == "file" and not self._is_empty)
-        return in_use and bool(self.identity) and label.location.folder == self.identity
+        """Return True if the folder owns the record and is in use. An emptied folder's files may just be away."""
+        return self.owns(label) and (self._has_documents or (label.owner.kind == "file" and bool(self._files)))
 
     def has_earlier_identity(self, record_id: str, label: Label) -> bool:
-        """Whether the record was written for this folder before a restore or a `chown`, or for its original."""
-        written_for, name = label.location
-        if written_for in ("", self._current) or written_for.startswith("name:"):
+        """Return True if the record was written for this folder before a restore or a `chown`, or for its original."""
+        written_for, key = label.location
+        if written_for in ("", self.identity) or written_for.startswith("name:") or not self.covers(label):
             return False
         # A restore may also have lost the id file, which is hidden.
-        return written_for[:32] == self._current[:32] or (
-            name in self._by_name and record_id in self._by_name[name].records
+        return written_for[:TOKEN_SIZE] == self.token or (
+            key in self._stored and record_id in self._stored[key].records
         )
 
-    def has_dropped(self, record_id: str, label: Label, before: float) -> bool:
-        """Whether no file names the record, its own is gone or overwritten, and neither is from `before` or later."""
-        if not self.speaks_for(label) or label.created >= before or self.unopened:
-            return False
-        if record_id in self.mentioned or label.location.file in self._set_aside:
-            return False
+    def verdict(self, record_id: str, label: Label, before: float) -> Verdict:
+        if not self.speaks_for(label) or label.created >= before or not self._is_unnamed(record_id, label):
+            return Verdict.NEEDED
         try:
             modified = (self.root / label.location.file).lstat().st_mtime
         except FileNotFoundError:
-            return folder_identity(self.root) == self.identity
+            is_dropped = folder_identity(self.root) == self.identity
         except (OSError, ValueError):
-            return False
-        return modified < before and self._is_overwritten(record_id, label)
+            is_dropped = False
+        else:
+            is_dropped = modified < before and self._is_overwritten(record_id, label)
+        return Verdict.DROPPED if is_dropped else Verdict.NEEDED
 
     def make_durable(self, label: Label) -> None:
-        """Whoever removed or overwrote the record's file may not have synced, and a power cut could bring it back."""
         path = self.root / label.location.file
         for place in (path, *(self.root / parent for parent in Path(label.location.file).parents)):
             if place not in self._synced:
@@ -120,59 +114,124 @@ class FolderIndex:
                     sync(place)
                     self._synced.add(place)
 
-    def notes(self, earlier: int) -> list[str]:
-        """Say what keeps this folder from proving records gone."""
-        notes = [f"{path} cannot be opened and could name any record, so all are kept." for path in self.unopened]
-        if earlier:
-            notes.append(
-                f"Records of an earlier identity of {self.root}: {earlier:,}. It was restored or copied, or its owner "
-                "or mode was set. They are never collected until `checkpoint-vault adopt` takes them over."
-            )
-        return notes
+    def obstacle(self, stored: Stored) -> Problem | None:
+        if (self.root / stored.key).resolve().is_relative_to(self._top):
+            return None
+        return Problem("linked-file", stored.shown, "A link leads to it, outside the folder. Give its own folder.")
 
-    def _add(self, path: Path, name: str) -> None:
-        try:
-            ids, marked = skim(path)
-        except FileNotFoundError:
-            return
-        except OSError:
-            self.unopened.append(path)
-            ids, marked = set(), False
-        self.mentioned |= ids
-        self._is_empty = False
-        if name.endswith(".corrupt"):  # FileSessionStore moves a damaged session aside as `.<name>.<hex>.corrupt`
-            self._set_aside.add(name[1:].rsplit(".", 2)[0])
-        if (marked or ("/" not in name and name.endswith(_SUFFIXES))) and (file := inspect_file(path, name)):
-            self.files.append(file)
+    def remove(self, stored: Stored, *, dry_run: bool) -> Problem | None:
+        path = self.root / stored.key
+        if not dry_run:
+            try:
+                retry_if_locked(path.unlink)(missing_ok=True)
+            except OSError as error:
+                return Problem("not-removed", stored.shown, f"{error.strerror}. Fix that, and run the command again.")
+            if stored.kind == "todos" and path.parent != self.root:
+                with contextlib.suppress(OSError):  # the folder is named after the session, and may hold other lists
+                    path.parent.rmdir()
+        self._removed.add(stored.key)
+        self.mentions.subtract(self._files[stored.key].mentions)
+        return None
 
-    def _is_file_store(self) -> bool:
-        """Whether this is the root of an agent's file store, and of no other store."""
-        used = [file for file in self.files if file.readable and file.in_use]
-        labels = ((file, stored_label(self._backend, id_)) for file in used for id_ in file.records)
-        return all(file.is_text for file in used) and any(
-            its and its.location.file == file.name for file, its in labels
+    def sync(self) -> None:
+        sync_folders(self.root)
+
+    def is_released(self, record_id: str, label: Label) -> bool:
+        key = label.location.file
+        return self._is_unnamed(record_id, label) and (key in self._removed or key not in self._files)
+
+    def note_removal(self, record_ids: Collection[str], *, dry_run: bool) -> Collection[str]:
+        earlier = [id_ for file in self._journals for id_ in file.mentions]
+        if record_ids and not dry_run:
+            path = self.root / f"{_JOURNAL}{secrets.token_hex(8)}"
+            # On a full disk the files must go all the same. If this run is then killed, `gc` removes their records.
+            with contextlib.suppress(OSError):
+                create_private(path, "\n".join(record_ids).encode())
+            self._journals.append(File(path))
+        return earlier
+
+    def end_removal(self) -> None:
+        for file in self._journals:
+            retry_if_locked(file.path.unlink)(missing_ok=True)
+        if self._journals:
+            sync(self.root)
+
+    def leftovers(self, before: float) -> Mapping[Path, frozenset[str]]:
+        found = {}
+        for file in self._files.values():
+            records = file.stored.records if file.stored else frozenset()
+            is_frameworks = bool(records) and not file.is_text and _FRAMEWORKS_TEMPORARY.fullmatch(file.path.name)
+            if file.path.name.startswith(TEMPORARY_PREFIX) or is_frameworks:
+                with contextlib.suppress(OSError):
+                    if file.path.lstat().st_mtime < before and file.path.resolve().is_relative_to(self._top):
+                        found[file.path] = records
+        return found
+
+    def was_never_stored(self, record_id: str, label: Label, leftovers: Collection[Path]) -> bool:
+        """Return True if only `leftovers` name the record, and what stands in its document's place is whole."""
+        key = label.location.file
+        count = sum(record_id in self._files[self._key(path)].mentions for path in leftovers)
+        is_whole = key not in self._stored or not self._stored[key].problem
+        return self.is_whole and is_whole and self.mentions[record_id] == count and key not in self._set_aside
+
+    def notes(self) -> list[str]:
+        return [f"{path} cannot be opened and could name any record, so all are kept." for path in self._unopened]
+
+    def _key(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def _as_stored(self, file: File) -> Stored | None:
+        """Return the file as a document of this store, or `None` if it is somebody else's file in a subfolder."""
+        stored, key = file.stored, self._key(file.path)
+        if stored is None:
+            return None
+        is_nested = "/" in key
+        if is_nested and not (file.is_marked or file.is_unopened or stored.kind == "todos" or is_todo_name(file.path)):
+            return None
+        is_live = file.is_text or file.is_unopened or key.endswith(SUFFIXES)
+        is_live &= not (is_nested and stored.kind in WHOLE_FILE) and not file.path.name.startswith(TEMPORARY_PREFIX)
+        return dataclasses.replace(stored, key=key, is_live=is_live)
+
+    def _named(self, stored: Stored) -> Stored:
+        """Through a wrapper, a checkpoint is known by its id."""
+        by_id = self.places is not None and self._may_hold("checkpoint", stored.key)
+        if by_id and all(kind == "checkpoint" for kind, _ in self.places or ()):
+            return dataclasses.replace(stored, shown=stored.key.removesuffix(".json"))
+        return stored
+
+    def _may_hold(self, kind: str, key: str) -> bool:
+        is_asked = self.places is None or any(kind == its for its, _ in self.places)
+        is_text = key in self._files and self._files[key].is_text
+        return is_asked and not is_text and re.fullmatch(KINDS[kind].file_name or "(?!)", key) is not None
+
+    def _is_marked_or_unopened(self, key: str) -> bool:
+        return self._files[key].is_marked or self._files[key].is_unopened
+
+    def _holds_only_text(self) -> bool:
+        """Return True if this is the root of an agent's file store, and of no other store."""
+        protected = [each for each in self._stored.values() if each.records and each.is_live and not each.problem]
+        labels = ((each.key, stored_label(self._backend, id_)) for each in protected for id_ in each.records)
+        return all(each.kind == "file" for each in protected) and any(
+            label and label.location.file == key for key, label in labels
         )
 
+    def _is_unnamed(self, record_id: str, label: Label) -> bool:
+        return self.is_whole and self.mentions[record_id] <= 0 and label.location.file not in self._set_aside
+
     def _is_overwritten(self, record_id: str, label: Label) -> bool:
-        """Damage can leave a file that parses and names no record or a wrong one, so an overwrite needs proof."""
-        indexed = self._by_name.get(label.location.file)
-        # A worker may have written it again since the pass.
-        file = indexed and inspect_file(indexed.path, indexed.name)
-        if file is None or not file.readable or record_id in file.records:
+        """Return True if a later save has taken the record's place.
+
+        That needs proof, because damage can leave a file that parses and names no record, or a wrong one.
+        """
+        if (seen := self._stored.get(label.location.file)) is None:
             return False
-        if not file.records:
-            return file.kind in _WHOLE_FILE
-        successors = [stored_label(self._backend, successor) for successor in file.records]
+        now = self.look_again(seen)  # a worker may have written it again since the pass
+        if now.is_absent or now.problem or record_id in now.records:
+            return False
+        if not now.records:
+            return now.kind in WHOLE_FILE
+        successors = [stored_label(self._backend, successor) for successor in now.records]
         labels = [its for its in successors if its and its.location.file == label.location.file]
         # A history that was cut short at the end of a line still parses, but has no later message.
-        is_later = file.kind in _WHOLE_FILE or any(its.created > label.created for its in labels)
+        is_later = now.kind in WHOLE_FILE or any(its.created > label.created for its in labels)
         return len(labels) == len(successors) and is_later
-
-
-def sole_identity(folder: Path) -> str:
-    """A copy made of links shares the id file with its original, and then neither can be told from the other."""
-    with contextlib.suppress(OSError):
-        status = (folder / ID_FILE).lstat()
-        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
-            return folder_identity(folder)
-    return ""

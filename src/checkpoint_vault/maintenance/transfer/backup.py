@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sqlite3
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,15 +16,20 @@ from ..._files import (
     retry_if_locked,
     sync,
 )
+from ...backends.sqlite import file_uri
 from ...errors import SetupError, VaultUnavailableError
+from ...stores import open_regular
 from ...vault import ATTEMPTS, CheckedBackend, parse_header
 from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
-from ..stored.documents import MARKER, parse_stored
-from ..stored.files import Folder, files_under, read_file, require_folders
+from ..stored.documents import DAMAGED, MARKER, parse_stored
+from ..stored.files import SQLITE_MAGIC, read_file
+from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, Folder, Type, require_folders, walk
 from .copy import CopyReport
 
 _REREADS = 200
+_UNFINISHED = f"{TEMPORARY_PREFIX}unfinished"
+"""This file is in `<path>.folders` until the backup is whole, so that the next run may replace a killed one's."""
 
 
 @command("backup", count="records")
@@ -37,8 +43,8 @@ def backup(
     """Write a new SQLite vault at `path` that opens with today's root keys. Needs no key, and workers may run.
 
     It holds every record that exists from the start of the call to its end. Each of `folders` is copied into
-    `<path>.folders`, and the backup holds the records that those copies name, although a worker's next turn removes a
-    session's record. The file at `path` appears last.
+    `<path>.folders`, its SQLite files included, and the backup holds the records that those copies name, although a
+    worker's next turn removes a session's record. The file at `path` appears last.
     """
     target, roots = _require_path(path), [Path(os.path.abspath(root)) for root in require_folders(folders)]
     copies = target.with_name(f"{target.name}.folders")
@@ -48,9 +54,10 @@ def backup(
         raise SetupError(f"{target} is inside a folder that is to be copied. Give a path outside it.")
     with backend_of(vault) as source:
         parse_header(source.require_header())
-        for place in [target, copies] if roots else [target]:
-            if os.path.lexists(place):
-                raise _taken(place)
+        if os.path.lexists(target):
+            raise _taken(target)
+        if roots and os.path.lexists(copies) and not _is_unfinished(copies):
+            raise _taken(copies)
         try:
             make_private_folders(target.parent)
             for _ in range(ATTEMPTS):
@@ -61,10 +68,12 @@ def backup(
                     snapshot = _Snapshot(source, Path(workspace) / "folders")
                     if snapshot.write(temporary, roots, progress):
                         if roots:
-                            snapshot.copies.rename(copies)
-                            sync(target.parent)  # or a power cut could leave the file without its folders
+                            _put_in_place(snapshot.copies, copies, target)
                         if not publish(temporary, target):
                             raise _taken(target)
+                        if roots:
+                            (copies / _UNFINISHED).unlink()
+                            sync(copies)
                         made = [str(copies / root.name) for root in roots]
                         return CopyReport(str(target), snapshot.records, snapshot.findings, made)
         except OSError as error:
@@ -100,15 +109,29 @@ class _Snapshot:
 
     def _copy_folder(self, root: Path, destination: CheckedBackend) -> None:
         make_private_folders(self.copies / root.name)
-        for path in files_under(root, self._source):
+        databases: set[str] = set()
+        for path, type_, error in walk(root, self._source.files()):
+            is_companion = any(str(path).removesuffix(end) in databases for end in SQLITE_COMPANIONS)
+            if is_companion or type_ in (Type.VAULT, Type.SPECIAL):
+                continue
+            copy = self.copies / root.name / path.relative_to(root)
             try:
+                if error:
+                    raise error
+                status = path.stat()
+                if (type_ is Type.DATABASE or _is_sqlite(path, status)) and _copy_database(path, copy):
+                    databases.add(str(path))
+                    continue
                 data = self._read_with_records(path, destination)
             except FileNotFoundError:
                 continue
-            except OSError as error:
-                self.findings.append(Problem("damaged-file", str(path), f"It was not copied: {error.strerror}."))
+            except (OSError, sqlite3.Error) as failure:
+                why = failure.strerror if isinstance(failure, OSError) else failure.sqlite_errorname
+                self.findings.append(Problem("damaged-file", str(path), f"It was not copied: {why}."))
             else:
-                create_private(self.copies / root.name / path.relative_to(root), data)
+                create_private(copy, data)
+                with contextlib.suppress(OSError):  # `prune` goes by this time, and some mounts refuse to set it
+                    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _read_with_records(self, path: Path, destination: CheckedBackend) -> bytes:
         """Return a version of the file whose records are now in `destination`. A record goes only after its file."""
@@ -121,7 +144,7 @@ class _Snapshot:
             self._named.update(found)
             self.records += len(found)
             # A history does not parse while a line is half appended.
-            if len(found) == len(wanted) and not (document and document.kind == "damaged"):
+            if len(found) == len(wanted) and not (document and document.kind == DAMAGED):
                 return data
             earlier, data = data, read_file(path)
             if data == earlier:
@@ -131,6 +154,50 @@ class _Snapshot:
                 Problem("missing-record", str(path), "The vault lacks its record, so it will not load.")
             )
         return data
+
+
+def _is_sqlite(path: Path, status: os.stat_result) -> bool:
+    if status.st_size % SQLITE_PAGE:
+        return False
+    with open_regular(path) as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+
+
+def _copy_database(path: Path, copy: Path) -> bool:
+    """Copy a SQLite file as of one moment, with what its journal holds. Return `False` if it is no database.
+
+    SQLite does the reading, because a plain copy could be torn, and would drop this process's locks on the file.
+    """
+    with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as source:
+        try:
+            # This read gives up on a writer's lock in time, where `backup` would wait for ever.
+            source.execute("BEGIN").execute("SELECT 1 FROM sqlite_master").fetchall()
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                return False
+            raise
+        create_private(copy, b"")
+        try:
+            with contextlib.closing(sqlite3.connect(copy)) as destination:
+                source.backup(destination)
+        except sqlite3.Error:
+            copy.unlink()
+            raise
+    sync(copy)
+    return True
+
+
+def _is_unfinished(copies: Path) -> bool:
+    return (copies / _UNFINISHED).exists() and not copies.is_symlink()
+
+
+def _put_in_place(made: Path, copies: Path, target: Path) -> None:
+    """Give the copied folders their name, in place of those that a killed run left."""
+    create_private(made / _UNFINISHED, b"")
+    if _is_unfinished(copies) and not os.path.lexists(target):
+        copies.rename(made.with_name("killed"))  # into the workspace, which is removed
+    made.rename(copies)
+    sync(target.parent)  # or a power cut could leave the file without its folders
 
 
 def _taken(path: Path) -> SetupError:

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ..._files import LOCK_PAUSES, create_private, make_private_folders, sync, sync_parents, why_wide
+from ..._files import LOCK_PAUSES, TEMPORARY_PREFIX, create_private, make_private_folders, sync, sync_parents, why_wide
 from ..._text import printable
 from ...errors import SetupError, StorageError
 from ...vault import Location
@@ -139,7 +139,7 @@ class Folder:
         await _in_thread(self._after_change, self._sync, name)
 
     def _write(self, path: str, name: str, data: bytes, durable: bool) -> None:
-        temporary = os.path.join(os.path.dirname(path), f".{secrets.token_hex(16)}.tmp")
+        temporary = os.path.join(os.path.dirname(path), TEMPORARY_PREFIX + secrets.token_hex(16))
         try:
             with open(temporary, "xb", opener=partial(os.open, mode=0o600 if self._private else 0o666)) as file:
                 file.write(data)

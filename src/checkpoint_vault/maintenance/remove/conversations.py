@@ -1,0 +1,121 @@
+"""Finds the conversations that have been idle for too long. One is all that has the same scope and session id."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...vault import Label, is_tombstone
+from ..kinds import CONVERSATION, session_id_of
+from ..records import Problem
+from ..stored.source import Source, Stored
+from ..stored.survey import Survey
+from ..stored.wrapper import WrapperSource
+from .reconciler import Reconciler
+from .retention import Part, Retention
+
+_Key = tuple[str | None, str]
+"""A scope and a session id. The scope is `None` for a file that has no record, in a folder that does not tell it."""
+
+
+@dataclass
+class _Conversation:
+    parts: list[Part] = field(default_factory=list)
+    newest: float = 0
+    """The latest activity that is known."""
+    doubts: list[Problem] = field(default_factory=list)
+    """Why it must be kept even if all that is known of it is old."""
+
+
+def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconciler) -> list[list[Part]]:
+    """Return the parts of each conversation in which nothing is newer than the cut-off, of whatever kind."""
+    if retention.before is None or retention.kinds.isdisjoint(CONVERSATION):
+        return []
+    conversations: defaultdict[_Key, _Conversation] = defaultdict(_Conversation)
+    owned: defaultdict[tuple[Source, str], dict[str, Label]] = defaultdict(dict)
+    for record_id, label, owners in survey.owned():
+        if (session_id := session_id_of(label.owner.kind, label.owner.id)) is not None:
+            conversation = conversations[label.owner.scope, session_id]
+            conversation.newest = max(conversation.newest, label.created)  # a save that is under way counts too
+            for owner in owners:
+                owned[owner, owner.key_of(label)][record_id] = label
+    for source in survey.sources:
+        documents = {stored: survey.labels_of(stored.records) for stored in source.documents(CONVERSATION)}
+        scopes = {label.owner.scope for labels in documents.values() for label in labels.values()}
+        source.is_shared |= not all(source.covers(label) for labels in documents.values() for label in labels.values())
+        for stored, named in documents.items():
+            if named and not any(map(source.covers, named.values())):  # another tenant's
+                continue
+            own = {id_: its for id_, its in owned[source, stored.key].items() if _is_same_scope(its, named)}
+            part = Part(source, stored, own | named)
+            for key in _keys_of(part, scopes):
+                _add(conversations[key], part, named, retention)
+
+    by_session: defaultdict[str, list[_Conversation]] = defaultdict(list)
+    for (_, session_id), conversation in conversations.items():
+        by_session[session_id].append(conversation)
+    idle = []
+    for (scope, session_id), conversation in conversations.items():
+        # A file whose scope is unknown may belong to any conversation with its session id.
+        related = by_session[session_id] if scope is None else [conversation, conversations.get((None, session_id))]
+        together = list(filter(None, related))
+        if any(part.is_due for part in conversation.parts) and all(each.newest < retention.before for each in together):
+            if doubts := [doubt for each in together for doubt in each.doubts]:
+                reconciler.findings += doubts
+            else:
+                others = (part for each in together if each is not conversation for part in each.parts)
+                idle.append([*conversation.parts, *(part._replace(is_due=False) for part in others)])
+    if not conversations and survey.sources:
+        reconciler.notes.append("No session, history or todo list was found. Check the path, or the --app function.")
+    return idle
+
+
+def _is_same_scope(label: Label, named: dict[str, Label]) -> bool:
+    return all(label.owner.scope == its.owner.scope for its in named.values())
+
+
+def _keys_of(part: Part, scopes: set[str]) -> set[_Key]:
+    """Return the conversations that a document belongs to. `scopes` are those of all the documents in its store."""
+    source, stored = part.source, part.stored
+    keys = {(its.owner.scope, session_id_of(its.owner.kind, its.owner.id) or "") for its in part.labels.values()}
+    if keys and (stored.records or stored.is_absent):
+        return set(keys)
+    session_id = stored.id.removesuffix("/") if source.root else session_id_of(stored.kind, stored.id) or ""
+    if isinstance(source, WrapperSource):
+        return {(source.scope, session_id)}
+    scopes = scopes | {scope for _, scope in source.places or ()}
+    return {(next(iter(scopes)) if len(scopes) == 1 else None, session_id), *keys}
+
+
+def _add(conversation: _Conversation, part: Part, named: dict[str, Label], retention: Retention) -> None:
+    source, stored = part.source, part.stored
+    is_due = stored.kind in retention.kinds or bool(stored.problem)
+    if stored.is_absent:
+        # Its records are left from a run that was killed, or the store hides the document. If every save makes a
+        # record, their age shows that the document was due either way.
+        is_due &= bool(part.labels) and isinstance(source, WrapperSource) and source.records_every_save
+    conversation.parts.append(part._replace(is_due=is_due))
+    times = [label.created for label in part.labels.values()]
+    conversation.newest = max(conversation.newest, stored.modified or 0, *times)
+    doubt = None if stored.is_absent else _doubt(source, stored, named) or (source.obstacle(stored) if is_due else None)
+    if doubt:
+        conversation.doubts.append(Problem(doubt.kind, doubt.subject, f"{doubt.detail} Its conversation is kept."))
+
+
+def _doubt(source: Source, stored: Stored, named: dict[str, Label]) -> Problem | None:
+    """Return why the document's scope or last activity cannot be proved."""
+    if stored.problem:
+        kind, why = "damaged-file", stored.problem
+    elif len(named) < len(stored.records) or any(map(is_tombstone, named.values())):
+        kind, why = "missing-record", "The vault does not have its record. Check that this is the right vault."
+    elif len({label.owner for label in named.values()}) > 1:
+        kind, why = "shared-file", "It names the records of more than one scope or session."
+    elif not all(source.was_written_for(stored, label) for label in named.values()):
+        kind, why = "foreign-record", "It names the record of another document."
+    elif stored.modified is None and not stored.ends_with_record:
+        kind, why = "no-record", f"It is in {source.name}, and its newest part has no record to tell its age."
+    elif not named and not stored.id:
+        kind, why = "no-record", "It has no record, and its name does not tell its session."
+    elif not named and source.is_shared:
+        kind, why = "no-record", "It has no record that tells its scope, and another scope uses this store too."
+    else:
+        return None
+    return Problem(kind, stored.shown, why)

@@ -1,0 +1,145 @@
+"""The two ways to a command's stores: folders and `--app` for a blocking command, and wrappers for an async one.
+
+Planners are ordinary blocking code. Each call on a wrapped store is handed to the event loop that the store lives on.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ...errors import SetupError, VaultError, raise_detached
+from ...stores import Protector
+from ...vault import Keys, Vault, records_of
+from ..access import Progress, Target, protectors_of, unlocked
+from ..records import application_scope, in_scope
+from .survey import Survey
+
+R = TypeVar("R")
+
+App = Callable[[Vault, str], object]
+"""Given the vault and a scope, returns the application's wrappers for that scope. It may be async."""
+
+
+@contextlib.contextmanager
+def surveyed(
+    vault: Target,
+    key: Keys | None,
+    folders: Iterable[Path],
+    *,
+    recursive: bool,
+    app: App | None = None,
+    scope: str | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Survey]:
+    """Yield the survey of the folders, and of the stores that `app` gives for `scope`, or for every scope."""
+    with contextlib.ExitStack() as stack:
+        if app is None:
+            survey = Survey(stack.enter_context(unlocked(vault, key)))
+        else:
+            _require_no_loop()
+            opened = vault if isinstance(vault, Vault) else stack.enter_context(Vault(vault, key=key, create=False))
+            survey = Survey(records_of(opened))
+        for folder in folders:
+            survey.add_folder(folder, recursive=recursive)
+        if app is not None or survey.sources:
+            survey.read_labels(lambda its: app is not None if scope is None else in_scope(its, scope), progress)
+        if app is not None:
+            run = stack.enter_context(asyncio.Runner()).run
+            scopes = sorted({application_scope(label.owner.scope) for label in survey.labels.values()})
+            wrappers: list[object] = []
+            stack.callback(lambda: run(_close(wrappers)))
+            for each in scopes if scope is None else [scope]:
+                wrappers += run(_wrappers_from(app, opened, each))
+            survey.add_wrappers(protectors_of(wrappers) if wrappers else (), run)
+        yield survey
+
+
+def require_stores(folders: list[Path], app: App | None, scope: str | None, *, at_least_one: bool = False) -> None:
+    """Raise `SetupError` for a command that would see no store, or whose `scope` would not limit all that it sees."""
+    if at_least_one and not folders and app is None:
+        raise SetupError("Give a store's folder, or --app (`folder` or `app` in Python).")
+    if scope is not None and (folders or app is None):
+        raise SetupError("--scope chooses among the stores of --app. Give it with --app, and without a folder.")
+
+
+async def with_wrappers(wrappers: object, plan: Callable[[Survey], R]) -> R:
+    """Return what `plan` makes of the wrappers' stores. A cancellation stops it at its next call on a store."""
+    protectors, loop, stopped = protectors_of(wrappers), asyncio.get_running_loop(), threading.Event()
+    scopes = {protector.options.scope for protector in protectors}
+
+    def run(call: Coroutine[Any, Any, Any]) -> Any:
+        if stopped.is_set():
+            call.close()
+            raise asyncio.CancelledError
+        return asyncio.run_coroutine_threadsafe(call, loop).result()
+
+    def work() -> R:
+        survey = Survey(records_of(protectors[0].vault))
+        survey.read_labels(scopes.__contains__, None)
+        survey.add_wrappers(protectors, run)
+        return plan(survey)
+
+    # The loop's own executor will not do: the stores need it, and many commands at once would fill it.
+    thread = ThreadPoolExecutor(1, "checkpoint-vault-command")
+    result = loop.run_in_executor(thread, contextvars.copy_context().run, work)
+    thread.shutdown(wait=False)
+    try:
+        return await asyncio.shield(result)
+    except asyncio.CancelledError:
+        stopped.set()
+        await asyncio.gather(result, return_exceptions=True)
+        raise
+
+
+def names_in(workflow_names: Iterable[str]) -> list[str]:
+    return [workflow_names] if isinstance(workflow_names, str) else list(dict.fromkeys(workflow_names))
+
+
+async def _wrappers_from(app: App, vault: Vault, scope: str) -> list[object]:
+    try:
+        given = app(vault, scope)
+        given = await given if inspect.isawaitable(given) else given
+        wrappers = list(given) if isinstance(given, Iterable) else [given]
+    except VaultError:
+        raise
+    except Exception as error:
+        raise_detached(
+            SetupError(
+                f"The --app function raised {type(error).__name__} for the scope {scope!r}. Its text is withheld, as "
+                "it may hold a password. The function takes (vault, scope), and returns that scope's wrappers."
+            )
+        )
+    for protector in protectors_of(wrappers) if wrappers else ():
+        _require_match(protector, vault, scope)
+    return wrappers
+
+
+def _require_match(protector: Protector, vault: Vault, scope: str) -> None:
+    if not in_scope(protector.options.scope, scope):
+        raise SetupError(
+            f"Asked for the scope {scope!r}, the --app function returned a {protector.store.kind} wrapper of the scope "
+            f"{protector.options.scope!r}. Pass `scope=scope` to every wrapper."
+        )
+    if records_of(protector.vault).keys.header.vault_id != records_of(vault).keys.header.vault_id:
+        raise SetupError("The --app function returned a wrapper on another vault. Use the vault that it is given.")
+
+
+async def _close(wrappers: list[object]) -> None:
+    """Close the stores' connections while their event loop still runs. The command's result no longer depends on it."""
+    for wrapper in wrappers:
+        with contextlib.suppress(Exception):
+            close = getattr(wrapper, "aclose", None) or getattr(wrapper, "close", None)
+            if close and inspect.isawaitable(result := close()):
+                await result
+
+
+def _require_no_loop() -> None:
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise SetupError("`app` runs an event loop of its own. In async code, await the command's `*_storage` form.")

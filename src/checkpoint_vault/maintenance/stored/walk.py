@@ -1,0 +1,112 @@
+"""The walk over a folder that every command uses. It opens no file."""
+
+import contextlib
+import enum
+import errno
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._files import user_path
+from ...errors import SetupError
+from .filenames import is_database
+
+Folder = str | os.PathLike[str]
+
+SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
+SQLITE_PAGE = 512
+"""The size of every SQLite file is a multiple of this."""
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # deleted since, or a broken link
+
+
+class Type(enum.Enum):
+    FILE = enum.auto()
+    VAULT = enum.auto()
+    DATABASE = enum.auto()
+    """It may be a SQLite file. Opening and closing it would drop this process's locks on it."""
+    LINKED_FOLDER = enum.auto()
+    SPECIAL = enum.auto()
+    """A pipe, a device or a broken link."""
+    UNREADABLE = enum.auto()
+    """A folder that cannot be listed, or a name that cannot be examined."""
+
+
+class Entry(NamedTuple):
+    path: Path
+    type: Type
+    error: OSError | None = None
+
+
+def require_folder(folder: Folder) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise SetupError(f"Expected the path of a folder, not a {type(folder).__name__}.")
+    path = Path(user_path(folder, "The folder's path"))
+    if not os.fspath(folder) or not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
+        raise SetupError(f"{path} is not a folder that can be read. Give the folder of the checkpoints or sessions.")
+    return path
+
+
+def require_folders(folders: Folder | Iterable[Folder] | None) -> list[Path]:
+    if folders is None:
+        return []
+    is_several = isinstance(folders, Iterable) and not isinstance(folders, str | os.PathLike)
+    return list(map(require_folder, folders if is_several else [folders]))  # type: ignore[arg-type]
+
+
+def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool = True) -> Iterator[Entry]:
+    """Yield everything under `root` but the folders that are entered, a folder's own entries before those below it.
+
+    A folder that a link also leads to is entered once, under its own name if it has one below `root`.
+    """
+    vault = {os.path.realpath(path) + end for path in vault_files for end in ("", *SQLITE_COMPANIONS)}
+    pending, linked, seen = [root], list[Path](), set()
+    while pending or linked:
+        folder = (pending or linked).pop()
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        try:
+            names = sorted(os.listdir(folder))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            if folder.name != "lost+found":  # root's own, at the top of most volumes
+                yield Entry(folder, Type.UNREADABLE, error)
+            continue
+        for path in map(folder.joinpath, names):
+            try:
+                status = path.stat()
+            except OSError as error:
+                yield Entry(path, Type.SPECIAL if error.errno in _LEADS_NOWHERE else Type.UNREADABLE, error)
+                continue
+            if not stat.S_ISDIR(status.st_mode):
+                yield Entry(path, Type.VAULT if os.path.join(real, path.name) in vault else _type_of(path, status))
+            elif not os.path.islink(path):
+                pending.append(path)
+            elif follow_links:
+                linked.append(path)
+            else:
+                yield Entry(path, Type.LINKED_FOLDER)
+
+
+def may_be_database(path: Path, status: os.stat_result) -> bool:
+    """Return True for a file that has a database's name and size, or has the size and is open in this process."""
+    if status.st_size % SQLITE_PAGE:
+        return path.name.endswith(SQLITE_COMPANIONS) and is_database(path.name)
+    if is_database(os.path.realpath(path)):
+        return True
+    if path.suffix in (".json", ".jsonl", ".msgpack") or not os.path.isdir("/dev/fd"):
+        return False
+    for descriptor in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(int(descriptor))):
+                return True
+    return False
+
+
+def _type_of(path: Path, status: os.stat_result) -> Type:
+    if not stat.S_ISREG(status.st_mode):
+        return Type.SPECIAL
+    return Type.DATABASE if may_be_database(path, status) else Type.FILE
