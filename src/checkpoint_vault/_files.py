@@ -104,7 +104,7 @@ def private_temporary(beside: Path, data: bytes = b"") -> Iterator[Path]:
     """Yield a new private file with `data` in the folder of `beside`, and remove it afterwards if it is still there."""
     path = beside.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
-        _write_new(path, data)
+        write_new(path, data)
         yield path
     finally:
         retry_if_locked(path.unlink)(missing_ok=True)
@@ -164,11 +164,12 @@ def _link(temporary: Path, path: Path) -> None:
         raise
     except OSError:
         # No hard links here (FAT, some network shares). Still exclusive, but a reader can see a partial file.
-        _write_new(path, temporary.read_bytes())
+        write_new(path, temporary.read_bytes())
         sync(path)
 
 
-def _write_new(path: Path, data: bytes) -> None:
+def write_new(path: Path, data: bytes) -> None:
+    """Write a new private file, without syncing it. Raises `FileExistsError` if the name is taken."""
     if sys.platform == "win32":
         with open(_windows.create_file(path), "wb") as file:
             file.write(data)

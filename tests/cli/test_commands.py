@@ -1,6 +1,8 @@
 import asyncio
 import json
+import re
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from agent_framework import FileCheckpointStorage
@@ -127,11 +129,22 @@ def test_gc_and_expire_only_report_without_yes(cli, site):
 
 
 @pytest.mark.parametrize(
-    "age", ["30", "1M", "1y", "1.5h", "1h30m", "-1d", "d", "", "30 days", "9" * 30 + "d", "\u0663d"]
+    "age", ["30", "1M", "1Y", "1.5h", "1h30", "-1d", "d", "", "30 days", "9" * 30 + "d", "\u0663d"]
 )
 def test_an_ambiguous_duration_is_refused(cli, site, age):
-    assert "as in 90m or 30d" in cli("expire", *site.options, f"--older-than={age}", "--yes", code=2).err
+    assert "as in 90m, 30d or 3d12h" in cli("expire", *site.options, f"--older-than={age}", "--yes", code=2).err
     assert len(records(site.vault)) == 3
+
+
+@pytest.mark.parametrize("command", [["expire"], ["prune", "checkpoints"], ["list"]])
+@pytest.mark.parametrize(
+    ("age", "words", "hours"),
+    [("6m", "6 minutes", 0.1), ("6mo", "180 days", 4320), ("1y", "365 days", 8760), ("3d12h", "3 days 12 hours", 84)],
+)
+def test_an_age_is_said_back_with_its_cut_off(cli, site, command, age, words, hours):
+    result = cli(*command, *site.options, f"--older-than={age}")
+    [cut_off] = re.findall(rf"Older than {words} means before (\S+)\.", result.out + result.err)
+    assert abs(datetime.now(UTC) - timedelta(hours=hours) - datetime.fromisoformat(cut_off)) < timedelta(minutes=3)
 
 
 @needs_posix("control characters in file names")

@@ -77,7 +77,8 @@ def test_show(cli, site):
 def test_removing_needs_yes(cli, site, command):
     site.store(*chain("a1", "a2", days=40), scope="a")
     assert (
-        "Would remove 2 files and 2 of 5 records. Add --yes" in cli(*command, "checkpoints", *site.options, code=1).out
+        "Would remove 2 documents and 2 of 5 records. Add --yes"
+        in cli(*command, "checkpoints", *site.options, code=1).out
     )
     assert f"Removed checkpoints{os.sep}a1.json" in cli(*command, "checkpoints", *site.options, "--yes").out
     assert site.names() == site.owners() == site.ids

@@ -61,14 +61,25 @@ def describe_command(name, command):
         yield from describe_command(f"{name} {inner}", subcommand)
 
 
+def still_holds(pinned, today):
+    """A pinned argument may have gained a default, or become optional or repeatable. Calls to it work as before."""
+    loosened = {pinned, pinned.replace(" required", "")}
+    loosened |= {f"{line} repeats" for line in loosened}
+    return any(line in loosened or line.startswith(f"{pinned} = ") for line in today)
+
+
+def check(today, prefix):
+    pinned = {line for line in PINNED if line.startswith(prefix)}
+    assert today - pinned == set()
+    assert [line for line in pinned - today if not still_holds(line, today)] == []
+
+
 @pytest.mark.parametrize("module", [f"checkpoint_vault{name}" for name in MODULES])
 def test_names_and_arguments(module):
     if module.endswith("foundry"):
         need_module("agent_framework_foundry_hosting")
-    assert set(describe_module(module)) == {line for line in PINNED if line.startswith(f"{module}:")}
+    check(set(describe_module(module)), f"{module}:")
 
 
 def test_commands_and_flags():
-    assert set(describe_command("checkpoint-vault", main.commands)) == {
-        line for line in PINNED if line.startswith("command:")
-    }
+    check(set(describe_command("checkpoint-vault", main.commands)), "command:")

@@ -21,3 +21,4 @@ def encrypt_state(request):
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 2)
+    monkeypatch.setattr("checkpoint_vault.maintenance.access._BATCH", 2)

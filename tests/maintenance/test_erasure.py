@@ -3,8 +3,10 @@ import os
 import shutil
 
 import pytest
+from agent_framework import FileHistoryProvider, FileSystemAgentFileStore, Message
 
-from checkpoint_vault import SetupError, maintenance
+from checkpoint_vault import SetupError, Vault, VaultedFileStore, VaultedHistoryProvider, VaultError, maintenance
+from tests.stores.places import github_token
 from tests.support.data import checkpoint, flipped, marker_of, records, set_record
 from tests.support.platforms import needs_symlinks
 
@@ -17,7 +19,6 @@ def test_one_scope_goes_with_its_foundry_scopes_and_its_files(site, encrypt_stat
     scopes = {"a1": "a", "a2": "a/foundry/local", "ab": "ab", "below": "a/b", "other": "b/foundry/a"}
     for name, scope in scopes.items():
         site.save(name, scope=scope, encrypt_state=encrypt_state)
-    site.save("far", scope="a", folder=site.root / "not given")
     site.store(checkpoint("plain", {"no": "secret"}), scope="a")
     (site.folder / "archive").mkdir()
     shutil.copy(site.file("a1"), site.folder / "archive" / "a1.bak")
@@ -25,7 +26,7 @@ def test_one_scope_goes_with_its_foundry_scopes_and_its_files(site, encrypt_stat
     ciphertexts = [record[-32:] for record in records(site.vault).values() if b"a1.json" in record]
     before = site.snapshot()
     planned = erase(site, dry_run=True)
-    assert (planned.ok, planned.removable, len(planned.documents), site.snapshot()) == (False, 3, 3, before)
+    assert (planned.ok, planned.removable, len(planned.documents), site.snapshot()) == (False, 2, 3, before)
     done = erase(site)
     assert (done.ok, done.listed, done.documents) == (True, planned.listed, planned.documents)
     assert site.owners() == sorted(["ab", "below", "other", *site.ids])
@@ -84,3 +85,34 @@ def test_an_empty_scope_is_refused(site, scope):
     with pytest.raises(SetupError, match="scope is empty"):
         erase(site, scope)
     site.assert_loads()
+
+
+@pytest.mark.parametrize("second_run", ["with the folder", "with no folder"])
+async def test_a_forgotten_folder_is_named_and_a_later_run_finishes(site, encrypt_state, second_run):
+    token, chats = github_token(), site.root / "chats"
+    site.save("a1", scope="a")
+    with Vault(site.vault, key=site.key) as vault:
+        history = VaultedHistoryProvider(FileHistoryProvider(chats), vault, scope="a", encrypt_state=encrypt_state)
+        await history.save_messages("chat-1", [Message("user", ["hello"]), Message("user", [token])])
+
+        first = erase(site)
+
+        [missed] = first.findings
+        assert (first.ok, missed.kind, first.tombstones) == (False, "not-reached", 2 if encrypt_state else 1)
+        assert "history" in missed.subject
+        assert "chat-1" in missed.detail
+        assert maintenance.find(vault, token).ok
+        with pytest.raises(VaultError, match="erased"):
+            await history.get_messages("chat-1")
+
+    folders = [chats] if second_run == "with the folder" else []
+    assert maintenance.erase(site.vault, "a", folders, key=site.key, dry_run=False).ok
+    assert (site.owners(), (chats / "chat-1.jsonl").exists()) == (site.ids, not folders)
+
+
+async def test_a_tenants_plain_memory_files_are_named(vault, tmp_path):
+    files = VaultedFileStore(FileSystemAgentFileStore(tmp_path / "memory"), vault, scope="a")
+    await files.write("login.md", github_token())
+    await files.write("likes.md", "tea")
+    report = await maintenance.erase_storage(files, dry_run=False)
+    assert [(each.kind, os.path.basename(each.subject)) for each in report.findings] == [("no-record", "likes.md")]

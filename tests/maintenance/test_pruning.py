@@ -96,8 +96,8 @@ def test_a_file_that_the_disk_fails_to_examine_is_not_taken_for_deleted(site, mo
 
     monkeypatch.setattr(Path, "stat", stat)
     assert [problem.subject for problem in prune(site, keep=1).findings] == [str(site.file("c0"))]
-    maintenance.backup(site.vault, site.root / "backup.db", folders=site.folder)
-    assert "c0.json" in os.listdir(site.root / "backup.db.folders" / "checkpoints")
+    report = maintenance.backup(site.vault, site.root / "backup.db", folders=site.folder)
+    assert [problem.subject for problem in report.findings] == [str(site.file("c0"))]
 
 
 def test_a_checkpoint_that_is_saved_again_meanwhile_stays(empty):
@@ -131,3 +131,29 @@ def test_a_rule_is_required(site, rule):
     with pytest.raises(SetupError, match=r"keep|older_than"):
         prune(site, **rule)
     assert site.snapshot() == before
+
+
+def test_what_follows_a_checkpoint_that_cannot_be_removed_stays(empty, monkeypatch):
+    def unlink(path, real=Path.unlink, **options):
+        if path.name == "b.json":
+            raise OSError(errno.EIO, "Input/output error")
+        real(path, **options)
+
+    empty.store(*chain("a", "b", "c", days=40))
+    monkeypatch.setattr(Path, "unlink", unlink)
+    assert [problem.kind for problem in prune(empty, older_than=timedelta(days=30)).findings] == ["not-removed"]
+    assert empty.names() == empty.owners() == ["b", "c"]
+
+
+@pytest.mark.parametrize("command", ["prune", "gc"])
+def test_one_pass_over_the_labels_and_no_rewrite_of_the_vault(empty, command):
+    for tenant in ("acme", "globex", "initech"):
+        empty.store(*chain(f"{tenant}-1", f"{tenant}-2"), folder=empty.folder / tenant, scope=tenant)
+        if command == "gc":
+            (empty.folder / tenant / f"{tenant}-1.json").unlink()
+    rule, passes, calls = {"keep": 1} if command == "prune" else {"grace": timedelta(0)}, [], []
+    with hooked(empty.vault, lambda method, _: calls.append(method)) as backend:
+        backend.page = lambda after, limit, real=backend.page: (passes.append(not after), real(after, limit))[1]
+        run = getattr(maintenance, command)
+        report = run(backend, empty.folder, key=empty.key, recursive=True, dry_run=False, **rule)
+    assert (report.removable, sum(passes), "compact" in calls) == (3, 1, False)

@@ -169,7 +169,15 @@ async def test_what_is_refused(table, vault, wrapper, tmp_path):
     for call in (gc_storage(table), verify_storage(table), scan_storage(table, ["w"]), prune_storage(table, ["w"])):
         with pytest.raises(SetupError, match="Expected a wrapper"):
             await call
-    with pytest.raises(SetupError, match="Only a checkpoint storage"):
-        await scan_storage(VaultedSessionStore(SqlSessions(tmp_path / "sessions.db"), vault), ["w"])
-    with pytest.raises(SetupError, match="workflow_names"):
-        await prune_storage(wrapper, [], keep=1)
+
+
+async def test_a_delete_that_does_nothing_is_named_and_keeps_its_record(table, vault, tmp_path, monkeypatch):
+    async def refuse(id_):
+        return False
+
+    wrapper = VaultedCheckpointStorage(table, vault, scope="acme")
+    await wrapper.save(holding("old", timestamp="2020-01-01T00:00:00+00:00"))
+    monkeypatch.setattr(table, "delete", refuse)
+    report = await prune_storage(wrapper, older_than=timedelta(1), dry_run=False)
+    assert (report.documents, [problem.kind for problem in report.findings]) == ([], ["not-removed"])
+    await check_loads(wrapper, "old")

@@ -176,7 +176,10 @@ class CosmosHistory(JsonHistory):
                         else container.delete_item(item, partition_key)
                     )
 
-            container.execute_item_batch = one_by_one
+            def query_items(query, real=container.query_items, **options):  # nor does it know DISTINCT
+                return real(query=query.replace("DISTINCT ", ""), **options)
+
+            container.execute_item_batch, container.query_items = one_by_one, query_items
             self.bare = provider_type(container_client=container)
             yield self
 

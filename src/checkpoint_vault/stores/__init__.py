@@ -12,7 +12,7 @@ from .header import is_header
 from .history import VaultedHistoryProvider
 from .history_store import stored_message
 from .options import Options
-from .ownership import NOT_OWNED, is_owner, owning_identity
+from .ownership import is_owner, owning_identity, why_kept
 from .protector import Protector, protector_of, storage_errors, text_of
 from .session_store import SessionDocument, session_of
 from .sessions import VaultedSessionStore
@@ -23,7 +23,6 @@ from .todos import VaultedTodoStore
 __all__ = [
     "CHECKPOINT_ROUTING",
     "ID_FILE",
-    "NOT_OWNED",
     "SUFFIXES",
     "CheckpointDocument",
     "CheckpointStore",
@@ -65,4 +64,5 @@ __all__ = [
     "stored_message",
     "stored_text",
     "text_of",
+    "why_kept",
 ]

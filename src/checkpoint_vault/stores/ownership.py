@@ -11,12 +11,6 @@ from pathlib import Path
 from ..vault import Label
 from .folder.private import ID_FILE, folder_identity
 
-NOT_OWNED = (
-    "it was written for another store, or for this folder before it was copied, restored or given another owner or "
-    "mode. If this folder replaces the original, run `checkpoint-vault adopt` on it, then `gc`."
-)
-"""Why a record was kept when its document was removed."""
-
 
 def is_owner(identity: str | None, label: Label) -> bool:
     """Return True if the store with this identity owns the record.
@@ -24,6 +18,20 @@ def is_owner(identity: str | None, label: Label) -> bool:
     Stores that are not folders and have no `name=` all have the identity `""`, and cannot be told apart.
     """
     return label.location.folder == identity
+
+
+def why_kept(label: Label) -> str:
+    """Return why a record stays when a store that does not own it has removed its document, and what to do."""
+    if label.location.file and label.location.folder:
+        return (
+            "Its record is kept: it was written for another folder, or for this one before it was copied, restored or "
+            "given another owner or mode. If this folder replaces the original, run `checkpoint-vault adopt` on it, "
+            "then `gc`."
+        )
+    return (
+        "Its record is kept: it was written through a subclass, or a wrapper with another `name=`. Once that store no "
+        "longer has the document, `gc_storage` on its wrapper removes the record, given `exists=`."
+    )
 
 
 def owning_identity(folder: Path) -> str | None:

@@ -38,7 +38,7 @@ from ..redaction import (
 )
 from ..vault import Draft, Label, Owner, Vault, draft_record, workers_of
 from .options import Options
-from .ownership import NOT_OWNED, is_owner
+from .ownership import is_owner, why_kept
 from .refresh import Refresh, refresh_secrets
 from .store import Store, record_of
 
@@ -86,7 +86,7 @@ class Protector:
                     result = await store.write(id_, stored, durable=bool(superseded))
             except WorkflowCheckpointException as error:
                 if store.wrote_nothing(error):  # otherwise the write may have landed, and needs its record
-                    await self._discard(records, owner)
+                    await self._discard(records, owner, are_new=True)
                 raise
         await self._discard(superseded, owner)
         if self.options.verify_saves:
@@ -117,8 +117,8 @@ class Protector:
                 owned = await self._workers.run(lambda: self._remove_owned(labels))
                 event.record_id, event.count = next(iter(owned), ""), len(owned)
                 event.workflow = next(iter(labels.values())).owner.workflow
-                if len(owned) < len(labels):
-                    logger.warning("The %s is deleted, and its record is kept: %s", owner, NOT_OWNED)
+                if kept := labels.keys() - owned:
+                    logger.warning("The %s is deleted. %s", owner, why_kept(labels[kept.pop()]))
         return removed
 
     async def discard(self, id_: Any, record_ids: Collection[str]) -> None:
@@ -207,10 +207,13 @@ class Protector:
         location = self.store.location(id_)
         return [draft_record(record_id, owner, location, plaintext) for record_id, plaintext in records.items()]
 
-    async def _discard(self, record_ids: Collection[str], owner: Owner) -> None:
-        """Remove records that nothing needs. Failing to is no reason to fail a save."""
+    async def _discard(self, record_ids: Collection[str], owner: Owner, *, are_new: bool = False) -> None:
+        """Remove records that nothing needs, if this store owns them or has just made them. A failure is logged."""
 
         def discard() -> None:
+            if are_new:
+                self._records.backend.delete(list(record_ids))
+                return
             labels = self._records.labels(list(record_ids))  # a marker may have been copied from another document
             self._remove_owned({id_: label for id_, label in labels.items() if label.owner == owner})
 

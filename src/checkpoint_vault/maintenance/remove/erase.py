@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..._files import TEMPORARY_PREFIX
 from ...errors import SetupError
-from ...stores import NOT_OWNED
+from ...stores import why_kept
 from ...vault import Keys, Label, Location, Owner, is_tombstone, original_owner
 from ..access import Progress, Target, command, protectors_of
 from ..records import Problem, in_scope, scope_of, some_of
@@ -89,7 +89,7 @@ class _Erasure:
 
     def remove_documents(self) -> None:
         for source in self._survey.sources:
-            unrecorded = []
+            unrecorded = source.plain_files()
             for stored in source.documents():
                 if stored.records or stored.problem:
                     self._remove_if_ours(source, stored)
@@ -132,8 +132,8 @@ class _Erasure:
         self._tombstones = {id_: label for id_, label in owned.items() if not self._is_reached(id_, label)}
         self.reconciler.take_over(self._survey)
         self.reconciler.remove({id_: label for id_, label in owned.items() if id_ not in self._tombstones})
-        for owner in dict.fromkeys(label.owner for id_, label in self._removed.items() if id_ not in owned):
-            self.reconciler.findings.append(Problem("foreign-record", owner.id, f"Its record is kept: {NOT_OWNED}"))
+        for label in (label for id_, label in self._removed.items() if id_ not in owned):
+            self.reconciler.findings.append(Problem("foreign-record", label.owner.id, why_kept(label)))
 
     def finish(self) -> CleanupReport:
         reconciler = self.reconciler

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import timedelta
 
-from ..._files import retry_if_locked
+from ..._files import retry_if_locked, sync
 from ...errors import SetupError
 from ...vault import Keys, Label
 from ..access import Progress, Target, ago, command
@@ -89,6 +89,7 @@ def _collect(survey: Survey, before: float, dry_run: bool) -> CleanupReport:
     for path in (path for files in leftovers.values() for path in files):
         if not dry_run:
             retry_if_locked(path.unlink)(missing_ok=True)
+            sync(path.parent)
         reconciler.documents.append(str(path))
     _explain(survey, reconciler)
     return reconciler.finish()
@@ -99,7 +100,8 @@ def _explain(survey: Survey, reconciler: Reconciler) -> None:
     if reconciler.unknown:
         reconciler.notes.append(
             f"Records that no document which loads accounts for: {reconciler.unknown:,}. They are kept. `gc_storage` "
-            "removes them if its `exists=` says that their documents are gone."
+            "removes them if its `exists=` says that their documents are gone. A trimmed message's goes once the newest "
+            "message of its history has a record."
         )
     reconciler.take_over(survey)
     for source in survey.sources:

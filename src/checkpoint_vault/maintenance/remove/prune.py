@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
-from ...stores import NOT_OWNED
+from ...stores import why_kept
 from ...vault import Keys, Label, is_tombstone
 from ..access import Progress, Target, command, describe_age
 from ..records import Problem
@@ -92,22 +92,36 @@ def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: 
     freed = {
         source: survey.labels_of(source.note_removal(planned[source], dry_run=dry_run)) for source in survey.sources
     }
-    for group in groups:
-        if dry_run or all(part.source.look_again(part.stored) == part.stored for part in group):
-            for part in group:
-                if part.is_due and not _remove(part, freed[part.source], reconciler):
-                    break
+    needed = _remove_groups(groups, freed, reconciler)
 
     due: dict[str, Label] = {}
     for source, labels in freed.items():
         if not dry_run and (labels or planned[source] or reconciler.documents):
             source.sync()
-        due |= {id_: label for id_, label in labels.items() if _may_go(source, id_, label)}
+        due |= {id_: label for id_, label in labels.items() if id_ not in needed and _may_go(source, id_, label)}
     reconciler.remove(due)
     for source in () if dry_run else survey.sources:
         source.end_removal()
     reconciler.take_over(survey)
     return reconciler.finish()
+
+
+def _remove_groups(groups: list[list[Part]], freed: dict[Source, dict[str, Label]], reconciler: Reconciler) -> set[str]:
+    """Remove each group of documents that has not changed, and return the records of the documents that stay."""
+    needed: set[str] = set()
+    kept: set[tuple[Source, str | None]] = set()
+    for group in groups:
+        # What follows a checkpoint that stays must stay too, or `get_latest` would resume from the earlier one.
+        may_go = all((part.source, part.stored.previous) not in kept for part in group) and (
+            reconciler.dry_run or all(part.source.look_again(part.stored) == part.stored for part in group)
+        )
+        for part in group:
+            if part.is_due:
+                may_go = may_go and _remove(part, freed[part.source], reconciler)
+            if not may_go:
+                needed |= part.labels.keys()
+                kept.add((part.source, part.stored.id))
+    return needed
 
 
 def _remove(part: Part, freed: dict[str, Label], reconciler: Reconciler) -> bool:
@@ -119,8 +133,9 @@ def _remove(part: Part, freed: dict[str, Label], reconciler: Reconciler) -> bool
             return False
         reconciler.documents.append(stored.shown)
     freed |= part.labels
-    if not all(map(source.owns, part.labels.values())):
-        reconciler.findings.append(Problem("foreign-record", stored.shown, f"Its record is kept: {NOT_OWNED}"))
+    for label in part.labels.values():
+        if not source.owns(label):
+            reconciler.findings.append(Problem("foreign-record", stored.shown, why_kept(label)))
     return True
 
 

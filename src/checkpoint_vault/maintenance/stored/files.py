@@ -116,7 +116,7 @@ def _skim(path: Path) -> tuple[frozenset[str], bool]:
         window = b""
         while chunk:
             window = window[-_OVERLAP:] + chunk
-            text = narrow(start[:2] + window)
+            text = narrow(start[:2] + window)[2:]  # the file's first bytes tell its encoding
             ids.update(run.decode() for run in _HEX.findall(text) if len(run) == 32)
             is_marked = is_marked or MARKER in text
             chunk = file.read(_CHUNK)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from ..._files import TEMPORARY_PREFIX, create_private, retry_if_locked, sync, sync_folders
+from ..._files import TEMPORARY_PREFIX, retry_if_locked, sync, sync_folders, write_new
 from ...stores import folder_identity, owning_identity
 from ...vault import CheckedBackend, Label
 from ..kinds import KINDS
@@ -133,6 +133,12 @@ class FolderSource(Source):
         self.mentions.subtract(self._files[stored.key].mentions)
         return None
 
+    def plain_files(self) -> list[Stored]:
+        if not (self._is_file_store or "file" in dict(self.places or ())):
+            return []
+        keys = (key for key, file in self._files.items() if not file.path.name.startswith(TEMPORARY_PREFIX))
+        return [Stored(key, str(self.root / key), "file", key) for key in keys if key not in self._stored]
+
     def sync(self) -> None:
         sync_folders(self.root)
 
@@ -146,7 +152,9 @@ class FolderSource(Source):
             path = self.root / f"{_JOURNAL}{secrets.token_hex(8)}"
             # On a full disk the files must go all the same. If this run is then killed, `gc` removes their records.
             with contextlib.suppress(OSError):
-                create_private(path, "\n".join(record_ids).encode())
+                write_new(path, "\n".join(record_ids).encode())  # a torn one only names fewer records
+                sync(path)
+                sync(self.root)
             self._journals.append(File(path))
         return earlier
 

@@ -63,7 +63,7 @@ def surveyed(
 def require_stores(folders: list[Path], app: App | None, scope: str | None, *, at_least_one: bool = False) -> None:
     """Raise `SetupError` for a command that would see no store, or whose `scope` would not limit all that it sees."""
     if at_least_one and not folders and app is None:
-        raise SetupError("Give a store's folder, or --app (`folder` or `app` in Python).")
+        raise SetupError("Give a store's FOLDER, or --app (`folder` or `app` in Python).")
     if scope is not None and (folders or app is None):
         raise SetupError("--scope chooses among the stores of --app. Give it with --app, and without a folder.")
 

@@ -113,6 +113,10 @@ class Source(abc.ABC):
     def remove(self, stored: Stored, *, dry_run: bool) -> Problem | None:
         """Remove the document, or return why that failed. It is durable after `sync`."""
 
+    def plain_files(self) -> list[Stored]:
+        """Return the files of an agent's file store that have no record, which `documents` may leave out."""
+        return []
+
     def sync(self) -> None:
         """Make every removal durable, those of a killed run too."""
         return

@@ -18,6 +18,10 @@ Run = Callable[[Coroutine[Any, Any, Any]], Any]
 Exists = Callable[[str], bool | Awaitable[bool]]
 
 _UNNAMED = "The wrapper has no `name=`, so the records of every unnamed store of its kind and scope count as its own."
+_CANNOT_LIST = (
+    "A {} store cannot list its documents, and saves one without a record if it has no secret. Those were not reached, "
+    "nor was any scope that has no record at all. With encrypt_state=True, every document has a record."
+)
 
 
 class WrapperSource(Source):
@@ -106,7 +110,10 @@ class WrapperSource(Source):
             return Verdict.DROPPED if all(label.created <= time < before for time in times) else Verdict.UNKNOWN
         if not self._store.trims:  # its provider may skip a message that it cannot decode
             return Verdict.UNKNOWN
-        # A worker that replays the transcript can put back a message that was trimmed a moment ago.
+        # A worker that replays the transcript can put back a message that was trimmed a moment ago. Only the newest
+        # message's record shows that the last trim is not that recent.
+        if not stored.ends_with_record:
+            return Verdict.UNKNOWN
         return Verdict.TRIMMED if all(label.created < time < before for time in times) else Verdict.NEEDED
 
     def make_durable(self, label: Label) -> None:
@@ -121,15 +128,18 @@ class WrapperSource(Source):
         if dry_run:
             return None
         try:
-            self._run(self._protector.delete(self._store.id_for(stored.key)))
+            is_deleted = self._run(self._protector.delete(self._store.id_for(stored.key)))
         except VaultError as error:
             return Problem("not-removed", stored.shown, f"It is in {self.name}. {error}")
-        if self._store.appends and not self.look_again(stored).is_absent:
-            return Problem("not-removed", stored.shown, f"It is in {self.name}, whose clear() left messages in it.")
-        return None
+        if is_deleted:  # a todo list is only emptied
+            is_left = (left := self.read(stored)) is not None and (self.kind != "todos" or bool(left.records))
+        else:
+            is_left = not self.look_again(stored).is_absent
+        return Problem("not-removed", stored.shown, f"It is still in {self.name} after a delete.") if is_left else None
 
     def notes(self) -> list[str]:
-        return [] if self.identity else [_UNNAMED]
+        notes = [] if self.identity else [_UNNAMED]
+        return notes if self.can_list or self.records_every_save else [*notes, _CANNOT_LIST.format(self.kind)]
 
     def _of_kind(self) -> Iterator[Label]:
         return filter(self.covers, self._labels)
