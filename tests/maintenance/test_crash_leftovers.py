@@ -38,7 +38,7 @@ def test_gc_removes_the_memory_file_that_a_killed_worker_was_writing(empty):
         with Vault(empty.vault, key=empty.key) as vault:
             files = VaultedFileStore(FileSystemAgentFileStore(empty.folder), vault)
             await files.write("kept.md", github_token())
-            os.replace = lambda *_: die()
+            os.link = lambda *_: die()
             await files.write("lost.md", github_token())
 
     with forked(lambda: asyncio.run(work())) as processes:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -88,12 +89,12 @@ def test_an_empty_scope_is_refused(site, scope):
 
 
 @pytest.mark.parametrize("second_run", ["with the folder", "with no folder"])
-async def test_a_forgotten_folder_is_named_and_a_later_run_finishes(site, encrypt_state, second_run):
+def test_a_forgotten_folder_is_named_and_a_later_run_finishes(site, encrypt_state, second_run):
     token, chats = github_token(), site.root / "chats"
     site.save("a1", scope="a")
     with Vault(site.vault, key=site.key) as vault:
         history = VaultedHistoryProvider(FileHistoryProvider(chats), vault, scope="a", encrypt_state=encrypt_state)
-        await history.save_messages("chat-1", [Message("user", ["hello"]), Message("user", [token])])
+        asyncio.run(history.save_messages("chat-1", [Message("user", ["hello"]), Message("user", [token])]))
 
         first = erase(site)
 
@@ -103,7 +104,7 @@ async def test_a_forgotten_folder_is_named_and_a_later_run_finishes(site, encryp
         assert "chat-1" in missed.detail
         assert maintenance.find(vault, token).ok
         with pytest.raises(VaultError, match="erased"):
-            await history.get_messages("chat-1")
+            asyncio.run(history.get_messages("chat-1"))
 
     folders = [chats] if second_run == "with the folder" else []
     assert maintenance.erase(site.vault, "a", folders, key=site.key, dry_run=False).ok

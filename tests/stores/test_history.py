@@ -16,7 +16,7 @@ from agent_framework import (
     Agent,
     BaseChatClient,
     ChatMiddlewareLayer,
-    CompactionProvider,, maintenance
+    CompactionProvider,
     Content,
     FileHistoryProvider,
     HistoryProvider,
@@ -30,7 +30,7 @@ from agent_framework import (
     tool,
 )
 
-from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider
+from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider, maintenance
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.stores.messages import MessageDocument, messages_of
 from tests.servers.common import need_module

@@ -100,8 +100,8 @@ def _explain(survey: Survey, reconciler: Reconciler) -> None:
     if reconciler.unknown:
         reconciler.notes.append(
             f"Records that no document which loads accounts for: {reconciler.unknown:,}. They are kept. `gc_storage` "
-            "removes them if its `exists=` says that their documents are gone. A trimmed message's goes once the newest "
-            "message of its history has a record."
+            "removes them if its `exists=` says that their documents are gone. A trimmed message's goes once the "
+            "newest message of its history has a record."
         )
     reconciler.take_over(survey)
     for source in survey.sources:

@@ -137,6 +137,11 @@ class WrapperSource(Source):
             is_left = not self.look_again(stored).is_absent
         return Problem("not-removed", stored.shown, f"It is still in {self.name} after a delete.") if is_left else None
 
+    def sync(self) -> None:
+        for key, stored in self._seen.items():
+            if key in self._workflows and (stored.is_absent or self.kind == "todos"):
+                self._run(self._store.make_durable(key))
+
     def notes(self) -> list[str]:
         notes = [] if self.identity else [_UNNAMED]
         return notes if self.can_list or self.records_every_save else [*notes, _CANNOT_LIST.format(self.kind)]
