@@ -11,7 +11,7 @@ import pytest
 from agent_framework import FileHistoryProvider, FileSystemAgentFileStore, Message
 
 from checkpoint_vault import Vault, VaultedFileStore, VaultedHistoryProvider, maintenance
-from tests.maintenance.helpers import At, die, exit_codes, forked, hooked
+from tests.maintenance.helpers import die, exit_codes, forked
 from tests.stores.places import github_token
 from tests.support.data import TOKEN, sql
 from tests.support.platforms import needs_fork
@@ -52,8 +52,8 @@ def test_gc_removes_the_memory_file_that_a_killed_worker_was_writing(empty):
 @needs_fork
 def test_a_killed_backup_is_run_again(site):
     def killed():
-        with hooked(site.vault, At(die, 0, ["page"])) as backend:
-            maintenance.backup(backend, site.root / "backup.db", folders=site.folder)
+        os.link = lambda source, target, real=os.link: die() if target.name == "backup.db" else real(source, target)
+        maintenance.backup(site.vault, site.root / "backup.db", folders=site.folder)
 
     with forked(killed) as processes:
         assert exit_codes(processes) == [-9]
