@@ -66,7 +66,7 @@ def cut_operation(scene, operation, *, twice=False, at_most=None):
         operation.prepare(scene)
     scene.close()
     before, finished, count = scene.read(), [], 0
-    with _recorded(scene, lambda: bool(finished), ordered=False) as disk:
+    with _recorded(scene, lambda: bool(finished), operation.needs_ordered_disk) as disk:
         assert attempt(operation, scene), "it fails without a cut"
         finished.append(True)
     again = [_cut_second_run(scene, before, operation, number) for number in range(len(disk.cuts) - 1) if twice]
@@ -88,7 +88,7 @@ def _cut_second_run(scene, before, operation, number):
 
     scene.write(before)
     injector, finished = Injector(number, ERRORS_FROM), []
-    with _recorded(scene, lambda: any(finished), ordered=False) as disk:
+    with _recorded(scene, lambda: any(finished), operation.needs_ordered_disk) as disk:
         with listening(first_run):
             attempt(operation, scene)
         scene.close()

@@ -27,6 +27,11 @@ def names(label, count=1, kinds=KINDS):
     return [f"{kind}-{label}{number}" for number in range(count) for kind in kinds]
 
 
+def conversation(session_id, mode=""):
+    """What follows "@" in a name is its id in the store, so these three share a session id."""
+    return [f"{kind}{mode}-of@{session_id}" for kind in ("session", "history", "todos")]
+
+
 def is_session(name):
     return name.startswith("session")
 
@@ -70,11 +75,11 @@ class Stores:
 
     async def write(self, name, version, encrypt=None):
         """Writing `ABSENT` deletes."""
-        kind = self.kind(name, encrypt)
-        await (kind.delete(name) if version == ABSENT else kind.write(name, version))
+        kind, id_ = self.kind(name, encrypt), name.rpartition("@")[2]
+        await (kind.delete(id_) if version == ABSENT else kind.write(id_, version))
 
     async def read(self, name, encrypt=None):
-        return await self.kind(name, encrypt).read(name)
+        return await self.kind(name, encrypt).read(name.rpartition("@")[2])
 
 
 class Site:

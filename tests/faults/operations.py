@@ -19,6 +19,8 @@ class Operation:
     errors = (WorkflowCheckpointException, OSError)  # the command line explains both
     already_done = None
     """How a second run refuses, where the first had in fact finished."""
+    needs_ordered_disk = False
+    """Whether the framework replaces a file for it, by a rename that comes before anything can sync the content."""
 
     def __str__(self):
         return type(self).__name__

@@ -9,7 +9,10 @@ import pytest
 from agent_framework import FileSessionStore
 
 from checkpoint_vault import VaultedSessionStore
-from tests.faults.ledger import KINDS, SOAK, Ledger, is_session, names
+from tests.faults import commands
+from tests.faults.injection import run_again
+from tests.faults.ledger import KINDS, SOAK, Ledger, is_session, names, scale
+from tests.faults.scene import Scene
 from tests.support.data import mode
 
 OPERATIONS = {
@@ -84,6 +87,38 @@ def test_cancellation_at_every_await(site, kind, operation):
                     break
             assert number >= 2
     ledger.check_afresh()
+
+
+@pytest.mark.parametrize("operation", [commands.EraseThroughWrappers(), commands.PruneThroughWrappers()], ids=str)
+def test_a_removal_that_is_cancelled_at_any_call_on_a_store_finishes_when_repeated(root, monkeypatch, operation):
+    async def is_cancelled_at(number):
+        async def cancelling(call):
+            if next(calls) == number:
+                task.cancel()
+            return await call
+
+        calls, task = itertools.count(), asyncio.create_task(operation.call(scene))
+        with monkeypatch.context() as patch:
+            patch.setattr(asyncio, "run_coroutine_threadsafe", lambda call, loop: submit(cancelling(call), loop))
+            await asyncio.wait([task])
+        assert task.cancelled() == (next(calls) > number), "the cancellation was swallowed"
+        return task.cancelled()
+
+    scene, submit, halfway = Scene(root), asyncio.run_coroutine_threadsafe, 0
+    operation.prepare(scene)
+    before, records = scene.read(), scene.count_records()
+    for number in itertools.count(0, scale(3, 1)):
+        scene.write(before)
+        if not asyncio.run(is_cancelled_at(number)):
+            break
+        operation.check_unfinished(scene)
+        left = scene.count_records()
+        run_again(operation, scene)
+        operation.check_finished(scene)
+        halfway += records > left > scene.count_records()
+    operation.check_finished(scene)
+    scene.close()
+    assert halfway, "no cancellation stopped it between two removals"
 
 
 def test_cancelled_saves_do_not_disturb_those_that_share_their_commit(site, ledger):

@@ -6,13 +6,14 @@ import os
 import resource
 import shutil
 import subprocess
+from datetime import timedelta
 
 import pytest
 
 from checkpoint_vault import VaultError
-from checkpoint_vault.maintenance import backup, migrate, rotate
+from checkpoint_vault.maintenance import backup, gc, list_records, migrate, prune, rotate
 from tests.faults.children import in_child
-from tests.faults.ledger import KINDS, Ledger, OldFolder, cleartext_in, names, scale
+from tests.faults.ledger import ABSENT, KINDS, Ledger, OldFolder, Site, cleartext_in, names, scale
 
 PAGE = 4096
 
@@ -129,6 +130,37 @@ def test_rotate(disk, site, new_root_key):
             lambda: ledger.check_afresh(key=either),
         )
         ledger.check_afresh(key=either[1])
+
+    in_child(scenario)
+
+
+@pytest.mark.parametrize("disk", scale(["shared"], ["shared", "limit"]), indirect=True)
+def test_prune_frees_space(disk, site):
+    """The vault and the checkpoints share the disk, so the records can go only in the room that the files leave."""
+    site = Site(site.root / "shared")
+    folder, stale = site.folders[0], names("stale", 12, KINDS[:2])
+
+    def run():
+        return prune(site.vault_path, folder, key=site.key, older_than=timedelta(days=1), dry_run=False)
+
+    def scenario():
+        ledger = Ledger(site, [*names("kept"), *stale])
+        ledger.possible |= {name: {ABSENT} for name in stale}
+        staying = sorted(path for path in folder.iterdir() if "stale" not in path.name)
+        with disk.leaving(0):
+            if isinstance(disk, SmallDisk):
+                assert run().ok
+                assert shutil.disk_usage(folder).free >= len(stale) * PAGE // 2
+            else:  # removing files does not lift a size limit
+                with pytest.raises(VaultError, match="disk"):
+                    run()
+            assert sorted(path for path in folder.iterdir() if path.stat().st_size) == staying, "no space was freed"
+        ledger.check_afresh()
+        assert run().ok
+        assert sorted(folder.iterdir()) == staying
+        left = gc(site.vault_path, folder, key=site.key, grace=timedelta(0), dry_run=False).removable
+        assert left == (0 if isinstance(disk, SmallDisk) else len(stale))
+        assert list_records(site.vault_path, key=site.key).count == len(names("kept"))
 
     in_child(scenario)
 

@@ -3,7 +3,6 @@
 import asyncio
 import collections
 from datetime import timedelta
-from importlib import import_module
 
 import pytest
 
@@ -13,7 +12,6 @@ from checkpoint_vault.keys import file as key_file
 from checkpoint_vault.maintenance import gc_storage, init
 from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration import folder as migration
-from checkpoint_vault.maintenance.remove import prune as pruning
 from checkpoint_vault.maintenance.stored import folder as folders
 from checkpoint_vault.maintenance.transfer import backup as backups
 from checkpoint_vault.stores.checkpoint_store import _CheckpointFiles as CheckpointFiles
@@ -70,21 +68,24 @@ def test_without_durable_no_document_outlives_its_record(scene, mode):
 
 @pytest.mark.parametrize("operation", COMMANDS if SOAK else COMMANDS[::3], ids=str)
 def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
-    # These two leave a finished first run's work as they find it.
-    twice = SOAK and not isinstance(operation, commands.Init | commands.PruneStorage)
+    # `init` leaves a finished first run's work as it finds it.
+    twice = SOAK and not isinstance(operation, commands.Init)
     checked["commands"] += cut_operation(scene, operation, twice=twice, at_most=scale(3, 40))
 
 
-@pytest.mark.parametrize("operation", [commands.MigrateStorage("checkpoint", False), commands.Erase()], ids=str)
+@pytest.mark.parametrize(
+    "operation",
+    [commands.MigrateStorage("checkpoint", False), commands.Erase(), commands.PruneThroughWrappers()],
+    ids=str,
+)
 def test_a_second_run_makes_a_killed_one_durable(scene, operation):
     assert cut_operation(scene, operation, twice=True, at_most=3)
 
 
 @pytest.fixture
-def subclasses(monkeypatch):
-    """Each of the framework's file stores counts as a subclass that has replaced a method."""
-    for kind in ("checkpoint", "session", "history", "file", "todo"):
-        monkeypatch.setattr(import_module(f"checkpoint_vault.stores.{kind}_store"), "is_plain", lambda *_: False)
+def subclasses():
+    with commands.as_subclasses():
+        yield
 
 
 class GcSubclass(commands.Gc):
@@ -171,14 +172,15 @@ def test_a_vault_that_does_not_sync_its_commits_is_caught(scene, monkeypatch):
     ("module", "name", "operation", "twice", "complaint"),
     [
         (folders, "sync", commands.Gc("session"), False, "is without its record"),
-        (pruning, "sync", commands.Prune(), False, "is without its record"),
+        (folders, "sync_folders", commands.Prune(), False, "is without its record"),
+        (folders, "sync_folders", commands.EraseLeavingTombstones(), False, "is without its record"),
         (documents, "sync", commands.Migrate("checkpoint", False), False, "is damaged|cleartext"),
         (backups, "sync", commands.BackupFolders(), False, "is 0"),
         (key_file, "sync_parents", commands.AddKey(), True, "key file .* does not exist"),
         (migration, "sync", commands.Migrate("session", False), True, "cleartext is left"),
         (CheckpointFiles, "make_durable", commands.MigrateStorage("checkpoint", False), True, "cleartext is left"),
     ],
-    ids=["gc", "prune", "migrate", "backup", "key add twice", "migrate twice", "migrate_storage twice"],
+    ids=["gc", "prune", "erase", "migrate", "backup", "key add twice", "migrate twice", "migrate_storage twice"],
 )
 def test_a_command_without_one_of_its_syncs_is_caught(scene, monkeypatch, module, name, operation, twice, complaint):
     monkeypatch.setattr(module, name, nothing_async if module is CheckpointFiles else nothing)

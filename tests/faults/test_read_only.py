@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from checkpoint_vault import SetupError, StorageError, VaultError, VaultUnavailableError
-from checkpoint_vault.maintenance import backup, gc, migrate, rotate, verify
+from checkpoint_vault.maintenance import adopt, backup, gc, migrate, rotate, verify
 from tests.faults.children import in_child
 from tests.faults.ledger import OldFolder, Site, names
 
@@ -98,6 +98,8 @@ def test_a_vault_folder_with_no_room_for_a_journal(site, ledger):
 def test_read_only_checkpoint_and_session_folders(site, ledger):
     def scenario():
         with site.open() as stores:
+            for folder in site.folders:  # a folder that has been given to this user looks like a copy
+                assert adopt(stores.vault, folder, dry_run=False).ok
             with read_only(*site.folders):
                 refuse_writes(ledger, stores, StorageError, "Permission denied")
                 for name in names("kept"):

@@ -55,7 +55,7 @@ def test_a_fault_at_each_write(operation, back_end, scene):
 
 
 def test_every_wrapper_and_every_command_that_changes_data_has_a_row():
-    reading = {"find", "keygen", "list_keys", "list_records", "show", "status"}
+    reading = {"find", "find_storage", "keygen", "list_keys", "list_records", "show", "status"}
     reading |= {"scan", "scan_storage", "verify", "verify_storage"}
     runs = "".join(inspect.getsource(type(operation)) for operation in COMMANDS)
     assert {name for name in maintenance.__all__ if f"maintenance.{name}(" not in runs} <= reading
