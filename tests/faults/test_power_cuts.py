@@ -68,8 +68,8 @@ def test_without_durable_no_document_outlives_its_record(scene, mode):
 
 @pytest.mark.parametrize("operation", COMMANDS if SOAK else COMMANDS[::3], ids=str)
 def test_a_command_loses_nothing_and_its_result_is_durable(scene, operation):
-    # `init` leaves a finished first run's work as it finds it.
-    twice = SOAK and not isinstance(operation, commands.Init)
+    # These two leave a finished first run's work as they find it. A temporary file that comes back is the next gc's.
+    twice = SOAK and not isinstance(operation, commands.Init | commands.GcTemporaries)
     checked["commands"] += cut_operation(scene, operation, twice=twice, at_most=scale(3, 40))
 
 
