@@ -31,7 +31,7 @@ test-windows:
 	PYTHON=$(PYTHON) tests/windows/wine.sh $(PYTEST_ARGS) -k 'not ($(TOO_SLOW_FOR_WINE))' $(WINDOWS_TESTS)
 
 soak: .venv-postgres+test/ready
-	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults
+	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults tests/maintenance/test_upkeep_model.py
 
 fuzz: .venv-fuzz/ready
 	.venv-fuzz/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)

@@ -140,9 +140,12 @@ def test_what_follows_a_checkpoint_that_cannot_be_removed_stays(empty, monkeypat
         real(path, **options)
 
     empty.store(*chain("a", "b", "c", days=40))
-    monkeypatch.setattr(Path, "unlink", unlink)
-    assert [problem.kind for problem in prune(empty, older_than=timedelta(days=30)).findings] == ["not-removed"]
-    assert empty.names() == empty.owners() == ["b", "c"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", unlink)
+        assert [problem.kind for problem in prune(empty, older_than=timedelta(days=30)).findings] == ["not-removed"]
+    empty.assert_loads("b", "c")
+    assert prune(empty, older_than=timedelta(days=30)).ok
+    assert empty.names() == empty.owners() == []
 
 
 @pytest.mark.parametrize("command", ["prune", "gc"])

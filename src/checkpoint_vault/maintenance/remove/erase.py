@@ -54,6 +54,7 @@ def erase(
 async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupReport:
     """Remove the documents of a wrapper's scope from its store, and then their records. It takes a list too.
 
+    A document that the store cannot delete loses its secrets all the same, and is named in a finding.
     The records of the scope's other stores stay. `erase` is the command that reaches them all.
     """
     scopes = [protector.options.scope for protector in protectors_of(wrapper)]

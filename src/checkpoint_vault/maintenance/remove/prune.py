@@ -100,8 +100,10 @@ def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: 
             source.sync()
         due |= {id_: label for id_, label in labels.items() if id_ not in needed and _may_go(source, id_, label)}
     reconciler.remove(due)
-    for source in () if dry_run else survey.sources:
-        source.end_removal()
+    # A removal that reported an error may have landed, and the next run then needs the note.
+    if not dry_run and all(problem.kind != "not-removed" for problem in reconciler.findings):
+        for source in survey.sources:
+            source.end_removal()
     reconciler.take_over(survey)
     return reconciler.finish()
 

@@ -161,8 +161,7 @@ class FolderSource(Source):
     def end_removal(self) -> None:
         for file in self._journals:
             retry_if_locked(file.path.unlink)(missing_ok=True)
-        if self._journals:
-            sync(self.root)
+        sync(self.root)  # also with no journal, as a killed run may have removed one
 
     def leftovers(self, before: float) -> Mapping[Path, frozenset[str]]:
         found = {}
