@@ -345,7 +345,7 @@ class Prune(Removal):
 
     def check_finished(self, scene):
         super().check_finished(scene)
-        assert not list(scene.data.rglob("*pruned*"))
+        assert not list(scene.data.rglob("*pruned*")), "a journal is left"
 
 
 class PruneStorage(Prune):
@@ -378,7 +378,7 @@ class PruneConversations(Removal):
 
     def check_finished(self, scene):
         super().check_finished(scene)
-        assert not list(scene.data.rglob("*pruned*"))
+        assert not list(scene.data.rglob("*pruned*")), "a journal is left"
 
 
 class PruneConversationsStorage(PruneConversations):

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import random
+from unittest import mock
 
 from tests.faults.disk import Disk
 from tests.faults.injection import ERRORS_FROM, Injector, attempt, run_again, seeded
@@ -19,7 +20,8 @@ LIMIT = 32
 def _recorded(scene, promised, ordered):
     scene.close()
     with contextlib.closing(Disk(scene.root, promised, ordered=ordered)) as disk, seeded("run"), listening(disk):
-        yield disk
+        with mock.patch("os.listdir", disk.listdir):
+            yield disk
         disk.cut()
     scene.close()
 

@@ -13,6 +13,8 @@ import stat
 
 from tests.faults.scene import Entry
 
+_listdir = os.listdir
+
 
 @dataclasses.dataclass(frozen=True)
 class _Node:
@@ -60,6 +62,11 @@ class Disk:
             unseen = inode not in known or node.now != known[inode].now
             assert not unseen or node.now[:6] == b"SQLite", "a write got past the hooks"
         self.cuts.append(Cut(self._root, self._top, dict(self._nodes), self._promised()))
+
+    def listdir(self, path="."):
+        """Hide the descriptors held here, or the product would take an empty file for a database that is open."""
+        hidden = set(map(str, self._descriptors.values())) if path == "/dev/fd" else ()
+        return [name for name in _listdir(path) if name not in hidden]
 
     def close(self):
         for descriptor in self._descriptors.values():
