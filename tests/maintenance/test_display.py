@@ -144,7 +144,7 @@ def test_nothing_is_unpickled_and_no_pickle_runs_away(site, monkeypatch):
     cycle.append(cycle)
     assert show(site, with_pickle(site, cycle))["state"]["x"][1] == "<the object that holds this>"
     assert not (site.root / "unpickled").exists()
-    monkeypatch.setattr("checkpoint_vault.maintenance.stored.limits.MAX_VALUES", 10_000)
+    monkeypatch.setattr("checkpoint_vault.detect.limits.MAX_VALUES", 10_000)
     for leaf, doublings in ((1, 60), ("x" * 2**20, 9)):
         shared = [leaf]
         for _ in range(doublings):

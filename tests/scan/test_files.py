@@ -14,8 +14,8 @@ from agent_framework import (
 )
 
 from checkpoint_vault import SetupError, Vault, VaultedCheckpointStorage
+from checkpoint_vault.detect import limits
 from checkpoint_vault.maintenance.scanning import Finding, scan
-from checkpoint_vault.maintenance.stored import limits
 from tests.scan.samples import KEY, PASSWORD, document, envelope, write
 from tests.support.platforms import WINDOWS
 

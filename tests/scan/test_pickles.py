@@ -12,9 +12,9 @@ from agent_framework import Message, SecretString
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from checkpoint_vault.detect import limits
+from checkpoint_vault.detect.pickles import read_pickle
 from checkpoint_vault.maintenance.scanning import UnreadableError, find_hits
-from checkpoint_vault.maintenance.stored import limits
-from checkpoint_vault.maintenance.stored.pickles import read_pickle
 from tests.scan.samples import KEY, PASSWORD, document, envelope, found
 
 

@@ -12,7 +12,20 @@ from typing import Any
 from ..._audit import audited
 from ..._files import user_path
 from ..._framework import PICKLE_KEY, TYPE_KEY
-from ...detect import Detector, Hint, hint_of, pair_hint
+from ...detect import (
+    Budget,
+    Detector,
+    Global,
+    Hint,
+    Instance,
+    LimitError,
+    Parts,
+    Table,
+    UnreadableError,
+    hint_of,
+    pair_hint,
+    read_pickle,
+)
 from ...errors import IntegrityError, RecordMissingError, SetupError, StorageError, raise_detached
 from ...redaction import ENCODED, MARKER_KEY, PACKED, REFERENCE, Entry, record_named_by
 from ...vault import Keys, Records
@@ -20,10 +33,6 @@ from ..access import Target, unlocked
 from ..records import known_values, stored_label
 from ..stored.documents import DAMAGED, StoredDocument, parse_stored
 from ..stored.files import read_file
-from ..stored.limits import Budget, LimitError, UnreadableError
-from ..stored.nodes import Global, Instance, Table
-from ..stored.objects import Contents as Parts
-from ..stored.pickles import read_pickle
 from ..stored.walk import Folder, may_be_database
 
 

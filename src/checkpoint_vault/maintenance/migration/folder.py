@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, sync, why_wide
+from ...detect import limits
 from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
 from ...stores import (
     SUFFIXES,
@@ -22,7 +23,6 @@ from ...vault import Keys, Vault
 from ..access import Progress, Target, command
 from ..records import Problem, known_values
 from ..scanning import scan
-from ..stored import limits
 from ..stored.walk import Folder, Type, require_folder, walk
 from .agent_files import history_rewrite, text_files, text_rewrite, todos_rewrite
 from .documents import rewrite_of

@@ -8,13 +8,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from ...detect import Budget, Table, read_pickle
 from ...errors import FormatVersionError, IntegrityError, RecordMissingError, StorageError
 from ...vault import Records
 from ..records import Problem, stored_label
 from ..stored.documents import StoredDocument
-from ..stored.limits import Budget
-from ..stored.nodes import Table
-from ..stored.pickles import read_pickle
 from ..stored.source import Source, Stored
 from ..stored.survey import Survey
 from .reconciler import Reconciler

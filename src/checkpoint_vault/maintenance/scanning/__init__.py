@@ -1,6 +1,6 @@
 """Finds cleartext in stored checkpoints and sessions, without loading them."""
 
-from ..stored.limits import UnreadableError
+from ...detect import UnreadableError
 from .commands import scan, scan_storage
 from .documents import Hit, find_hits
 from .report import Finding, ScanReport, Skipped, Unreadable

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from ..._files import user_path
 from ..._framework import encode_checkpoint_value
-from ...detect import Detector
+from ...detect import Detector, UnreadableError
 from ...errors import SetupError, VaultError
 from ...redaction import restoring
 from ...vault import Vault
 from ..access import command, protectors_of
 from ..records import known_values
-from ..stored.limits import UnreadableError
 from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
 from ..stored.source import Source, Stored
 from ..stored.survey import Survey

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..._text import utf8
-from ...detect import KNOWN_VALUE, Detector, Finding, Hint
+from ...detect import KNOWN_VALUE, Budget, Detector, Finding, Hint, LimitError, UnreadableError, limits
 from ...errors import raise_detached
-from ..stored import limits
 from ..stored.formats import decode_file
-from ..stored.limits import Budget, LimitError, UnreadableError
 from .places import Censor, Place, Step
 from .walk import Visit, Walk, may_embed
 

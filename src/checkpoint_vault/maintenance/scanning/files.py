@@ -8,12 +8,11 @@ import stat
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, why_wide
-from ...detect import Detector
+from ...detect import Detector, limits
 from ...errors import RootKeyError, SetupError
 from ...keys.text import parse_key
 from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
-from ..stored import limits
 from ..stored.filenames import is_database, is_stored, is_text, may_be_empty, spellings
 from ..stored.walk import SQLITE_PAGE, Type, walk
 from .documents import Search, describe

@@ -7,13 +7,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
-from ...detect import Hint, hint_of, pair_hint
+from ...detect import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Budget,
+    Hint,
+    Instance,
+    LimitError,
+    Parts,
+    Table,
+    UnreadableError,
+    hint_of,
+    pair_hint,
+    read_pickle,
+)
 from ...redaction import MARKER_FORMAT, MARKER_KEY
 from ..stored.formats import decode_json, marker_text
-from ..stored.limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError, UnreadableError
-from ..stored.nodes import Instance, Table
-from ..stored.objects import Contents
-from ..stored.pickles import read_pickle
 from .places import Place, Step
 
 _WANTED = (str, bytes, list, tuple, dict, Table, Instance)
@@ -142,17 +151,17 @@ class Walk:
         return mapping.get(name) if isinstance(mapping, (Table, dict)) else None
 
     def _instance(self, at: Visit, instance: Instance) -> Iterator[Visit]:
-        contents = Contents(instance, self._budget)
-        for value in contents.secret:
+        parts = Parts(instance, self._budget)
+        for value in parts.secret:
             yield at._replace(value=value, secret=True)
-        yield from self._pairs(at, contents.attributes, Step.ATTRIBUTE)
+        yield from self._pairs(at, parts.attributes, Step.ATTRIBUTE)
         yield from self._pairs(at, instance.pairs, Step.ITEM)
         yield from self._sequence(at, instance.items)
         # A subclass of str or tuple is allocated from its content, so the name above it still applies.
-        yield at.down(contents.arguments, Step.PART, "args", at.hint if contents.allocated else Hint.NONE)
+        yield at.down(parts.arguments, Step.PART, "args", at.hint if parts.allocated else Hint.NONE)
         yield at.down(instance.keywords, Step.PART, "kwargs")
-        yield at.down(contents.maker, Step.PART, "class")
-        for state in contents.unnamed:
+        yield at.down(parts.maker, Step.PART, "class")
+        for state in parts.unnamed:
             yield at.down(state, Step.PART, "state")
 
     def _embedded(self, at: Visit, value: str | bytes) -> Iterator[Visit]:

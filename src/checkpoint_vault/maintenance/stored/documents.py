@@ -7,14 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...detect import Budget, Table
 from ...errors import VaultError
 from ...redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
 from ...stores import kind_of, looks_like_checkpoint, parse_document, record_in
 from ...vault import Records, is_tombstone, read_label
 from ..kinds import KINDS
 from .formats import decode_file
-from .limits import Budget
-from .nodes import Table
 
 MARKER = MARKER_KEY.encode()
 DAMAGED = "damaged"

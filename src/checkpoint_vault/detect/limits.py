@@ -1,6 +1,6 @@
 """What one file may cost to scan."""
 
-from ...errors import StorageError
+from ..errors import StorageError
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 4 * MAX_FILE_BYTES

@@ -1,13 +1,13 @@
 """What a pickled object's nodes mean: its attributes, and whether it is a secret object."""
 
-from ...detect import Hint, class_hint, hint_of
+from .detector import Hint, class_hint, hint_of
 from .limits import Budget
 from .nodes import Global, Instance, Table
 
 _PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 
 
-class Contents:
+class Parts:
     """An instance taken apart. `secret` holds its value if it is a secret object, and is otherwise empty."""
 
     def __init__(self, instance: Instance, budget: Budget) -> None:
