@@ -13,6 +13,7 @@ from .checkpoints import latest, many_workflows, shapes
 from .detection import known_values
 from .history import history
 from .langgraph_peer import peer
+from .large import large_results, many_scopes
 from .operations import operations
 from .processes import processes
 from .rotation import rotation
@@ -31,6 +32,8 @@ GROUPS = {
         operations,
         scaling,
         known_values,
+        large_results,
+        many_scopes,
         many_workflows,
         processes,
         peer,

@@ -1,12 +1,11 @@
 """Saving, loading and finding checkpoints, against the bare storage."""
 
 import asyncio
-import time
 from functools import partial
 
 from agent_framework import FileCheckpointStorage, WorkflowCheckpoint
 
-from .harness import Row, make_checkpoint, medians, save_new, timed_row, workspace, wrapped
+from .harness import Row, longest_stall, make_checkpoint, medians, save_new, timed_row, workspace, wrapped
 
 
 async def shapes() -> list[Row]:
@@ -51,13 +50,7 @@ async def many_workflows() -> list[Row]:
 
         async def burst(ours: bool) -> None:
             saves = asyncio.gather(*(save_new(storages[ours], checkpoint) for checkpoint in checkpoints[ours]))
-            worst = 0.0
-            while not saves.done():
-                start = time.perf_counter()
-                await asyncio.sleep(0.001)
-                worst = max(worst, time.perf_counter() - start - 0.001)
-            await saves
-            stalls[ours].append(worst)
+            stalls[ours].append(await longest_stall(saves))
 
         times = await medians(5, partial(burst, False), partial(burst, True))
     return [

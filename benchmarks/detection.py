@@ -13,8 +13,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from checkpoint_vault.detect import Detector, Hint, KnownValues
+from checkpoint_vault.detect import Detector, Guesses, Hint, KnownValues, named_texts
+from tests.detect import held_out
+from tests.detect.field_cases import filled
 from tests.detect.formats import ALONE, IDS, NAMED, fill, samples
 
 from .harness import Row, make_checkpoint, medians, save_new, texts, timed_row, tokens, workspace, wrapped
@@ -48,6 +51,20 @@ def recall() -> None:
     print("Under 95%:", ", ".join(f"{name} {found[name]}%" for name in tried if found[name] < 0.95 * tried[name]))
 
 
+def typed_recall() -> None:
+    """An input counts as protected if every text in it that holds the credential moves."""
+
+    def is_protected(value: object, credential: str, detect: Any) -> bool:
+        named = dict(sorted(named_texts(value), key=lambda pair: pair[1]))
+        return {text for text in named if credential in text} <= Detector(detect=detect).select(named).keys()
+
+    for title, kinds in {"listed kinds": held_out.LISTED, "other kinds": held_out.UNLISTED}.items():
+        chance = random.Random(2030)
+        inputs = [filled(case, chance) for cases in kinds.values() for case in cases for _ in range(20)]
+        shares = (sum(is_protected(*each, detect) for each in inputs) / len(inputs) for detect in (True, "precise"))
+        print("Typed, {}: {:.1%} move, {:.1%} with precise, of {:,}".format(title, *shares, len(inputs)))
+
+
 def paragraphs(folders: list[Path]) -> Iterator[tuple[str, Path, str]]:
     """Yield each distinct paragraph once: the text between blank lines, if it has 40 characters."""
     seen = set()
@@ -60,17 +77,20 @@ def paragraphs(folders: list[Path]) -> Iterator[tuple[str, Path, str]]:
 
 
 def false_alarms(folders: list[Path]) -> None:
-    detector, tried, size, moved = Detector(), Counter(), Counter(), Counter()
-    for kind, _, paragraph in paragraphs(folders):
+    detector, tried, found, moved = Detector(), Counter(), Counter(), Counter()
+    for kind, path, paragraph in paragraphs(folders):
+        kind = "the AWS CLI's examples" if {"awscli", "examples"} <= set(path.parts) else kind
+        guess = detector.select({paragraph: Hint.NONE}).get(paragraph)
         tried[kind] += 1
-        size[kind] += len(paragraph)
-        moved[kind] += bool(detector.findings(paragraph))
+        moved[kind] += guess is not None
+        found[kind] += guess is not None and not guess.is_suspicion
     for kind, count in tried.items():
-        print(f"Moved {kind}: {moved[kind]:,} of {count:,} paragraphs ({size[kind] / 1e6:.0f} MB), ", end="")
-        print(f"{moved[kind] / count:.2%}")
+        print(
+            f"{kind}: of {count:,} paragraphs, {found[kind] / count:.2%} have a finding, {moved[kind] / count:.2%} move"
+        )
     chance = random.Random(2030)
     ids = [fill(template, chance) for template in IDS for _ in range(1000)]
-    print(f"Moved ids: {sum(map(bool, map(detector.findings, ids)))} of {len(ids):,} in {len(IDS)} formats")
+    print(f"Moved ids: {len(detector.select(dict.fromkeys(ids, Hint.NONE)))} of {len(ids):,} in {len(IDS)} formats")
 
 
 def _cpu(work: Callable[[], object], rounds: int) -> float:
@@ -90,13 +110,13 @@ def _known(count: int) -> KnownValues:
 
 def speed() -> None:
     """CPU time of `select` on the standard checkpoint's 200 texts."""
-    standard, serial = texts(200), itertools.count()
+    standard, serial, cache = texts(200), itertools.count(), Guesses()
 
     def select(known: KnownValues, *, new_texts: bool = False, new_value: bool = False) -> None:
         prefix = f"{next(serial)} " if new_texts else ""
         if new_value:
             known.add_secrets([f"sk-proj-{random.getrandbits(128):032x}"])
-        Detector([known]).select({prefix + text: Hint.NONE for text in standard})
+        Detector([known], cache=cache).select({prefix + text: Hint.NONE for text in standard})
 
     for count in (5, 10_000):
         known = _known(count)
@@ -137,6 +157,7 @@ async def known_values() -> list[Row]:
 
 
 if __name__ == "__main__":
+    typed_recall()
     recall()
     stdlib = Path(sysconfig.get_path("stdlib"))
     usual = [Path(sysconfig.get_path("purelib")), stdlib]

@@ -56,6 +56,17 @@ async def medians(rounds: int, *sides: Work) -> list[float]:
     return [statistics.median(times[1:]) for times in samples]
 
 
+async def longest_stall(work: Awaitable[object]) -> float:
+    """Return the longest time for which the event loop ran nothing else while `work` was done."""
+    task, worst = asyncio.ensure_future(work), 0.0
+    while not task.done():
+        start = time.perf_counter()
+        await asyncio.sleep(0.001)
+        worst = max(worst, time.perf_counter() - start - 0.001)
+    await task
+    return worst
+
+
 def texts(count: int) -> list[str]:
     chooser = random.Random(1)
     words = ["".join(chooser.choices("etaoinshrdlucmfw", k=chooser.randint(2, 9))) for _ in range(2000)]

@@ -12,12 +12,18 @@ class ForkAware(Protocol):
         ...
 
 
+class Lock(Protocol):
+    def acquire(self) -> bool: ...
+
+    def release(self) -> None: ...
+
+
 _registry = threading.RLock()
-_members: "weakref.WeakKeyDictionary[ForkAware, threading.Lock | None]" = weakref.WeakKeyDictionary()
-_held: "list[threading.Lock]" = []
+_members: "weakref.WeakKeyDictionary[ForkAware, Lock | None]" = weakref.WeakKeyDictionary()
+_held: "list[Lock]" = []
 
 
-def watch_forks(member: ForkAware, *, hold: "threading.Lock | None" = None) -> None:
+def watch_forks(member: ForkAware, *, hold: "Lock | None" = None) -> None:
     """Call `member.after_fork()` in every child. `hold` is taken around the fork, so its work is never cut in two."""
     with _registry:
         _members[member] = hold

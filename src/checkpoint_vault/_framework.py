@@ -4,8 +4,9 @@ Nothing is read at import, so the commands that work on the vault alone run unde
 """
 
 import pkgutil
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
 EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
 """The codec pickles a dict whole if it has one of these keys."""
+_DIGEST_HOLDERS = ("_step_cache", "_agent_framework_service_history_coverage")
+_DIGEST = re.compile(r'[0-9a-f]{64}|v\d+::\[.*"[0-9a-f]{64}".*', re.DOTALL)
 
 _CODEC = "agent_framework._workflows._checkpoint_encoding:"
 _UNPICKLER = _CODEC + "_RestrictedUnpickler"
@@ -70,6 +73,16 @@ def encode_checkpoint_value(value: object) -> Any:
 
 def decode_checkpoint_value(encoded: object, allowed: frozenset[str]) -> Any:
     return private(_DECODE)(encoded, allowed_types=allowed)
+
+
+def digests_among(texts: Collection[str | bytes]) -> list[str]:
+    """Return the texts of a document that may be the framework's unsalted digests of a history or a step's arguments.
+
+    Whoever knows the rest of what was hashed could test guesses at a password against one.
+    """
+    if not any(name in texts for name in _DIGEST_HOLDERS):
+        return []
+    return [text for text in texts if type(text) is str and len(text) < 2000 and _DIGEST.fullmatch(text)]
 
 
 def is_only_copied(fields: dict[str, Any]) -> bool:

@@ -171,7 +171,7 @@ async def test_the_least_recently_used_scope_is_forgotten_with_one_warning(vault
     for scope, is_known in [("c", True), ("b", False)]:
         await place.round_trip({"note": PLAIN}, scope=scope)
         assert place.holds(PLAIN) is not is_known
-    assert caplog.text.count("more than 2 scopes") == 1
+    assert caplog.text.count("memory of secrets is full") == 1
 
 
 @pytest.mark.parametrize("case", UNWRAPPED)
@@ -208,6 +208,8 @@ async def test_the_values_of_detect(place):
     for detect, stays in [(False, [True, True]), (None, [False, True]), ([re.compile(r"ACME-\d+")], [False, False])]:
         assert await place.round_trip(state, detect=detect) == state
         assert list(map(place.holds, state.values())) == stays
+    assert await place.round_trip(state, detect=iter(["ACME"])) == state
+    assert not place.holds("ACME")
     for wrong in ("ACME", ["("], 7):
         with pytest.raises(SetupError):
             await place.round_trip(state, detect=wrong)

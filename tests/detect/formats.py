@@ -15,6 +15,7 @@ ALPHABETS = {
     "l": string.ascii_lowercase + string.digits,
     "U": string.ascii_uppercase + string.digits,
     "h": "0123456789abcdef",
+    "c": string.ascii_lowercase + "234567",
     "d": string.digits,
 }
 

@@ -18,7 +18,19 @@ from hypothesis import strategies as st
 
 import checkpoint_vault
 from checkpoint_vault import SetupError
-from checkpoint_vault.detect import Detector, Finding, Hint, KnownValues, class_hint, hint_of, pair_hint, rules
+from checkpoint_vault.detect import (
+    SUSPICION,
+    Detector,
+    Finding,
+    Guess,
+    Guesses,
+    Hint,
+    KnownValues,
+    argument_hint,
+    hint_of,
+    hints_in_sequence,
+    rules,
+)
 from checkpoint_vault.maintenance.scanning import find_hits
 from tests.detect.formats import IDS, fill, samples
 from tests.scan.samples import KEY, PASSWORD, envelope, noise
@@ -47,6 +59,7 @@ def test_each_prefix_finds_its_token_and_no_mention_of_it(prefix):
         "<a14>.<h64>",
         "<a22>.<a24>.<a20>",
         "<U6>" + "-<U5>" * 5,
+        "<c43>",
     ]
     tokens = [prefix + fill(ending, random.Random(3)) for ending in endings]
     assert any(Detector().findings(f"Use {token} now") == [Finding(rules.TOKENS[prefix][0], token)] for token in tokens)
@@ -67,6 +80,9 @@ def test_each_prefix_finds_its_token_and_no_mention_of_it(prefix):
         "curl -u admin:{} https://a.example",
         "Password={};Server=db;",
         "key=password={}",
+        "backup --password {} nightly",
+        "MYSQL_PASS={}",
+        "\x1b[1mpassword\x1b[0m=\x1b[32m{}\x1b[0m",
     ],
 )
 def test_passwords_beside_a_name(template):
@@ -78,7 +94,7 @@ def test_passwords_beside_a_name(template):
 )
 @pytest.mark.parametrize(
     "password",
-    ["purple-monkey-dishwasher", "turkey", "Passw0rd!", "my-secret", "123456", "a&b,c123", "$ecret!42", "Secret!"],
+    ["purple-monkey-dishwasher", "Passw0rd!", "my-secret", "123456", "a&b,c123", "$ecret!42", "Secret!"],
 )
 def test_plain_passwords_in_settings_files(template, password):
     assert credentials(template.format(password)) == [password]
@@ -107,7 +123,8 @@ def test_code_and_settings_without_a_credential(text):
 def test_ids_are_no_credentials(template):
     chance = random.Random(1)
     ids = [fill(template, chance) for _ in range(20)]
-    assert [text for each in ids for text in (each, json.dumps({"a": f"b\n{each}"})) if credentials(text)] == []
+    texts = [text for each in ids for text in (each, json.dumps({"a": f"b\n{each}"}))]
+    assert Detector().select(dict.fromkeys(texts, Hint.NONE)) == {}
 
 
 def test_few_paragraphs_of_code_and_prose_move():
@@ -116,14 +133,20 @@ def test_few_paragraphs_of_code_and_prose_move():
     paragraphs = {each for file in files for each in file.read_text("utf-8").split("\n\n") if len(each) >= 40}
     assert len(paragraphs) > 4000
     assert sum(map(bool, map(credentials, paragraphs))) <= 0.001 * len(paragraphs)
+    assert len(Detector().select(dict.fromkeys(paragraphs, Hint.NONE))) <= 0.01 * len(paragraphs)
 
 
 def test_hints():
     assert [hint_of(name) for name in ("apiKey", b"password", "token", "MAILGUN_KEY", "state_key", 7, None)] == [
         *(Hint.CERTAIN, Hint.CERTAIN, Hint.LIKELY, Hint.LIKELY, Hint.NONE, Hint.NONE, Hint.NONE)
     ]
-    assert [pair_hint(name) for name in ("Authorization", b"x-api-key", "password", 1)] == [2, 2, 0, 0]
-    assert [class_hint(name) for name in ("SecretStr", "MySecret", "Secretary")] == [3, 3, 0]
+    pairs = [[name, "value"] for name in ("Authorization", b"x-api-key", "--api-key", "password", 1)]
+    assert [list(hints_in_sequence(pair, Hint.NONE))[1] for pair in [*pairs, ["Authorization", "Content-Type"]]] == [
+        *(Hint.CERTAIN, Hint.CERTAIN, Hint.CERTAIN, Hint.NEAR, Hint.NONE, Hint.NEAR)
+    ]
+    classes = ("SecretStr", "MySecret", "Password", "Secretary")
+    assert [name for name in classes if argument_hint(name, is_allocated=True)] == ["SecretStr", "MySecret", "Password"]
+    assert not argument_hint("Auth", is_allocated=False)
     assert credentials("***", Hint.SECRET) == ["***"]
     assert credentials("***", Hint.CERTAIN) == credentials("", Hint.SECRET) == credentials("Hello", Hint.LIKELY) == []
 
@@ -154,12 +177,32 @@ def test_secret_objects_inside_pickled_bytes(cls):
     assert credentials(pickle.dumps([cls("a"), cls("b"), cls, {"password": None, "user": "c"}])) == [b"a", b"b"]
 
 
-def test_a_guess_selects_the_other_texts_that_hold_it():
-    texts = {PASSWORD: Hint.CERTAIN, f"log in with {PASSWORD}": Hint.NONE, "hello": Hint.NONE}
+def test_a_finding_selects_the_other_texts_that_hold_it():
+    echo, detector = f"it was {PASSWORD}", Detector()
+    texts = {PASSWORD: Hint.CERTAIN, echo: Hint.NONE, "hello": Hint.NONE}
     for _ in range(2):
-        assert Detector().select(texts) == {PASSWORD: False, f"log in with {PASSWORD}": False}
-    assert Detector().select(texts, own=["with"]) == {PASSWORD: False, f"log in with {PASSWORD}": True}
-    assert Detector().select(dict.fromkeys(texts, Hint.NONE)) == Detector(detect=False).select(texts) == {}
+        assert detector.select(texts) == {PASSWORD: Guess((PASSWORD,)), echo: Guess()}
+    assert detector.select(texts, own=["it was"]) == {PASSWORD: Guess((PASSWORD,)), echo: None}
+    assert Detector(detect=False).select(texts) == {}
+
+
+@pytest.mark.parametrize("text", ["DB_PASSWORD=turkey", "password: turkey", '{"password": "turkey"}'])
+def test_an_ordinary_word_is_only_a_suspicion(text):
+    texts = {text: Hint.NONE, "roast the turkey": Hint.NONE}
+    assert (Detector().select(texts), credentials(text)) == ({text: SUSPICION}, [])
+    assert Detector(detect="precise").select(texts) == {}
+
+
+def test_a_text_is_searched_once_however_many_findings_it_has(monkeypatch):
+    text, cache = "\n".join(json.dumps({"password": f'{noise(12)}"{n}'}) for n in range(3000)), Guesses()
+    first = Detector(cache=cache).select({text: Hint.NONE})
+    monkeypatch.delattr(Detector, "_guess")
+    assert Detector(cache=cache).select({text: Hint.NONE}) == first != {}
+
+
+@pytest.mark.parametrize("offset", range(-30, 10, 7))
+def test_a_credential_is_found_whole_where_a_long_text_is_cut(offset):
+    assert credentials("." * (2**17 + offset) + f" {KEY} " + "." * 2**17) == [KEY]
 
 
 def test_own_patterns_are_added():
@@ -224,10 +267,10 @@ VALUES = st.recursive(
 def test_a_save_selects_whatever_scan_reports(text, name):
     known = KnownValues()
     known.add_secrets(["known-value"])
-    detector = Detector([known])
+    detector = Detector([known], "precise")
     reported = bool(list(find_hits(json.dumps(envelope({name: text})).encode(), detector)))
     for _ in range(2):  # the second time, from the caches
-        assert (text in detector.select({text: hint_of(name), name: Hint.NONE})) == reported
+        assert (text in detector.select({name: Hint.NONE, text: hint_of(name)})) == reported
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)

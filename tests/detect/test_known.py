@@ -8,14 +8,13 @@ import os
 import random
 import sys
 import threading
-import tracemalloc
 from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkpoint_vault.detect import KNOWN_VALUE, Detector, Finding, Hint, KnownValues, known
+from checkpoint_vault.detect import KNOWN_VALUE, Detector, Finding, Hint, Index, KnownValues, cache, known
 from tests.scan.samples import noise
 
 K = 'p@ss/w0rd+Zq81"x'
@@ -47,19 +46,21 @@ SPELLINGS = {
     "repr": lambda text: repr(text.encode()),
     "html": html.escape,
     "html, all": lambda text: "".join(f"&#{ord(char)};" for char in text),
+    "coloured": lambda text: f"{text[:2]}\x1b[1m{text[2:]}\x1b[0m",
     "hex": lambda text: text.encode().hex(),
     "hex, odd offset": lambda text: "0xF" + f" {text}".encode().hex().upper(),
 }
 
 
-def knowing(*secrets, **options):
-    values = KnownValues(**options)
+def knowing(*secrets):
+    values = KnownValues()
     values.add_secrets(secrets)
     return values
 
 
 def picked(values, *texts, own=()):
-    return Detector([values], detect=False).select(dict.fromkeys(texts, Hint.NONE), own)
+    selected = Detector([values], detect=False).select(dict.fromkeys(texts, Hint.NONE), own)
+    return {text: guess is None for text, guess in selected.items()}
 
 
 @pytest.fixture(params=[[], OTHERS], ids=["few", "many"])
@@ -124,7 +125,7 @@ def test_references_are_left_alone():
 
 def test_copies_are_matched_whole(others):
     values, long = knowing(*others), "a long tool result " * 4000
-    values.add_copies([f"Bearer {K}", "abc", long, ""])
+    values.add_copies([f"Bearer {K}", "abc", long, ""], longest=2**16)
     texts = [f"With Bearer {K}.", "abc", b"abc", long]
     assert picked(values, *texts, K, "abc def", long[1:], "") == dict.fromkeys(texts, True)
 
@@ -140,49 +141,45 @@ def test_a_text_that_was_clean_is_searched_for_later_values(others):
 
 
 def test_repeated_text_is_not_searched_again(monkeypatch):
-    values, texts = knowing(K), {"some ordinary text": Hint.NONE, noise(30): Hint.CERTAIN}
-    first = Detector([values]).select(texts, [K, "another-secret"])
+    values, texts = knowing(K), {"some ordinary text": Hint.NONE, f"a {K}": Hint.NONE, noise(30): Hint.CERTAIN}
+    first = (detector := Detector([values])).select(texts, [K, "another-secret"])
     monkeypatch.delattr(KnownValues, "_search")
     monkeypatch.delattr(Detector, "_guess")
     values.add_secrets([K])
-    assert Detector([values]).select(texts, [K, "another-secret"]) == first == {noise(30): False}
+    assert detector.select(texts, [K, "another-secret"]) == first
+    assert first.keys() == {f"a {K}", noise(30)}
 
 
-def test_the_least_recently_seen_secret_goes_first_with_one_warning(caplog):
-    values = knowing(K, "second-secret", *(f"secret-{index:06}." for index in range(known.MAX_SECRETS - 2)))
-    values.add_copies(f"copy-{index:06}." for index in range(known.MAX_COPIES + 10))
-    assert known.MAX_SECRETS >= 10_000
-    assert len(picked(values, K, "second-secret", "copy-000009.", "copy-000010.")) == 3
-    assert not caplog.records
-    for secret in K, "third-secret", "fourth-secret":
-        values.add_secrets([secret])
-    assert list(picked(values, K, "second-secret", "secret-000000.", "secret-000001.")) == [K, "secret-000001."]
-    assert [(record.name, record.levelname) for record in caplog.records] == [("checkpoint_vault", "WARNING")]
-    assert "secret-" not in repr(values) + caplog.text
+def test_the_least_recently_added_secret_goes_first(others):
+    values = knowing(K, "second-secret", *others, "third-secret")
+    values.add_secrets([K])
+    values.shrink(values.size - 1)
+    assert list(picked(values, K, "second-secret", "third-secret")) == [K, "third-secret"]
+    assert "secret" not in repr(values)
 
 
-def test_a_part_stays_while_any_of_its_secrets_does(monkeypatch, others):
-    monkeypatch.setattr(known, "MAX_SECRETS", len(others) + 2)
+def test_a_part_stays_while_any_of_its_secrets_does(others):
     values = knowing(f"Bearer {K}", K, *others)
+    values.shrink(values.size - 1)
     assert values.holds(K)
-    values.add_secrets(["third-secret"])
-    assert values.holds(K)
-    values.add_secrets(["fourth-secret"])
+    values.shrink(values.size - 1)
     assert not values.holds(K)
 
 
-def test_large_secrets_are_bounded_by_size(monkeypatch):
-    monkeypatch.setattr(known, "MAX_SECRET_BYTES", 2500)
-    secrets = [noise(1000 + index) for index in range(3)]
-    assert list(picked(knowing(*secrets), *secrets)) == secrets[1:]
-    assert len(picked(knowing(*secrets, bounded=False), *secrets)) == 3
+def test_sets_that_share_an_index_know_only_their_own_values():
+    index = Index()
+    ours, theirs = KnownValues(index), KnownValues(index)
+    ours.add_secrets([*OTHERS, K, "both-have-this-one"])
+    theirs.add_secrets([*OTHERS, "both-have-this-one"])
+    assert (ours.holds(K), theirs.holds(K)) == (True, False)
+    ours.detach()
+    assert (theirs.holds("both-have-this-one"), len(index)) == (True, len(OTHERS) + 1)
 
 
-def test_a_saves_own_secrets_are_found_past_the_bound(monkeypatch):
-    monkeypatch.setattr(known, "MAX_SECRETS", 100)
+def test_a_saves_own_secrets_are_found_though_they_were_forgotten():
     secrets = [f"sk-proj-{index:032}" for index in range(1000)] + [noise(2**20)]
     copies = [f"Bearer {secret}" for secret in secrets]
-    assert picked(knowing(*secrets), *copies, f"sk-proj-{1000:032}", own=secrets) == dict.fromkeys(copies, True)
+    assert picked(knowing(*secrets[:100]), *copies, f"sk-proj-{1000:032}", own=secrets) == dict.fromkeys(copies, True)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
@@ -191,11 +188,9 @@ def test_the_index_agrees_with_a_plain_search(secrets, seed):
     chance = random.Random(seed)
     texts = ["." * chance.choice([0, 1, 5, 4080, 4090]) + "".join(chance.choices("ab", k=30)) for _ in range(8)]
     texts += ["." * chance.randrange(4070, 4100) + chance.choice(secrets)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(known, "MAX_SECRETS", len(OTHERS))
-        values = knowing(*(secret[::-1] for secret in secrets), *OTHERS[len(secrets) :])
-    values.holds("this builds the index, so that it has to take and drop what follows")
-    values.add_secrets([*OTHERS[len(set(secrets)) :], *secrets])
+    values = knowing(*(secret[::-1] for secret in secrets))
+    values.shrink(0)
+    values.add_secrets([*OTHERS, *secrets])
     assert set(picked(values, *texts)) == {text for text in texts if any(secret in text for secret in secrets)}
 
 
@@ -208,27 +203,19 @@ def test_no_text_is_kept_alive():
 
 
 def test_caches_are_bounded(monkeypatch):
-    monkeypatch.setattr(known, "MAX_CACHED", 50)
+    monkeypatch.setattr(cache, "MAX_CACHED", 50)
     assert picked(knowing(K), *map(str, range(200)), K) == {K: True}
     assert len(known._searched) <= 50
 
 
-def test_a_scope_with_one_secret_is_small():
-    tracemalloc.start()
-    scopes = [knowing(f"secret-of-{index}") for index in range(1000)]
-    size = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert size / len(scopes) < 3000
-
-
-def test_threads_and_forked_children(monkeypatch):
-    monkeypatch.setattr(known, "MAX_SECRETS", 200)
+def test_threads_and_forked_children():
     values, outcomes = knowing(*OTHERS), []
 
     def work(name):
         secrets = [f"secret-{name}-{index}." for index in range(200)]
         for secret in secrets:
             values.add_secrets([secret])
+            values.shrink(300_000)
             outcomes.append(picked(values, f"a {secret}", "clean", own=[secret]) == {f"a {secret}": True})
 
     threads = [threading.Thread(target=work, args=(name,)) for name in range(4)]

@@ -31,7 +31,7 @@ OWN = [(source, *name.split(".")[1:]) for source, name in imports() if name.star
 
 def test_imports_run_down_the_layers():
     def depth(name):
-        on_top = name in ("__init__.py", "foundry.py", "testing")
+        on_top = name in ("__init__.py", "foundry.py", "masking.py", "testing")
         return LAYERS.index(name) if name in LAYERS else -1 if on_top else len(LAYERS)
 
     assert len(OWN) > 100

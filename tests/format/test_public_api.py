@@ -12,7 +12,7 @@ import pytest
 from checkpoint_vault.cli import main
 from tests.servers.common import need_module
 
-MODULES = ["", ".backends", ".config", ".foundry", ".keys", ".maintenance", ".testing"]
+MODULES = ["", ".backends", ".config", ".foundry", ".keys", ".maintenance", ".masking", ".testing"]
 PINNED = (Path(__file__).parent / "public_api.txt").read_text().splitlines()
 
 

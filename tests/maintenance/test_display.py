@@ -32,7 +32,7 @@ from checkpoint_vault import (
 from tests.maintenance.helpers import chain
 from tests.support.data import checkpoint, edit, holds, sql
 
-K, LOOSE, WEAK = "correct horse battery", "ghp_" + "a1B2c3D4e5F6" * 3, "plumtree"
+K, LOOSE, WEAK = "correct horse battery", "ghp_" + "a1B2c3D4e5F6" * 3, "plum-tree"
 COPY = "<withheld: text with a credential>"
 
 

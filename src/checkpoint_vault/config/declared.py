@@ -33,7 +33,9 @@ def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | Source
 class Declared:
     """Reads the declared names. `loaded`, which wrappers share, has each source, name and value that loads gave out."""
 
-    def __init__(self, config: Config | None, loaded: OrderedDict[object, None] | None = None) -> None:
+    def __init__(
+        self, config: Config | None, loaded: OrderedDict[tuple[object, str, bytes], None] | None = None
+    ) -> None:
         self._config = declare(config)
         self._loaded = OrderedDict() if loaded is None else loaded
         self._own_caches: dict[str, Cache] = {}

@@ -1,33 +1,61 @@
-"""Text in, findings out: the one detector behind saves, `scan` and `migrate`. It knows nothing of the framework."""
+"""Text in, findings out: the one detector behind saves, masks, `scan` and `migrate`. It knows no framework."""
 
 from . import limits
-from .detector import KNOWN_VALUE, Detector, Finding, class_hint, hint_of, pair_hint
+from .cache import SUSPICION, Guess, Guesses
+from .detector import KNOWN_VALUE, Detect, Detector, Finding, Selected
+from .embedded import named_texts
+from .index import SHORTEST, Index
 from .known import KnownValues
 from .limits import MAX_DEPTH, TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError, UnreadableError
+from .mask import MASK, WITHHELD, mask
+from .names import (
+    PAIR_KEYS,
+    SECRET_ATTRIBUTES,
+    Hint,
+    argument_hint,
+    attribute_hint,
+    hint_of,
+    hints_in_mapping,
+    hints_in_sequence,
+)
 from .nodes import Global, Instance, Table
 from .objects import Parts
 from .pickles import read_pickle
-from .rules import Hint
 
 __all__ = [
     "KNOWN_VALUE",
+    "MASK",
     "MAX_DEPTH",
+    "PAIR_KEYS",
+    "SECRET_ATTRIBUTES",
+    "SHORTEST",
+    "SUSPICION",
     "TOO_DEEP",
     "TOO_MANY_VALUES",
+    "WITHHELD",
     "Budget",
+    "Detect",
     "Detector",
     "Finding",
     "Global",
+    "Guess",
+    "Guesses",
     "Hint",
+    "Index",
     "Instance",
     "KnownValues",
     "LimitError",
     "Parts",
+    "Selected",
     "Table",
     "UnreadableError",
-    "class_hint",
+    "argument_hint",
+    "attribute_hint",
     "hint_of",
+    "hints_in_mapping",
+    "hints_in_sequence",
     "limits",
-    "pair_hint",
+    "mask",
+    "named_texts",
     "read_pickle",
 ]

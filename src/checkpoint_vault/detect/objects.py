@@ -1,7 +1,7 @@
 """What a pickled object's nodes mean: its attributes, and whether it is a secret object."""
 
-from .detector import Hint, class_hint, hint_of
 from .limits import Budget
+from .names import argument_hint, attribute_hint
 from .nodes import Global, Instance, Table
 
 _PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
@@ -44,21 +44,20 @@ class Parts:
         return table.pairs
 
     def _take_secret(self) -> list[object]:
-        """A pickle names a class but not its bases, so subclasses are told by their layout and their name."""
-        name = self.maker.name[-100:] if isinstance(self.maker, Global) else ""
-        named_secret = bool(class_hint(name))
-        telling = named_secret or hint_of(name) is not Hint.NONE
-        for index, (key, value) in enumerate(self.attributes):
-            if key == "_secret_value" or (key == "_value" and named_secret):
-                del self.attributes[index]
-                return [value]
-        for index, (key, value) in enumerate(self._slots):
-            if key == "_value" and isinstance(value, str) and (telling or len(self._slots) == 1):
-                del self._slots[index]
-                return [value]
+        """Remove a secret object's text from its other parts, and return it."""
+        name = self.maker.name if isinstance(self.maker, Global) else ""
+        for pairs, slots in ((self.attributes, 0), (self._slots, len(self._slots))):
+            for index, (key, value) in enumerate(pairs):
+                if (
+                    isinstance(key, str)
+                    and attribute_hint(name, key, slots=slots)
+                    and (isinstance(value, str) or not slots)
+                ):
+                    del pairs[index]
+                    return [value]
         match self.arguments:
-            # Up to core 1.17 a SecretString was a str. An enum member looks alike, but is called, not allocated.
-            case [str() | bytes() as value] if named_secret or (telling and self.allocated):
+            # Up to core 1.17 a SecretString was a str.
+            case [str() | bytes() as value] if argument_hint(name, is_allocated=self.allocated):
                 self.arguments = None
                 return [value]
         return []

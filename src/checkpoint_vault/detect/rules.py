@@ -1,49 +1,15 @@
-"""What credentials look like, as tables.
+"""What a finding looks like, as tables. shapes.py applies them.
 
 Every pattern runs in linear time: a repeat is bounded, or starts only where a run of its characters starts, or is
 followed by nothing that can fail. None is possessive or atomic, because Python 3.11.2 matches those wrongly.
 """
 
-import enum
 import re
-import string
 from functools import partial
 
 _compile = partial(re.compile, flags=re.ASCII)
 
-
-class Hint(enum.IntEnum):
-    """What a name says of the text under it."""
-
-    NONE = 0
-    LIKELY = 1  # `token` also names pieces of words, so the text has to look generated too
-    CERTAIN = 2  # anything but a placeholder
-    SECRET = 3  # any text that is not empty: the inside of a secret class
-
-
-# Names. From FILLER on, the patterns match a name's words, lowered and joined by "_".
-SECRET_CLASS = _compile(r"Secret(?:String|Str|Bytes)?$")
-TELLING = _compile("pass|secret|key|token|pwd|pat|auth|cred|cookie|bearer|jwt")
-WORD = _compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-FILLER = _compile(r"(?:_(?:value|header|str|string|bytes|b|base|hex))+$")
-HARMLESS = _compile(
-    r"^(?:has|is|use|uses|needs?|requires?|show|include|max|min|num)_"
-    r"|(?:^|_)(?:continuation|page|pagination|paging|next|cursor|sync|skip|delta|resume|cancellation|idempotency"
-    r"|lock|eos|bos|pad|unk|stop|approved|authority|arguments|materialization)_token$"
-    r"|(?:^|_)(?:cache|partition|row|sort|primary|foreign|idempotency|isolation|public|object|state|routing)_key$"
-)
-CERTAIN = _compile(
-    r"(?:^|_)(?:(?:pg)?password|passwd|pass_?phrase|(?:client|app|api)?secret"
-    r"|(?:api|secret|private|access|account|subscription|signing|encryption|master|auth|functions)_?key"
-    r"|(?:access|refresh|id|auth|authorization|bearer|api|session|security|sas|bot|secret|private)_?token)s?$"
-    r"|_(?:pwd|pat)$|^(?:db|smtp|user|admin)_pass$|^(?:x_|proxy_|http_)?authorization$"
-)
-LIKELY = _compile(r"(?:^|_)(?:token|cred(?:ential)?s?|cookie|auth|bearer|jwt|pwd|(?:openai|azure|anthropic)_key)$")
-# As a dict's key these names are too common. In capitals, or assigned to in text, they count as LIKELY.
-SETTING = _compile(r"_(?:key|pass|session)$|(?:client|access|api)_?id$|[a-z](?:key|token)$")
-
 # Values.
-JSON = re.compile(r"[\s\ufeff\xef\xbb\xbf]*[{\[]")
 BASE64_PICKLE = _compile(r"gA[I-X][A-Za-z0-9+/]{9}")
 REFERENCE = _compile(r"vault:[0-9a-f]{32}:(?:0|[1-9][0-9]{0,8})")
 SCHEME = _compile(r"(?i)(?:bearer|basic|token|api-?key)(?: +|$)")
@@ -100,6 +66,7 @@ _TOKENS = (
     ),
     ("service-token", "EAAA EAAC EAAM LTAI EZAK EZTK AGE-SECRET-KEY-1", _ALNUM + r"{20,400}(?![\w+/=])", _NO_SLUG),
     ("service-token", "SG. dp.pt. dp.st. dt0c01. sha256~ pscale_tkn_ pscale_pw_", r"[\w.=-]{32,}", _NO_SLUG),
+    ("nuget-key", "oy2", r"[a-z2-7]{43}(?![A-Za-z0-9])", _ANY),
     ("service-token", "A3-", r"[A-Z0-9]{6}(?:-[A-Z0-9]{5,11}){4,5}", _ANY),
     ("service-token", "pat", _ALNUM + r"{14}\.[0-9a-f]{64}", _ANY),
     ("service-token", "pat. sat.", r"[\w-]{22}\.\w{24}\.\w{20}", _ANY),
@@ -130,12 +97,22 @@ _CONTEXTS = (
     ("aws-key", "secret_access_key secretaccesskey", r"secret_?access_?key[\\\"' :=]{1,8}([\w/+]{40,})", _ANY),
     ("azure-key", "jqqj9", _START + r"([a-z0-9]{52}jqqj9[a-z0-9]{27,}=*)", _ANY),
     ("azure-key", "q~", _START + r"([\w~.-]{3}\dq~[\w~.-]{31,})", _ANY),
+    # Microsoft puts a signature of four characters before the checksum at the end of each service's keys.
+    (
+        "azure-key",
+        "azfu azse azca azeg aiot acdb apim +acr +ast +aba +amc +arm +aeh +asb",
+        r"(?<![\w+/-])([\w+/-]{33,76}(?:az(?:fu|se|ca|eg)|aiot|acdb|apim|\+a(?:cr|st|ba|mc|rm|eh|sb))[\w+/-]{6}=*)"
+        r"(?![\w+/-])",
+        r".*(?:Az(?:Fu|Se|Ca)|AZEG|AIoT|ACDb|APIM|\+A(?:CR|St|Ba|MC|Rm|Eh|Sb)).{6}=*$",
+    ),
+    ("azure-key", "?code= &code=", r"\.azurewebsites\.net/[^\s\"']{0,200}[?&]code=([\w%+/=-]{40,})", _ANY),
     ("slack-token", "hooks.slack", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{36,})", _GENERATED),
     ("url-credential", "webhook", r"(?:/incomingwebhook|/api/webhooks/\d{17,20})/([\w/-]{32,})", _GENERATED),
     ("service-token", "|", r"\|(?<=\d{15}\|)([\w-]{27,})", _GENERATED),
     ("service-token", ".acc_ .acc-", r"\.acc[_-][\w-]{10,32}\.([\w+/=-]{30,})", _GENERATED),
     ("connection-string", "key=", r"(?:accountkey|accesskey)=([a-z0-9+/]{20,}=*)", _ANY),
     ("connection-string", "://", r"://[^\s/:@\"'<>]{0,128}:([^\s/@\"]{1,1024})@[\w\[]", _NO_SAMPLE),
+    ("url-credential", "://", r"https?://([a-z2-7]{52}|[0-9a-f]{40}):?@", _ANY),  # a token as the user
     (
         "connection-string",
         "password= pwd=",
@@ -151,7 +128,7 @@ _CONTEXTS = (
     (
         "url-credential",
         "sig= signature= key= token= secret= password=",
-        r"[?&;](?:sig|x-amz-signature|(?:api|subscription)[-_]?key|(?:access|refresh)_token|client_secret|password)"
+        r"[?&;](?:sig|x-(?:amz|goog)-signature|(?:api|subscription)[-_]?key|(?:access|refresh)_token|client_secret|password)"
         r"=([\w%+/=.~-]{16,})",
         _GENERATED,
     ),
@@ -168,6 +145,8 @@ ASSIGNED = _compile(
     r"((?:key|token|secret|pass|pwd|pat|auth|cred|cookie|jwt|session|client|access|api)[\w-]{0,14})\\{0,3}[\"'\]*`]{0,2}"
     r"(?:[ \t]{0,20}(?::=|=>|[:=]|: ?str ?=)|>| value=)(?![=:])(?:\*\* )?[ \t]{0,20}"
 )
+# `--password value` on a command line, matched in the same way.
+FLAG = _compile(r"(--[a-z-]{0,30}(?:password|passwd|passphrase|secret|key|token)) (?!-|[0-9a-f]{8}-)")
 VALUE = _compile(
     r"(?i)(?P<quote>[bru]?\\{0,3}[\"'`])?(?:(?:bearer|basic|token) )?(?P<value>(?(quote)"
     r"(?:\w[^\n\"'`\\]{3,100}|[^\s\"'`\\]{4,})(?=[\"'`\\]|$)|[^\s\"'`\\]{4}[^\s\"'`\\<,;&]*))"
@@ -180,10 +159,8 @@ POINTER = _compile(
 CODE = _compile(
     r"[A-Za-z_]\w{0,30}(?:\.[A-Za-z_]\w{0,30})*[(\[]|[A-Za-z_]\w{0,24}(?:\.[A-Za-z_]\w{0,24})+\W{0,8}$|\w{1,3}[,;)]"
 )
-# Unquoted, a word may be a variable, a type or the start of a sentence. It counts if it is plain and stands last.
+# Unquoted, a word may be a variable, a type or the start of a sentence.
 IDENTIFIER = _compile(r"\W{0,3}(?:[A-Za-z_]+|[\d.]+|0x\w{1,8})[,.:;)\]}*`]{0,8}$")
-ORDINARY_WORD = _compile(r"(?!(?i:string|bytes|bool|boolean|text|value|required|optional|undefined)$)[A-Z]?[a-z]+|\d+")
-END_OF_WORD, END_OF_LINE = _compile(r"[\s;&\\\"']|$"), _compile(r"[ \t]{0,8}(?:[\r\n#\\\"]|$)")
 SCRAMBLED = _compile(r"(?:\D*\d+[A-Za-z]){2}")
 UUID = _compile(rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}")
 
@@ -204,37 +181,9 @@ ID = _compile(
     r"|asst|assistant|thread|step|message|response|request|session|sess|agent|trace|span|event|evt|task|job|gen|user"
     r"|org|proj|container|cntr|cus|ch|pi|sub|price|prod|acct|fc|fco|rs|vs|ws|fs|ci|ig|cu|mcp[a-z]{0,2}|sha\d+|md5)[_-]"
     rf"|[a-z]+_(?:[0-9a-f]{{18}}{_ALNUM}{{32}}|{_ALNUM}{{32}}[0-9a-f]{{16}})$"  # Foundry's, with a partition key
-    f"|{BASE64_PICKLE.pattern}"
+    f"|{BASE64_PICKLE.pattern}|AAAA(?:B3Nza|C3Nza|E2VjZ)"  # a pickle, and an SSH public key
 )
 ID_NAME = _compile(
     r"(?:(?<![a-z])id|Id|ID|(?i:hash|digest|checksum|sha\d+|h1|etag|nonce|signature|cursor|base64|boundary"
     r"|(?:page|next|continuation)_?token))s?[\\\"' :=,]{1,8}$|~$"
 )
-
-# Masks are translations that turn some characters into "x" and all others into a space.
-NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
-TOKEN_MASK, BASE64_MASK, HEX_MASK = (
-    bytes(b" x"[chr(byte) in kept] for byte in range(256))
-    for kept in (NAME_CHARACTERS + "+/.~", NAME_CHARACTERS + "+/", string.hexdigits)
-)
-
-# Encodings.
-STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
-PERCENT = _compile(rb"%[0-9A-Fa-f]{2}")
-ENTITY = _compile(rb"&#?\w{1,10};")
-BACKSLASH = _compile(rb"\\(?:(?i:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u[0-9a-f]{4}|x[0-9a-f]{2})|[\"'/\\bfnrt])")
-CONTROLS = bytes.maketrans(b"bfnrt", b"\b\f\n\r\t")
-
-# The parts of a secret that travel alone, as the last group that matched.
-PARTS = [
-    _compile(pattern)
-    for pattern in (
-        rb"(?i)^(?:(?:proxy-)?authorization: *)?(?:bearer|basic|token|api-?key) +(\S+)$",
-        rb"://[^\s/:@]{0,256}:(\S{1,256})@",
-        rb"://([^\s/:@]{16,1024})@",
-        rb"(?i)(?:password|pwd|secret|token|key|sig|signature)[\"']? ?[=:] ?"
-        rb"(?:\"([^\"]{1,4096})\"|'([^']{1,4096})'|\{([^}]{1,256})\}|([^\s;&]+))",
-        rb"(?i)(?:password|pwd)=([^;\r\n]+)",
-        rb"(?m)(?:^|\\n)[ \t]{0,40}([\w+/=.-]{16,})(?=[ \t\r]{0,4}$|\\[rn])",
-    )
-]

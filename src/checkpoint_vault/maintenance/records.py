@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction import BASES, COPIES, decode_contents
-from ..vault import CheckedBackend, Label, Records, Vault, read_label, read_scope, records_of
+from ..vault import CheckedBackend, Label, Records, Vault, memory_of, read_label, read_scope, records_of
 from .access import iso
 
 _FOUNDRY = "/foundry/"
@@ -88,8 +88,13 @@ def describe(record_id: str, record: bytes) -> RecordInfo:
 
 
 def known_values(vault: Vault | Records) -> KnownValues:
-    """The secrets and copies that the vault holds. Records that `verify` would name are left out."""
-    known = KnownValues(bounded=False)
+    """Return the secrets, copies and found credentials in the vault's records, and all that a `Vault` object knows.
+
+    Records that `verify` would name are left out.
+    """
+    known = KnownValues()
+    if isinstance(vault, Vault):
+        known.add_all_in(memory_of(vault).index)
     records = vault if isinstance(vault, Records) else records_of(vault)
     for record_id, record in records.backend.walk():
         try:
@@ -98,6 +103,8 @@ def known_values(vault: Vault | Records) -> KnownValues:
         except IntegrityError:
             continue
         known.add_secrets(entry.value for entry in entries if entry.config is None and entry.kind in BASES)
-        # A short copy, such as a guessed password, also occurs by chance in what other runs stored.
-        known.add_copies(entry.value for entry in entries if entry.kind in COPIES and len(entry.value) >= 8)
+        copies = [entry for entry in entries if entry.kind in COPIES]
+        texts = (text for entry in copies for text in (entry.guess.credentials if entry.guess else [entry.value]))
+        # A short one, such as a guessed password, also occurs by chance in what other runs stored.
+        known.add_copies(text for text in texts if len(text) >= 8)
     return known

@@ -26,8 +26,9 @@ from .json_objects import JsonCodec, SessionCodec
 from .memory_objects import MemoryCodec
 from .objects import ObjectCodec
 from .payload import open_payload
+from .policy import Policy
 from .reach import ATOMS, parts_of
-from .redact import Frozen, Policy, Redacted, redact, snapshot
+from .redact import Frozen, Redacted, redact, snapshot, without_secrets
 from .references import (
     MARKER_FORMAT,
     MARKER_KEY,
@@ -89,4 +90,5 @@ __all__ = [
     "secret_entry",
     "snapshot",
     "value_of",
+    "without_secrets",
 ]

@@ -34,6 +34,9 @@ class Document:
     is_plain: ClassVar[bool] = False
     """Whether `body` is only JSON data and wrapped secrets, so that a dict with a "type" stands for no object."""
 
+    is_read_by_others: ClassVar[bool] = False
+    """Whether other programs may read the stored form, so that a text must not move only because it is large."""
+
     def authenticated(self) -> list[object]:
         """Return the routing values that the encrypted form is bound to."""
         return list(self.routing.values())

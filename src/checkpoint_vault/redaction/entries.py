@@ -12,6 +12,7 @@ from agent_framework import SecretString
 from pydantic import SecretBytes, SecretStr
 
 from .._text import printable, utf8
+from ..detect import SUSPICION, Guess
 from ..errors import IntegrityError, RestoreError, raise_detached
 from .reach import ATOMS, attributes_of
 from .refusal import Refusal
@@ -41,6 +42,8 @@ class Entry:
     subclass: str | None = None
     attributes: tuple[tuple[str, str, Any], ...] = field(default=(), repr=False)
     position: tuple[int, int] | None = None
+    guess: Guess | None = None
+    """Set for a copy that moved on a guess, so that it is still one after a load."""
 
     @property
     def is_secret(self) -> bool:
@@ -97,8 +100,8 @@ def reveal(secret: object) -> str | bytes:
     return value if isinstance(value, str | bytes) else ""
 
 
-def copy_entry(value: str | bytes) -> Entry:
-    return Entry("str" if isinstance(value, str) else "bytes", utf8(value))
+def copy_entry(value: str | bytes, guess: Guess | None = None) -> Entry:
+    return Entry("str" if isinstance(value, str) else "bytes", utf8(value), guess=guess)
 
 
 def secret_entry(secret: object) -> Entry:
@@ -199,6 +202,9 @@ def _details(entry: Entry) -> bytes:
         details |= {"class": entry.subclass, "attributes": {name: item for name, _, item in entry.attributes}}
     if entry.position is not None:
         details["position"] = entry.position
+    if entry.guess is not None:
+        credentials = [utf8(each).decode("latin-1") for each in entry.guess.credentials]
+        details["guess"] = "suspicion" if entry.guess.is_suspicion else credentials
     if not details:
         return b""
     # Not escaped, because JSON would join two escaped lone surrogates into one character.
@@ -213,4 +219,11 @@ def _entry(kind: str, value: bytes, encoded_details: bytes) -> Entry:
     if not isinstance(config, str | None) or not isinstance(subclass, str | None):
         raise ValueError
     attributes = tuple((name, type(item).__name__, item) for name, item in details.get("attributes", {}).items())
-    return Entry(kind, value, config, subclass, attributes, position and (int(position[0]), int(position[1])))
+    position = position and (int(position[0]), int(position[1]))
+    return Entry(kind, value, config, subclass, attributes, position, _guess(details.get("guess")))
+
+
+def _guess(stored: Any) -> Guess | None:
+    if isinstance(stored, list):
+        return Guess(tuple(each.encode("latin-1") for each in stored))
+    return None if stored is None else SUSPICION

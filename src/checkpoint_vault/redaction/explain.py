@@ -26,7 +26,7 @@ def explain(
             if is_secret(value):
                 secrets.add(reveal(value))
             elif type(value) is dict:
-                secrets.update(item for name, item in value.items() if type(item) is str and hint_of(name))
+                secrets.update(item for name, item in value.items() if type(item) is str and hint_of(name) > Hint.NEAR)
             if found is None and refusal.is_culprit(value):
                 found = path
     steps: list[tuple[str, object]] = []

@@ -1,69 +1,36 @@
 """Makes the form of a document that a store may be given, and the plaintext of its record."""
 
+import asyncio
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from .._framework import digests_among
 from .._text import utf8
-from ..detect import Detector, Hint
-from ..vault import ScopeMemory
+from ..detect import Detector
 from .document import Body, Document
-from .entries import COPIES, Contents, Entry, encode_contents, reveal
+from .entries import Contents, Entry, encode_contents, reveal
 from .json_objects import JsonCodec
 from .objects import ObjectCodec
 from .payload import json_body, pickle_body, seal_payload
+from .policy import Config, Policy
 from .reach import ATOMS
-from .references import EntryTable, Marker, Selection, attach, has_marker, is_reference
+from .references import EntryTable, Marker, attach, has_marker, is_reference
 from .refusal import Refusal
+from .selection import Selection
 from .snapshot import Seen, Snapshot
 
 logger = logging.getLogger("checkpoint_vault")
 
-Config = Mapping[str, str | bytes]
-_SHORT = 8
-"""A shorter secret can occur by chance, so a match of it counts as a guess."""
+_SEARCHED_IN_A_THREAD = 2**18
+"""So many characters can take longer to search than the event loop should wait."""
 _LEFT_READABLE = (
     "Text that looks like a credential is stored as it is, because it stands in an object that cannot be taken apart "
     "and rebuilt. Keep credentials in plain data."
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Policy:
-    """How one wrapper redacts. `detector` finds all that should move. What `certain` does not find too is a guess.
-
-    Both consult `memory`, to which saves and loads add. `loaded_as` tells the config names that gave a value.
-    """
-
-    codec: ObjectCodec
-    detector: Detector
-    certain: Detector
-    memory: ScopeMemory = field(default_factory=ScopeMemory)
-    loaded_as: Callable[[bytes], Collection[str]] | None = None
-    encrypt_state: bool = False
-    config_only: bool = False
-    allowed_types: Collection[str] = ()
-    max_plaintext: int = 2**31
-
-    def remember_secrets(self, values: Iterable[str | bytes]) -> list[str | bytes]:
-        """Keep copies of these protected from now on. Return those that are long enough to be certain of."""
-        encoded = list(map(utf8, values))
-        long: list[str | bytes] = [value for value in encoded if len(value) >= _SHORT]
-        self.memory.known.add_secrets(long)
-        if len(long) < len(encoded):
-            self.memory.guessed.add_secrets(value for value in encoded if 0 < len(value) < _SHORT)
-        return long
-
-    def remember(self, records: Iterable[Contents], config: Config) -> None:
-        """Keep what a load gives out protected at later saves."""
-        entries = [entry for contents in records for entry in contents.entries]
-        self.remember_secrets([*(entry.value for entry in entries if entry.is_secret), *config.values()])
-        copies: dict[str | bytes, Hint] = {entry.value: Hint.NONE for entry in entries if entry.kind in COPIES}
-        if copies:
-            guessed = Detector([self.memory.guessed], detect=False).select(copies)
-            self.memory.known.add_copies(value for value in copies if value not in guessed)
 
 
 @dataclass(frozen=True)
@@ -102,45 +69,76 @@ def snapshot(document: Document, policy: Policy) -> Frozen:
     return Frozen(document, searched, pickle_body(document.body, table, policy.allowed_types), table)
 
 
-def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
+async def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     """Return the stored form. `config` has today's value of each config name. Raises `Refusal`."""
+    document, held = frozen.document, frozen.snapshot
     own = policy.remember_secrets([*frozen.secrets(), *config.values()])
-    _check_routing(frozen.document.routing, own)
-    if policy.config_only and frozen.snapshot:
-        _refuse_copies(Selection(frozen.snapshot, policy.detector, own))
-    if policy.encrypt_state or frozen.snapshot is None:
+    _check_routing(document.routing, own)
+    if policy.config_only and held:
+        _refuse_copies(await _searched(Selection(held, policy.detector, own)))
+    if policy.encrypt_state or held is None:
         return _encrypted(frozen, policy, config)
-    document, selection = frozen.document, Selection(frozen.snapshot, policy.detector, own)
-    redacted = _with_references(document, selection, policy, config)
+    redacted = None
+    selection = await _searched(Selection(held, policy.detector, own, skips_large=not document.is_read_by_others))
+    if selection.skipped:  # if such a text cannot move, it is searched after all
+        with contextlib.suppress(Refusal):
+            redacted = _with_references(document, selection, policy, config)
+        selection = selection if redacted else await _searched(Selection(held, policy.detector, own))
+    redacted = redacted or _with_all_that_can_move(document, selection, policy, config)
     if redacted is None:
-        return _too_large(dataclasses.replace(document, body=frozen.snapshot.body), policy, config, own)
+        return _too_large(dataclasses.replace(document, body=held.body), policy, config, own)
     if redacted.is_changed and not document.fits(redacted.body):
         return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     return redacted
 
 
+def without_secrets(document: Document, policy: Policy) -> Body:
+    """Return a stored form in which only the wrapped secrets have moved, for a check. Raises `Refusal`."""
+    frozen = snapshot(document, policy)
+    if policy.encrypt_state or frozen.snapshot is None:
+        return _encrypted(frozen, policy, {}).body
+    selection = Selection(frozen.snapshot, policy.certain, policy.remember_secrets(frozen.secrets())).search()
+    return (_with_references(document, selection, policy, {}) or _encrypted(frozen, policy, {})).body
+
+
+async def _searched(selection: Selection) -> Selection:
+    return await asyncio.to_thread(selection.search) if selection.size > _SEARCHED_IN_A_THREAD else selection.search()
+
+
 def _too_large(document: Document, policy: Policy, config: Config, own: list[str | bytes]) -> Redacted:
-    """What must move does not fit a record, so encrypt the document whole. If it cannot be, the guesses stay."""
+    """Encrypt whole a document whose moving texts do not fit a record. If that fails, the guesses stay readable."""
     try:
         return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     except Refusal:
-        certain = Selection(Snapshot(document.body, policy.codec), policy.certain, own)
-        if (redacted := _with_references(document, certain, policy, config)) is None:
+        certain = Selection(Snapshot(document.body, policy.codec), policy.certain, own).search()
+        if (redacted := _with_all_that_can_move(document, certain, policy, config)) is None:
             raise
     logger.warning(_LEFT_READABLE)
     return redacted
 
 
-def _with_references(document: Document, selection: Selection, policy: Policy, config: Config) -> Redacted | None:
-    """Return `None`, with the snapshot unchanged, if the record would be too large."""
-    guesses = selection.objects_on_a_guess(policy.certain)
+def _with_all_that_can_move(
+    document: Document, selection: Selection, policy: Policy, config: Config
+) -> Redacted | None:
+    """Do as `_with_references`, but leave an object that cannot be rebuilt, if only a guess wants it moved."""
     try:
-        plan = _Plan(selection, policy, guesses)
+        return _with_references(document, selection, policy, config)
     except Refusal:
-        if not (stuck := [seen for seen in guesses if not _can_move(seen, selection)]):
+        if not (stuck := [seen for seen in selection.objects_on_a_guess() if not _can_move(seen, selection)]):
             raise
-        plan = _Plan(selection, policy, guesses, left=stuck)
+    redacted = _with_references(document, selection, policy, config, left=stuck)
+    if any(selection.has_finding(seen.texts) for seen in stuck):
         logger.warning(_LEFT_READABLE)
+    return redacted
+
+
+def _with_references(
+    document: Document, selection: Selection, policy: Policy, config: Config, left: Collection[Seen] = ()
+) -> Redacted | None:
+    """Put references in place of what must move. Return `None`, and change nothing, if the record is too large."""
+    if selection.found or selection.snapshot.secrets or policy.has_seen_secrets():
+        selection.suspect(digests_among(selection.texts))
+    plan = _Plan(selection, policy, selection.objects_on_a_guess(), left)
     table = plan.table
     plaintext = encode_contents(Contents(_entries(table, policy, config), plan.placed)) if plan.placed else b""
     if len(plaintext) > policy.max_plaintext:
@@ -153,8 +151,6 @@ def _with_references(document: Document, selection: Selection, policy: Policy, c
     else:
         return Redacted(body, is_changed=False)
     body[document.holder] = attach(body[document.holder], marker)
-    if selection.found:
-        policy.memory.guessed.add_copies(selection.guessed())
     return Redacted(body, marker.record, plaintext)
 
 
@@ -222,7 +218,7 @@ def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
         entries = _entries(table, policy, config)
     else:
         held = cast(Snapshot, frozen.snapshot)
-        plan = _Plan(Selection(held, Detector(detect=False), []), policy)
+        plan = _Plan(Selection(held, Detector(detect=False), []).search(), policy)
         table, placed = plan.table, plan.placed
         if table.packs:  # a JSON payload has no place for them
             holders = {id(seen.original) for seen in held.objects.values() if seen.secrets} - set(map(id, held.secrets))
@@ -270,9 +266,10 @@ def _refuse_copies(selection: Selection) -> None:
         # What the session codec makes of an object is nowhere in the document, so the object is named.
         objects = snapshot.objects.values() if snapshot.codec.is_json else ()
         holders = {id(seen.original) for seen in objects if not found.keys().isdisjoint(seen.texts)}
+        what = "contains a secret" if None in found.values() else "looks like a credential"
         raise Refusal(
-            f"is a plain value that {'contains a secret' if any(found.values()) else 'looks like a credential'}, and "
-            "config_only=True stores no secret. Keep the secret wrapped in the state, and build this where it is used.",
+            f"is a plain value that {what}, and config_only=True stores no secret. Keep the secret wrapped in the "
+            "state, and build this where it is used.",
             lambda value: id(value) in holders or (isinstance(value, str | bytes) and value in found),
         )
 

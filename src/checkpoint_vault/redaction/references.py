@@ -1,20 +1,19 @@
 """What stands in a stored document: references where secrets were, and the marker that names their record."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 
 from .._framework import CODEC_KEYS
-from ..detect import Detector, Hint
 from ..errors import IntegrityError
 from ..vault import new_record_id, newer_format
 from .document import Body, Document
-from .entries import Entry, copy_entry, is_secret, reveal, secret_entry
+from .entries import Entry, copy_entry, is_secret, secret_entry
 from .refusal import Refusal
-from .snapshot import Seen, Snapshot
+from .selection import Selection
+from .snapshot import Seen
 
 MARKER_FORMAT = 1
 MAX_SECRETS = 100_000
@@ -39,41 +38,6 @@ class Marker:
     packs: list[Pack] = field(default_factory=list)
     payload: bytes | None = None
     lists: list[list[str]] = field(default_factory=list)
-
-
-class Selection:
-    """The texts of a snapshot that must move. In `found`, one that is only a guess maps to `False`."""
-
-    def __init__(self, snapshot: Snapshot, detector: Detector, own: list[str | bytes]) -> None:
-        self.snapshot = snapshot
-        self.texts = snapshot.all_texts()
-        # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
-        visible = set(map(id, snapshot.secrets))
-        latent = [reveal(each) for seen in snapshot.objects.values() for each in seen.latent if id(each) not in visible]
-        self._detector, self._own, self._latent = detector, own + latent, latent
-        self.found = detector.select(self.texts, self._own)
-        self.found |= {text: True for text in latent if text and text in self.texts}
-
-    def has(self, text: str | bytes) -> bool:
-        if text not in self.texts:  # an object can give other text each time that it is taken apart
-            self.texts[text] = Hint.NONE
-            self.found |= self._detector.select({text: Hint.NONE}, self._own)
-        return text in self.found
-
-    def objects_on_a_guess(self, certain: Detector) -> set[Seen]:
-        """Return the objects that hold a selected text, but no secret and nothing that `certain` finds."""
-        if not self.found:
-            return set()
-        sure = {*certain.select(dict.fromkeys(self.found, Hint.NONE), self._own), *self._latent}
-        selected = (seen for seen in self.snapshot.objects.values() if not self.found.keys().isdisjoint(seen.texts))
-        return {seen for seen in selected if not seen.secrets and sure.isdisjoint(seen.texts)}
-
-    def guessed(self) -> Iterator[str | bytes]:
-        """Yield each text that moves on a guess, and the credentials in it, which may turn up again by themselves."""
-        for text, is_known in self.found.items():
-            if not is_known:
-                yield text
-                yield from (finding.credential for finding in self._detector.findings(text, self.texts[text]))
 
 
 class EntryTable:
@@ -103,7 +67,9 @@ class EntryTable:
     def reference_for(self, value: object) -> str | None:
         """Return the reference that stands for a secret or a copy of one, and `None` for any other value."""
         if type(value) is str or type(value) is bytes:
-            return self.add(copy_entry(value), value) if self.must_move(value) else None
+            if self._selection and self._selection.has(value):
+                return self.add(copy_entry(value, self._selection.found[value]), value)
+            return None
         return self.add(secret_entry(value), value) if is_secret(value) else None
 
     def add(self, entry: Entry, original: object) -> str:

@@ -11,7 +11,7 @@ from .json_objects import decode_object
 from .objects import ENVELOPES
 from .packs import digest_of, open_pack
 from .payload import open_payload, unpickle_body
-from .redact import Policy
+from .policy import Policy
 from .references import REFERENCE, Marker, reference_prefix, with_body
 from .snapshot import Container
 

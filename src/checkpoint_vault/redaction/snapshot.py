@@ -3,13 +3,23 @@
 The storage is given the copy. That is made only of what was noted, so nothing reaches the storage unseen.
 """
 
-import functools
+import copyreg
+from collections.abc import Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from agent_framework import Content, Message
 
-from ..detect import Hint, class_hint, hint_of, pair_hint
+from ..detect import (
+    PAIR_KEYS,
+    SECRET_ATTRIBUTES,
+    Hint,
+    argument_hint,
+    attribute_hint,
+    hint_of,
+    hints_in_mapping,
+    hints_in_sequence,
+)
 from .document import Body
 from .entries import is_secret, is_secret_type
 from .reach import (
@@ -19,6 +29,7 @@ from .reach import (
     attributes_of,
     chooses_its_state,
     held_by,
+    parts_of,
     rebuild,
     recipe_of,
     sets_its_state,
@@ -28,8 +39,9 @@ from .refusal import Refusal, too_deep
 if TYPE_CHECKING:
     from .objects import ObjectCodec
 
+_ALLOCATE = copyreg.__newobj__  # type: ignore[attr-defined]
 Container = dict[Any, Any] | list[Any]
-_ONLY_STR = frozenset({str})
+_ONLY_STR, _TEXTS = frozenset({str}), frozenset({str, bytes})
 
 
 class _Walk:
@@ -62,8 +74,8 @@ class _Walk:
         texts = self.texts
         if type(holder) is list:
             items: Any = enumerate(holder)
-            if len(holder) == 2:
-                self._name(holder[1], pair_hint(holder[0]))
+            if len(holder) > 1 and not _TEXTS.isdisjoint(map(type, holder)):
+                self._name_items(holder)
         else:
             if self._plain_names.issuperset(holder) and _ONLY_STR.issuperset(map(type, holder)):
                 texts += holder
@@ -82,27 +94,39 @@ class _Walk:
 
     def _keys(self, holder: dict[Any, Any]) -> None:
         """Note a dict's keys, and what they say of their values. Those that say nothing are not looked at again."""
-        for key, item in holder.items():
-            if hint := hint_of(holder.get("name") if type(key) is str and key == "value" else key):
-                self._name(item, hint)
-            elif type(key) is str and key != "value":
-                self._plain_names.add(key)
+        self._name_values(list(holder.items()))
+        self._plain_names.update(key for key in holder if type(key) is str and _says_nothing(key))
         if _ONLY_STR.issuperset(map(type, holder)):
             self.texts += holder
         else:
             self._odd_keys(holder)
 
+    def _name_values(self, pairs: list[tuple[Any, Any]]) -> None:
+        for (_, value), hint in zip(pairs, hints_in_mapping(pairs, Hint.NONE), strict=True):
+            self._name(value, hint)
+
+    def _name_items(self, items: Sequence[object]) -> None:
+        if any(map(hint_of, items)):
+            for item, hint in zip(items, hints_in_sequence(items, Hint.NONE), strict=True):
+                self._name(item, hint)
+
     def _name(self, value: object, hint: Hint) -> None:
-        """A name speaks for its value, and for the items of a sequence under it."""
-        pending, seen = [value] if hint else [], set()
+        """Note `hint` for a text, or for the texts in a container or object, as far as the hint is handed down."""
+        pending = [(value, hint)] if hint else []
+        seen: dict[tuple[int, Hint], object] = {}
         while pending:
-            value = pending.pop()
+            value, hint = pending.pop()
             if isinstance(value, str | bytes | bytearray):
                 text = str.__str__(value) if isinstance(value, str) else bytes(value)
                 self.named[text] = max(hint, self.named.get(text, hint))
-            elif isinstance(value, SEQUENCES) and id(value) not in seen:
-                seen.add(id(value))
-                pending += value
+            elif hint and (id(value), hint) not in seen and not is_secret(value):
+                seen[id(value), hint] = value
+                if isinstance(value, SEQUENCES):
+                    pending += ((item, hint) for item in value)
+                elif type(value) is dict:
+                    pending += zip(value.values(), hints_in_mapping(list(value.items()), hint), strict=True)
+                elif hint >= Hint.NEAR:
+                    pending += ((part, Hint.NEAR) for part in parts_of(value))
 
 
 class Seen(_Walk):
@@ -192,13 +216,12 @@ class Seen(_Walk):
         texts = self.texts
         start, before = len(texts), (self.repeats, len(self.secrets))
         fields = made.__dict__ = value.__dict__ | {"raw_representation": None}
-        for name, item in fields.items():
-            if item is None:  # as nearly all are
-                continue
-            if type(name) is str and name in self._plain_names:
-                texts.append(name)
-            else:
-                self._keys({"name": fields.get("name"), name: item})
+        given = {name: item for name, item in fields.items() if item is not None}  # nearly all are None
+        if self._plain_names.issuperset(given) and _ONLY_STR.issuperset(map(type, given)):
+            texts += given
+        else:
+            self._keys(given)
+        for name, item in given.items():
             if (cls := type(item)) is str:
                 texts.append(item)
             elif cls is list or cls is dict:
@@ -219,18 +242,18 @@ class Seen(_Walk):
 
     def _note_class(self, value: object, recipe: Recipe) -> None:
         cls: type = type(value)
-        for name, item in recipe.pairs:
-            self._name(item, hint_of(name))
+        self._name_values(recipe.pairs)
         self._ran_hooks |= chooses_its_state(cls) or sets_its_state(cls)
         if chooses_its_state(cls):
             self.latent += filter(is_secret, held_by(value, self._searched_for_latent))
-        # Another library's secret class is told by its name and its layout.
+        is_allocated = recipe.make is _ALLOCATE
+        self._name_items(arguments := recipe.arguments[is_allocated:])  # the first is then the class
+        if len(arguments) == 1 and isinstance(arguments[0], str | bytes):
+            self._name(arguments[0], argument_hint(cls.__name__, is_allocated=is_allocated))
         fields, slots = recipe.state if type(recipe.state) is tuple and len(recipe.state) == 2 else (recipe.state, None)
-        self._name(recipe.arguments, hint := _class_hint(cls))
-        for part, its_hint in ((fields, hint), (slots, Hint.SECRET)):
-            if type(part) is dict:
-                self._name(part.get("_value"), its_hint)
-                self._name(part.get("_secret_value"), Hint.SECRET)
+        for part in (part for part in (fields, slots) if type(part) is dict):
+            for name in SECRET_ATTRIBUTES.intersection(part):
+                self._name(part[name], attribute_hint(cls.__name__, name, slots=len(part) if part is slots else 0))
 
 
 class Snapshot(_Walk):
@@ -287,9 +310,8 @@ class Snapshot(_Walk):
                 raise Refusal.of(source, "has keys that are equal as text, so the store would drop one. Use str keys.")
 
 
-@functools.lru_cache(maxsize=4096)
-def _class_hint(cls: type) -> Hint:
-    return class_hint(cls.__name__)
+def _says_nothing(key: str) -> bool:
+    return not hint_of(key) and key.lower() not in PAIR_KEYS
 
 
 def _key_text(key: object) -> str:

@@ -39,8 +39,8 @@ class VaultedCheckpointStorage:
         private_files: Keep a file storage's folder 0700 and its files 0600.
         verify_saves: Read each checkpoint back, for storages that accept what they cannot load.
         on_save_error: Called, or awaited, with the error and the checkpoint id before the error is raised.
-        detect: Whether to protect text that only looks like a credential. By default, unless `config_only`. A list of
-            regular expressions adds shapes.
+        detect: Whether to protect text that only looks like a credential. By default, unless `config_only`.
+            `"precise"` moves findings, and nothing on suspicion. A list of regular expressions adds shapes.
         refresh: Called, or awaited, at load with each stored secret and its owner. Returns a replacement or `None`.
         name: Tells this storage from others that share the vault and are not folders.
         durable: Sync a file storage's file and folder before a save returns.

@@ -37,6 +37,8 @@ class FileName(str):
 
 
 class TextDocument(PlainDocument):
+    is_read_by_others = True
+
     @classmethod
     def to_save(cls, path: str, text: str) -> "TextDocument":
         return cls({"path": path}, {"text": text, cls.holder: holder_for(is_header(text))})

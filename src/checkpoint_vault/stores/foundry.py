@@ -14,7 +14,7 @@ from .._text import printable
 from ..config.declared import Config, declare
 from ..detect import Detector
 from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
-from ..redaction import ObjectCodec, Policy, Refusal, redact, snapshot
+from ..redaction import ObjectCodec, Policy, Refusal, without_secrets
 from ..vault import Vault
 from .approvals import VaultedApprovalStore
 from .checkpoint_store import CheckpointDocument
@@ -129,7 +129,7 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
             allowed_types=[*types_allowed_by(self._provider), *self._options["allowed_checkpoint_types"]],
         )
         try:
-            stored = redact(snapshot(document, policy), policy, {}).body
+            stored = without_secrets(document, policy)
         except Refusal as refusal:  # it gets no path: nothing was searched, and a key may be a secret
             raise_detached(UnprotectableError(printable(f"A value in the input or reply {refusal}")))
         self._provider.validate_checkpoint_value(stored)

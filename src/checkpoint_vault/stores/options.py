@@ -1,21 +1,21 @@
 """The options that every wrapper takes, checked once, and the redaction policy that follows from them."""
 
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..config.declared import Config, Declared
+from ..detect import Detect as Guessing
 from ..detect import Detector, KnownValues
 from ..errors import SetupError
 from ..redaction import ObjectCodec, Policy
-from ..vault import Vault, memory_of, records_of
+from ..vault import Vault, memory_of
 from .refresh import Refresh
 
 OnSaveError = Callable[[WorkflowCheckpointException, str], object]
-Detect = bool | Sequence[str | re.Pattern[str]] | None
+Detect = Guessing | None
 
 _LABEL_ROOM = 2048
 
@@ -48,25 +48,30 @@ class Options:
             raise SetupError("`on_save_error` must be a function that takes the error and the id.")
         if self.refresh is not None and not callable(self.refresh):
             raise SetupError("`refresh` must be a function that takes the secret and its owner.")
+        if isinstance(self.detect, Iterator):  # each save reads it again
+            object.__setattr__(self, "detect", list(self.detect))
 
     def declared(self, vault: Vault) -> Declared | None:
         """Raises `SetupError` for a wrong `config`."""
         return None if self.config is None else Declared(self.config, memory_of(vault).of(self.scope).loaded_config)
 
-    def policy(self, vault: Vault, codec: ObjectCodec, declared: Declared | None) -> Policy:
-        """Raises `SetupError` for a wrong `detect`."""
-        memory = memory_of(vault).of(self.scope)
-        certain = [memory_of(vault).marked, memory.known, *self.also_known]
-        # Under `config_only` a find is a refusal, which another wrapper's guess must not cause.
-        known = certain if self.config_only else [*certain, memory.guessed]
+    def policy(self, vault: Vault, codec: ObjectCodec, declared: Declared | None, max_record_size: int) -> Policy:
+        """Return the policy for one save or load. Raises `SetupError` for a wrong `detect`."""
+        shared = memory_of(vault)
+        memory = shared.of(self.scope)
+        known = [shared.marked, memory.secrets, memory.copies, *self.also_known]
+        detect = not self.config_only if self.detect is None else self.detect
+        # Under `config_only` a find is a refusal, which neither a suspicion nor another wrapper's guess may cause.
+        guessed = None if self.config_only else memory.guessed
         return Policy(
             codec=codec,
-            detector=Detector(known, not self.config_only if self.detect is None else self.detect),
-            certain=Detector(certain, detect=False),
+            detector=Detector(known, detect, guessed, shared.cache, suspects=not self.config_only),
+            certain=Detector(known, detect=False),
             memory=memory,
+            marked=shared.marked,
             loaded_as=declared.loaded_as if declared else None,
             encrypt_state=self.encrypt_state,
             config_only=self.config_only,
             allowed_types=self.allowed_types,
-            max_plaintext=records_of(vault).backend.max_record_size - _LABEL_ROOM,
+            max_plaintext=max_record_size - _LABEL_ROOM,
         )

@@ -26,6 +26,7 @@ from ..errors import (
 )
 from ..redaction import (
     Document,
+    Policy,
     Redacted,
     Refusal,
     decode_contents,
@@ -36,7 +37,7 @@ from ..redaction import (
     restore,
     snapshot,
 )
-from ..vault import Draft, Label, Owner, Vault, draft_record, workers_of
+from ..vault import Draft, Label, Owner, Vault, draft_record, memory_of, workers_of
 from .options import Options
 from .ownership import is_owner, why_kept
 from .refresh import Refresh, refresh_secrets
@@ -56,7 +57,8 @@ class Protector:
         self._workers = workers_of(vault)
         self._records = self._workers.records
         self._config = options.declared(vault)
-        self._policy = options.policy(vault, store.codec, self._config)
+        with self._policy():  # a wrong option fails now
+            pass
 
     async def save(self, id_: Any, *documents: Document) -> Any:
         """Store the documents without their secrets, and return what the store's `write` does."""
@@ -127,19 +129,22 @@ class Protector:
 
     async def redact(self, documents: Sequence[Document]) -> list[Redacted]:  # noqa: RET503
         """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
-        policy, roots = self._policy, [root for each in documents for root in (each.routing, each.body)]
-        try:
-            frozen = [snapshot(document, policy) for document in documents]  # before the first `await`
-            roots += [each.snapshot.body for each in frozen if each.snapshot]
-            required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
-            config = await self._config.for_save(required) if self._config else {}
-            for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
-                policy.remember_secrets(each.secrets())
-            return [redact(each, policy, config) for each in frozen]
-        except Refusal as error:
-            refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
-        config = await self._config.for_save() if self._config else {}
-        raise_detached(explain(refusal, roots, policy.detector, config.values()))
+        roots = [root for each in documents for root in (each.routing, each.body)]
+        with self._policy() as policy:
+            try:
+                frozen = [snapshot(document, policy) for document in documents]  # before the first `await`
+                roots += [each.snapshot.body for each in frozen if each.snapshot]
+                required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
+                config = await self._config.for_save(required) if self._config else {}
+                for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
+                    policy.remember_secrets(each.secrets())
+                redacted = [await redact(each, policy, config) for each in frozen]
+                policy.memory.has_records |= any(each.record_id for each in redacted)
+                return redacted
+            except Refusal as error:
+                refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
+            config = await self._config.for_save() if self._config else {}
+            raise_detached(explain(refusal, roots, policy.detector, config.values()))
 
     @staticmethod
     def stored_form(document: Document, redacted: Redacted) -> Document:
@@ -182,14 +187,13 @@ class Protector:
         records = {record_id: decode_contents(plaintext) for record_id, plaintext in plaintexts.items()}
         names = {name for contents in records.values() for name in contents.config_names}
         config = await (self._config or Declared(None)).for_load(names) if names else {}
-        self._policy.remember(records.values(), config)
-        if refresh is not None:
-            await refresh_secrets(records.values(), owner, refresh)
-            self._policy.remember(records.values(), config)
+        with self._policy() as policy:
+            policy.remember(records.values(), config)
+            if refresh is not None:
+                await refresh_secrets(records.values(), owner, refresh)
+                policy.remember(records.values(), config)
         return [
-            restore(document, marker, records[marker.record], self._policy, config)
-            if marker and marker.record
-            else document
+            restore(document, marker, records[marker.record], policy, config) if marker and marker.record else document
             for document, marker in zip(documents, markers, strict=True)
         ]
 
@@ -230,6 +234,14 @@ class Protector:
         self._records.backend.delete(owned)
         return owned
 
+    @contextlib.contextmanager
+    def _policy(self) -> Iterator[Policy]:
+        """Yield the policy for one save or load, and afterwards keep the vault's memory within its bound."""
+        try:
+            yield self.options.policy(self.vault, self.store.codec, self._config, self._records.backend.max_record_size)
+        finally:
+            memory_of(self.vault).settle(self.options.scope)
+
     def _owner(self, id_: Any, workflow: str = "") -> Owner:
         return Owner(self.store.kind, self.options.scope, workflow, text_of(id_))
 
@@ -246,8 +258,9 @@ class Protector:
             try:
                 yield event
             except WorkflowCheckpointException as error:
-                if self._policy.certain.select(dict.fromkeys((owner.workflow, owner.id), Hint.NONE)):
-                    event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
+                with self._policy() as policy:
+                    if policy.certain.select(dict.fromkeys((owner.workflow, owner.id), Hint.NONE)):
+                        event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
                 try:
                     on_save_error = self.options.on_save_error
                     if on_save_error and inspect.isawaitable(result := on_save_error(error, id_)):

@@ -2,7 +2,7 @@
 
 from .checked_backend import Address, CheckedBackend
 from .header import HEADER_FORMAT, Header, RootKeyEntry, newer_format, parse_header
-from .memory import ScopeMemory
+from .memory import Memory, ScopeMemory
 from .record import (
     BLOCK,
     LEAD_SIZE,
@@ -37,6 +37,7 @@ __all__ = [
     "Keyset",
     "Label",
     "Location",
+    "Memory",
     "Owner",
     "Records",
     "RootKeyEntry",

@@ -1,55 +1,112 @@
 """What a process has seen of a vault's secrets, so that a copy stays protected after its secret has left the state."""
 
 import logging
-import threading
-import weakref
 from collections import OrderedDict
+from collections.abc import Iterable
 
-from .._fork import watch_forks
-from ..detect import KnownValues
+from ..detect import Guesses, Index, KnownValues
 
 logger = logging.getLogger("checkpoint_vault")
 
-MAX_SCOPES = 10_000
+MAX_BYTES = 100 * 2**20
+"""For all scopes and the marked values together. The caches of search results take up to 25 MiB more."""
+MAX_MARKED_BYTES = 28 * 2**20
+MAX_SCOPES = 16_384
+_SCOPE_COST, _CONFIG_COST = 2000, 300  # bytes, rounded up from tracemalloc
 
 
 class ScopeMemory:
-    """What one scope has seen.
+    """What one scope has saved and loaded.
 
-    `known` has its secrets, and the plain copies that were loaded. `guessed` has what moved on a guess, and secrets so
-    short that a match is one. `loaded_config` is `config.Declared`'s.
+    Attributes:
+        secrets: Its wrapped secrets and config values.
+        copies: The loaded texts that held a secret which is not known any more.
+        guessed: The credentials of findings, and secrets so short that a match is only a guess.
+        loaded_config: For `config.Declared`: each source, name and value that a load gave out.
+        has_records: Whether a save or load of it has had a record.
     """
 
-    def __init__(self) -> None:
-        self.known, self.guessed = KnownValues(), KnownValues()
-        self.loaded_config: OrderedDict[object, None] = OrderedDict()
+    __slots__ = ("charged", "copies", "guessed", "has_records", "loaded_config", "secrets")
+
+    def __init__(self, index: Index | None = None) -> None:
+        self.secrets, self.copies, self.guessed = KnownValues(index), KnownValues(index), KnownValues(index)
+        self.loaded_config: OrderedDict[tuple[object, str, bytes], None] = OrderedDict()
+        self.has_records = False
+        self.charged = 0
+
+    def size(self) -> int:
+        config = sum(_CONFIG_COST + len(value) for _, _, value in list(self.loaded_config))
+        return _SCOPE_COST + self.secrets.size + self.copies.size + self.guessed.size + config
+
+    def shrink(self, size: int) -> None:
+        """Forget until at most `size` bytes are left: guesses first and secrets last, and the oldest of each first."""
+        for known in (self.guessed, self.copies, self.secrets):
+            known.shrink(known.size - (self.size() - size))
+        if self.size() > size:
+            self.loaded_config.clear()
 
 
 class Memory:
-    """`marked` counts in every scope. A scope is kept while a wrapper has it, or among the last `MAX_SCOPES` used."""
+    """The memory of all of a vault's scopes, under one bound. `marked` counts in every scope.
+
+    When it is full, the largest scopes are cut back to an equal size, so a busy tenant pushes out only its own values.
+    """
 
     def __init__(self) -> None:
-        self.marked = KnownValues()
-        self._scopes: weakref.WeakValueDictionary[str, ScopeMemory] = weakref.WeakValueDictionary()
-        self._recent: OrderedDict[str, ScopeMemory] = OrderedDict()
+        self.index, self.cache = Index(), Guesses()
+        self.marked = KnownValues(self.index)
+        self._scopes: OrderedDict[str, ScopeMemory] = OrderedDict()
+        self._charged = 0
         self._warned = False
-        self.after_fork()
-        watch_forks(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
     def of(self, scope: str) -> ScopeMemory:
-        with self._lock:
-            memory = self._scopes[scope] = self._recent[scope] = self._scopes.get(scope) or ScopeMemory()
-            self._recent.move_to_end(scope)
-            if len(self._recent) > MAX_SCOPES:
-                self._recent.popitem(last=False)
-                if not self._warned:
-                    self._warned = True
-                    logger.warning(
-                        "One vault has served more than %d scopes, so the secrets of the least recently used are "
-                        "forgotten until they are loaded or saved again. encrypt_state=True needs no such memory.",
-                        MAX_SCOPES,
-                    )
-        return memory
+        """Return the scope's memory for one save or load. Call `settle` afterwards."""
+        with self.index.lock:
+            if scope not in self._scopes:
+                self._scopes[scope] = ScopeMemory(self.index)
+            self._scopes.move_to_end(scope)
+            return self._scopes[scope]
+
+    def mark(self, values: Iterable[bytes]) -> None:
+        self.marked.add_secrets(values)
+        if self.marked.size > MAX_MARKED_BYTES:
+            self.marked.shrink(MAX_MARKED_BYTES * 9 // 10)
+            self._warn()
+        self.settle(None)
+
+    def settle(self, scope: str | None) -> None:
+        """Count what the scope has gained, and forget what is over the bound."""
+        with self.index.lock:
+            if scope is not None and scope in self._scopes:
+                self._charge(self._scopes[scope])
+            is_full = len(self._scopes) > MAX_SCOPES or self._charged + self.marked.size > MAX_BYTES
+            while len(self._scopes) > MAX_SCOPES:
+                self._charged -= (idle := self._scopes.popitem(last=False)[1]).charged
+                for known in (idle.guessed, idle.copies, idle.secrets):
+                    known.detach()
+            if self._charged + self.marked.size > MAX_BYTES:
+                self._cut_back(MAX_BYTES * 97 // 100 - self.marked.size)  # with room to spare, as it visits each scope
+        if is_full:
+            self._warn()
+
+    def _cut_back(self, room: int) -> None:
+        """Share `room` equally. What a small scope does not need goes to the larger ones."""
+        scopes = sorted(self._scopes.values(), key=lambda memory: memory.charged)
+        for done, memory in enumerate(scopes):
+            if memory.charged > (share := room // (len(scopes) - done)):
+                memory.shrink(share)
+                self._charge(memory)
+            room -= memory.charged
+
+    def _charge(self, memory: ScopeMemory) -> None:
+        before, memory.charged = memory.charged, memory.size()
+        self._charged += memory.charged - before
+
+    def _warn(self) -> None:
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "This Vault's memory of secrets is full, so it forgets the oldest values of the scopes that have the "
+                "most. A plain copy of a forgotten secret is protected only if it looks like a credential, until the "
+                "secret is saved, loaded or marked again. encrypt_state=True needs no such memory."
+            )

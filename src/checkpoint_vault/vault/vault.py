@@ -3,6 +3,7 @@
 from typing import Self, TypeVar
 
 from .._text import utf8
+from ..detect import mask
 from ..errors import SetupError
 from .checked_backend import Address, CheckedBackend
 from .memory import Memory
@@ -40,13 +41,20 @@ class Vault:
         """Protect every copy of `value` from now on, in every scope, and return `value`.
 
         It takes a `str`, `bytes` or a wrapped secret, and raises `SetupError` for anything else. This `Vault` object
-        remembers the latest 16,384 marks.
+        remembers at least the latest 16,384 tokens that were marked.
         """
         text = value.get_secret_value() if hasattr(value, "get_secret_value") else value
         if not isinstance(text, str | bytes):
             raise SetupError(f"mark_secret takes a str, bytes or a wrapped secret, not a {type(text).__name__}.")
-        self._memory.marked.add_secrets([utf8(text)])
+        self._memory.mark([utf8(text)])
         return value
+
+    def mask(self, text: str) -> str:
+        """Return `text` with `<secret>` in place of each finding, and of each value that any scope knows.
+
+        Show the result to operators only: what is masked tells a tenant that its guess is another tenant's secret.
+        """
+        return mask(text, [self._memory.index])
 
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""

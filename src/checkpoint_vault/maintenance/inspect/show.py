@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,7 @@ from ...detect import (
     Parts,
     Table,
     UnreadableError,
-    hint_of,
-    pair_hint,
+    named_texts,
     read_pickle,
 )
 from ...errors import IntegrityError, RecordMissingError, SetupError, StorageError, raise_detached
@@ -69,7 +68,7 @@ def show(vault: Target, file: Folder, *, key: Keys | None = None) -> ShowReport:
             known = known_values(records)
             known.add_secrets(builder.secrets)
             texts: dict[str | bytes, Hint] = {}
-            for text, hint in _texts(tree, Hint.NONE):
+            for text, hint in named_texts(_as_data(tree)):
                 texts[text] = max(hint, texts.get(text, hint))
             return ShowReport(_censored(tree, Detector([known]).select(texts)))
         except (RecursionError, ValueError, LookupError, TypeError):
@@ -201,22 +200,15 @@ class _Builder:
             return _Note("<a damaged pickle>")
 
 
-def _texts(tree: object, hint: Hint) -> Iterator[tuple[str | bytes, Hint]]:
-    """Yield each text with what the name above it says, as `scan` reads it."""
-    if type(tree) is str or type(tree) is bytes:
-        yield tree, hint
-    elif isinstance(tree, list):
-        header = pair_hint(tree[0]) if len(tree) == 2 else Hint.NONE
-        for place, item in enumerate(tree):
-            yield from _texts(item, header if header and place else hint)
-    elif isinstance(tree, dict):
-        for name, value in tree.items():
-            yield from _texts(name, Hint.NONE)
-            inherited = {"value": hint_of(tree.get("name")), "__args__": hint, "__items__": hint}.get(name)
-            yield from _texts(value, inherited or hint_of(name))
+def _as_data(tree: object) -> object:
+    """Return the tree with each object as a list of its parts, so that a name above it reaches its items too."""
+    if isinstance(tree, dict):
+        fields = {name: _as_data(value) for name, value in tree.items()}
+        return [fields, fields.pop("__args__", None), fields.pop("__items__", None)] if "__class__" in tree else fields
+    return list(map(_as_data, tree)) if isinstance(tree, list) else None if isinstance(tree, _Note) else tree
 
 
-def _censored(tree: object, selected: dict[str | bytes, bool]) -> Any:
+def _censored(tree: object, selected: Collection[str | bytes]) -> Any:
     if isinstance(tree, bytes):
         return f"<{len(tree):,} bytes>"
     if isinstance(tree, str):

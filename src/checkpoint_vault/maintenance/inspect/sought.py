@@ -41,7 +41,7 @@ class Sought:
         lines = bare.replace(b"\r\n", b"\n")
         self._spellings = {bare, lines, lines.replace(b"\n", b"\r\n")}
         self._bare, self._is_short = bare, len(bare) < _SHORTEST
-        self._known = KnownValues(bounded=False)
+        self._known = KnownValues()
         (self._known.add_secrets if self._is_short else self._known.add_copies)(self._spellings)
 
     def equals(self, text: bytes) -> bool:

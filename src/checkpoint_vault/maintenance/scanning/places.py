@@ -35,7 +35,7 @@ class Censor:
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._credentials = KnownValues(bounded=False)
+        self._credentials = KnownValues()
         self._verdicts: dict[str | bytes, bool] = {}
 
     def add(self, credentials: Iterable[str | bytes]) -> None:

@@ -17,8 +17,8 @@ from ...detect import (
     Parts,
     Table,
     UnreadableError,
-    hint_of,
-    pair_hint,
+    hints_in_mapping,
+    hints_in_sequence,
     read_pickle,
 )
 from ...redaction import MARKER_FORMAT, MARKER_KEY
@@ -70,7 +70,7 @@ class Walk:
 
     def _is_marker_text(self, visit: Visit) -> bool:
         """A todo keeps its marker as JSON text. That is searched field by field, so that the payload is passed over."""
-        is_plain = not visit.secret and not visit.hint
+        is_plain = not visit.secret and visit.hint < Hint.LIKELY
         return is_plain and isinstance(visit.value, str) and bool(marker_text(visit.value, self._budget))
 
     def _is_new(self, value: object, hint: Hint = Hint.NONE) -> bool:
@@ -92,18 +92,17 @@ class Walk:
 
     def _sequence(self, at: Visit, items: Sequence[object]) -> Iterator[Visit]:
         self._budget.spend(len(items))
-        header = _header_hint(at, items)
-        for index, item in enumerate(items):
+        for index, (item, hint) in enumerate(zip(items, hints_in_sequence(items, at.hint), strict=True)):
             if isinstance(item, _WANTED):
-                yield at.down(item, Step.INDEX, index, header if header and index else at.hint)
+                yield at.down(item, Step.INDEX, index, hint)
 
     def _pairs(self, at: Visit, pairs: Sequence[tuple[object, object]], step: Step) -> Iterator[Visit]:
         self._budget.spend(len(pairs))
-        for key, value in pairs:
+        for (key, value), hint in zip(pairs, hints_in_mapping(pairs, at.hint), strict=True):
             if isinstance(key, _WANTED):
                 yield at.down(key, Step.PART, "key")
             if isinstance(value, _WANTED):
-                yield at.down(value, step, key, hint_of(key))
+                yield at.down(value, step, key, hint)
 
     def _table(self, at: Visit, table: Table) -> Iterator[Visit]:
         pairs = table.pairs
@@ -120,9 +119,6 @@ class Walk:
         elif _is_marker(at.place, table):
             yield from self._marker(at, table)
             return
-        elif (hint := hint_of(table.get("name"))) and isinstance(value := table.get("value"), str):
-            yield at.down(value, Step.ITEM, "value", hint)
-            pairs = [pair for pair in pairs if pair[0] != "value" or pair[1] is not value]
         yield from self._pairs(at, pairs, Step.ITEM)
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
@@ -222,10 +218,3 @@ def _is_marker(place: Place | None, table: Table) -> bool:
     # A checkpoint's `metadata` or a session's `state`, alone in the file or in an exported list.
     above = place.parent.parent
     return place.parent.key in ("metadata", "state") and (above is None or above.step is Step.INDEX)
-
-
-def _header_hint(at: Visit, items: Sequence[object]) -> Hint:
-    """Recognise `[("Authorization", value), ...]`, but not a list of field names such as `["password", "user"]`."""
-    if len(items) != 2 or at.place is None or at.place.step is not Step.INDEX:
-        return Hint.NONE
-    return pair_hint(items[0])

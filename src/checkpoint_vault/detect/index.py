@@ -1,0 +1,102 @@
+"""Finds any of many byte strings, called needles, in a time that does not depend on how many there are."""
+
+import threading
+from collections.abc import Collection, Container, Iterator
+from itertools import filterfalse
+
+from .._fork import watch_forks
+
+SHORTEST_WORD, SHORTEST = 4, 8
+"""A shorter needle occurs by chance: as a word of its own, and inside one."""
+WIDE = 15
+"""So many bytes cover a whole 64-bit word, wherever they start."""
+_CHUNK = 4096
+
+
+class Index:
+    """Takes and drops a needle without a rebuild. All scopes of a vault share one, so a mask searches them at once.
+
+    Data is read as 64-bit words. Wherever a needle of 15 bytes or more stands, it covers whole words, in one of eight
+    alignments, so it is filed under one word for each. A shorter needle is filed under one 32-bit word, and for those
+    the data is read in all four alignments.
+
+    `add` and `remove` need `lock`. A search does not, so a log record that is made while it is held can be masked.
+    """
+
+    def __init__(self) -> None:
+        self._filed: dict[int, dict[int, tuple[bytes, ...]]] = {8: {}, 4: {}}
+        self._needles: dict[bytes, tuple[int, ...]] = {}
+        """For each needle: how often it was added, and then the words that it is filed under."""
+        self.lock = threading.RLock()
+        watch_forks(self, hold=self.lock)
+
+    def __len__(self) -> int:
+        return len(self._needles)
+
+    def needles(self) -> list[bytes]:
+        with self.lock:
+            return list(self._needles)
+
+    def after_fork(self) -> None:
+        """The lock was held around the fork, so the child has nothing to mend."""
+
+    def add(self, needle: bytes) -> None:
+        count, *chosen = self._needles.get(needle, (0,))
+        filed, alone = self._filed[_width(needle)], (needle,)
+        for words in () if count else _alignments(needle):
+            word = next(filterfalse(filed.__contains__, words), None)  # keys of one service share their first words
+            chosen.append(word := min(words, key=lambda word: len(filed[word])) if word is None else word)
+            filed[word] = filed.get(word, ()) + alone
+        self._needles[needle] = (count + 1, *chosen)
+
+    def remove(self, needle: bytes) -> None:
+        count, *chosen = self._needles.pop(needle)
+        if count > 1:
+            self._needles[needle] = (count - 1, *chosen)
+            return
+        filed = self._filed[_width(needle)]
+        for word in set(chosen):
+            if others := tuple(other for other in filed[word] if other != needle):
+                filed[word] = others
+            else:
+                del filed[word]
+
+    def search(self, data: bytes, among: Container[object] | None = None) -> Iterator[bytes]:
+        """Yield the needles that stand in `data`: all of them, or those that are `among` the given ones."""
+        spans: dict[bytes, tuple[int, int]] = {}  # each candidate is looked for once, between its first and last sign
+        for width, shift in ((8, 0), (4, 0), (4, 1), (4, 2), (4, 3)):
+            filed = self._filed[width]
+            for at in range(shift, len(data), _CHUNK) if filed else ():
+                for word in set(filter(filed.__contains__, _words(data[at : at + _CHUNK], 0, width))):
+                    for needle in filed.get(word, ()):
+                        if among is None or needle in among:
+                            first, last = spans.get(needle, (at, at))
+                            spans[needle] = (min(first, at), max(last, at))
+        for needle, (first, last) in spans.items():
+            if place_of(needle, data, max(0, first - len(needle)), last + _CHUNK + len(needle)) >= 0:
+                yield needle
+
+
+def place_of(needle: bytes, data: bytes, start: int = 0, end: int | None = None) -> int:
+    """Return where `needle` stands in `data`, or -1. A short one counts only as a word of its own."""
+    while (at := data.find(needle, start, end)) >= 0:
+        after = at + len(needle)
+        if len(needle) >= SHORTEST or not (data[at - 1 : at].isalnum() or data[after : after + 1].isalnum()):
+            return at
+        start = at + 1
+    return -1
+
+
+def _width(needle: bytes) -> int:
+    return 4 if len(needle) < WIDE else 8
+
+
+def _alignments(needle: bytes) -> list[Collection[int]]:
+    if len(needle) < WIDE:
+        return [[word for shift in range(4) for word in _words(needle, shift, 4)]]
+    return [_words(needle, shift, 8) for shift in range(8)]
+
+
+def _words(data: bytes, shift: int, width: int) -> Collection[int]:
+    view = memoryview(data)[shift : len(data) - (len(data) - shift) % width]
+    return view.cast("Q") if width == 8 else view.cast("I")

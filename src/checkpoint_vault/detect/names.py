@@ -1,0 +1,139 @@
+"""What a name says of the values under it. Saves, `scan` and `show` all ask here, so that they agree.
+
+A name is a dict's key, an attribute, a class, the item before a value in a list, or the `name` beside a `value`.
+"""
+
+import enum
+import re
+from collections.abc import Iterator, Sequence
+
+from .cache import fingerprint, remember
+from .words import Force, may_tell, telling_words
+
+
+class Hint(enum.IntEnum):
+    """What the names around a text say of it. A higher hint moves every text that a lower one does."""
+
+    NONE = 0
+    FAINT = 1  # a common word such as `key`: a text that could be a credential is a suspicion
+    NEAR = 2  # the same, and also for all that is nested under the name
+    LIKELY = 3  # `token` also names pieces of words, so only a text that looks generated is a finding
+    CERTAIN = 4  # a finding, unless it is a placeholder or an ordinary word
+    SECRET = 5  # the inside of a secret class: a finding, unless it is empty
+
+
+LONGEST_NAME = 100
+PAIR_KEYS = frozenset({"name", "key", "label", "field", "selector", "element", "value", "parameterkey"})
+"""A mapping with one of these keys, in any case, may hold a name as one of its values."""
+SECRET_ATTRIBUTES = frozenset({"_value", "_secret_value"})
+"""The only attributes that `attribute_hint` can have a hint for."""
+
+_SECRET_CLASS = re.compile(r"Secret(?:String|Str|Bytes)?$")
+_HEADER_NAME = re.compile(r"(?:(?i:x|content|accept)(?:-[A-Za-z]+){1,5}|(?:[A-Z][a-z]+-){1,5}[A-Z][a-z]+)$")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# These match a name's words, lowered and joined by "_".
+_FILLER = re.compile(r"(?:_(?:value|header|str|string|bytes|b|base|hex))+$")
+_HARMLESS = re.compile(
+    r"^(?:has|is|use|uses|needs?|requires?|show|include|max|min|num)_"
+    r"|(?:^|_)(?:continuation|page|pagination|paging|next|cursor|sync|skip|delta|resume|cancellation|idempotency"
+    r"|lock|eos|bos|pad|unk|stop|approved|authority|arguments|materialization)_token$"
+    r"|(?:^|_)(?:cache|partition|row|sort|primary|foreign|idempotency|isolation|public|object|state|routing)_key$"
+)
+_ID = re.compile(r"(?:^|_)(?:ids?|hash|digest|signature)$")
+_CERTAIN = re.compile(
+    r"(?:^|_)(?:(?:pg)?password|passwd|pass_?phrase|(?:client|app|api)?secret"
+    r"|(?:api|secret|private|access|account|subscription|signing|encryption|master|auth|functions)_?key"
+    r"|(?:access|refresh|id|auth|authorization|bearer|api|session|security|sas|bot|secret|private)_?token)s?$"
+    r"|_(?:pwd|pw|pat)$|^pw$|^(?:db|smtp|user|admin)_pass$|^(?:x_|proxy_|http_)?authorization$"
+)
+_LIKELY = re.compile(r"(?:^|_)(?:token|cred(?:ential)?s?|cookie|auth|bearer|jwt|pwd|(?:openai|azure|anthropic)_key)$")
+# As a dict's key these names are too common. In capitals, or assigned to in text, they count as LIKELY.
+_SETTING = re.compile(r"_(?:key|pass|session)$|(?:client|access|api)_?id$|[a-z](?:key|token)$")
+
+_hints: dict[int, Hint] = {}
+
+
+def hint_of(name: object) -> Hint:
+    """Return what a key or an attribute with this name says of its value."""
+    if not isinstance(name, (str, bytes)) or len(name) > LONGEST_NAME:
+        return Hint.NONE
+    if (hint := _hints.get(key := fingerprint(name))) is None:
+        text = _as_text(name)
+        hint = read_name(text, is_setting=text.isupper()) if may_tell(text) else Hint.NONE
+        remember(_hints, {key: hint}, most=2**14)
+    return hint
+
+
+def read_name(name: str, *, is_setting: bool) -> Hint:
+    """Return a name's hint. A setting is a name in capitals, or one that is assigned to in a text."""
+    words = _words(name)
+    if name == "PWD" or _HARMLESS.search(words):  # PWD is the shell's working folder
+        return Hint.NONE
+    if name.count(" ") <= 2:  # not a sentence
+        if _CERTAIN.search(words) or name.endswith("_PASS"):
+            return Hint.CERTAIN
+        if _LIKELY.search(words) or (is_setting and _SETTING.search(words)):
+            return Hint.LIKELY
+    forces = [] if _ID.search(words) else [force for force, _, _ in telling_words(name)]
+    if not forces:
+        return Hint.NONE
+    return Hint.FAINT if max(forces) is Force.WEAK and not words.endswith("keys") else Hint.NEAR
+
+
+def hints_in_mapping(pairs: Sequence[tuple[object, object]], above: Hint) -> Iterator[Hint]:
+    """Yield the hint for each value of a mapping, or each attribute of an object, that stands under `above`."""
+    roles = [key.lower() if type(key) is str and len(key) <= LONGEST_NAME else "" for key, _ in pairs]
+    named = beside = Hint.NONE
+    if not PAIR_KEYS.isdisjoint(roles):
+        for role, (_, value) in zip(roles, pairs, strict=True):
+            if role in ("name", "key"):
+                named = max(named, hint_of(value))
+            if role != "value" and (role in PAIR_KEYS or "value" in roles):
+                beside = max(beside, min(hint_of(value), Hint.NEAR))
+    inherited = Hint.NEAR if above >= Hint.NEAR else beside
+    for role, (key, _) in zip(roles, pairs, strict=True):
+        is_id = inherited and role and _ID.search(_words(str(key)))
+        yield max(hint_of(key), named if role == "value" else Hint.NONE, Hint.NONE if is_id else inherited)
+
+
+def hints_in_sequence(items: Sequence[object], above: Hint) -> Iterator[Hint]:
+    """Yield the hint for each item of a list that stands under `above`. An item may be the name of the next one."""
+    before = Hint.NONE
+    for item in items:
+        yield max(above, before)
+        if (before := hint_of(item)) and isinstance(item, (str, bytes)):
+            # A flag or a header names the next item. A bare word may be one of several, as in ["password", "user"].
+            name = _as_text(item)
+            is_header = len(items) == 2 and ("-" in name or name.lower() == "authorization")
+            if not name.startswith("--") and (not is_header or _is_header_name(items[1])):
+                before = Hint.NONE if name.count(" ") > 2 else min(before, Hint.NEAR)
+
+
+def argument_hint(class_name: str, *, is_allocated: bool) -> Hint:
+    """Return SECRET if the one text that an object is made from is a secret, as in `class Password(str)`.
+
+    A subclass of `str` is allocated from its text. An enum member such as `Auth.BASIC` is not: its class is called.
+    """
+    name = class_name[-LONGEST_NAME:]
+    return Hint.SECRET if _SECRET_CLASS.search(name) or (is_allocated and hint_of(name) >= Hint.LIKELY) else Hint.NONE
+
+
+def attribute_hint(class_name: str, attribute: object, *, slots: int = 0) -> Hint:
+    """Return SECRET if this attribute holds a secret class's text. `slots` counts the class's slots, if it is one.
+
+    A pickle names a class but not its bases, so another library's secret class is told by its name and layout.
+    """
+    is_value = attribute == "_value" and (slots == 1 or argument_hint(class_name, is_allocated=slots > 0))
+    return Hint.SECRET if is_value or attribute == "_secret_value" else Hint.NONE
+
+
+def _is_header_name(item: object) -> bool:
+    return isinstance(item, str) and _HEADER_NAME.match(item) is not None
+
+
+def _words(name: str) -> str:
+    return _FILLER.sub("", "_".join(_WORD.findall(name)).lower())
+
+
+def _as_text(name: str | bytes) -> str:
+    return name.decode("latin-1") if isinstance(name, bytes) else str.__str__(name)

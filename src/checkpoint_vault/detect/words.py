@@ -1,0 +1,59 @@
+"""The words that announce a credential, in the most used languages, and the search for them."""
+
+import enum
+import re
+from collections.abc import Iterator
+
+
+class Force(enum.IntEnum):
+    """How surely a word announces a credential."""
+
+    WEAK = 1  # it is common in data that holds none
+    STRONG = 2
+    PASSWORD = 3  # as a label, it announces any value
+
+
+_WORDS = {
+    Force.PASSWORD: (
+        "password|passwd|passphrase|passcode|pass|pwd|pswd|psw|pw|pin|psk|identified by|passwort|kennwort|contraseña"
+        "|contrasena|clave|senha|mot de passe|palavra-passe|mdp|wachtwoord|hasło|haslo|lösenord|şifre|sifre|parola"
+        "|sandi|mật khẩu|парол|密码|密碼|口令|パスワード|暗証番号|비밀번호|암호|كلمة المرور|كلمة السر|رمز|پاس ورڈ"
+        "|पासवर्ड|পাসওয়ার্ড|รหัสผ่าน|סיסמ"
+    ),
+    Force.STRONG: (
+        "secret|token|api key|api_key|api-key|apikey|credential|cred|bearer|cookie|auth|authorization|schlüssel|clé"
+        "|jeton|chave|ключ|токен|密钥|金鑰|令牌|トークン|キー|토큰|مفتاح"
+    ),
+    Force.WEAK: "key|session|login|log in|sign in|signature|sig|jwt|pat|otp",
+}
+_FORCES = {word: force for force, words in _WORDS.items() for word in words.split("|")}
+_ASCII = [word for word in _FORCES if word.isascii()]
+_ENDS_OTHER_WORDS = frozenset({"pass", "psw", "pw", "pin", "psk", "mdp", "clave", "cred", "sig", "pat", "otp", "clé"})
+_GLUED = ("db", "ssh", "pg", "user", "admin", "root", "store", "key", "require", "smtp", "mail", "bind", "ftp")
+_ANY_WORD = re.compile("|".join(_FORCES))
+
+
+def may_tell(name: str) -> bool:
+    """Return False if no telling word is in a short text, not even as part of another word."""
+    return _ANY_WORD.search(name.replace("İ", "I").lower()) is not None
+
+
+def telling_words(text: str) -> Iterator[tuple[Force, int, int]]:
+    """Yield each telling word's force, start and end. It may be part of a name, as in `dbPassword` or `API_KEYS`."""
+    lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
+    for word in filter(lowered.__contains__, _ASCII if text.isascii() else _FORCES):
+        end = 0
+        while (start := lowered.find(word, end)) >= 0:
+            end = start + len(word)
+            end += lowered.startswith("s", end) and _is_boundary(text, end + 1)
+            starts = word not in _ENDS_OTHER_WORDS or _is_boundary(text, start) or lowered.endswith(_GLUED, 0, start)
+            if starts and (_is_boundary(text, end) or not word.isascii()):
+                yield _FORCES[word], start, end
+
+
+def _is_boundary(text: str, at: int) -> bool:
+    """Return True if one word ends or starts here, also inside `camelCase` or after an escape such as `\\n`."""
+    pair = text[max(at - 1, 0) : at + 1]
+    if len(pair) < 2 or not at or not (pair.isascii() and pair.isalpha()):
+        return True
+    return (pair[0].islower() and pair[1].isupper()) or text[at - 2 : at - 1] == "\\"

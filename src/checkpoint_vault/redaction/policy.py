@@ -1,0 +1,69 @@
+"""How one save or load redacts, and what it leaves in its scope's memory."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .._text import utf8
+from ..detect import SHORTEST, Detector, Hint, KnownValues
+from ..vault import ScopeMemory
+from .entries import COPIES, Contents
+from .objects import ObjectCodec
+
+Config = Mapping[str, str | bytes]
+_LONGEST_COPY = 2**16
+"""A longer copy is recognised only as a whole, by its fingerprint."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """A wrapper's options, with the detectors and the memory of one scope.
+
+    Attributes:
+        detector: Finds all that should move.
+        certain: Finds only known secrets. A match by `detector` alone never fails a save.
+        loaded_as: Returns the config names that gave a value to a load.
+    """
+
+    codec: ObjectCodec
+    detector: Detector
+    certain: Detector
+    memory: ScopeMemory = field(default_factory=ScopeMemory)
+    marked: KnownValues | None = None
+    loaded_as: Callable[[bytes], Collection[str]] | None = None
+    encrypt_state: bool = False
+    config_only: bool = False
+    allowed_types: Collection[str] = ()
+    max_plaintext: int = 2**31
+
+    def has_seen_secrets(self) -> bool:
+        """Return True if this scope, as far as this process knows, has handled a secret or a guess at one."""
+        return self.memory.has_records or bool(self.memory.secrets) or bool(self.marked)
+
+    def remember_secrets(self, values: Iterable[str | bytes]) -> list[str | bytes]:
+        """Keep copies of these protected from now on. Return those that are too long to occur by chance."""
+        encoded = list(map(utf8, values))
+        long: list[str | bytes] = [value for value in encoded if len(value) >= SHORTEST]
+        self.memory.secrets.add_secrets(long)
+        if len(long) < len(encoded):
+            self.memory.guessed.add_secrets(value for value in encoded if 0 < len(value) < SHORTEST)
+        return long
+
+    def remember(self, records: Collection[Contents], config: Config) -> None:
+        """Keep what a load gives out protected at later saves. A guess stays a guess, and a suspicion is forgotten."""
+        memory = self.memory
+        memory.has_records |= bool(records)
+        entries = [entry for contents in records for entry in contents.entries]
+        self.remember_secrets([*(entry.value for entry in entries if entry.is_secret), *config.values()])
+        copies: dict[str | bytes, Hint] = {}
+        for entry in (entry for entry in entries if entry.kind in COPIES):
+            if entry.guess is None:
+                copies[entry.value] = Hint.NONE
+            elif entry.guess.credentials:
+                memory.guessed.add_secrets(entry.guess.credentials)
+            elif not entry.guess.is_suspicion:
+                memory.guessed.add_copies([entry.value], longest=0)
+        if copies:
+            # A text with a known secret in it needs no place of its own, and a mask then hides only that secret.
+            short = {text: hint for text, hint in copies.items() if len(text) <= _LONGEST_COPY}
+            covered = Detector([memory.secrets, *filter(None, [self.marked])], False, memory.guessed).select(short)
+            memory.copies.add_copies((text for text in copies if text not in covered), _LONGEST_COPY)

@@ -1,0 +1,65 @@
+"""Which texts of a document must move into its record."""
+
+from collections.abc import Iterable
+
+from ..detect import SUSPICION, Detector, Hint
+from .entries import reveal
+from .snapshot import Seen, Snapshot
+
+LARGE_TEXT = 2**20
+"""From this many characters on, encrypting a text costs far less than searching it."""
+
+
+class Selection:
+    """The `texts` of a snapshot, and in `found` those that must move. `own` has the document's secrets.
+
+    With `skips_large`, a large text moves on suspicion without being searched. Nothing is searched before `search`,
+    which touches only texts, so that it can run in a thread.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, detector: Detector, own: list[str | bytes], *, skips_large: bool = False
+    ) -> None:
+        self.snapshot = snapshot
+        self.texts = snapshot.all_texts()
+        # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
+        visible = set(map(id, snapshot.secrets))
+        latent = [reveal(each) for seen in snapshot.objects.values() for each in seen.latent if id(each) not in visible]
+        self._detector, self._own, self._latent = detector, own + latent, latent
+        self.size = sum(map(len, self.texts))
+        """How many characters are to be searched."""
+        may_skip = skips_large and detector.suspects and self.size >= LARGE_TEXT
+        self.skipped = {text for text in self.texts if len(text) >= LARGE_TEXT} if may_skip else set()
+        self.size -= sum(map(len, self.skipped))
+
+    def search(self) -> "Selection":
+        texts = self.texts
+        if self.skipped:
+            texts = {text: hint for text, hint in texts.items() if text not in self.skipped}
+        self.found = self._detector.select(texts, self._own)
+        self.suspect(self.skipped)
+        self.found |= {text: None for text in self._latent if text and text in self.texts}
+        return self
+
+    def suspect(self, texts: Iterable[str | bytes]) -> None:
+        """Move these texts too."""
+        for text in texts:
+            self.found.setdefault(text, SUSPICION)
+
+    def has(self, text: str | bytes) -> bool:
+        if text not in self.texts:  # an object can give other text each time that it is taken apart
+            self.texts[text] = Hint.NONE
+            self.found |= self._detector.select({text: Hint.NONE}, self._own)
+        return text in self.found
+
+    def objects_on_a_guess(self) -> set[Seen]:
+        """Return the objects that hold a selected text, but no secret and no certain copy of one."""
+        if not self.found:
+            return set()
+        certain = {text for text, guess in self.found.items() if guess is None}
+        selected = (seen for seen in self.snapshot.objects.values() if not self.found.keys().isdisjoint(seen.texts))
+        return {seen for seen in selected if not seen.secrets and certain.isdisjoint(seen.texts)}
+
+    def has_finding(self, texts: Iterable[str | bytes]) -> bool:
+        """Return True if one of these texts must move on more than a suspicion."""
+        return any(self.found.get(text, SUSPICION) is not SUSPICION for text in texts)
