@@ -11,6 +11,7 @@ from pydantic import SecretBytes, SecretStr
 from checkpoint_vault import ConfigMissingError, SetupError, UnprotectableError, VaultedCheckpointStorage
 from checkpoint_vault.config import from_callable, from_env, from_files, from_keyring, source
 from checkpoint_vault.maintenance.records import known_values
+from checkpoint_vault.vault import records_of
 from tests.core.models import ApiKey, Box
 from tests.keys.conftest import memory_keyring, use_keyring  # noqa: F401
 from tests.support.data import TOKEN, checkpoint, error_chain_text, records
@@ -29,7 +30,7 @@ async def test_only_the_name_is_kept_and_a_load_gets_todays_value(wrap, vault, m
     monkeypatch.setenv("API_KEY", TOKEN)
     storage = wrap(["API_KEY"], encrypt_state=encrypt_state)
     await storage.save(checkpoint(state={"all": [ApiKey(TOKEN), Box(SecretStr(TOKEN)), SecretBytes(TOKEN.encode())]}))
-    assert not known_values(vault).holds(TOKEN)
+    assert not known_values(records_of(vault)).holds(TOKEN)
     monkeypatch.setenv("API_KEY", "today")
     loaded = (await storage.load("c1")).state["all"]
     assert loaded == [ApiKey("today"), Box(SecretStr("today")), SecretBytes(b"today")]

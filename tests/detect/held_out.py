@@ -5,6 +5,8 @@ Each input has one credential, as a template in angle brackets: P (a password), 
 or h, a, b or d and a length (hex digits, letters and digits, base64 characters, digits).
 """
 
+# ruff: noqa: RUF001
+
 LISTED = {
     "Command arguments": [
         "deploy@bastion:~$ sshpass -p '<P>' ssh -o StrictHostKeyChecking=no ops@app2.example.com uptime",

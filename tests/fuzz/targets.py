@@ -9,7 +9,7 @@ import msgspec
 
 from checkpoint_vault import VaultError
 from checkpoint_vault.backends.address import resolve_backend
-from checkpoint_vault.detect import Detector, Hint, KnownValues
+from checkpoint_vault.detect import SUSPICION, WITHHELD, Detector, Hint, KnownValues, mask
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.text import looks_like_key, parse_key
 from checkpoint_vault.redaction import Document, decode_contents, encode_contents
@@ -104,10 +104,12 @@ def addresses(data):
 
 
 def detector(data):
-    """Nothing at all may come out, a save agrees with a scan, and a secret is found in itself."""
+    """Nothing at all may come out, a save moves what a scan reports, and a secret is found in itself and masked."""
     both = Detector([KNOWN])
-    for text, hint in (data, Hint.NONE), (text_of(data), Hint(len(data) % 3)):
-        assert bool(both.select({text: hint})) == bool(both.findings(text, hint))
+    for text, hint in (data, Hint.NONE), (text_of(data), Hint(len(data) % 5)):
+        is_found = both.select({text: hint}).get(text, SUSPICION) is not SUSPICION
+        assert is_found == bool(both.findings(text, hint))
+    assert mask(text_of(data), []) != WITHHELD or WITHHELD in text_of(data)
     if len(data) >= 8:
         copies = dict.fromkeys([b"<" + data + b">", base64.b64encode(b"a" + data), data.hex()], Hint.NONE)
         assert Detector(detect=False).select(copies, [data]).keys() == copies.keys()

@@ -20,7 +20,7 @@ _PART = re.compile(r"[A-Za-z0-9]+")
 _NUMBER = re.compile(r"\d+")
 _TECHNICAL = re.compile(
     r"(?i)(?:sha|md|base|utf|aes|rsa|[ehpr]s|x|ed|pkcs|oauth|pbkdf|int|float|win|python|ipv|rfc|pep|iso)-?\d{1,5}(?!\d)"
-    r"|\d{4}-\d\d-\d\dT\d\d|0x[0-9a-f]{1,8}\b|%[0-9a-f]{2}|#\d+"
+    r"|\d{4}-\d\d-\d\dT\d\d|0[xob][0-9a-f]{1,8}\b|%[0-9a-f]{2}|#\d+"
 )
 _SYMBOL = re.compile(r"\d[!#$%&*@^?]|[!#$%&*@^]\d")
 # What follows a password's label: the rest of a name, a sign or a word that links the two, and the value.
@@ -141,7 +141,7 @@ def _could_be_value(run: str, force: Force) -> bool:
     mixed = [part for part in _PART.findall(rest) if not part.isalpha() and not part.isdigit()]
     if force is Force.PASSWORD and (any(len(part) >= 6 for part in mixed) or _has_number(rest)):
         return True
-    if _SYMBOL.search(rest) and len(rest) >= 8 and rest.lower() != rest.upper():
+    if _SYMBOL.search(rest) and _TYPED.fullmatch(rest) and rest.lower() != rest.upper():
         return True
     digits = "".join(number for part in mixed for number in _NUMBER.findall(part))
     return sum(map(len, mixed)) >= 8 and (len(digits) >= 3 or (len(run) >= 16 and not is_words(run)))
