@@ -7,6 +7,8 @@ followed by nothing that can fail. None is possessive or atomic, because Python 
 import re
 from functools import partial
 
+from .clues import Clues
+
 _compile = partial(re.compile, flags=re.ASCII)
 
 # Values.
@@ -138,15 +140,17 @@ _CONTEXTS = (
     ("assignment", "password", r"password is:? [\"'`]?([^\s\"'`]{5,200}[^\s\"'`.,])", r"(?=\D*\d).*[A-Za-z]"),
 )
 CONTEXTS = [(kind, clues.split(), _compile(pattern), _compile(test)) for kind, clues, pattern, test in _CONTEXTS]
-CLUES = {clue for _, clues, _, _ in CONTEXTS for clue in clues}
 
 # `NAME=value` in the syntax of most languages. ASSIGNED matches lowered text, and group 1 is the end of the name.
+_NAME = r"((?:key|token|secret|pass|pw|pat|auth|cred|cookie|jwt|session|client|access|api)[\w-]{0,14})"
 ASSIGNED = _compile(
-    r"((?:key|token|secret|pass|pwd|pat|auth|cred|cookie|jwt|session|client|access|api)[\w-]{0,14})\\{0,3}[\"'\]*`]{0,2}"
+    _NAME + r"\\{0,3}[\"'\]*`]{0,2}"
     r"(?:[ \t]{0,20}(?::=|=>|[:=]|: ?str ?=)|>| value=)(?![=:])(?:\*\* )?[ \t]{0,20}"
 )
 # `--password value` on a command line, matched in the same way.
 FLAG = _compile(r"(--[a-z-]{0,30}(?:password|passwd|passphrase|secret|key|token)) (?!-|[0-9a-f]{8}-)")
+ASSIGNED_CLUE, FLAG_CLUE = _NAME + r"[\\\"'\]*`]*(?:[ \t]*[:=>]| value=)", r"--[a-z-]*(?:pass|secret|key|token)"
+CLUES = Clues([clue for _, clues, _, _ in CONTEXTS for clue in clues], [ASSIGNED_CLUE, FLAG_CLUE])
 VALUE = _compile(
     r"(?i)(?P<quote>[bru]?\\{0,3}[\"'`])?(?:(?:bearer|basic|token) )?(?P<value>(?(quote)"
     r"(?:\w[^\n\"'`\\]{3,100}|[^\s\"'`\\]{4,})(?=[\"'`\\]|$)|[^\s\"'`\\]{4}[^\s\"'`\\<,;&]*))"

@@ -73,9 +73,14 @@ def _shapes(text: str) -> Iterator[_Span]:
     plain = text.encode("ascii", "replace")  # one byte for each character, so that positions agree
     lowered = plain.lower().decode()
     long_runs = list(runs(plain, TOKEN_MASK, 16))
-    assigned = _assigned(text, lowered, rules.ASSIGNED) if any(map(text.__contains__, "=:>")) else ()
-    flags = _assigned(text, lowered, rules.FLAG) if "--" in text else ()
-    return chain(_tokens(text, long_runs), _contexts(text, lowered), assigned, flags, _random(text, long_runs))
+    clues = set(rules.CLUES.found_in(lowered))
+    return chain(
+        _tokens(text, long_runs),
+        _contexts(text, lowered, clues) if clues else (),
+        _assigned(text, lowered, rules.ASSIGNED) if rules.ASSIGNED_CLUE in clues else (),
+        _assigned(text, lowered, rules.FLAG) if rules.FLAG_CLUE in clues else (),
+        _random(text, long_runs),
+    )
 
 
 def _tokens(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
@@ -90,9 +95,8 @@ def _tokens(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
                     yield kind, first, at
 
 
-def _contexts(text: str, lowered: str) -> Iterator[_Span]:
-    present = set(filter(lowered.__contains__, rules.CLUES))
-    for kind, clues, pattern, test in rules.CONTEXTS if present else ():
+def _contexts(text: str, lowered: str, present: set[str]) -> Iterator[_Span]:
+    for kind, clues, pattern, test in rules.CONTEXTS:
         if not present.isdisjoint(clues):
             yield from ((kind, *m.span(1)) for m in pattern.finditer(lowered) if test.match(text, *m.span(1)))
 

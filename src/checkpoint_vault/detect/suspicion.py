@@ -6,21 +6,23 @@ The main rule is a telling word near something that could be a value. A wrong gu
 import re
 
 from . import rules
-from .encodings import without_colours
+from .clues import Clues
+from .encodings import NAME_CHARACTERS, without_colours
 from .names import Hint
 from .shapes import is_placeholder, is_words, pieces_of, without_scheme
 from .words import Force, telling_words
 
 _BEFORE, _AFTER, _TABLE = 30, 100, 1000  # how many characters around a word count as near it
 
-_RUN = re.compile(r"[\w!#$%&*+./?@^-]{6,}", re.ASCII)
+_RUN_CHARACTERS = NAME_CHARACTERS + "!#$%&*+./?@^"
+_RUN = re.compile(f"[{re.escape(_RUN_CHARACTERS)}]{{6,}}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{40}")
 _WITH_NUMBER = re.compile(r"(?=.{8})(?=.*[A-Za-z]{3})(?=.*\d\d)[\w!#$%&*+.?@^~-]+")
 _PART = re.compile(r"[A-Za-z0-9]+")
 _NUMBER = re.compile(r"\d+")
 _TECHNICAL = re.compile(
     r"(?i)(?:sha|md|base|utf|aes|rsa|[ehpr]s|x|ed|pkcs|oauth|pbkdf|int|float|win|python|ipv|rfc|pep|iso)-?\d{1,5}(?!\d)"
-    r"|\d{4}-\d\d-\d\dT\d\d|0[xob][0-9a-f]{1,8}\b|%[0-9a-f]{2}|#\d+"
+    r"|\d{4}-\d\d-\d\dT\d\d|0[xo][0-9a-f]{1,8}\b|0b[01]+\b|u\+[0-9a-f]{4,6}|%[0-9a-f]{2}|#\d+"
 )
 _SYMBOL = re.compile(r"\d[!#$%&*@^?]|[!#$%&*@^]\d")
 # What follows a password's label: the rest of a name, a sign or a word that links the two, and the value.
@@ -45,18 +47,17 @@ _NO_VALUE = re.compile(
 )
 _TYPED = re.compile(r"""(?<![^\s"'`:=,])[A-Za-z0-9!#$&*@^_-]{8,30}(?![^\s"'`,.;])(?!\.\w)""")
 _SIGN, _CELL = re.compile(r"[,;|\t]"), re.compile(r"""(?:["'*]{0,2}\w[\w .-]{0,30}["'*]{0,2})?""")
-# Forms that have no telling word, each after a text that it cannot do without.
+# Forms that have no telling word. They are in RE2's syntax, and all are searched in one pass.
 _FORMS = [
-    (clue, re.compile(pattern, re.MULTILINE))
-    for clue, pattern in (
-        (":", r"^[\w.*-]{1,100}:(?:\d{2,5}|\*):[\w*-]{1,64}:[\w.@*-]{1,64}:\S"),  # a line of .pgpass
-        ("://", r"://[^\s/:@]{0,64}:(?!\d{1,5}/|[${<]|password@)[^\s@\"']{3,200}@[\w\[]"),  # any password in a URL
-        ("-p", r"(?:^|(?:mysql|maria|mongo|sshpass|7z|rar|login)[^\n]{0,200} )-p ?(?![\d:]+\s|[-$])\S{6}"),
-        (" -", r"(?:redis-cli|sqlcmd|bcp|zip|ldap\w{1,8}|ipmitool|keytool) (?:[^\n]{0,200} )?-[aPw] ?[^\s$-]\S{5}"),
-        ("login(", r"""login\([^\n)]{1,100}, ?["'][^"'\s]{6}"""),
-        ("ookie", r"[Cc]ookie\W[^\n]{0,1000}?\w=(?=[\w%.-]{0,40}\d)[\w%.-]{12}"),
-    )
+    r"(?m)^[\w.*-]+:(?:\d{2,5}|\*):[\w*-]+:[\w.@*-]+:\S",  # a line of .pgpass
+    r"""://[^\s/:@]*:\d*[^\s\d/@"'${<][^\s@"']{2,}@[\w\[]""",  # any password in a URL
+    r"(?:^|(?:mysql|maria|mongo|sshpass|7z|rar|login)[^\n]* )-p ?[^\s<$-]\S{5}",
+    r"(?:redis-cli|sqlcmd|bcp|zip|ldap\w+|ipmitool|keytool) (?:[^\n]* )?-[aPw] ?[^\s<$-]\S{5}",
+    r"IDENTIFIED (?:WITH \w+ )?BY \S{4}|identified (?:with \w+ )?by (?:'|\w*\d)",
+    r"""login\([^\n)]+, ?["'][^"'\s]{6}""",
+    r"[Cc]ookie\W[^\n]*\w=(?:[\w%.-]*\d[\w%.-]{10}|[\w%.-]{10,}\d)",
 ]
+_CLUES = Clues([], [*_FORMS, _SYMBOL.pattern])
 
 
 def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
@@ -70,17 +71,20 @@ def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
 
 
 def _is_suspicious(text: str) -> bool:
-    for force, start, end in telling_words(text):
+    searched = dict.fromkeys(Force, 0)  # how far, so that words close together do not repeat the search
+    for start, end, force in sorted((start, end, force) for force, start, end in telling_words(text)):
         if _is_noise(text[max(0, start - 40) : start]) or _is_noise(text[end : end + 40]):
             continue
-        reach = _TABLE if force is not Force.WEAK and _is_column(text, start) else _AFTER
-        if _has_value(text, max(0, start - _BEFORE), end + reach, force):
-            return True
-        if force is Force.PASSWORD and (reach == _TABLE or _is_label(text, start, end)):
+        is_column = force is not Force.WEAK and _is_column(text, start)
+        if force is Force.PASSWORD and (is_column or _is_label(text, start, end)):
             return True
         if force is Force.STRONG and (match := _LABELLED.match(text, end)) and _has_number(match["value"]):
             return True
-    return any(clue in text and form.search(text) for clue, form in _FORMS) or _has_typed_password(text)
+        if (last := end + (_TABLE if is_column else _AFTER)) > searched[force]:
+            if _has_value(text, max(searched[force], start - _BEFORE), last, force):
+                return True
+            searched[force] = last
+    return any(form != _SYMBOL.pattern or _has_typed_password(text) for form in _CLUES.found_in(text))
 
 
 def _is_noise(text: str) -> bool:
@@ -112,8 +116,9 @@ def _is_value(text: str) -> bool:
 def _is_column(text: str, at: int) -> bool:
     """Return True if `at` is in the header of a table: a line of short names, above one with as many cells."""
     start, end = text.rfind("\n", max(0, at - _TABLE), at) + 1, text.find("\n", at, at + _TABLE)
-    header, row = text[start : max(start, end)], text[end + 1 : end + _TABLE].partition("\n")[0]
-    if not 0 < len(header) < _TABLE or header.startswith("  ") or header.rstrip().endswith((",", ".")):
+    header = text[start:end] if 0 <= end - start < _TABLE else ""
+    row = text[end + 1 : end + _TABLE].partition("\n")[0] if header else ""
+    if not row or header.startswith("  ") or header.rstrip().endswith((",", ".")):
         return False
     is_aligned = any(0 < header.count(sign) <= row.count(sign) for sign in ",;|\t")
     return is_aligned and all(_CELL.fullmatch(cell.strip()) for cell in _SIGN.split(header))
@@ -121,10 +126,11 @@ def _is_column(text: str, at: int) -> bool:
 
 def _has_value(text: str, start: int, end: int, force: Force) -> bool:
     """Return True if a run that starts or ends between `start` and `end` could be a credential."""
-    for run in _RUN.finditer(text, max(0, start - _AFTER), end + _AFTER):
-        is_near = run.end() > start and run.start() < end
-        is_named_id = is_near and rules.ID_NAME.search(text, max(0, run.start() - 30), run.start())
-        if is_near and not is_named_id and _could_be_value(run[0].strip("."), force):
+    before = text[max(0, start - _AFTER) : start]
+    start -= len(before) - len(before.rstrip(_RUN_CHARACTERS))
+    for run in _RUN.finditer(text, start, end + _AFTER):
+        is_value = run.start() < end and _could_be_value(run[0].strip("."), force)
+        if is_value and not rules.ID_NAME.search(text, max(0, run.start() - 30), run.start()):
             return True
     return False
 
@@ -149,7 +155,7 @@ def _could_be_value(run: str, force: Force) -> bool:
 
 def _has_typed_password(text: str) -> bool:
     """Return True for a word such as `Granite7204!`, which has both cases, digits and a symbol, wherever it stands."""
-    for sign in _SYMBOL.finditer(text) if any(map(text.__contains__, "!#$%&*@^")) else ():
+    for sign in _SYMBOL.finditer(text):
         for word in _TYPED.finditer(text, max(0, sign.start() - 32), sign.end() + 32):
             if word.start() <= sign.start() < word.end() and rules.MIXED.match(word[0]):
                 return True

@@ -1,8 +1,9 @@
 """The words that announce a credential, in the most used languages, and the search for them."""
 
 import enum
-import re
 from collections.abc import Iterator
+
+from .clues import Clues
 
 
 class Force(enum.IntEnum):
@@ -15,7 +16,7 @@ class Force(enum.IntEnum):
 
 _WORDS = {
     Force.PASSWORD: (
-        "password|passwd|passphrase|passcode|pass|pwd|pswd|psw|pw|pin|psk|identified by|passwort|kennwort|contraseña"
+        "password|passwd|passphrase|passcode|pass|pwd|pswd|psw|pw|pin|psk|passwort|kennwort|contraseña"
         "|contrasena|clave|senha|mot de passe|palavra-passe|mdp|wachtwoord|hasło|haslo|lösenord|şifre|sifre|parola"
         "|sandi|mật khẩu|парол|密码|密碼|口令|パスワード|暗証番号|비밀번호|암호|كلمة المرور|كلمة السر|رمز|پاس ورڈ"
         "|पासवर्ड|পাসওয়ার্ড|รหัสผ่าน|סיסמ"
@@ -27,21 +28,20 @@ _WORDS = {
     Force.WEAK: "key|session|login|log in|sign in|signature|sig|jwt|pat|otp",
 }
 _FORCES = {word: force for force, words in _WORDS.items() for word in words.split("|")}
-_ASCII = [word for word in _FORCES if word.isascii()]
+_CLUES = Clues(_FORCES)
 _ENDS_OTHER_WORDS = frozenset({"pass", "psw", "pw", "pin", "psk", "mdp", "clave", "cred", "sig", "pat", "otp", "clé"})
 _GLUED = ("db", "ssh", "pg", "user", "admin", "root", "store", "key", "require", "smtp", "mail", "bind", "ftp")
-_ANY_WORD = re.compile("|".join(_FORCES))
 
 
 def may_tell(name: str) -> bool:
-    """Return False if no telling word is in a short text, not even as part of another word."""
-    return _ANY_WORD.search(name.replace("İ", "I").lower()) is not None
+    """Return False if no telling word is in the text, not even as part of another word."""
+    return bool(_CLUES.found_in(name.replace("İ", "I").lower()))
 
 
 def telling_words(text: str) -> Iterator[tuple[Force, int, int]]:
     """Yield each telling word's force, start and end. It may be part of a name, as in `dbPassword` or `API_KEYS`."""
     lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
-    for word in filter(lowered.__contains__, _ASCII if text.isascii() else _FORCES):
+    for word in _CLUES.found_in(lowered):
         end = 0
         while (start := lowered.find(word, end)) >= 0:
             end = start + len(word)

@@ -1,0 +1,36 @@
+"""Tells in one pass which of many clues a text has, so that only the rules with a clue are run.
+
+This is the one use of `google-re2`. It is over ten times as fast as looking for each clue in turn.
+"""
+
+import threading
+from collections.abc import Iterable
+
+import re2
+
+from .._fork import watch_forks
+from .._text import utf8
+
+
+class Clues:
+    """A set of `texts` to look for as they are, and of `patterns` in RE2's syntax, which has no look-around."""
+
+    def __init__(self, texts: Iterable[str], patterns: Iterable[str] = ()) -> None:
+        expressions = {text: re2.escape(utf8(text)) for text in texts} | {each: utf8(each) for each in patterns}
+        options = re2.Options()
+        options.encoding = re2.Options.Encoding.LATIN1  # bytes as they are, valid UTF-8 or not
+        self._clues, self._set = list(expressions), re2.Set.SearchSet(options)
+        for expression in (*expressions.values(), b"^"):
+            self._set.Add(expression)
+        self._set.Compile()
+        self._lock = threading.RLock()  # RE2 has locks of its own, which a forked child must not inherit held
+        watch_forks(self, hold=self._lock)
+
+    def after_fork(self) -> None:
+        """The lock was held around the fork, so the child has nothing to mend."""
+
+    def found_in(self, text: str) -> list[str]:
+        with self._lock:
+            numbers = self._set.Match(utf8(text))
+        # RE2 reports a failure as no match. The last expression matches every text, so that is told apart.
+        return [self._clues[number] for number in sorted(numbers)[:-1]] if numbers else self._clues
