@@ -1,6 +1,7 @@
 """What a process has seen of a vault's secrets, so that a copy stays protected after its secret has left the state."""
 
 import logging
+import operator
 from collections import OrderedDict
 from collections.abc import Iterable
 
@@ -8,7 +9,7 @@ from ..detect import Guesses, Index, KnownValues
 
 logger = logging.getLogger("checkpoint_vault")
 
-MAX_BYTES = 100 * 2**20
+MAX_BYTES = 88 * 2**20
 """For all scopes and the marked values together. The caches of search results take up to 25 MiB more."""
 MAX_MARKED_BYTES = 28 * 2**20
 MAX_SCOPES = 16_384
@@ -85,18 +86,21 @@ class Memory:
                 for known in (idle.guessed, idle.copies, idle.secrets):
                     known.detach()
             if self._charged + self.marked.size > MAX_BYTES:
-                self._cut_back(MAX_BYTES * 97 // 100 - self.marked.size)  # with room to spare, as it visits each scope
+                self._cut_back(MAX_BYTES - self.marked.size)
         if is_full:
             self._warn()
 
     def _cut_back(self, room: int) -> None:
-        """Share `room` equally. What a small scope does not need goes to the larger ones."""
-        scopes = sorted(self._scopes.values(), key=lambda memory: memory.charged)
-        for done, memory in enumerate(scopes):
-            if memory.charged > (share := room // (len(scopes) - done)):
-                memory.shrink(share)
-                self._charge(memory)
-            room -= memory.charged
+        """Cut the largest scopes back to an equal share, until a hundredth of `room` is free."""
+        scopes = sorted(self._scopes.values(), key=operator.attrgetter("charged"))
+        left = share = room * 97 // 100
+        for done, memory in enumerate(scopes):  # what a small scope does not need goes to the larger ones
+            if memory.charged > (share := left // (len(scopes) - done)):
+                break
+            left -= memory.charged
+        while scopes and self._charged > room * 99 // 100:
+            (largest := scopes.pop()).shrink(share)
+            self._charge(largest)
 
     def _charge(self, memory: ScopeMemory) -> None:
         before, memory.charged = memory.charged, memory.size()
