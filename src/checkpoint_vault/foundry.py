@@ -1,5 +1,9 @@
 """Store providers for Foundry hosting. Needs the `foundry` extra."""
 
-from .stores.foundry import VaultedApprovalStoreProvider, VaultedCheckpointStoreProvider, VaultedSessionStoreProvider
+from .stores.hosts.foundry import (
+    VaultedApprovalStoreProvider,
+    VaultedCheckpointStoreProvider,
+    VaultedSessionStoreProvider,
+)
 
 __all__ = ["VaultedApprovalStoreProvider", "VaultedCheckpointStoreProvider", "VaultedSessionStoreProvider"]

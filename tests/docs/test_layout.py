@@ -40,7 +40,9 @@ def test_imports_run_down_the_layers():
 
 def test_a_folder_is_entered_by_its_front_door():
     inside = {each for each in OWN if each[1] in FRONT_DOORS and each[0] != each[1] and len(each) > 2}
-    assert inside == {("foundry.py", "stores", "foundry")}  # which needs an extra, so the front door cannot import it
+    assert inside == {
+        ("foundry.py", "stores", "hosts", "foundry")
+    }  # which needs an extra, so the front door cannot import it
 
 
 def test_the_detector_knows_nothing_of_the_framework():

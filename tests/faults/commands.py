@@ -46,8 +46,8 @@ def two_days_ago(scene):
 def as_subclasses():
     """Each of the framework's file stores that is wrapped meanwhile counts as a subclass that has replaced a method."""
     with contextlib.ExitStack() as stack:
-        for kind in ("checkpoint", "session", "history", "file", "todo"):
-            stack.enter_context(mock.patch(f"checkpoint_vault.stores.{kind}_store.is_plain", return_value=False))
+        for kind in ("checkpoints", "sessions", "history", "files", "todos"):
+            stack.enter_context(mock.patch(f"checkpoint_vault.stores.{kind}.store.is_plain", return_value=False))
         yield
 
 

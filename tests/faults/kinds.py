@@ -28,7 +28,7 @@ from checkpoint_vault import (
     VaultedTodoStore,
     VaultError,
 )
-from checkpoint_vault.stores.approvals import VaultedApprovalStore
+from checkpoint_vault.stores.hosts.approvals import VaultedApprovalStore
 from checkpoint_vault.stores.options import Options
 from tests.support.data import checkpoint
 

@@ -5,7 +5,7 @@ import contextlib
 import uuid
 
 from checkpoint_vault.maintenance.keys import rotate as rotation
-from checkpoint_vault.stores import file_store
+from checkpoint_vault.stores.files import store as file_store
 from checkpoint_vault.stores.protector import Protector
 from checkpoint_vault.vault.workers import Workers
 from tests.faults.kinds import CANARY

@@ -18,7 +18,7 @@ from checkpoint_vault.detect.limits import Budget
 from checkpoint_vault.detect.pickles import read_pickle
 from checkpoint_vault.maintenance import gc, verify
 from checkpoint_vault.maintenance.scanning import UnreadableError, find_hits
-from checkpoint_vault.stores.folder.listing import ids_of, list_folder, pick_latest
+from checkpoint_vault.stores.checkpoints.listing import ids_of, list_folder, pick_latest
 from tests.faults.ledger import CANARY, scale
 from tests.faults.mutation import fuzz, mutate, mutate_json
 from tests.support.data import MARKER

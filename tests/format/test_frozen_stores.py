@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from checkpoint_vault import Vault, maintenance
 from checkpoint_vault.stores import Options
-from checkpoint_vault.stores.approvals import VaultedApprovalStore
+from checkpoint_vault.stores.hosts.approvals import VaultedApprovalStore
 from tests.format.sample import MODES, SCOPE, TOKEN
 from tests.format.sample_stores import SESSION, SOURCE, TEXTS, TODOS, messages, request, stores
 from tests.support.data import MARKER

@@ -296,7 +296,7 @@ def test_a_wrong_option_fails_at_start_up(options, vault):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "agent_framework_foundry_hosting", None)
-    for name in ("checkpoint_vault.foundry", "checkpoint_vault.stores.foundry"):
+    for name in ("checkpoint_vault.foundry", "checkpoint_vault.stores.hosts.foundry"):
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(SetupError, match=r"checkpoint-vault\[foundry\]"):
         __import__("checkpoint_vault.foundry")

@@ -34,7 +34,7 @@ from checkpoint_vault import (
     VaultedTodoStore,
     maintenance,
 )
-from checkpoint_vault.stores.approvals import VaultedApprovalStore
+from checkpoint_vault.stores.hosts.approvals import VaultedApprovalStore
 from checkpoint_vault.stores.options import Options
 from tests.faults.kinds import ApprovalFiles
 from tests.stores.places import ListHistory, github_token

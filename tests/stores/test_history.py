@@ -32,7 +32,7 @@ from agent_framework import (
 
 from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider, maintenance
 from checkpoint_vault.backends import SQLiteBackend
-from checkpoint_vault.stores.messages import MessageDocument, messages_of
+from checkpoint_vault.stores.history.messages import MessageDocument, messages_of
 from tests.servers.common import need_module
 from tests.support.data import MARKER, holds, records
 from tests.workflows.parts import ScriptedClient

@@ -1,24 +1,24 @@
 """The wrappers for the framework's stores, and `Protector`, the one place that orders their writes."""
 
-from .checkpoint_store import CHECKPOINT_ROUTING, CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
-from .checkpoints import VaultedCheckpointStorage
-from .file_store import FileName, TextDocument, stored_text
-from .files import VaultedFileStore
+from .checkpoints.listing import looks_like_checkpoint
+from .checkpoints.store import CHECKPOINT_ROUTING, CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
+from .checkpoints.wrapper import VaultedCheckpointStorage
+from .files.store import FileName, TextDocument, stored_text
+from .files.wrapper import VaultedFileStore
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
-from .folder.history import encode_history, parse_history
-from .folder.listing import looks_like_checkpoint
 from .folder.private import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
 from .header import is_header
-from .history import VaultedHistoryProvider
-from .history_store import stored_message
+from .history.formats import encode_history, parse_history
+from .history.store import stored_message
+from .history.wrapper import VaultedHistoryProvider
 from .options import Options
 from .ownership import is_owner, owning_identity, why_kept
 from .protector import Protector, protector_of, storage_errors, text_of
-from .session_store import SessionDocument, session_of
-from .sessions import VaultedSessionStore
+from .sessions.store import SessionDocument, session_of
+from .sessions.wrapper import VaultedSessionStore
 from .store import Store, record_of
-from .todo_store import TodoList, TodosDocument, stored_items
-from .todos import VaultedTodoStore
+from .todos.store import TodoList, TodosDocument, stored_items
+from .todos.wrapper import VaultedTodoStore
 
 __all__ = [
     "CHECKPOINT_ROUTING",

@@ -10,14 +10,14 @@ from urllib.parse import quote, unquote
 
 from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore, TodoStore
 
-from .._files import sync_folders
-from .._framework import todo_file
-from ..errors import SetupError
-from ..redaction import MARKER_KEY, Body, Document, ObjectCodec, PlainDocument
-from ..vault import Location
-from .folder.private import Folder, despite_locks, folder_identity, to_the_end
-from .header import holder_for, is_header, parse_header
-from .store import Store, is_plain
+from ..._files import sync_folders
+from ..._framework import todo_file
+from ...errors import SetupError
+from ...redaction import MARKER_KEY, Body, Document, ObjectCodec, PlainDocument
+from ...vault import Location
+from ..folder.private import Folder, despite_locks, folder_identity, to_the_end
+from ..header import holder_for, is_header, parse_header
+from ..store import Store, is_plain
 
 _FIELDS = ("id", "title", "description", "is_complete")
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from ..errors import SetupError
-from ..redaction import Seen, is_reference
+from ...errors import SetupError
+from ...redaction import Seen, is_reference
 
 _ROUTED = ("get_messages", "save_messages", "clear")
 

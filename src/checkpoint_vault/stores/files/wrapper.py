@@ -5,16 +5,16 @@ import warnings
 
 from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore, InMemoryAgentFileStore
 
-from .._files import TEMPORARY_PREFIX
-from .._framework import normalised_path
-from ..config.declared import Config
-from ..vault import Vault
-from .file_store import FileName, TextDocument, file_store
-from .folder.private import ID_FILE
-from .options import Detect, OnSaveError, Options
-from .protector import Protector
-from .refresh import Refresh
-from .store import own_errors, require_methods
+from ..._files import TEMPORARY_PREFIX
+from ..._framework import normalised_path
+from ...config.declared import Config
+from ...vault import Vault
+from ..folder.private import ID_FILE
+from ..options import Detect, OnSaveError, Options
+from ..protector import Protector
+from ..refresh import Refresh
+from ..store import own_errors, require_methods
+from .store import FileName, TextDocument, file_store
 
 with warnings.catch_warnings(action="ignore"):
 

@@ -2,13 +2,13 @@
 
 from agent_framework import AgentSession, TodoItem, TodoStore
 
-from ..config.declared import Config
-from ..vault import Vault
-from .options import Detect, OnSaveError, Options
-from .protector import Protector
-from .refresh import Refresh
-from .store import require_methods
-from .todo_store import TodoList, TodosDocument, items_of, todo_store
+from ...config.declared import Config
+from ...vault import Vault
+from ..options import Detect, OnSaveError, Options
+from ..protector import Protector
+from ..refresh import Refresh
+from ..store import require_methods
+from .store import TodoList, TodosDocument, items_of, todo_store
 
 
 class VaultedTodoStore(TodoStore):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..._text import printable
 from ...errors import DamagedCheckpointError, StorageError
-from .files import kind_of, open_regular, read_document
+from ..folder.files import kind_of, open_regular, read_document
 
 logger = logging.getLogger("checkpoint_vault")
 

@@ -15,13 +15,13 @@ from typing import Any, Self
 from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync, take_permissions
-from .._framework import normalised_path
-from ..redaction import Document, ObjectCodec, PlainDocument, record_named_by
-from ..vault import Label, Location
-from .folder.private import Folder, despite_locks, folder_identity, to_the_end
-from .header import holder_for, is_header, parse_header
-from .store import Store, is_plain
+from ..._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync, take_permissions
+from ..._framework import normalised_path
+from ...redaction import Document, ObjectCodec, PlainDocument, record_named_by
+from ...vault import Label, Location
+from ..folder.private import Folder, despite_locks, folder_identity, to_the_end
+from ..header import holder_for, is_header, parse_header
+from ..store import Store, is_plain
 
 
 class FileName(str):

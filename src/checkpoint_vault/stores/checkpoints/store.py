@@ -22,17 +22,17 @@ from agent_framework import (
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .. import _framework
-from .._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, TYPE_KEY, types_allowed_by
-from ..errors import IntegrityError, StorageError, VaultError
-from ..redaction import MARKER_KEY, Body, Document, MemoryCodec, ObjectCodec, record_named_by
-from ..vault import Location
-from .folder.files import records_in_file
-from .folder.listing import Listed, damaged, ids_of, list_folder, pick_latest, unreadable
-from .folder.private import Folder, despite_locks, folder_identity
-from .folder.trial import surely_loads
-from .protector import storage_errors, text_of
-from .store import Store, inherits, is_plain
+from ... import _framework
+from ..._framework import CODEC_KEYS, EXECUTOR_STATE_KEY, PICKLE_KEY, TYPE_KEY, types_allowed_by
+from ...errors import IntegrityError, StorageError, VaultError
+from ...redaction import MARKER_KEY, Body, Document, MemoryCodec, ObjectCodec, record_named_by
+from ...vault import Location
+from ..folder.files import records_in_file
+from ..folder.private import Folder, despite_locks, folder_identity
+from ..protector import storage_errors, text_of
+from ..store import Store, inherits, is_plain
+from .listing import Listed, damaged, ids_of, list_folder, pick_latest, unreadable
+from .trial import surely_loads
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
 """A listed id, with the stored checkpoint if the listing has already loaded it."""

@@ -8,21 +8,21 @@ from typing import Any, Self, cast
 
 from agent_framework import AgentSession, CheckpointStorage, InMemoryCheckpointStorage, SessionStore, WorkflowCheckpoint
 
-from .._extras import needs_extra
-from .._framework import encode_checkpoint_value, types_allowed_by
-from .._text import printable
-from ..config.declared import Config, declare
-from ..detect import Detector
-from ..errors import SetupError, StorageError, UnprotectableError, raise_detached
-from ..redaction import ObjectCodec, Policy, Refusal, without_secrets
-from ..vault import Vault
+from ..._extras import needs_extra
+from ..._framework import encode_checkpoint_value, types_allowed_by
+from ..._text import printable
+from ...config.declared import Config, declare
+from ...detect import Detector
+from ...errors import SetupError, StorageError, UnprotectableError, raise_detached
+from ...redaction import ObjectCodec, Policy, Refusal, without_secrets
+from ...vault import Vault
+from ..checkpoints.store import CheckpointDocument
+from ..checkpoints.wrapper import VaultedCheckpointStorage
+from ..options import Detect, OnSaveError, Options
+from ..protector import protector_of
+from ..refresh import Refresh
+from ..sessions.wrapper import VaultedSessionStore
 from .approvals import VaultedApprovalStore
-from .checkpoint_store import CheckpointDocument
-from .checkpoints import VaultedCheckpointStorage
-from .options import Detect, OnSaveError, Options
-from .protector import protector_of
-from .refresh import Refresh
-from .sessions import VaultedSessionStore
 
 with needs_extra("foundry", "Foundry hosting"):
     from agent_framework_foundry_hosting import (

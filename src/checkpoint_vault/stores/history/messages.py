@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from ..redaction import Body, Document, PlainDocument, is_secret, restoring
+from ...redaction import Body, Document, PlainDocument, is_secret, restoring
 
 EXCLUDED = "_excluded"
 _FIELDS = ("role", "contents", "author_name", "message_id", "additional_properties")

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
 
-from .._framework import replay_window
-from ..config.declared import Config
-from ..errors import SetupError
-from ..vault import Vault
-from .history_store import Conversation, history_store
+from ..._framework import replay_window
+from ...config.declared import Config
+from ...errors import SetupError
+from ...vault import Vault
+from ..options import Detect, OnSaveError, Options
+from ..protector import Protector
+from ..refresh import Refresh
+from .hooks import guarded, routed
 from .messages import EXCLUDED, MessageDocument
-from .options import Detect, OnSaveError, Options
-from .protector import Protector
-from .refresh import Refresh
-from .routing import guarded, routed
+from .store import Conversation, history_store
 
 _NEEDS_CLEARTEXT = {
     "VectorStoreHistoryProvider": "indexes and searches messages by their content",

@@ -4,13 +4,13 @@ import warnings
 
 from agent_framework import AgentSession, SessionStore
 
-from ..config.declared import Config
-from ..vault import Vault
-from .options import Detect, OnSaveError, Options
-from .protector import Protector
-from .refresh import Refresh
-from .session_store import SessionDocument, session_of, session_store
-from .store import require_methods
+from ...config.declared import Config
+from ...vault import Vault
+from ..options import Detect, OnSaveError, Options
+from ..protector import Protector
+from ..refresh import Refresh
+from ..store import require_methods
+from .store import SessionDocument, session_of, session_store
 
 with warnings.catch_warnings(action="ignore"):
 

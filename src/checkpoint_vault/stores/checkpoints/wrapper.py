@@ -8,16 +8,16 @@ from typing import Any, Self
 from agent_framework import CheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._framework import require_checkpoint_codec, types_allowed_by
-from ..config.declared import Config
-from ..errors import SetupError, StorageError, VaultError
-from ..redaction import Document
-from ..vault import Vault
-from .checkpoint_store import CheckpointDocument, checkpoint_of, checkpoint_store
-from .options import Detect, OnSaveError, Options
-from .protector import Protector, storage_errors
-from .refresh import Refresh
-from .store import require_methods
+from ..._framework import require_checkpoint_codec, types_allowed_by
+from ...config.declared import Config
+from ...errors import SetupError, StorageError, VaultError
+from ...redaction import Document
+from ...vault import Vault
+from ..options import Detect, OnSaveError, Options
+from ..protector import Protector, storage_errors
+from ..refresh import Refresh
+from ..store import require_methods
+from .store import CheckpointDocument, checkpoint_of, checkpoint_store
 
 _RACES = 10
 _METHODS = ("save", "load", "list_checkpoints", "delete", "get_latest", "list_checkpoint_ids")

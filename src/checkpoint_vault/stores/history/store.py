@@ -9,15 +9,15 @@ from typing import Any, Self
 
 from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
-from .._files import retry_if_locked
-from .._framework import end_of_redis_history, history_file, new_places
-from ..errors import SetupError
-from ..redaction import Document, ObjectCodec, record_named_by
-from ..vault import Location
-from .folder.history import append_whole, encode_history, parse_history
-from .folder.private import Folder, folder_identity, to_the_end
+from ..._files import retry_if_locked
+from ..._framework import end_of_redis_history, history_file, new_places
+from ...errors import SetupError
+from ...redaction import Document, ObjectCodec, record_named_by
+from ...vault import Location
+from ..folder.private import Folder, folder_identity, to_the_end
+from ..store import Store, is_plain
+from .formats import append_whole, encode_history, parse_history
 from .messages import EXCLUDED, MessageDocument, messages_of
-from .store import Store, is_plain
 
 _DROP_REPLAYS = ("FileHistoryProvider", "InMemoryHistoryProvider", "RedisHistoryProvider", "CosmosHistoryProvider")
 _COMPACTION_NOTES = (EXCLUDED, "_exclude_reason", "_group")

@@ -13,13 +13,13 @@ from typing import Any
 from agent_framework import AgentSession, FileSessionStore, SessionStore
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._framework import session_file_name
-from ..errors import VaultError
-from ..redaction import Body, Document, JsonCodec, MemoryCodec, ObjectCodec, Refusal, SessionCodec, Snapshot
-from ..vault import Location
-from .folder.files import records_in_file
-from .folder.private import Folder, despite_locks, folder_identity, to_the_end
-from .store import Store, inherits, is_plain, record_of
+from ..._framework import session_file_name
+from ...errors import VaultError
+from ...redaction import Body, Document, JsonCodec, MemoryCodec, ObjectCodec, Refusal, SessionCodec, Snapshot
+from ...vault import Location
+from ..folder.files import records_in_file
+from ..folder.private import Folder, despite_locks, folder_identity, to_the_end
+from ..store import Store, inherits, is_plain, record_of
 
 _BODY = ("state", "service_session_id")
 _REMEMBERED = 10_000

@@ -4,13 +4,13 @@ from typing import Any
 
 from agent_framework import Content
 
-from ..errors import SetupError
-from ..redaction import Document, ObjectCodec, restoring
-from ..vault import Vault
-from .messages import ContentDocument
-from .options import Options
-from .protector import Protector
-from .store import Store, own_errors
+from ...errors import SetupError
+from ...redaction import Document, ObjectCodec, restoring
+from ...vault import Vault
+from ..history.messages import ContentDocument
+from ..options import Options
+from ..protector import Protector
+from ..store import Store, own_errors
 
 
 class VaultedApprovalStore:

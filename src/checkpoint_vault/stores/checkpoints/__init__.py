@@ -1,0 +1,1 @@
+"""Checkpoint storages: the public wrapper, and the `Store` that it saves through."""

@@ -1,0 +1,1 @@
+"""An agent's file stores: the public wrapper, and the `Store` that it saves through."""

@@ -1,0 +1,1 @@
+"""History providers: the public wrapper, and the `Store` that it saves through."""

@@ -1,0 +1,1 @@
+"""Wrappers for the stores of hosts, each of which needs an extra."""

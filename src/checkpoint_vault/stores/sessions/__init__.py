@@ -1,0 +1,1 @@
+"""Session stores: the public wrapper, and the `Store` that it saves through."""

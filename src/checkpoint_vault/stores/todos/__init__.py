@@ -1,0 +1,1 @@
+"""Todo stores: the public wrapper, and the `Store` that it saves through."""
