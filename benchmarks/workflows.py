@@ -5,7 +5,6 @@ import gc
 import itertools
 import logging
 import statistics
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from unittest import mock
 from agent_framework import FileCheckpointStorage, SecretString
 
 from checkpoint_vault import Vault
-from checkpoint_vault.stores import CheckpointStore
+from checkpoint_vault.stores.checkpoints import codec
 
 from .harness import Row, timed_row, tokens, workspace, wrapped
 from .orchestrations import ORCHESTRATIONS, group_chat, record
@@ -98,4 +97,4 @@ def _storage(side: str, root, vault: Vault):
 
 
 def _without_tuples():
-    return mock.patch.dict(vars(sys.modules[CheckpointStore.__module__]), _is_conversation=lambda _: False)
+    return mock.patch.object(codec, "_is_conversation", return_value=False)

@@ -21,9 +21,11 @@ from .errors import (
 )
 from .keys.protocol import KeyProvider
 from .stores import (
+    Protection,
     VaultedCheckpointStorage,
     VaultedFileStore,
     VaultedHistoryProvider,
+    VaultedJsonStore,
     VaultedSessionStore,
     VaultedTodoStore,
 )
@@ -38,6 +40,7 @@ __all__ = [
     "KeyMissingError",
     "KeyProvider",
     "KeyUnavailableError",
+    "Protection",
     "RecordMissingError",
     "RestoreError",
     "RootKeyError",
@@ -51,6 +54,7 @@ __all__ = [
     "VaultedCheckpointStorage",
     "VaultedFileStore",
     "VaultedHistoryProvider",
+    "VaultedJsonStore",
     "VaultedSessionStore",
     "VaultedTodoStore",
     "WrongKeyError",

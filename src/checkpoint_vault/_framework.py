@@ -3,15 +3,18 @@
 Nothing is read at import, so the commands that work on the vault alone run under any version.
 """
 
+import contextlib
+import functools
+import pickle
 import pkgutil
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from agent_framework import Message
+from agent_framework import Content, Message
 
 from .errors import SetupError
 
@@ -20,6 +23,11 @@ PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
 EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
 """The codec pickles a dict whole if it has one of these keys."""
+EXCLUDED = "_excluded"
+COMPACTION_NOTES = (EXCLUDED, "_exclude_reason", "_group")
+"""The keys in a message's `additional_properties` by which compaction marks it."""
+SESSION_FIELDS = ("_session_id", "state", "service_session_id")
+"""The attributes of an `AgentSession` that this package knows."""
 _DIGEST_HOLDERS = ("_step_cache", "_agent_framework_service_history_coverage")
 _DIGEST = re.compile(r'[0-9a-f]{64}|v\d+::\[.*"[0-9a-f]{64}".*', re.DOTALL)
 
@@ -38,6 +46,7 @@ _CHECKPOINT_NEEDS = {
     "agent_framework._workflows._const:EXECUTOR_STATE_KEY": EXECUTOR_STATE_KEY,
 }
 _found: dict[str, Any] = {}
+_confirmed: set[object] = set()
 
 
 def private(name: str, expected: object = None) -> Any:
@@ -60,6 +69,39 @@ def require_checkpoint_codec() -> None:
     """Raise `SetupError` now if a later save or load of a checkpoint would miss a private name."""
     for name, expected in _CHECKPOINT_NEEDS.items():
         private(name, expected)
+
+
+def require_compaction_notes() -> None:
+    """Raise `SetupError` if compaction marks messages by other keys, which an encrypted message would hide."""
+    for name, expected in zip(("EXCLUDED", "EXCLUDE_REASON", "GROUP_ANNOTATION"), COMPACTION_NOTES, strict=True):
+        private(f"agent_framework._compaction:{name}_KEY", expected)
+
+
+def has_plain_messages() -> bool:
+    """Return True if a message and its contents are no more than their `__dict__`, without `raw_representation`.
+
+    They may then be built, copied and pickled without their own methods, which take several times as long.
+    """
+    return _has_plain_messages(*map(_hooks_of, (Message, Content)))
+
+
+def _hooks_of(cls: Any) -> tuple[object, ...]:
+    return cls.__init__, cls.__getstate__, cls.__setstate__, cls.__reduce_ex__, cls.to_dict
+
+
+@functools.lru_cache(maxsize=8)
+def _has_plain_messages(*hooks: object) -> bool:
+    try:
+        call, result = Content.from_function_call("1", "tool", arguments="{}"), Content.from_function_result("1")
+        message = Message("user", ["text", call, result])
+        for each in (message, *message.contents):
+            fields, state = dict(vars(each)), cast(dict[str, object], each.__getstate__())
+            loaded = pickle.loads(pickle.dumps(each))  # noqa: S301 (made just now)
+            if state | {"raw_representation": None} != fields or vars(loaded) != fields:
+                return False
+    except Exception:
+        return False
+    return True
 
 
 def class_finder(allowed: Iterable[str]) -> Any:
@@ -127,10 +169,41 @@ def history_file(provider: Any, session_id: str) -> tuple[Path, AbstractContextM
 
 
 async def end_of_redis_history(provider: Any, session_id: str | None, count: int) -> list[Message]:
-    """Return the last `count` messages of a `RedisHistoryProvider`, which itself can only read all."""
-    private("agent_framework_redis:RedisHistoryProvider._redis_key")
-    rows = await provider._redis_client.lrange(provider._redis_key(session_id), -count, -1)
-    return [Message.from_dict(provider._deserialize_json(row)) for row in rows]
+    """Return the last `count` messages of a `RedisHistoryProvider`, which itself can only read all.
+
+    All are read, through `get_messages`, until the shortcut has once given the same messages in this process.
+    """
+
+    async def shortcut() -> list[Message]:
+        rows = await provider._redis_client.lrange(provider._redis_key(session_id), -count, -1)
+        return [Message.from_dict(provider._deserialize_json(row)) for row in rows]
+
+    if (method := provider.get_messages.__func__) in _confirmed:
+        return await shortcut()
+    messages: list[Message] = (await provider.get_messages(session_id))[-count:]
+    with contextlib.suppress(Exception):
+        if messages and [each.to_dict() for each in await shortcut()] == [each.to_dict() for each in messages]:
+            _confirmed.add(method)
+    return messages
+
+
+def share_edit_locks(unwrap: Callable[[object], object]) -> None:
+    """Make the file tools lock the store that `unwrap` returns for theirs. This is the package's one patch.
+
+    They lock an edit by the store object's identity, so two wrappers over one store would not exclude each other.
+    Core 1.19 has no such lock.
+    """
+    for name in ("_file_access", "_file_memory"):
+        module: Any = private(f"agent_framework._harness.{name}")
+        lock_for = getattr(module, "_store_write_lock", None)
+        if lock_for is not None and not isinstance(lock_for, functools.partial):
+            module._store_write_lock = functools.partial(_lock_of_unwrapped, lock_for, unwrap)
+
+
+def _lock_of_unwrapped(
+    lock_for: Any, unwrap: Callable[[object], object], store: object, *rest: Any, **named: Any
+) -> Any:
+    return lock_for(unwrap(store), *rest, **named)
 
 
 def normalised_path(path: str) -> str:

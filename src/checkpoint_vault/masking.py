@@ -2,17 +2,18 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .detect import MASK, WITHHELD, Detector, hint_of
+from .detect import MASK, WITHHELD, Detector, Index, mask, named_texts
 from .errors import SetupError
-from .vault import Vault
+from .vault import Vault, indexes_of
 
 __all__ = ["LogFilter", "SpanExporter"]
 
 _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
-_DEEPEST = 16
+_OBJECT_DEPTH = 2
+"""How far the attributes of objects in `extra` are searched, since a formatter may write those."""
 
 
 class LogFilter(logging.Filter):
@@ -24,36 +25,51 @@ class LogFilter(logging.Filter):
 
     def __init__(self, vault: Vault) -> None:
         super().__init__()
-        self._mask = _mask_of(vault)
+        indexes_of(vault)
+        self._vault = vault
 
     def filter(self, record: logging.LogRecord) -> bool:
+        fields = vars(record)
+        extra = {name: fields[name] for name in fields.keys() - _STANDARD_FIELDS}
         try:
-            self._mask_message(record)
-            self._mask_traceback(record)
+            message = record.getMessage()
+            trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text
+            masker = _Masker(indexes_of(self._vault), [[message], [trace], record.args, extra])
+            fields |= {name: masker.value(value, _OBJECT_DEPTH) for name, value in extra.items()}
+            _mask_message(record, message, masker)
+            _mask_traceback(record, trace, masker)
         except Exception:
+            fields |= dict.fromkeys(extra, WITHHELD)
             record.msg, record.args = WITHHELD, ()
             record.exc_info = record.exc_text = record.stack_info = None
-        fields = vars(record)
-        fields |= {name: _masked(fields[name], self._mask, name) for name in fields.keys() - _STANDARD_FIELDS}
         if "message" in fields:  # an earlier handler has formatted it
             record.message = record.getMessage()
         return True
 
-    def _mask_message(self, record: logging.LogRecord) -> None:
-        """Keep the arguments apart if that gives the masked text, since formatters such as uvicorn's unpack them."""
-        masked = self._mask(record.getMessage())
-        record.msg, record.args = _masked(record.msg, self._mask), _masked(record.args, self._mask)
-        with contextlib.suppress(Exception):
-            if self._mask(text := record.getMessage()) == text and text.count(MASK) >= masked.count(MASK):
-                return
-        record.msg, record.args = masked, ()
 
-    def _mask_traceback(self, record: logging.LogRecord) -> None:
-        """A traceback that holds a credential goes on as masked text, without the exception object."""
-        text = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text
-        if text and (masked := self._mask(text)) != text:
-            record.exc_info, record.exc_text = None, masked
-        record.stack_info = record.stack_info and self._mask(record.stack_info)
+def _mask_message(record: logging.LogRecord, message: str, masker: "_Masker") -> None:
+    """Mask the message and each argument. Those keep their number, since uvicorn's formatter unpacks them."""
+    masked = masker.text(message)
+    record.msg, record.args = masker.value(record.msg), masker.value(record.args)
+    with contextlib.suppress(Exception):
+        if record.getMessage() == masked:
+            return
+    # A credential spans arguments, or an object was replaced. The text is then given whole, and uses no argument.
+    arguments = record.args if isinstance(record.args, tuple) else ()
+    record.args = tuple(each if not isinstance(each, str) or each in masked else MASK for each in arguments)
+    record.msg = masked.replace("%", "%%") + "%.0s" * len(arguments) if arguments else masked
+
+
+def _mask_traceback(record: logging.LogRecord, trace: str | None, masker: "_Masker") -> None:
+    """Replace an exception whose traceback holds a credential with a stand-in, which has the masked text as a note."""
+    if trace and (masked := masker.text(trace)) != trace:
+        record.exc_text = masked
+        if record.exc_info:
+            original = record.exc_info[1]
+            stand_in = type(type(original).__name__, (Exception,), {})(masker.text(str(original)))
+            stand_in.add_note(masked)
+            record.exc_info = type(stand_in), stand_in, None
+    record.stack_info = record.stack_info and masker.text(record.stack_info)
 
 
 class SpanExporter:
@@ -65,7 +81,8 @@ class SpanExporter:
     def __init__(self, exporter: Any, vault: Vault) -> None:
         if not callable(getattr(exporter, "export", None)):
             raise SetupError("The first argument must be a span exporter. Pass it first and the vault second.")
-        self._exporter, self._mask = exporter, _mask_of(vault)
+        indexes_of(vault)
+        self._exporter, self._vault = exporter, vault
 
     def export(self, spans: Sequence[Any]) -> Any:
         copies = []
@@ -84,9 +101,8 @@ class SpanExporter:
         from opentelemetry.sdk.trace import Event, ReadableSpan  # whoever has a span to export has the SDK
         from opentelemetry.trace import Link, Status
 
-        def masked(value: object) -> Any:
-            return _masked(value, self._mask)
-
+        attributes = [each.attributes for each in (span, *span.events, *span.links)]
+        masked = _Masker(indexes_of(self._vault), attributes).value
         return ReadableSpan(
             name=masked(span.name),
             context=span.context,
@@ -103,30 +119,51 @@ class SpanExporter:
         )
 
 
-def _mask_of(vault: Vault) -> Callable[[str], str]:
-    if not callable(getattr(vault, "mask", None)):
-        raise SetupError(f"Expected a Vault, not a {type(vault).__name__}. Open one with Vault(location, key=...).")
-    return lambda text: vault.mask(text)
+class _Masker:
+    """Masks the parts of one log record or span. A credential that is found anywhere in `parts` is masked in all."""
 
+    def __init__(self, indexes: Sequence[Index], parts: object) -> None:
+        detector, texts = Detector(), set(named_texts(_as_data(parts, 0, {})))
+        self._indexes = indexes
+        self._found = {each.credential for text, hint in texts for each in detector.findings(text, hint)}
+        self._texts: dict[str, str] = {}
+        self._copies: dict[int, tuple[object, object]] = {}
 
-def _masked(value: Any, mask: Callable[[str], str], name: object = None, depth: int = 0) -> Any:
-    """Return a masked copy of plain data. Any other object stays, unless its text holds a credential."""
-    try:
-        if value is None or isinstance(value, bool | int | float):
+    def text(self, text: str) -> str:
+        if text not in self._texts:
+            self._texts[text] = mask(text, self._indexes, self._found)
+        return self._texts[text]
+
+    def value(self, value: Any, object_depth: int = 0) -> Any:
+        """Return `value` if it holds no credential, and else a masked copy, or for an object its masked text."""
+        texts = (str(text) for text, _ in named_texts(_as_data(value, object_depth, {})))
+        if all(self.text(text) == text for text in texts):
             return value
-        if isinstance(value, str):
-            return MASK if _is_named_credential(value, name) else mask(value)
-        if depth > _DEEPEST:
-            return WITHHELD
-        if isinstance(value, Mapping):
-            return {_masked(key, mask): _masked(item, mask, key, depth + 1) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(_masked(item, mask, name, depth + 1) for item in value)
-        texts = (str(value), repr(value))
-        return value if all(mask(text) == text for text in texts) else mask(texts[0])
-    except Exception:
-        return WITHHELD
+        if id(value) not in self._copies:
+            self._copies[id(value)] = value, "..."  # for data that holds itself
+            if isinstance(value, Mapping):
+                copy: object = {self.value(key): self.value(item, object_depth) for key, item in value.items()}
+            elif type(value) in (list, tuple):
+                copy = type(value)(self.value(item, object_depth) for item in value)
+            else:
+                copy = self.text(value if isinstance(value, str) else str(value))
+            self._copies[id(value)] = value, copy
+        return self._copies[id(value)][1]
 
 
-def _is_named_credential(value: str, name: object) -> bool:
-    return bool(hint := hint_of(name)) and any(each.kind == "named-value" for each in Detector().findings(value, hint))
+def _as_data(value: Any, object_depth: int, seen: dict[int, object]) -> object:
+    """Return `value` as dicts, lists and texts. An object gives its `str`, `repr` and perhaps attributes."""
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    if id(value) in seen:
+        return None
+    seen[id(value)] = value
+    if isinstance(value, Mapping):
+        return {
+            key if isinstance(key, str | bytes) else repr(key): _as_data(item, object_depth, seen)
+            for key, item in value.items()
+        }
+    if type(value) in (list, tuple):
+        return [_as_data(item, object_depth, seen) for item in value]
+    attributes = getattr(value, "__dict__", None) if object_depth else None
+    return [[str(value)], [repr(value)], _as_data(attributes, object_depth - 1, seen)]

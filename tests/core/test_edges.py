@@ -36,7 +36,7 @@ from checkpoint_vault import (
 )
 from checkpoint_vault.config import from_callable
 from checkpoint_vault.stores import protector, protector_of
-from checkpoint_vault.stores.folder import private
+from checkpoint_vault.stores.folder import folder as private
 from tests.core.models import Box
 from tests.core.test_sessions import Remote, session
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record
@@ -327,8 +327,8 @@ async def test_a_save_that_is_tried_again_after_a_lock_is_given_a_copy(folder, v
 
 @pytest.mark.parametrize("in_memory", [False, True], ids=["files", "memory"])
 async def test_a_secret_that_a_thread_adds_just_after_the_search_is_not_stored(bare, vault, monkeypatch, in_memory):
-    def then_another_thread_runs(*arguments):
-        redacted = redact(*arguments)
+    async def then_another_thread_runs(*arguments):
+        redacted = await redact(*arguments)
         state["plain"]["k"] = TOKEN
         return redacted
 

@@ -18,6 +18,7 @@ from opentelemetry.trace import Link, StatusCode
 from checkpoint_vault import SetupError, Vault, VaultedCheckpointStorage
 from checkpoint_vault.detect import Detector, KnownValues
 from checkpoint_vault.masking import LogFilter, SpanExporter
+from tests.core.models import Box
 from tests.detect.test_known import PEM, SPELLINGS, K
 from tests.stores.places import github_token
 from tests.support.data import files_holding, round_trip
@@ -39,7 +40,7 @@ def log(vault):
 def test_only_the_credential_is_replaced(vault):
     vault.mark_secret(PLAIN)
     text = f"é {PLAIN}, {github_token()} and --password hunter2!x, twice: {PLAIN}."
-    assert vault.mask(text) == "é <secret>, <secret> and --password <secret>, twice: <secret>."
+    assert vault.mask(text) == "é [REDACTED], [REDACTED] and --password [REDACTED], twice: [REDACTED]."
     assert vault.mask(vault.mask(text)) == vault.mask(text)
 
 
@@ -55,7 +56,8 @@ def test_an_encoded_copy_goes_with_its_run(vault, secret, spelling):
 
 def test_a_finding_is_masked_inside_json_and_between_colour_codes(vault):
     assert (
-        vault.mask(json.dumps({"password": 'ab"cd\\12345', "user": "ann"})) == '{"password": "<secret>", "user": "ann"}'
+        vault.mask(json.dumps({"password": 'ab"cd\\12345', "user": "ann"}))
+        == '{"password": "[REDACTED]", "user": "ann"}'
     )
     token = github_token()
     assert token[10:] not in vault.mask(f"got {token[:10]}\x1b[0m{token[10:]} back")
@@ -64,7 +66,7 @@ def test_a_finding_is_masked_inside_json_and_between_colour_codes(vault):
 def test_overlapping_values_leave_no_end_and_short_ones_are_left(vault):
     for value in ("abcdefgh-1234", "1234-ijklmnop", "short"):
         vault.mark_secret(value)
-    assert vault.mask("a short abcdefgh-1234-ijklmnop") == "a short <secret>"
+    assert vault.mask("a short abcdefgh-1234-ijklmnop") == "a short [REDACTED]"
 
 
 async def test_every_scopes_values_are_masked(vault, vault_path, key, encrypt_state):
@@ -73,7 +75,7 @@ async def test_every_scopes_values_are_masked(vault, vault_path, key, encrypt_st
     await round_trip(VaultedCheckpointStorage(inner, vault, scope="acme", encrypt_state=encrypt_state), state)
     with Vault(vault_path, key=key) as restarted:
         await VaultedCheckpointStorage(inner, restarted, scope="acme").load("c1")
-        assert vault.mask(state[1]) == restarted.mask(state[1]) == "please use <secret> today"
+        assert vault.mask(state[1]) == restarted.mask(state[1]) == "please use [REDACTED] today"
 
 
 def test_arguments_extras_and_tracebacks(log):
@@ -94,7 +96,38 @@ def test_a_formatter_still_gets_its_arguments_and_a_clean_exception(log):
     records = []
     log.handler.emit = records.append
     log.error("%s %d", f"/path?q={PLAIN}", 200, exc_info=(error := ValueError("clean")))
-    assert (records[0].args, records[0].exc_info[1]) == (("/path?q=<secret>", 200), error)
+    assert (records[0].args, records[0].exc_info[1]) == (("/path?q=[REDACTED]", 200), error)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        ["mysql", "--password", "hunter2!x"],
+        [(b"x-api-key", b"hunter2!x")],
+        {"password": b"hunter2!x"},
+        [{"name": "DB_PASSWORD", "value": "hunter2!x"}],
+        {"http.request.header.authorization": ["Token hunter2!x"]},
+    ],
+)
+def test_names_count_as_in_a_save(log, value):
+    log.handler.setFormatter(logging.Formatter("%(message)s %(detail)s"))
+    log.info("%s %r", 1, value, extra={"detail": "it was hunter2!x"})
+    assert ("hunter2" in log.text(), log.text().count("[REDACTED]")) == (False, 2)
+
+
+def test_what_other_handlers_read_is_masked_and_keeps_its_shape(log):
+    records, loop = [], {}
+    loop["a"] = loop["b"] = loop
+    log.handler.emit = records.append
+    log.info('%s "%s %s" %d', "host", "/a?secret=", "HTTP/1.1", 200)
+    log.info("%s %s", 1, loop, extra={"object": Box(PLAIN), "clean": (clean := Box("x"))}, exc_info=KeyError(PLAIN))
+    assert (len(records[0].args), records[1].args[1] is loop, records[1].clean is clean) == (4, True, True)
+    assert (records[1].exc_info[0].__name__, str(records[1].exc_info[1])) == ("KeyError", "'[REDACTED]'")
+    assert PLAIN not in json.dumps(records[1].object, default=vars)
+
+
+def test_a_long_run_beside_an_encoded_copy_ends(vault):
+    assert "Zq81" not in vault.mask(json.dumps({"image": "aB3" * 100_000, "note": vault.mark_secret(K)}))
 
 
 def test_what_cannot_be_masked_is_withheld(log, vault, monkeypatch):
@@ -116,10 +149,10 @@ def test_every_part_of_a_span(vault):
         raise ValueError(PLAIN)
     [masked] = kept.get_finished_spans()
     assert masked.attributes == {
-        "one": "use <secret>",
-        "many": ("<secret>", "b"),
+        "one": "use [REDACTED]",
+        "many": ("[REDACTED]", "b"),
         "count": 3,
-        "db.password": "<secret>",
+        "db.password": "[REDACTED]",
     }
     assert (masked.status.status_code, len(masked.events), PLAIN in masked.to_json()) == (StatusCode.ERROR, 1, False)
     assert (span.attributes["one"], provider.force_flush()) == (f"use {PLAIN}", True)

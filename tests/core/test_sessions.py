@@ -19,7 +19,7 @@ from checkpoint_vault import (
     VaultError,
     maintenance,
 )
-from checkpoint_vault.stores.folder import private
+from checkpoint_vault.stores.folder import folder as private
 from tests.core.models import Box
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, edit, error_chain_text, mode, records, sql
 

@@ -12,7 +12,7 @@ from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultUnavailableError
 from checkpoint_vault.backends import SQLiteBackend
-from checkpoint_vault.stores.folder import private as folder_module
+from checkpoint_vault.stores.folder import folder as folder_module
 from tests.support.data import TOKEN, checkpoint, mode, records
 from tests.support.platforms import needs_posix
 

@@ -31,7 +31,7 @@ OWN = [(source, *name.split(".")[1:]) for source, name in imports() if name.star
 
 def test_imports_run_down_the_layers():
     def depth(name):
-        on_top = name in ("__init__.py", "foundry.py", "masking.py", "testing")
+        on_top = name in ("__init__.py", "ag_ui.py", "foundry.py", "masking.py", "testing")
         return LAYERS.index(name) if name in LAYERS else -1 if on_top else len(LAYERS)
 
     assert len(OWN) > 100
@@ -40,9 +40,8 @@ def test_imports_run_down_the_layers():
 
 def test_a_folder_is_entered_by_its_front_door():
     inside = {each for each in OWN if each[1] in FRONT_DOORS and each[0] != each[1] and len(each) > 2}
-    assert inside == {
-        ("foundry.py", "stores", "hosts", "foundry")
-    }  # which needs an extra, so the front door cannot import it
+    # These need extras, so the front door cannot import them.
+    assert inside == {(f"{host}.py", "stores", "hosts", host) for host in ("ag_ui", "foundry")}
 
 
 def test_the_detector_knows_nothing_of_the_framework():

@@ -10,7 +10,7 @@ import time
 from unittest import mock
 
 from checkpoint_vault import SetupError
-from checkpoint_vault.stores.folder import private
+from checkpoint_vault.stores.folder import folder as private
 from tests.faults.children import Child
 from tests.faults.scene import check_no_cleartext, digest
 from tests.faults.writes import listening

@@ -72,4 +72,7 @@ def failed_commit_ignored(monkeypatch, folder):
 
 
 def file_written_in_place(monkeypatch, folder):
-    monkeypatch.delattr(file_store._UnchangedDiskFiles, "_write")
+    async def in_place(self, files, key, text, durable):
+        await self._store.write(key.path, text, overwrite=key.overwrite)
+
+    monkeypatch.setattr(file_store.Files, "_write_whole", in_place)

@@ -14,8 +14,8 @@ from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration import folder as migration
 from checkpoint_vault.maintenance.stored import folder as folders
 from checkpoint_vault.maintenance.transfer import backup as backups
-from checkpoint_vault.stores.checkpoints.store import _CheckpointFiles as CheckpointFiles
-from checkpoint_vault.stores.folder import private
+from checkpoint_vault.stores.checkpoints.store import CheckpointStore as CheckpointFiles
+from checkpoint_vault.stores.folder import folder as private
 from tests.faults import commands
 from tests.faults.cuts import cut_operation, cut_saves
 from tests.faults.kinds import ABSENT

@@ -12,7 +12,7 @@ import pytest
 from checkpoint_vault.cli import main
 from tests.servers.common import need_module
 
-MODULES = ["", ".backends", ".config", ".foundry", ".keys", ".maintenance", ".masking", ".testing"]
+MODULES = ["", ".ag_ui", ".backends", ".config", ".foundry", ".keys", ".maintenance", ".masking", ".testing"]
 PINNED = (Path(__file__).parent / "public_api.txt").read_text().splitlines()
 
 
@@ -76,8 +76,9 @@ def check(today, prefix):
 
 @pytest.mark.parametrize("module", [f"checkpoint_vault{name}" for name in MODULES])
 def test_names_and_arguments(module):
-    if module.endswith("foundry"):
-        need_module("agent_framework_foundry_hosting")
+    for name, package in {"foundry": "agent_framework_foundry_hosting", "ag_ui": "agent_framework_ag_ui"}.items():
+        if module.endswith(name):
+            need_module(package)
     check(set(describe_module(module)), f"{module}:")
 
 

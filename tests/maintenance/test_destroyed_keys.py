@@ -11,7 +11,7 @@ from checkpoint_vault import IntegrityError, KeyUnavailableError, Vault, Vaulted
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.keys import FileKey
 from checkpoint_vault.maintenance.keys import rotate as rotation
-from checkpoint_vault.stores.folder.private import ID_FILE
+from checkpoint_vault.stores.folder.folder import ID_FILE
 from checkpoint_vault.vault import records as records_module
 from tests.support.data import checkpoint, records, set_record, sql
 from tests.support.platforms import WINDOWS

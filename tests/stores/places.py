@@ -22,6 +22,7 @@ from checkpoint_vault import (
     VaultedCheckpointStorage,
     VaultedFileStore,
     VaultedHistoryProvider,
+    VaultedJsonStore,
     VaultedSessionStore,
     VaultedTodoStore,
 )
@@ -253,5 +254,68 @@ class Approvals(Place):
         return (await store.load_approval_request(id_)).function_call.arguments["note"]
 
 
+class Values:
+    """An application's own store of JSON."""
+
+    def __init__(self):
+        self.rows = {}
+
+    async def get(self, id_):
+        return json.loads(self.rows.get(id_, "null"))
+
+    async def set(self, id_, value):
+        self.rows[id_] = json.dumps(value)
+
+    async def delete(self, id_):
+        self.rows.pop(id_, None)
+
+
+class Json(Place):
+    wrapper, kind, is_shared = VaultedJsonStore, "json", False
+
+    def make(self):
+        return Values()
+
+    def stored(self):
+        return json.dumps(self.bare.rows).encode()
+
+    async def put(self, store, id_, text):
+        await store.set(id_, {"text": text})
+
+    async def get(self, store, id_):
+        return (await store.get(id_))["text"]
+
+
+class JsonText(Json):
+    async def put(self, store, id_, text):
+        await store.set(id_, text)
+        assert type(await self.bare.get(id_)) is str
+
+    async def get(self, store, id_):
+        return await store.get(id_)
+
+
+class Snapshots(Place):
+    kind, is_shared = "snapshot", False
+
+    def __init__(self, request):
+        super().__init__(request)
+        self.ag_ui = need_module("agent_framework_ag_ui")
+        self.wrapper = need_module("checkpoint_vault.ag_ui").VaultedSnapshotStore
+
+    def make(self):
+        return self.ag_ui.InMemoryAGUIThreadSnapshotStore()
+
+    def stored(self):
+        return repr(vars(self.bare)).encode()
+
+    async def put(self, store, id_, text):
+        snapshot = self.ag_ui.AGUIThreadSnapshot([{"role": "user", "content": text}])
+        await store.save(scope="user", thread_id=id_, snapshot=snapshot)
+
+    async def get(self, store, id_):
+        return (await store.get(scope="user", thread_id=id_)).messages[0]["content"]
+
+
 HISTORIES = [JsonHistory, MsgpackHistory, SubclassHistory, OwnHistory, RedisHistory, CosmosHistory]
-PLACES = [Checkpoints, Sessions, *HISTORIES, Files, MemoryFiles, Todos, Approvals]
+PLACES = [Checkpoints, Sessions, *HISTORIES, Files, MemoryFiles, Todos, Approvals, Json, JsonText, Snapshots]

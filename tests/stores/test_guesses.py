@@ -31,7 +31,7 @@ from checkpoint_vault import (
     VaultedSessionStore,
     maintenance,
 )
-from checkpoint_vault.redaction.selection import LARGE_TEXT
+from checkpoint_vault.redaction.selection import MOST_SEARCHED
 from tests.core.models import Box
 from tests.core.test_detection import Pickling
 from tests.core.test_sessions import session
@@ -144,19 +144,28 @@ async def test_scan_finds_what_the_vault_object_knows(vault, bare, folder, how):
 
 
 async def test_a_large_text_moves_unsearched_but_not_from_a_workspace(storage, bare, vault, tmp_path):
-    text = "row " * (LARGE_TEXT // 4)
+    text = "row " * (MOST_SEARCHED // 4)
     assert await round_trip(storage, text) == text
     assert (await bare.load("c1")).state["value"].startswith("vault:")
-    await round_trip(VaultedCheckpointStorage(bare, vault, detect="precise"), text)
+    await round_trip(VaultedCheckpointStorage(bare, vault, detect="precise", scope="other"), text)
     assert (await bare.load("c1")).state["value"] == text
-    files = VaultedFileStore(FileSystemAgentFileStore(tmp_path / "work"), vault)
+    files = VaultedFileStore(FileSystemAgentFileStore(tmp_path / "work"), vault, scope="other")
     await files.write("clean.csv", text)
     await files.write("leaky.csv", text + (token := github_token()))
     assert ((tmp_path / "work" / "clean.csv").read_text() == text, files_holding(tmp_path, token)) == (True, [])
 
 
+async def test_an_unsearched_text_stays_protected_after_a_load(storage, bare, vault, vault_path, key, folder):
+    texts = [f"{number} {vault.mark_secret('purple walrus')} " + "row " * 2**15 for number in range(9)]
+    await storage.save(checkpoint(state={"texts": texts}))
+    with Vault(vault_path, key=key) as restarted:
+        precise = VaultedCheckpointStorage(bare, restarted, detect="precise")
+        await precise.save(checkpoint("c2", (await precise.load("c1")).state))
+    assert files_holding(folder, "purple walrus") == []
+
+
 async def test_a_large_text_that_cannot_move_is_searched_after_all(vault):
-    store, text = VaultedSessionStore(Pickling(), vault), "row " * (LARGE_TEXT // 4)
+    store, text = VaultedSessionStore(Pickling(), vault), "row " * (MOST_SEARCHED // 4)
     await store.set("s", session(box=Box(text)))
     with pytest.raises(UnprotectableError):
         await store.set("s", session(box=Box(text + vault.mark_secret("purple walrus"))))

@@ -65,7 +65,7 @@ async def test_expire_leaves_what_stays_in_use(place, vault):
     report = await asyncio.to_thread(maintenance.expire, vault, NOW, scope="acme", dry_run=False)
 
     assert await loads(place, "globex")
-    if place.kind in ("history", "file", "todos"):
+    if place.kind in ("history", "file", "todos", "json", "snapshot"):
         assert (report.removable, report.left, await loads(place, "acme")) == (0, {place.kind: 1}, True)
         maintenance.expire(vault, NOW, scope="acme", kinds=[place.kind], dry_run=False)
     with pytest.raises(RecordMissingError):
@@ -73,7 +73,7 @@ async def test_expire_leaves_what_stays_in_use(place, vault):
 
 
 async def test_prune_takes_an_idle_conversation_and_never_a_memory_file(place, vault):
-    kinds = ["session", "history", "todos"]
+    kinds = ["session", "history", "todos", "snapshot"]
     assert not (await maintenance.prune_storage(place.of["acme"], older_than=timedelta(1), kinds=kinds)).documents
 
     await asyncio.sleep(0.02)  # a file's time is coarser than the clock

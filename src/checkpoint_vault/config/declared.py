@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import weakref
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping
@@ -42,6 +43,12 @@ class Declared:
         for name, source in self._config.items():
             if not callable(source) and not isinstance(source, Source):
                 plain_value(name, source)
+
+    def for_scope(self, loaded: OrderedDict[tuple[object, str, bytes], None]) -> "Declared":
+        """Return a view that reads the same sources, and notes its loads in one scope's `loaded`."""
+        view = copy.copy(self)
+        view._loaded = loaded
+        return view
 
     async def for_save(self, required: Collection[str | bytes] = ()) -> dict[str, str | bytes]:
         """Return the values that are set. The cache is passed over if it lacks one of the `required` values."""

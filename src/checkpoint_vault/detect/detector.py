@@ -27,6 +27,7 @@ Selected = dict[Text, Guess | None]
 
 _DEEPEST = 8  # JSON or pickles inside one another
 _MOST_CREDENTIALS, _LONGEST_CREDENTIAL = 1000, 2**14  # of one text, to look for in other texts
+_HINT_STEP = 0x9E3779B97F4A7C15  # gives a text another cache key for each hint
 _UNSEARCHED = object()
 
 
@@ -77,7 +78,7 @@ class Detector:
         keyed = {fingerprint(text): text for text in texts if len(text) > 48 or not is_reference(text)}
         selected: Selected = {}
         for key, text in keyed.items() if self._finds else ():
-            key ^= self._name + (hint := texts[text]) * 0x9E3779B97F4A7C15
+            key ^= self._name + (hint := texts[text]) * _HINT_STEP
             if (guess := self._cache.results.get(key, _UNSEARCHED)) is _UNSEARCHED:
                 self._cache.add(key, guess := self._guess(text, hint))
             if isinstance(guess, Guess):
@@ -94,6 +95,10 @@ class Detector:
         unknown = {fingerprint(secret): secret for secret in own}
         copies = [key for known in self._known for key in known.holders(keyed, unknown)] + holders_of(unknown, keyed)
         return selected | dict.fromkeys(map(keyed.__getitem__, copies))
+
+    def has_searched(self, text: Text, hint: Hint) -> bool:
+        """Return True if `select` would not have to apply the rules to this text again."""
+        return fingerprint(text) ^ (self._name + hint * _HINT_STEP) in self._cache.results
 
     def findings(self, text: Text, hint: Hint = Hint.NONE) -> list[Finding]:
         """Return each credential in `text`, which stands under a name with `hint`. A suspicion is none."""

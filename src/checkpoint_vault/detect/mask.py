@@ -1,15 +1,16 @@
 """Replaces the credentials in a text, for logs and traces. Unlike a save's redaction, this cannot be undone."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from .._text import utf8
+from .cache import Text
 from .detector import Detector
 from .encodings import decodings
 from .index import SHORTEST, SHORTEST_WORD, Index, place_of
 from .known import parts_of
 
-MASK = "<secret>"
+MASK = "[REDACTED]"
 WITHHELD = "<withheld: this text could not be masked>"
 
 # The pieces in which an encoded copy is looked for, from the smallest to the whole text.
@@ -17,7 +18,7 @@ _PIECES = [
     re.compile(pattern)
     for pattern in (
         rb"[\w+/%.~-]{8,}={0,2}",
-        rb"(?:[\w+/=-]{40,}(?:\r?\n|\\r?\\?n))+[\w+/=-]*",  # base64 in lines
+        rb"(?<![\w+/=-])(?:[\w+/=-]{40,}(?:\r?\n|\\r?\\?n))+[\w+/=-]*",  # base64 in lines
         rb"(?:\\.|[^\s\"',\\])+",
         rb"\S+",
         rb"(?:\\.|[^\n\"\\])+",
@@ -28,14 +29,18 @@ _PIECES = [
 _detector = Detector()
 
 
-def mask(text: str, indexes: Sequence[Index]) -> str:
+def mask(text: str, indexes: Sequence[Index], also: Collection[Text] = ()) -> str:
     """Return `text` with `MASK` in place of each finding, and of each value of 8 bytes or more in the `indexes`.
 
-    An encoded copy is replaced with the smallest piece that holds it. If anything fails, all of the text is withheld.
+    `also` has credentials that were found beside the text. An encoded copy is replaced with the smallest piece that
+    holds it. If anything fails, all of the text is withheld.
     """
     try:
+        if text in also:
+            return MASK
         data = utf8(text)
-        found = {part for each in _detector.findings(text) for part in parts_of(utf8(each.credential))}
+        credentials = [*also, *(each.credential for each in _detector.findings(text))]
+        found = {part for each in credentials for part in parts_of(utf8(each))}
         shortest = SHORTEST_WORD if any(len(each) < SHORTEST for each in found) else SHORTEST
         needles = found.union(*(_known_in(each, indexes) for each in decodings(data, SHORTEST)))
         if not needles:

@@ -44,7 +44,7 @@ _CERTAIN = re.compile(
     r"(?:^|_)(?:(?:pg)?password|passwd|pass_?phrase|(?:client|app|api)?secret"
     r"|(?:api|secret|private|access|account|subscription|signing|encryption|master|auth|functions)_?key"
     r"|(?:access|refresh|id|auth|authorization|bearer|api|session|security|sas|bot|secret|private)_?token)s?$"
-    r"|_(?:pwd|pw|pat)$|^pw$|^(?:db|smtp|user|admin)_pass$|^(?:x_|proxy_|http_)?authorization$"
+    r"|_(?:pwd|pw|pat)$|^pw$|^(?:db|smtp|user|admin)_pass$|(?:^|^x_|proxy_|http_|header_)authorization$"
 )
 _LIKELY = re.compile(r"(?:^|_)(?:token|cred(?:ential)?s?|cookie|auth|bearer|jwt|pwd|(?:openai|azure|anthropic)_key)$")
 # As a dict's key these names are too common. In capitals, or assigned to in text, they count as LIKELY.

@@ -42,7 +42,7 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
                     f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
                 )
             given = signature.bind(*args, **kwargs).arguments
-            scopes = {each.options.scope for each in protectors_of(given["wrapper"])} if "wrapper" in given else set()
+            scopes = {each.scope for each in protectors_of(given["wrapper"])} if "wrapper" in given else set()
             scope = scopes.pop() if len(scopes) == 1 else given.get("scope")
             event.scope = scope if isinstance(scope, str) else ""
 
@@ -67,10 +67,10 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
     return decorate
 
 
-def protectors_of(wrappers: object) -> list[Protector]:
-    """Return the `Protector` of a wrapper, or of each in a list. Raises `SetupError` unless they share one vault."""
+def protectors_of(wrappers: object) -> list[Protector[Any]]:
+    """Return the `Protector` of a wrapper, or of each in a list, in today's scope. They must share one vault."""
     given = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
-    protectors = list(dict.fromkeys(map(protector_of, given)))
+    protectors = [each.now() for each in dict.fromkeys(map(protector_of, given))]
     if len({records_of(protector.vault).keys.header.vault_id for protector in protectors}) != 1:
         raise SetupError("Give a wrapper, or a list of wrappers that use the same vault.")
     return protectors

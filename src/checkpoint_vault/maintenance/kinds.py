@@ -25,9 +25,11 @@ KINDS = {
     "file": Kind(expires=False),
     "todos": Kind(expires=False, file_name=r".+/[^/]+\.[^/]+\.json", session_of=lambda id_: id_.rpartition("/")[0]),
     "approval": Kind(expires=True),
+    "json": Kind(expires=False),
+    "snapshot": Kind(expires=False, session_of=lambda id_: id_),
 }
 EXPIRING = [name for name, kind in KINDS.items() if kind.expires]
-PRUNABLE = [name for name, kind in KINDS.items() if kind.file_name]
+PRUNABLE = [name for name, kind in KINDS.items() if kind.file_name or kind.session_of]
 CONVERSATION = [name for name, kind in KINDS.items() if kind.session_of]
 
 

@@ -24,10 +24,10 @@ from .entries import (
 from .explain import explain
 from .json_objects import JsonCodec, SessionCodec
 from .memory_objects import MemoryCodec
-from .objects import ObjectCodec
+from .objects import ObjectCodec, plain_scalar
 from .payload import open_payload
 from .policy import Policy
-from .reach import ATOMS, parts_of
+from .reach import ATOMS, attributes_of, parts_of
 from .redact import Frozen, Redacted, redact, snapshot, without_secrets
 from .references import (
     MARKER_FORMAT,
@@ -70,6 +70,7 @@ __all__ = [
     "Seen",
     "SessionCodec",
     "Snapshot",
+    "attributes_of",
     "decode_contents",
     "detach",
     "encode_contents",
@@ -80,6 +81,7 @@ __all__ = [
     "is_secret_type",
     "open_payload",
     "parts_of",
+    "plain_scalar",
     "read_marker",
     "record_named_by",
     "records_referred_to",

@@ -1,6 +1,7 @@
 """What a store is given or hands out, in the one form that redaction knows."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -24,6 +25,10 @@ class Document:
     workflow: str = ""
     is_private: bool = False
     """Whether a store has read it into objects that nobody else holds, so that a load may change them."""
+    is_replayed: bool = False
+    """Whether it is in the store already, and is handed over again as it was read."""
+    unstored_secrets: Sequence[object] = field(default=(), repr=False)
+    """Wrapped secrets that the framework leaves out of `body`. Their copies are protected all the same."""
 
     holder: ClassVar[str] = "marker"
     """The field of `body` that takes the marker."""
@@ -36,6 +41,13 @@ class Document:
 
     is_read_by_others: ClassVar[bool] = False
     """Whether other programs may read the stored form, so that a text must not move only because it is large."""
+
+    def check(self) -> None:
+        """Raise `Refusal` if the document could not be loaded again, however it is protected."""
+
+    def is_blank(self) -> bool:
+        """Return True if the store, given this stored form, then has nothing under the id."""
+        return False
 
     def authenticated(self) -> list[object]:
         """Return the routing values that the encrypted form is bound to."""

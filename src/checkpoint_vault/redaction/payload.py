@@ -11,7 +11,7 @@ from typing import Any
 from agent_framework import Content, Message, __version__
 
 from .._aead import KEY_SIZE, Cipher, new_key
-from .._framework import class_finder, is_only_copied
+from .._framework import class_finder, has_plain_messages, is_only_copied
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault import BLOCK
@@ -130,14 +130,15 @@ class _Blocked(Exception):
 class _Writer(pickle.Pickler):
     def __init__(self, buffer: io.BytesIO, table: EntryTable) -> None:
         super().__init__(buffer, PROTOCOL)
-        self._table = table
+        self._table, self._has_plain_messages = table, has_plain_messages()
 
     def reducer_override(self, value: Any) -> Any:
         cls: type = type(value)
         if is_secret_type(cls):
             self._table.add(entry := secret_entry(value), value)
             return secret_in_slot, (self._table.slots[entry],)
-        if cls is Message or (cls is Content and is_only_copied(value.__dict__) and value.annotations is None):
+        is_copied = cls is Message or (cls is Content and is_only_copied(value.__dict__) and value.annotations is None)
+        if is_copied and self._has_plain_messages:
             return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
         return NotImplemented
 

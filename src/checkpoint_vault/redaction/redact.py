@@ -45,7 +45,7 @@ class Frozen:
     def secrets(self) -> list[str | bytes]:
         """Return the values of its wrapped secrets."""
         held = self.table.originals.values() if self.table else self.snapshot.secrets if self.snapshot else ()
-        return list(dict.fromkeys(map(reveal, held)))
+        return list(dict.fromkeys(map(reveal, (*held, *self.document.unstored_secrets))))
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Redacted:
 
 def snapshot(document: Document, policy: Policy) -> Frozen:
     """Take hold of `document`, so that the caller may change it afterwards. Raises `Refusal`."""
+    document.check()
     if not policy.encrypt_state:
         return Frozen(document, Snapshot(document.body, policy.codec))
     if not document.is_pickled:
@@ -124,7 +125,9 @@ def _with_all_that_can_move(
     try:
         return _with_references(document, selection, policy, config)
     except Refusal:
-        if not (stuck := [seen for seen in selection.objects_on_a_guess() if not _can_move(seen, selection)]):
+        if not (
+            stuck := [seen for seen in selection.objects_on_a_guess() if not _can_move(seen, selection, policy.codec)]
+        ):
             raise
     redacted = _with_references(document, selection, policy, config, left=stuck)
     if any(selection.has_finding(seen.texts) for seen in stuck):
@@ -176,10 +179,10 @@ class _Plan:
                 objects.append(seen)
         self._stored: dict[Seen, object] = dict(references)
         if objects:
-            references |= snapshot.codec.references(objects, snapshot, table)
+            references |= policy.codec.references(objects, snapshot, table)
         for _, _, seen in snapshot.places:
             if seen not in self._stored:
-                self._stored[seen] = snapshot.codec.stored(seen, references.get(seen), table)
+                self._stored[seen] = policy.codec.stored(seen, references.get(seen), table)
         moving = filter(selection.found.__contains__, dict.fromkeys(snapshot.texts)) if selection.found else ()
         self._texts: dict[object, str | None] = {text: table.reference_for(text) for text in moving}
         self._keys = {id(seen.original): references[seen] for _, seen in snapshot.odd_keys if seen in references}
@@ -203,9 +206,9 @@ class _Plan:
         return snapshot.body
 
 
-def _can_move(seen: Seen, selection: Selection) -> bool:
+def _can_move(seen: Seen, selection: Selection, codec: ObjectCodec) -> bool:
     try:
-        selection.snapshot.codec.references([seen], selection.snapshot, EntryTable(selection))
+        codec.references([seen], selection.snapshot, EntryTable(selection))
     except Refusal:
         return False
     return True
@@ -218,7 +221,8 @@ def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
         entries = _entries(table, policy, config)
     else:
         held = cast(Snapshot, frozen.snapshot)
-        plan = _Plan(Selection(held, Detector(detect=False), []).search(), policy)
+        only_secrets = Selection(held, Detector(detect=False), []).search()
+        plan = _Plan(only_secrets, dataclasses.replace(policy, codec=cast(ObjectCodec, held.codec)))
         table, placed = plan.table, plan.placed
         if table.packs:  # a JSON payload has no place for them
             holders = {id(seen.original) for seen in held.objects.values() if seen.secrets} - set(map(id, held.secrets))

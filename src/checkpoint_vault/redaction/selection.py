@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 
-from ..detect import SUSPICION, Detector, Hint
+from ..detect import SUSPICION, Detector, Guess, Hint
 from .entries import reveal
 from .snapshot import Seen, Snapshot
 
-LARGE_TEXT = 2**20
-"""From this many characters on, encrypting a text costs far less than searching it."""
+LARGE_TEXT, MOST_SEARCHED = 2**14, 2**20
+"""New texts of the first size or more are not searched if they add up to the second: encrypting them is far cheaper."""
 
 
 class Selection:
     """The `texts` of a snapshot, and in `found` those that must move. `own` has the document's secrets.
 
-    With `skips_large`, a large text moves on suspicion without being searched. Nothing is searched before `search`,
+    With `skips_large`, large new texts move on a guess without being searched. Nothing is searched before `search`,
     which touches only texts, so that it can run in a thread.
     """
 
@@ -28,8 +28,10 @@ class Selection:
         self._detector, self._own, self._latent = detector, own + latent, latent
         self.size = sum(map(len, self.texts))
         """How many characters are to be searched."""
-        may_skip = skips_large and detector.suspects and self.size >= LARGE_TEXT
-        self.skipped = {text for text in self.texts if len(text) >= LARGE_TEXT} if may_skip else set()
+        may_skip = skips_large and detector.suspects and self.size >= MOST_SEARCHED
+        large = ((text, hint) for text, hint in self.texts.items() if len(text) >= LARGE_TEXT) if may_skip else ()
+        new = {text for text, hint in large if not detector.has_searched(text, hint)}
+        self.skipped = new if sum(map(len, new)) >= MOST_SEARCHED else set()
         self.size -= sum(map(len, self.skipped))
 
     def search(self) -> "Selection":
@@ -37,7 +39,7 @@ class Selection:
         if self.skipped:
             texts = {text: hint for text, hint in texts.items() if text not in self.skipped}
         self.found = self._detector.select(texts, self._own)
-        self.suspect(self.skipped)
+        self.found |= dict.fromkeys(self.skipped, Guess())  # more than a suspicion, since one may hold a known secret
         self.found |= {text: None for text in self._latent if text and text in self.texts}
         return self
 

@@ -6,10 +6,11 @@ The storage is given the copy. That is made only of what was noted, so nothing r
 import copyreg
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from agent_framework import Content, Message
 
+from .._framework import has_plain_messages
 from ..detect import (
     PAIR_KEYS,
     SECRET_ATTRIBUTES,
@@ -36,23 +37,32 @@ from .reach import (
 )
 from .refusal import Refusal, too_deep
 
-if TYPE_CHECKING:
-    from .objects import ObjectCodec
-
 _ALLOCATE = copyreg.__newobj__  # type: ignore[attr-defined]
 Container = dict[Any, Any] | list[Any]
 _ONLY_STR, _TEXTS = frozenset({str}), frozenset({str, bytes})
 
 
+class Codec(Protocol):
+    """What a snapshot needs to know of a store. objects.py has the implementations."""
+
+    deep_copies: bool
+    is_json: bool
+
+    def deep_copy(self, body: Body) -> Body: ...
+
+    def capture(self, value: object, snapshot: "Snapshot") -> "Seen": ...
+
+
 class _Walk:
     """Copies plain dicts and lists. It notes their `texts`, and in `named` those that stand under a telling name."""
 
-    def __init__(self, plain_names: set[str], named: dict[str | bytes, Hint]) -> None:
+    def __init__(self, within: "_Walk | None") -> None:
         self.texts: list[str | bytes] = []
-        self.named = named
+        self.named: dict[str | bytes, Hint] = within.named if within else {}
         self.copies: dict[int, tuple[object, Any]] = {}  # holding the original keeps its id from being used again
         self.repeats = 0  # how often something was met again, and so not walked
-        self._plain_names = plain_names
+        self._plain_names: set[str] = within._plain_names if within else set()
+        self._has_plain_messages: bool = within._has_plain_messages if within else has_plain_messages()
         self._in_place = self._typed_dicts_are_objects = False
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
@@ -138,7 +148,7 @@ class Seen(_Walk):
     """
 
     def __init__(self, original: object, within: _Walk | None = None, *, copying: bool = False) -> None:
-        super().__init__(*((within._plain_names, within.named) if within else (set(), {})))
+        super().__init__(within)
         self.original = self.value = original
         self.plain = original
         self.as_text: str | None = None
@@ -183,7 +193,7 @@ class Seen(_Walk):
             self.repeats += 1
             self._repeated_messages += cls is Message
             return known[1]
-        elif cls is Message or (cls is Content and value.annotations is None):
+        elif (cls is Message or (cls is Content and value.annotations is None)) and self._has_plain_messages:
             return self._message(value)
         elif cls is tuple:
             items = self._container(list(value))
@@ -259,8 +269,8 @@ class Seen(_Walk):
 class Snapshot(_Walk):
     """A private copy of `body`. Its plain dicts and lists are `containers`; every other value in them has a `Seen`."""
 
-    def __init__(self, body: Body, codec: "ObjectCodec") -> None:
-        super().__init__(set(), {})
+    def __init__(self, body: Body, codec: Codec) -> None:
+        super().__init__(None)
         self.codec = codec
         self.objects: dict[tuple[int, bool], Seen] = {}
         self.places: list[tuple[Container, Any, Seen]] = []

@@ -1,24 +1,30 @@
 """The wrappers for the framework's stores, and `Protector`, the one place that orders their writes."""
 
+from .checkpoints.document import CHECKPOINT_ROUTING, CheckpointDocument, checkpoint_of
 from .checkpoints.listing import looks_like_checkpoint
-from .checkpoints.store import CHECKPOINT_ROUTING, CheckpointDocument, CheckpointStore, checkpoint_of, checkpoint_store
+from .checkpoints.store import CheckpointStore, checkpoint_store
 from .checkpoints.wrapper import VaultedCheckpointStorage
-from .files.store import FileName, TextDocument, stored_text
+from .files.document import TextDocument, stored_text
+from .files.store import FilePath
 from .files.wrapper import VaultedFileStore
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
-from .folder.private import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
+from .folder.folder import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
 from .header import is_header
 from .history.formats import encode_history, parse_history
 from .history.store import stored_message
 from .history.wrapper import VaultedHistoryProvider
+from .json.wrapper import VaultedJsonStore
 from .options import Options
 from .ownership import is_owner, owning_identity, why_kept
-from .protector import Protector, protector_of, storage_errors, text_of
-from .sessions.store import SessionDocument, session_of
+from .protection import Protection
+from .protector import Protector
+from .sessions.document import SessionDocument, session_of
 from .sessions.wrapper import VaultedSessionStore
-from .store import Store, record_of
-from .todos.store import TodoList, TodosDocument, stored_items
+from .store import Store, record_of, storage_errors, text_of
+from .todos.document import TodosDocument, stored_items
+from .todos.store import TodoList
 from .todos.wrapper import VaultedTodoStore
+from .wrapper import protector_of
 
 __all__ = [
     "CHECKPOINT_ROUTING",
@@ -26,8 +32,9 @@ __all__ = [
     "SUFFIXES",
     "CheckpointDocument",
     "CheckpointStore",
-    "FileName",
+    "FilePath",
     "Options",
+    "Protection",
     "Protector",
     "SessionDocument",
     "Store",
@@ -37,6 +44,7 @@ __all__ = [
     "VaultedCheckpointStorage",
     "VaultedFileStore",
     "VaultedHistoryProvider",
+    "VaultedJsonStore",
     "VaultedSessionStore",
     "VaultedTodoStore",
     "checkpoint_of",

@@ -6,30 +6,35 @@ from typing import Any, Self
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..config.declared import Config, Declared
+from ..config.declared import Config, Declared, declare
 from ..detect import Detect as Guessing
 from ..detect import Detector, KnownValues
-from ..errors import SetupError
+from ..errors import SetupError, raise_detached
 from ..redaction import ObjectCodec, Policy
-from ..vault import Vault, memory_of
+from ..vault import Memory
 from .refresh import Refresh
 
 OnSaveError = Callable[[WorkflowCheckpointException, str], object]
 Detect = Guessing | None
+Scope = str | Callable[[], str]
 
 _LABEL_ROOM = 2048
+_SET_THE_TENANT = "It must return the tenant's id at once, so set that before a store is used."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """As for `VaultedCheckpointStorage`. `also_known` has more values to protect, for a migration."""
+    """As for `VaultedCheckpointStorage`. `also_known` has more values to protect, for a migration.
+
+    Raises `SetupError` for a wrong option, so that it fails at start-up.
+    """
 
     config: Config | None = field(default=None, repr=False)
     config_only: bool = False
     encrypt_state: bool = False
     allow_unencrypted: bool = False
     allowed_types: Collection[str] = ()
-    scope: str = ""
+    scope: Scope = ""
     verify_saves: bool = False
     on_save_error: OnSaveError | None = None
     detect: Detect = None
@@ -42,23 +47,34 @@ class Options:
         return cls(**{name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments} | others)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.scope, str):
-            raise SetupError("`scope` must be a str, such as a tenant's id.")
+        if not isinstance(self.scope, str) and not callable(self.scope):
+            raise SetupError("`scope` must be a str, such as a tenant's id, or a function that returns one.")
+        if self.is_shared and (not self.encrypt_state or self.allow_unencrypted):
+            raise SetupError(
+                "With a function as `scope`, tenants share the store, so every document must have an owner. Pass "
+                "encrypt_state=True, without allow_unencrypted. `checkpoint-vault migrate` encrypts older data."
+            )
         if self.on_save_error is not None and not callable(self.on_save_error):
             raise SetupError("`on_save_error` must be a function that takes the error and the id.")
         if self.refresh is not None and not callable(self.refresh):
             raise SetupError("`refresh` must be a function that takes the secret and its owner.")
         if isinstance(self.detect, Iterator):  # each save reads it again
             object.__setattr__(self, "detect", list(self.detect))
+        Detector(detect=self.detect is None or self.detect)
+        if self.config is not None:
+            object.__setattr__(self, "config", declare(self.config))
+            Declared(self.config)
 
-    def declared(self, vault: Vault) -> Declared | None:
-        """Raises `SetupError` for a wrong `config`."""
-        return None if self.config is None else Declared(self.config, memory_of(vault).of(self.scope).loaded_config)
+    @property
+    def is_shared(self) -> bool:
+        """Whether one wrapper serves many scopes."""
+        return callable(self.scope)
 
-    def policy(self, vault: Vault, codec: ObjectCodec, declared: Declared | None, max_record_size: int) -> Policy:
-        """Return the policy for one save or load. Raises `SetupError` for a wrong `detect`."""
-        shared = memory_of(vault)
-        memory = shared.of(self.scope)
+    def policy(
+        self, shared: Memory, scope: str, codec: ObjectCodec, declared: Declared | None, max_record_size: int
+    ) -> Policy:
+        """Return the policy for one save or load."""
+        memory = shared.of(scope)
         known = [shared.marked, memory.secrets, memory.copies, *self.also_known]
         detect = not self.config_only if self.detect is None else self.detect
         # Under `config_only` a find is a refusal, which neither a suspicion nor another wrapper's guess may cause.
@@ -75,3 +91,17 @@ class Options:
             allowed_types=self.allowed_types,
             max_plaintext=max_record_size - _LABEL_ROOM,
         )
+
+
+def scope_now(scope: Scope) -> str:
+    """Return the scope for an operation that starts now. Raises `SetupError` if its function gives none."""
+    if isinstance(scope, str):
+        return scope
+    try:
+        given = scope()
+    except Exception as error:
+        raise_detached(SetupError(f"The `scope` function raised {type(error).__name__}. {_SET_THE_TENANT}"))
+    if not isinstance(given, str) or not given:
+        what = "an empty str" if isinstance(given, str) else f"a {type(given).__name__}"
+        raise SetupError(f"The `scope` function returned {what}. {_SET_THE_TENANT}")
+    return str.__str__(given)

@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 from ..vault import Label
-from .folder.private import ID_FILE, folder_identity
+from .folder.folder import ID_FILE, folder_identity
 
 
 def is_owner(identity: str | None, label: Label) -> bool:

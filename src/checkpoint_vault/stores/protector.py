@@ -2,28 +2,20 @@
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 import inspect
 import logging
-import sys
 import weakref
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from typing import Any
+from typing import Generic, Self
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._audit import Event, audited
 from ..config.declared import Declared
 from ..detect import Hint
-from ..errors import (
-    IntegrityError,
-    RecordMissingError,
-    SetupError,
-    StorageError,
-    VaultError,
-    drop_decoders_input,
-    raise_detached,
-)
+from ..errors import IntegrityError, RecordMissingError, StorageError, VaultError, raise_detached
 from ..redaction import (
     Document,
     Policy,
@@ -38,82 +30,108 @@ from ..redaction import (
     snapshot,
 )
 from ..vault import Draft, Label, Owner, Vault, draft_record, memory_of, workers_of
-from .options import Options
+from .options import Options, scope_now
 from .ownership import is_owner, why_kept
 from .refresh import Refresh, refresh_secrets
-from .store import Store, record_of
+from .scope_tags import add_tag, has_tag_of
+from .store import K, Store, record_of, storage_errors
 
 logger = logging.getLogger("checkpoint_vault")
 _turns: weakref.WeakValueDictionary[tuple[int, object, Owner], asyncio.Lock] = weakref.WeakValueDictionary()
 
 
-class Protector:
-    """Saves, loads and deletes through one `store`, with the secrets in `vault`."""
+class Protector(Generic[K]):
+    """Saves, loads and deletes through one `store`, with the secrets in `vault`. Use the one that `now` returns."""
 
-    def __init__(self, store: Store, vault: Vault, options: Options) -> None:
+    scope: str
+
+    def __init__(self, store: Store[K], vault: Vault, options: Options) -> None:
         self.store, self.vault, self.options = store, vault, options
-        self.verifier: Protector | None = None
+        self.verifier: Store[K] | None = None
         """Reads back a save for `verify_saves`, where a read through `store` would change it."""
         self._workers = workers_of(vault)
         self._records = self._workers.records
-        self._config = options.declared(vault)
-        with self._policy():  # a wrong option fails now
-            pass
+        self._declared = None if options.config is None else Declared(options.config)
 
-    async def save(self, id_: Any, *documents: Document) -> Any:
-        """Store the documents without their secrets, and return what the store's `write` does."""
-        owner = self._owner(id_, documents[0].workflow)
-        async with self._reported_save(id_, owner) as event:
-            return await self._save(id_, owner, documents, event)
+    def now(self, default_scope: str = "") -> Self:
+        """Return a protector for one operation, in the scope that applies now. Raises `SetupError` if there is none."""
+        bound = copy.copy(self)
+        bound.scope = scope_now(self.options.scope) or default_scope
+        return bound
 
-    async def append(self, id_: Any, documents: list[Document]) -> None:
+    async def save(self, key: K, *documents: Document) -> K:
+        """Store the documents without their secrets, and return their key."""
+        owner = self._owner(key, documents[0].workflow)
+        async with self._reported_save(owner) as event:
+            return await self._save(key, owner, documents, event)
+
+    async def append(self, key: K, documents: list[Document]) -> None:
         """Save those documents that the store lacks. They must be private copies, since it is read first."""
-        owner = self._owner(id_)
-        async with self._reported_save(id_, owner) as event, self._turn(owner, True):
-            unsaved = self.store.unsaved(id_, await self._load(id_, None, refresh=None), documents)
-            await self._save(id_, owner, unsaved, event)
+        owner = self._owner(key)
+        async with self._reported_save(owner) as event, self._turn(owner, True):
+            latest = await self._load(key, None, refresh=None, appending=len(documents))
+            await self._save(key, owner, self.store.batch_for(latest, documents), event)
 
-    async def _save(self, id_: Any, owner: Owner, documents: Sequence[Document], event: Event) -> Any:
-        store, redacted = self.store, await self.redact(documents)
-        stored = list(map(self.stored_form, documents, redacted))
+    async def _save(self, key: K, owner: Owner, documents: Sequence[Document], event: Event) -> K:
+        store, is_shared = self.store, self.options.is_shared
+        new = [document for document in documents if not document.is_replayed]
+        redacted = await self.redact(new)
+        forms = map(self.stored_form, new, redacted)
+        stored = [document if document.is_replayed else next(forms) for document in documents]
         records = {each.record_id: each.plaintext for each in redacted if each.record_id}
         event.record_id, event.count = next(iter(records), ""), len(records)
-        async with self._turn(owner, store.overwrites):
+        async with self._turn(owner, store.overwrites or (is_shared and not store.appends)):
+            if is_shared and not store.appends:  # an append has just loaded what is there
+                await self.require_own(key)
             # The record is durable first, so a document that lands will load, whatever else happens.
             if records:
-                await self._workers.put(lambda: self._drafts(id_, owner, records))
-            superseded = await store.superseded(id_) if store.overwrites else ()
+                await self._workers.put(lambda: self._drafts(key, owner, records))
+            superseded = await store.superseded(key) if store.overwrites else ()
             try:
                 with storage_errors(f"save {store.kind} {owner.id!r}"):
-                    result = await store.write(id_, stored, durable=bool(superseded))
+                    key = await store.write(key, stored, durable=bool(superseded))
             except WorkflowCheckpointException as error:
                 if store.wrote_nothing(error):  # otherwise the write may have landed, and needs its record
                     await self._discard(records, owner, are_new=True)
                 raise
+            if self.options.verify_saves:
+                await self._verify(key, stored, superseded)
         await self._discard(superseded, owner)
-        if self.options.verify_saves:
-            await (self.verifier or self)._load(result if isinstance(result, str) else id_, None, refresh=None)
-        return result
+        return key
 
-    async def load(self, id_: Any, stored: list[Document] | None = None) -> list[Document]:
-        """Return what is stored under the id, with its secrets back. `stored` is what the caller has just read."""
-        with audited("load", kind=self.store.kind, scope=self.options.scope, owner_id=text_of(id_)) as event:
-            return await self._load(id_, stored, self.options.refresh, event)
+    async def _verify(self, key: K, written: list[Document], superseded: Collection[str]) -> None:
+        """Raise unless the store now has something under the key that loads, and is not what was there before."""
+        reader = copy.copy(self)
+        reader.store = self.verifier or self.store
+        stored = await reader._read(key)
+        is_old = any(record_of(document) in superseded for document in stored)
+        if is_old or not (await reader._load(key, stored, refresh=None) or all(each.is_blank() for each in written)):
+            raise StorageError(
+                f"The wrapped storage accepted {self.store.kind} {self.store.id_of(key)!r}, and does not give it back. "
+                "Check that it keeps what it is given, and that it reads its own writes."
+            )
 
-    async def delete(self, id_: Any) -> bool:
-        """Durably remove what is under the id, then those of its records that this store owns.
+    async def load(self, key: K, stored: list[Document] | None = None) -> list[Document]:
+        """Return what is stored under the key, with its secrets back. `stored` is what the caller has just read."""
+        with audited("load", kind=self.store.kind, scope=self.scope, owner_id=self.store.id_of(key)) as event:
+            return await self._load(key, stored, self.options.refresh, event)
+
+    async def delete(self, key: K) -> bool:
+        """Durably remove what is under the key, then those of its records that this store owns.
 
         Raises `IntegrityError`, and removes nothing, if it is another scope's.
         """
-        store, owner = self.store, self._owner(id_)
+        store, owner = self.store, self._owner(key)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
-            async with self._turn(owner, store.overwrites or store.appends):
-                named = list(await store.records_of(id_) or ())
+            async with self._turn(owner, store.overwrites or store.appends or self.options.is_shared):
+                if self.options.is_shared:
+                    await self.require_own(key)
+                named = list(await store.records_of(key) or ())
                 labels = await self._workers.run(lambda: self._records.written_for(named, owner)) if named else {}
                 with storage_errors(f"delete {store.kind} {owner.id!r}"):
-                    removed = await store.remove(id_)
+                    removed = await store.remove(key)
                 if store.appends and labels:  # a provider's `clear` may keep some messages
-                    left = await store.records_of(id_)
+                    left = await store.records_of(key)
                     labels = {} if left is None else {each: labels[each] for each in labels.keys() - left}
             if removed and labels:
                 owned = await self._workers.run(lambda: self._remove_owned(labels))
@@ -123,19 +141,56 @@ class Protector:
                     logger.warning("The %s is deleted. %s", owner, why_kept(labels[kept.pop()]))
         return removed
 
-    async def discard(self, id_: Any, record_ids: Collection[str]) -> None:
+    async def discard(self, key: K, record_ids: Collection[str]) -> None:
         """Remove the records of something that the store has durably removed by a way of its own."""
-        await self._discard(record_ids, self._owner(id_))
+        await self._discard(record_ids, self._owner(key))
+
+    async def owns(self, stored: Document) -> bool | None:
+        """Return whether a stored document is this scope's, or `None` if it has no tag and its record is missing."""
+        if (is_tagged := has_tag_of(stored, self.scope)) is not None:
+            return is_tagged
+        labels = await self._workers.run(lambda: self._records.labels([record_of(stored) or ""]))
+        return next((label.owner.scope == self.scope for label in labels.values()), None)
+
+    async def require_own(self, key: K) -> None:
+        """Raise `IntegrityError` if the store has something under the key that is not known to be this scope's."""
+        doing = f"load {self.store.kind} {self.store.id_of(key)!r}"
+        with storage_errors(doing):
+            try:
+                stored = await self.store.read(key)
+            except Exception as error:
+                if not self.store.may_mean_absent(error):
+                    raise
+                stored = []
+        for document in stored:
+            if not await self.owns(document):
+                raise IntegrityError(
+                    f"The {self._owner(key)} belongs to another scope, or to none, and is left as it is. Tenants share "
+                    "this store, so put the tenant's id into each id."
+                )
+
+    async def labels(self) -> list[Label]:
+        """Return the labels of all records that this store owns, in any scope. It reads the whole vault."""
+
+        def read() -> list[Label]:
+            identity, labels = self.store.owning_identity, self._records.every_label()
+            return [label for label in labels if label.owner.kind == self.store.kind and is_owner(identity, label)]
+
+        return await asyncio.to_thread(read)
+
+    async def check_vault(self) -> None:
+        """Raise if the vault's header cannot be read or authenticated."""
+        await self._workers.run(self._records.refresh)
 
     async def redact(self, documents: Sequence[Document]) -> list[Redacted]:  # noqa: RET503
         """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
         roots = [root for each in documents for root in (each.routing, each.body)]
-        with self._policy() as policy:
+        with self._policy() as (policy, declared):
             try:
                 frozen = [snapshot(document, policy) for document in documents]  # before the first `await`
                 roots += [each.snapshot.body for each in frozen if each.snapshot]
                 required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
-                config = await self._config.for_save(required) if self._config else {}
+                config = await declared.for_save(required) if declared else {}
                 for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
                     policy.remember_secrets(each.secrets())
                 redacted = [await redact(each, policy, config) for each in frozen]
@@ -143,31 +198,38 @@ class Protector:
                 return redacted
             except Refusal as error:
                 refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
-            config = await self._config.for_save() if self._config else {}
+            config = await declared.for_save() if declared else {}
             raise_detached(explain(refusal, roots, policy.detector, config.values()))
 
-    @staticmethod
-    def stored_form(document: Document, redacted: Redacted) -> Document:
-        """A clean document too is stored from the copy that was searched, which no other task or thread can change."""
-        return dataclasses.replace(document, body=redacted.body)
+    def stored_form(self, document: Document, redacted: Redacted) -> Document:
+        """Return the document for the store. It is made from the copy that was searched, which nobody else has."""
+        stored = dataclasses.replace(document, body=redacted.body, unstored_secrets=())
+        if self.options.is_shared:
+            add_tag(stored, self.scope)
+        return stored
 
     async def _load(
-        self, id_: Any, stored: list[Document] | None, refresh: Refresh | None, event: Event | None = None
+        self,
+        key: K,
+        stored: list[Document] | None,
+        refresh: Refresh | None,
+        event: Event | None = None,
+        appending: int = 0,
     ) -> list[Document]:
-        documents = await self._read(id_) if stored is None else stored
+        documents = await self._read(key, appending) if stored is None else stored
         while documents:
             try:
-                return await self._restore(documents, self._owner(id_, documents[0].workflow), refresh, event)
+                return await self._restore(documents, self._owner(key, documents[0].workflow), refresh, event)
             except RecordMissingError:
                 # It may have been deleted, or overwritten and its record removed, since it was read.
-                named, documents = list(map(record_of, documents)), await self._read(id_)
+                named, documents = list(map(record_of, documents)), await self._read(key, appending)
                 if list(map(record_of, documents)) == named:
                     raise
         return []
 
-    async def _read(self, id_: Any) -> list[Document]:
-        with storage_errors(f"load {self.store.kind} {text_of(id_)!r}"):
-            return await self.store.read(id_)
+    async def _read(self, key: K, appending: int = 0) -> list[Document]:
+        with storage_errors(f"load {self.store.kind} {self.store.id_of(key)!r}"):
+            return await (self.store.read_end(key, appending) if appending else self.store.read(key))
 
     async def _restore(
         self, stored: list[Document], owner: Owner, refresh: Refresh | None, event: Event | None
@@ -186,8 +248,8 @@ class Protector:
         plaintexts = await self._workers.run(lambda: self._records.read(named, owner)) if named else {}
         records = {record_id: decode_contents(plaintext) for record_id, plaintext in plaintexts.items()}
         names = {name for contents in records.values() for name in contents.config_names}
-        config = await (self._config or Declared(None)).for_load(names) if names else {}
-        with self._policy() as policy:
+        with self._policy() as (policy, declared):
+            config = await (declared or Declared(None)).for_load(names) if names else {}
             policy.remember(records.values(), config)
             if refresh is not None:
                 await refresh_secrets(records.values(), owner, refresh)
@@ -207,8 +269,8 @@ class Protector:
                     "the storage keeps every field."
                 )
 
-    def _drafts(self, id_: Any, owner: Owner, records: dict[str, bytes]) -> list[Draft]:
-        location = self.store.location(id_)
+    def _drafts(self, key: K, owner: Owner, records: dict[str, bytes]) -> list[Draft]:
+        location = self.store.location(key)
         return [draft_record(record_id, owner, location, plaintext) for record_id, plaintext in records.items()]
 
     async def _discard(self, record_ids: Collection[str], owner: Owner, *, are_new: bool = False) -> None:
@@ -235,65 +297,39 @@ class Protector:
         return owned
 
     @contextlib.contextmanager
-    def _policy(self) -> Iterator[Policy]:
-        """Yield the policy for one save or load, and afterwards keep the vault's memory within its bound."""
+    def _policy(self) -> Iterator[tuple[Policy, Declared | None]]:
+        """Yield the policy and config names for one save or load, and then keep the vault's memory within its bound."""
+        memory, size = memory_of(self.vault), self._records.backend.max_record_size
+        declared = self._declared and self._declared.for_scope(memory.of(self.scope).loaded_config)
         try:
-            yield self.options.policy(self.vault, self.store.codec, self._config, self._records.backend.max_record_size)
+            yield self.options.policy(memory, self.scope, self.store.codec, declared, size), declared
         finally:
-            memory_of(self.vault).settle(self.options.scope)
+            memory.settle(self.scope)
 
-    def _owner(self, id_: Any, workflow: str = "") -> Owner:
-        return Owner(self.store.kind, self.options.scope, workflow, text_of(id_))
+    def _owner(self, key: K, workflow: str = "") -> Owner:
+        return Owner(self.store.kind, self.scope, workflow, self.store.id_of(key))
 
     def _turn(self, owner: Owner, needed: bool) -> contextlib.AbstractAsyncContextManager[None]:
-        """Writes that replace each other take turns, or each would remove the same record and leave the others."""
+        """Return the lock for writes to an id. Without it, two would remove the same record and leave the others."""
         if not needed:
             return contextlib.nullcontext()
+        owner = owner._replace(scope="", workflow="") if self.options.is_shared else owner
         return _turns.setdefault((id(asyncio.get_running_loop()), self.store.turn_group, owner), asyncio.Lock())
 
     @contextlib.asynccontextmanager
-    async def _reported_save(self, id_: Any, owner: Owner) -> AsyncIterator[Event]:
+    async def _reported_save(self, owner: Owner) -> AsyncIterator[Event]:
         """Audit a save, and tell `on_save_error` if it fails."""
         with audited("save", kind=owner.kind, scope=owner.scope, workflow=owner.workflow, owner_id=owner.id) as event:
             try:
                 yield event
             except WorkflowCheckpointException as error:
-                with self._policy() as policy:
+                with self._policy() as (policy, _):
                     if policy.certain.select(dict.fromkeys((owner.workflow, owner.id), Hint.NONE)):
                         event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
                 try:
                     on_save_error = self.options.on_save_error
-                    if on_save_error and inspect.isawaitable(result := on_save_error(error, id_)):
+                    if on_save_error and inspect.isawaitable(result := on_save_error(error, owner.id)):
                         await result
                 except Exception:
                     logger.exception("on_save_error failed")
                 raise
-
-
-@contextlib.contextmanager
-def storage_errors(doing: str) -> Iterator[None]:
-    """Let the framework's own error through and wrap any other. The store has seen no secret, so the cause stays."""
-    outer = sys.exception()
-    try:
-        yield
-    except Exception as error:
-        drop_decoders_input(error, until=outer)  # what was stored before the wrapper has cleartext
-        if isinstance(error, WorkflowCheckpointException):
-            raise
-        detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
-        raise StorageError(
-            f"The wrapped storage failed to {doing} ({type(error).__name__}{detail}). See this error's cause, fix the "
-            "storage, and retry."
-        ) from error
-
-
-def text_of(value: object) -> str:
-    """Return the text that a storage keeps. For a `(str, Enum)` member, `str()` would give its name."""
-    return str.__str__(value) if isinstance(value, str) else str(value)
-
-
-def protector_of(wrapper: object) -> Protector:
-    """Return the `Protector` of one of this package's wrappers. Raises `SetupError` for any other object."""
-    if not isinstance(protector := getattr(wrapper, "_protector", None), Protector):
-        raise SetupError(f"Expected a wrapper such as VaultedCheckpointStorage, not a {type(wrapper).__name__}.")
-    return protector

@@ -22,7 +22,7 @@ from .records import ATTEMPTS, Records
 from .rewrite import rewrite
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
 from .tombstones import as_tombstone, is_tombstone, original_owner
-from .vault import Vault, memory_of, records_of, workers_of
+from .vault import Vault, indexes_of, memory_of, records_of, workers_of
 
 __all__ = [
     "ATTEMPTS",
@@ -48,6 +48,7 @@ __all__ = [
     "draft_record",
     "enrol",
     "entry_of",
+    "indexes_of",
     "is_tombstone",
     "key_number",
     "lead_for",

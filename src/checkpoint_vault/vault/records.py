@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from .._fork import watch_forks
 from ..errors import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
@@ -132,6 +132,12 @@ class Records:
             with contextlib.suppress(IntegrityError):
                 labels[record_id] = read_label(record_id, record)
         return labels
+
+    def every_label(self) -> Iterator[Label]:
+        """Yield each label in the vault that can be read. They are not authenticated."""
+        for record_id, record in self.backend.walk():
+            with contextlib.suppress(IntegrityError):
+                yield read_label(record_id, record)
 
     def written_for(self, record_ids: Sequence[str], owner: Owner) -> dict[str, Label]:
         """Return the labels of those records that were written for `owner`'s id, in any workflow.

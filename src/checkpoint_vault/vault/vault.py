@@ -3,7 +3,7 @@
 from typing import Self, TypeVar
 
 from .._text import utf8
-from ..detect import mask
+from ..detect import Index, mask
 from ..errors import SetupError
 from .checked_backend import Address, CheckedBackend
 from .memory import Memory
@@ -50,7 +50,7 @@ class Vault:
         return value
 
     def mask(self, text: str) -> str:
-        """Return `text` with `<secret>` in place of each finding, and of each value that any scope knows.
+        """Return `text` with `[REDACTED]` in place of each finding, and of each value that any scope knows.
 
         Show the result to operators only: what is masked tells a tenant that its guess is another tenant's secret.
         """
@@ -85,3 +85,10 @@ def records_of(vault: Vault) -> Records:
 
 def memory_of(vault: Vault) -> Memory:
     return vault._memory
+
+
+def indexes_of(vault: Vault) -> list[Index]:
+    """Return what a mask searches. It still works after `close`. Raises `SetupError` for anything but a vault."""
+    if not isinstance(vault, Vault):
+        workers_of(vault)
+    return [vault._memory.index]

@@ -14,7 +14,7 @@ from ...keys.text import parse_key
 from ...redaction import Document, ObjectCodec
 from ...stores import (
     ID_FILE,
-    FileName,
+    FilePath,
     TextDocument,
     TodoList,
     TodosDocument,
@@ -54,7 +54,7 @@ class _TodosFile(FileRewrite):
         """The file is `SESSION/STEM.SOURCE.json`, where only the default stem is known to have no dot of its own."""
         stem, _, source = self.path.stem.partition(".")
         source_id = id_in(source) if stem == "todos" or "." not in source else None
-        self.id = TodoList(AgentSession(session_id=_require(id_in(self.path.parent.name))), _require(source_id))
+        self.id = TodoList(AgentSession(session_id=_require(id_in(self.path.parent.name))), _require(source_id)).id
         return [_todos_in(data)]
 
     def encode(self, documents: list[Document]) -> bytes:
@@ -114,7 +114,7 @@ def text_rewrite(migration: Migration, path: Path, before: os.stat_result, data:
         return None
     if len(data) != before.st_size:  # too large to be read
         return None
-    rewrite = _TextFile(migration, ObjectCodec(), FileName(path.relative_to(root).as_posix()), path, before, data)
+    rewrite = _TextFile(migration, ObjectCodec(), FilePath(path.relative_to(root).as_posix()).id, path, before, data)
     rewrite.root = root
     return rewrite, has_payload(document.body[document.holder])
 

@@ -39,7 +39,7 @@ class FileRewrite(Rewrite):
         self.path, self._before = path, before
         self.root = path.parent
 
-    def location(self, id_: Any) -> Location:
+    def location(self, key: str) -> Location:
         return location_in(self.root, self.path.relative_to(self.root).as_posix())
 
     async def replace(self, documents: list[Document], data: bytes) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
@@ -43,7 +42,7 @@ class Migration:
     modules: Collection[str] = ()
 
 
-class Rewrite(Store):
+class Rewrite(Store[str]):
     """The bytes that are stored under one id, as a `Store` whose `write` first checks what it is given."""
 
     is_text = False
@@ -72,7 +71,7 @@ class Rewrite(Store):
     async def run(self) -> None:
         """Raises a `VaultError`, and changes nothing, for what cannot be protected. A dry run only finds that out."""
         stored = await self.read(self.id)
-        self._protector = Protector(self, self.migration.vault, await asyncio.to_thread(self._options, stored))
+        self._protector = Protector(self, self.migration.vault, await asyncio.to_thread(self._options, stored)).now()
         self._originals = await self._protector.load(self.id, stored)
         if self.migration.dry_run:
             redacted = await self._protector.redact(self._originals)
@@ -80,17 +79,18 @@ class Rewrite(Store):
         else:
             await self._protector.save(self.id, *self._originals)
 
-    async def read(self, id_: Any) -> list[Document]:
+    async def _read(self, key: str) -> list[Document]:
         return self.decode(self.data)
 
-    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
+    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
         data = self._clean_bytes(documents)
-        if not same(_data_of(self._originals), _data_of(await self._protector.load(id_, self.decode(data)))):
+        if not same(_data_of(self._originals), _data_of(await self._protector.load(key, self.decode(data)))):
             raise UnprotectableError("It would not load equal to what it is now. Save it again through the wrapper.")
         self._replacing = True
         await self.replace(documents, data)
+        return key
 
-    async def remove(self, id_: Any) -> bool:
+    async def _remove(self, key: str) -> bool:
         raise NotImplementedError
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:

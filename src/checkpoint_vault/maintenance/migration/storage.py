@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Iterable
-from typing import Any
 
 from agent_framework import CheckpointStorage
 from agent_framework.exceptions import WorkflowCheckpointException
@@ -91,10 +90,10 @@ class _StoredCheckpoint(Rewrite):
         super().__init__(migration, ObjectCodec(), checkpoint_id, self.encode([stored]))
         self._source, self.stored = source, stored
 
-    def location(self, id_: Any) -> Location:
-        return self._source.location(id_)
+    def location(self, key: str) -> Location:
+        return self._source.location(key)
 
-    async def read(self, id_: Any) -> list[Document]:
+    async def _read(self, key: str) -> list[Document]:
         return [self.stored]
 
     def decode(self, data: bytes) -> list[Document]:

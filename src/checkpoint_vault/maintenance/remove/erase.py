@@ -57,7 +57,7 @@ async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupRepo
     A document that the store cannot delete loses its secrets all the same, and is named in a finding.
     The records of the scope's other stores stay. `erase` is the command that reaches them all.
     """
-    scopes = [protector.options.scope for protector in protectors_of(wrapper)]
+    scopes = [protector.scope for protector in protectors_of(wrapper)]
     for scope in scopes:
         _require_scope(scope)
 

@@ -44,7 +44,7 @@ def prune(
         older_than: Remove the runs whose last checkpoint is older, unless that waits for a reply, and the
             conversations in which nothing is newer.
         include_paused: With `older_than`, remove the waiting runs too.
-        kinds: Any of `checkpoint`, `session`, `history` and `todos`.
+        kinds: Any of `checkpoint`, `session`, `history`, `todos` and `snapshot`.
         recursive: Also prune the stores below the folders.
         app: Gives the wrappers of a scope, as `app(vault, scope)`. Their stores are pruned too.
         scope: The one scope to ask `app` for. By default it is asked for each scope that has records.

@@ -54,9 +54,10 @@ def surveyed(
             scopes = sorted({application_scope(label.owner.scope) for label in survey.labels.values()})
             wrappers: list[object] = []
             stack.callback(lambda: run(_close(wrappers)))
-            for each in scopes if scope is None else [scope]:
-                wrappers += run(_wrappers_from(app, opened, each))
-            survey.add_wrappers(protectors_of(wrappers) if wrappers else (), run)
+            asked = scopes if scope is None else [scope]
+            survey.add_wrappers(
+                [its for each in asked for its in run(_protectors_from(app, opened, each, wrappers))], run
+            )
         yield survey
 
 
@@ -71,7 +72,7 @@ def require_stores(folders: list[Path], app: App | None, scope: str | None, *, a
 async def with_wrappers(wrappers: object, plan: Callable[[Survey], R]) -> R:
     """Return what `plan` makes of the wrappers' stores. A cancellation stops it at its next call on a store."""
     protectors, loop, stopped = protectors_of(wrappers), asyncio.get_running_loop(), threading.Event()
-    scopes = {protector.options.scope for protector in protectors}
+    scopes = {protector.scope for protector in protectors}
 
     def run(call: Coroutine[Any, Any, Any]) -> Any:
         if stopped.is_set():
@@ -101,7 +102,8 @@ def names_in(workflow_names: Iterable[str]) -> list[str]:
     return [workflow_names] if isinstance(workflow_names, str) else list(dict.fromkeys(workflow_names))
 
 
-async def _wrappers_from(app: App, vault: Vault, scope: str) -> list[object]:
+async def _protectors_from(app: App, vault: Vault, scope: str, to_close: list[object]) -> list[Protector[Any]]:
+    """Call `app`, and return its wrappers' protectors. A `scope` function is asked now, while `app`'s context holds."""
     try:
         given = app(vault, scope)
         given = await given if inspect.isawaitable(given) else given
@@ -115,16 +117,18 @@ async def _wrappers_from(app: App, vault: Vault, scope: str) -> list[object]:
                 "it may hold a password. The function takes (vault, scope), and returns that scope's wrappers."
             )
         )
-    for protector in protectors_of(wrappers) if wrappers else ():
+    to_close += wrappers
+    protectors = protectors_of(wrappers) if wrappers else []
+    for protector in protectors:
         _require_match(protector, vault, scope)
-    return wrappers
+    return protectors
 
 
-def _require_match(protector: Protector, vault: Vault, scope: str) -> None:
-    if not in_scope(protector.options.scope, scope):
+def _require_match(protector: Protector[Any], vault: Vault, scope: str) -> None:
+    if not in_scope(protector.scope, scope):
         raise SetupError(
             f"Asked for the scope {scope!r}, the --app function returned a {protector.store.kind} wrapper of the scope "
-            f"{protector.options.scope!r}. Pass `scope=scope` to every wrapper."
+            f"{protector.scope!r}. Pass `scope=scope` to every wrapper."
         )
     if records_of(protector.vault).keys.header.vault_id != records_of(vault).keys.header.vault_id:
         raise SetupError("The --app function returned a wrapper on another vault. Use the vault that it is given.")

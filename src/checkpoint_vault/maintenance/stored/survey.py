@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ...stores import Protector
 from ...vault import Label, Records, is_tombstone, original_owner
@@ -50,14 +51,14 @@ class Survey:
                 elif wants_scope(label.owner.scope) or self.claimants(record_id, label):
                     self.labels[record_id] = label
 
-    def add_wrappers(self, protectors: Iterable[Protector], run: Run) -> None:
+    def add_wrappers(self, protectors: Iterable[Protector[Any]], run: Run) -> None:
         """Add the wrappers' stores. One of the framework's own folders is read as files, in the wrapper's scope."""
         by_scope: defaultdict[str, list[Label]] = defaultdict(list)
         for label in self.labels.values():
             by_scope[label.owner.scope].append(label)
         ids = {(original_owner(label).kind, label.owner.id) for label in self.labels.values()}
         for protector in protectors:
-            root, scope = protector.store.folder, protector.options.scope
+            root, scope = protector.store.folder, protector.scope
             if root is None:
                 self.sources.append(source := WrapperSource(protector, run, by_scope[scope], ids))
                 self._owners[source.identity, scope].append(source)

@@ -34,11 +34,13 @@ class WrapperSource(Source):
     exists: Exists | None = None
     """The application's own word on whether an id has a document."""
 
-    def __init__(self, protector: Protector, run: Run, labels: list[Label], others: Container[tuple[str, str]]) -> None:
+    def __init__(
+        self, protector: Protector[Any], run: Run, labels: list[Label], others: Container[tuple[str, str]]
+    ) -> None:
         self._protector, self._store, self._run = protector, protector.store, run
         self._labels, self._others = labels, others
         self._records = records_of(protector.vault)
-        self.kind, self.scope = self._store.kind, protector.options.scope
+        self.kind, self.scope = self._store.kind, protector.scope
         self.places, self.identity = {(self.kind, self.scope)}, self._store.owning_identity
         self.name = f"the {self.kind} store {describe_store(self._store.identity)} in scope {self.scope!r}"
         self.records_every_save = protector.options.encrypt_state
@@ -61,7 +63,7 @@ class WrapperSource(Source):
         for workflow in workflows or sorted(set(self._workflows.values()) or [""]):
             for key in self._list(workflow):
                 self._workflows.setdefault(key, workflow)
-                if key in keys or every_scope or (self.kind, self._store.id_for(key)) not in self._others:
+                if key in keys or every_scope or (self.kind, self._id_of(key)) not in self._others:
                     keys[key] = None
                 else:
                     self.is_shared = True
@@ -80,7 +82,7 @@ class WrapperSource(Source):
 
     def read(self, stored: Stored) -> StoredDocument | None:
         try:
-            documents = self._run(self._store.read(stored.key))
+            documents = self._run(self._store.read(self._store.key_for(stored.key)))
             return _as_stored_document(self.kind, documents) if documents else None
         except Exception:
             return None
@@ -117,7 +119,7 @@ class WrapperSource(Source):
         return Verdict.TRIMMED if all(label.created < time < before for time in times) else Verdict.NEEDED
 
     def make_durable(self, label: Label) -> None:
-        self._run(self._store.make_durable(self.key_of(label)))
+        self._run(self._store.make_durable(self._store.key_for(self.key_of(label))))
 
     def obstacle(self, stored: Stored) -> Problem | None:
         if self._store.can_remove:
@@ -128,7 +130,7 @@ class WrapperSource(Source):
         if dry_run:
             return None
         try:
-            is_deleted = self._run(self._protector.delete(self._store.id_for(stored.key)))
+            is_deleted = self._run(self._protector.delete(self._store.key_for(stored.key)))
         except VaultError as error:
             return Problem("not-removed", stored.shown, f"It is in {self.name}. {error}")
         if is_deleted:  # a todo list is only emptied
@@ -140,11 +142,14 @@ class WrapperSource(Source):
     def sync(self) -> None:
         for key, stored in self._seen.items():
             if key in self._workflows and (stored.is_absent or self.kind == "todos"):
-                self._run(self._store.make_durable(key))
+                self._run(self._store.make_durable(self._store.key_for(key)))
 
     def notes(self) -> list[str]:
         notes = [] if self.identity else [_UNNAMED]
         return notes if self.can_list or self.records_every_save else [*notes, _CANNOT_LIST.format(self.kind)]
+
+    def _id_of(self, key: str) -> str:
+        return self._store.id_of(self._store.key_for(key))
 
     def _of_kind(self) -> Iterator[Label]:
         return filter(self.covers, self._labels)
@@ -162,10 +167,10 @@ class WrapperSource(Source):
         return self._seen[key]
 
     def _read(self, key: str) -> Stored:
-        known = {"key": key, "shown": key, "kind": self.kind, "id": text_of(self._store.id_for(key))}
+        known = {"key": key, "shown": key, "kind": self.kind, "id": self._id_of(key)}
         fields: dict[str, Any] = {**known, "workflow": self._workflows.get(key, "")}
         try:
-            documents = self._run(self._store.read(key))
+            documents = self._run(self._store.read(self._store.key_for(key)))
             needed = list(map(_needed_by, documents))
         except Exception as error:
             if self._store.may_mean_absent(error) and not self._is_listed(key, fields["workflow"]):

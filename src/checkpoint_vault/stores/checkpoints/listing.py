@@ -2,11 +2,14 @@
 
 import json
 import logging
+import math
 import os
 import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from agent_framework import WorkflowCheckpoint
 
 from ..._text import printable
 from ...errors import DamagedCheckpointError, StorageError
@@ -40,13 +43,21 @@ def list_folder(folder: Path, workflow_name: str) -> list[Listed]:
     return [file for file in files if file is not None and file.workflow in (workflow_name, None)]
 
 
+def listed_as(name: str, stored: WorkflowCheckpoint | None) -> Listed:
+    """Return the entry for a checkpoint of any storage. One that it could not decode counts as the last written."""
+    if stored is None:
+        return Listed(name, math.inf, "")
+    timestamp = _parse_timestamp(stored.timestamp)
+    return Listed(name, 0, stored.workflow_name, name, stored.previous_checkpoint_id, timestamp)
+
+
 def ids_of(files: list[Listed], folder: Path) -> list[str]:
     """Ids are file names, since those are what `load` and `delete` take."""
     _warn_of_unowned(files, folder)
     return [file.name for file in files if file.workflow is not None]
 
 
-def pick_latest(files: list[Listed], folder: Path) -> Listed | None:
+def pick_latest(files: list[Listed], folder: Path | str) -> Listed | None:
     """Choose as the framework does. Raise if a file that cannot be placed in the order was written later."""
     dated = {file: file.timestamp for file in files if file.timestamp is not None}
     latest = None
@@ -80,7 +91,7 @@ def _parse_timestamp(text: Any) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def damaged(folder: Path, name: str, reason: str) -> DamagedCheckpointError:
+def damaged(folder: Path | str, name: str, reason: str) -> DamagedCheckpointError:
     return DamagedCheckpointError(
         printable(
             f"Checkpoint {name!r} in {folder} cannot be loaded. {reason} If the file is damaged, restore it from a "
@@ -89,7 +100,7 @@ def damaged(folder: Path, name: str, reason: str) -> DamagedCheckpointError:
     )
 
 
-def unreadable(folder: Path, name: str, error: OSError) -> StorageError:
+def unreadable(folder: Path | str, name: str, error: OSError) -> StorageError:
     return StorageError(
         printable(
             f"Checkpoint {name!r} in {folder} cannot be read: {error.strerror}. That is no sign of damage. Check that "
@@ -98,12 +109,12 @@ def unreadable(folder: Path, name: str, error: OSError) -> StorageError:
     )
 
 
-def _warn_of_unowned(files: list[Listed], folder: Path) -> None:
+def _warn_of_unowned(files: list[Listed], folder: Path | str) -> None:
     for file in files:
         if file.error:
             logger.warning("%s", unreadable(folder, file.name, file.error))
         elif file.workflow is None:
-            path = printable(str(folder / f"{file.name}.json"))
+            path = printable(os.path.join(folder, f"{file.name}.json"))
             logger.warning("%s is too damaged to tell whose checkpoint it is. Restore it or delete it.", path)
 
 

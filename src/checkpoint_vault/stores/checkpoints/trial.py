@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from agent_framework import Content, Message
 
-from ..._framework import class_finder, is_only_copied
+from ..._framework import class_finder, has_plain_messages, is_only_copied
 
 _TRUSTED = {"agent_framework", "agent_framework_orchestrations", *sys.stdlib_module_names}
 _PROPERTIES = {
@@ -20,7 +20,9 @@ _PROPERTIES = {
 def surely_loads(pickled: str, cls: type, allowed: Iterable[str]) -> bool:
     """Whether this base64 loads as a `cls` under the allow-list. `False` leaves that for the framework to say."""
     try:
-        return type(_Trial(msgspec.convert(pickled, bytes), allowed).load()) is _STAND_INS.get(cls, cls)
+        return has_plain_messages() and type(_Trial(msgspec.convert(pickled, bytes), allowed).load()) is _STAND_INS.get(
+            cls, cls
+        )
     except Exception:
         return False
 

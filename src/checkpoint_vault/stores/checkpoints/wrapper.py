@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
 from agent_framework import CheckpointStorage, WorkflowCheckpoint
@@ -13,17 +14,20 @@ from ...config.declared import Config
 from ...errors import SetupError, StorageError, VaultError
 from ...redaction import Document
 from ...vault import Vault
-from ..options import Detect, OnSaveError, Options
-from ..protector import Protector, storage_errors
+from ..options import Detect, OnSaveError, Options, Scope
+from ..protector import Protector
 from ..refresh import Refresh
-from ..store import require_methods
-from .store import CheckpointDocument, checkpoint_of, checkpoint_store
+from ..store import require_methods, storage_errors
+from ..wrapper import Wrapper
+from .document import CheckpointDocument, checkpoint_of
+from .shared import own_checkpoints, own_latest
+from .store import Candidate, checkpoint_store
 
 _RACES = 10
 _METHODS = ("save", "load", "list_checkpoints", "delete", "get_latest", "list_checkpoint_ids")
 
 
-class VaultedCheckpointStorage:
+class VaultedCheckpointStorage(Wrapper):
     """A `CheckpointStorage` that keeps secrets in `vault` and gives `storage` references to them. Cheap to build.
 
     Args:
@@ -35,7 +39,8 @@ class VaultedCheckpointStorage:
         encrypt_state: Also encrypt everything else in the checkpoint but its routing fields.
         allow_unencrypted: With `encrypt_state`, still load checkpoints that were saved without it.
         allowed_checkpoint_types: More `"module:qualname"` types that an encrypted state may hold.
-        scope: A tenant label. Another scope cannot open this one's records.
+        scope: A tenant's id. Another scope cannot open this one's records. With a function that returns the id, one
+            wrapper serves all tenants; that needs `encrypt_state`.
         private_files: Keep a file storage's folder 0700 and its files 0600.
         verify_saves: Read each checkpoint back, for storages that accept what they cannot load.
         on_save_error: Called, or awaited, with the error and the checkpoint id before the error is raised.
@@ -59,7 +64,7 @@ class VaultedCheckpointStorage:
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
         allowed_checkpoint_types: Iterable[str] | None = None,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -80,29 +85,38 @@ class VaultedCheckpointStorage:
         if callable(getattr(storage, "load_with_hash", None)):
             self.load_with_hash = self._load_with_hash
 
+    @property
+    def storage_path(self) -> Any:
+        """The wrapped storage's `storage_path`. Raises `AttributeError` if it has none."""
+        return self._storage.storage_path  # type: ignore[attr-defined]
+
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         """Make the record durable, then store the checkpoint with references. Return its id."""
-        saved_id: str = await self._protector.save(checkpoint.checkpoint_id, CheckpointDocument.of(checkpoint))
+        saved_id: str = await self._protector.now().save(checkpoint.checkpoint_id, CheckpointDocument.of(checkpoint))
         return saved_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         """Return a copy of the checkpoint with its secrets back."""
-        return await self._load(checkpoint_id, None)
+        return await _load(self._protector.now(), checkpoint_id, None)
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
         """Return the workflow's checkpoints. One that cannot be loaded is an error, and is not skipped."""
-        checkpoints = []
-        for checkpoint_id, stored in await self._store.every(workflow_name):
+        protector, store, checkpoints = self._protector.now(), self._store, []
+        is_shared = protector.options.is_shared
+        for listed in await (
+            own_checkpoints(protector, store, workflow_name) if is_shared else store.every(workflow_name)
+        ):
             with contextlib.suppress(_Deleted):
-                checkpoints.append(await self._restore_listed(workflow_name, checkpoint_id, stored))
+                checkpoints.append(await self._restore_listed(protector, workflow_name, listed))
         return checkpoints
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """Return the workflow's newest checkpoint. If that cannot be loaded it is an error, never an older one."""
-        deleted: Counter[str] = Counter()
-        while latest := await self._store.latest(workflow_name):
+        protector, store, deleted = self._protector.now(), self._store, Counter[str]()
+        find = partial(own_latest, protector, store) if protector.options.is_shared else store.latest
+        while latest := await find(workflow_name):
             with contextlib.suppress(_Deleted):
-                return await self._restore_listed(workflow_name, *latest)
+                return await self._restore_listed(protector, workflow_name, latest)
             deleted[latest[0]] += 1
             if deleted[latest[0]] > _RACES:
                 raise StorageError(f"The wrapped storage keeps giving the deleted {latest[0]!r} as its latest. Retry.")
@@ -110,6 +124,8 @@ class VaultedCheckpointStorage:
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
         """Return the ids of the workflow's checkpoints."""
+        if (protector := self._protector.now()).options.is_shared:
+            return [id_ for id_, _ in await own_checkpoints(protector, self._store, workflow_name)]
         return await self._store.ids(workflow_name)
 
     async def delete(self, checkpoint_id: str) -> bool:
@@ -117,7 +133,7 @@ class VaultedCheckpointStorage:
 
         Raises `IntegrityError`, and deletes nothing, if the checkpoint is another scope's.
         """
-        return await self._protector.delete(checkpoint_id)
+        return await self._protector.now().delete(checkpoint_id)
 
     async def close(self) -> None:
         """Close the wrapped storage, if it can be closed. The vault stays open."""
@@ -139,32 +155,35 @@ class VaultedCheckpointStorage:
         else:
             await self.close()
 
-    async def _load(self, checkpoint_id: str, stored: WorkflowCheckpoint | None) -> WorkflowCheckpoint:
-        read: list[Document] | None = None if stored is None else [CheckpointDocument.loaded(stored, checkpoint_id)]
-        [document] = await self._protector.load(checkpoint_id, read)
-        return checkpoint_of(document)
-
     async def _restore_listed(
-        self, workflow_name: str, checkpoint_id: str, stored: WorkflowCheckpoint | None
+        self, protector: Protector[str], workflow_name: str, listed: Candidate
     ) -> WorkflowCheckpoint:
+        checkpoint_id, stored = listed
         try:
-            return await self._load(checkpoint_id, stored)
+            return await _load(protector, checkpoint_id, stored)
         except WorkflowCheckpointException as error:
             if not isinstance(error, VaultError) and checkpoint_id not in await self._store.ids(workflow_name):
                 raise _Deleted from None
             raise
 
     async def _load_with_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
+        protector = self._protector.now()
         while True:
             with storage_errors(f"load checkpoint {checkpoint_id!r}"):
                 stored, digest = await self._read_with_hash(checkpoint_id)
-            [document] = await self._protector.load(checkpoint_id, [CheckpointDocument.loaded(stored, checkpoint_id)])
+            [document] = await protector.load(checkpoint_id, [CheckpointDocument.loaded(stored, checkpoint_id)])
             if document.source is stored:  # or it was overwritten meanwhile, and the hash is the earlier one's
                 return checkpoint_of(document), digest
 
     async def _read_with_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
         read: tuple[WorkflowCheckpoint, str] = await self._storage.load_with_hash(checkpoint_id)  # type: ignore[attr-defined]
         return read
+
+
+async def _load(protector: Protector[str], checkpoint_id: str, stored: WorkflowCheckpoint | None) -> WorkflowCheckpoint:
+    read: list[Document] | None = None if stored is None else [CheckpointDocument.loaded(stored, checkpoint_id)]
+    [document] = await protector.load(checkpoint_id, read)
+    return checkpoint_of(document)
 
 
 class _Deleted(Exception):

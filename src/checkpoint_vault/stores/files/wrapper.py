@@ -1,20 +1,26 @@
 """The wrapper around an agent's file store."""
 
+import logging
 import re
 import warnings
 
 from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore, InMemoryAgentFileStore
 
 from ..._files import TEMPORARY_PREFIX
-from ..._framework import normalised_path
+from ..._framework import normalised_path, share_edit_locks
 from ...config.declared import Config
+from ...errors import IntegrityError, RecordMissingError, raise_detached
 from ...vault import Vault
-from ..folder.private import ID_FILE
-from ..options import Detect, OnSaveError, Options
+from ..folder.folder import ID_FILE
+from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import own_errors, require_methods
-from .store import FileName, TextDocument, file_store
+from ..wrapper import Wrapper
+from .document import TextDocument
+from .store import FilePath, Files
+
+logger = logging.getLogger("checkpoint_vault")
 
 with warnings.catch_warnings(action="ignore"):
 
@@ -22,7 +28,16 @@ with warnings.catch_warnings(action="ignore"):
         """Takes the framework's warning about subclassing an experimental class, which would show at every import."""
 
 
-class VaultedFileStore(_Base):
+# The framework's tools, its search and its memory index go on past a `ValueError`, and past no `VaultError`.
+class FileRecordMissingError(RecordMissingError, ValueError):
+    """The vault does not hold one file's record."""
+
+
+class FileIntegrityError(IntegrityError, ValueError):
+    """One file is damaged, is not encrypted, or is another scope's."""
+
+
+class VaultedFileStore(Wrapper, _Base):
     """An `AgentFileStore` that keeps secrets in `vault`, for `FileMemoryProvider` and `FileAccessProvider`.
 
     The options are those of `VaultedSessionStore`. `search` is the base class's, so it runs on the restored text.
@@ -38,7 +53,7 @@ class VaultedFileStore(_Base):
         config_only: bool = False,
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -49,8 +64,9 @@ class VaultedFileStore(_Base):
     ) -> None:
         require_methods(store, "file store", "write", "read", "delete", "list_children")
         options = Options.among(locals())
+        share_edit_locks(_unwrapped)
         self._bare = store
-        self._store = file_store(store, name, private=private_files, durable=durable)
+        self._store = Files(store, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)
 
     async def write(self, path: str, content: str, *, overwrite: bool = True) -> None:
@@ -60,45 +76,102 @@ class VaultedFileStore(_Base):
         if isinstance(self._bare, FileSystemAgentFileStore | InMemoryAgentFileStore):
             normalised_path(path)  # they would refuse a wrong path only once its record is written
         with own_errors(OSError, ValueError):
-            await self._protector.save(FileName(path, overwrite=overwrite), TextDocument.to_save(path, content))
+            await self._protector.now().save(FilePath(path, overwrite), TextDocument.to_save(path, content))
 
     async def read(self, path: str) -> str | None:
-        """Return the file's text with its secrets back, or `None` if there is no such file."""
-        with own_errors(OSError, ValueError):
-            documents = [] if _is_ours(path) else await self._protector.load(FileName(path))
+        """Return the file's text with its secrets back, or `None` if there is no such file.
+
+        For a file that cannot be restored, the error is a `ValueError` too, so a search skips it and a tool tells the
+        model. An outage of the vault still fails the call.
+        """
+        protector = self._protector.now()
+        try:
+            with own_errors(OSError, ValueError):
+                documents = [] if _is_ours(path) else await protector.load(FilePath(path))
+        except (IntegrityError, RecordMissingError) as error:
+            await protector.check_vault()  # a damaged vault raises the same types
+            logger.warning("The file %r cannot be restored. %s", path, error)
+            if isinstance(error, IntegrityError):
+                raise_detached(FileIntegrityError(f"The file cannot be restored. {error}"))
+            raise_detached(
+                FileRecordMissingError("The file's record is gone or was erased. Write it anew, or delete it.")
+            )
         return documents[0].body["text"] if documents else None
 
     async def delete(self, path: str) -> bool:
         """Delete the file, then its record. Raises `IntegrityError` if it is another scope's."""
         with own_errors(OSError, ValueError):
-            return not _is_ours(path) and await self._protector.delete(FileName(path))
+            return not _is_ours(path) and await self._protector.now().delete(FilePath(path))
 
     async def list_children(self, directory: str = "") -> list[FileStoreEntry]:
-        """Return the store's entries, without this package's own files."""
-        return [entry for entry in await self._bare.list_children(directory) if not _is_ours(entry.name)]
+        """Return the store's entries, without this package's own files. In a shared store, only the scope's."""
+        protector, entries = self._protector.now(), await self._entries(directory)
+        if not protector.options.is_shared:
+            return entries
+        return [each for each in entries if await self._is_own(protector, directory, each) is not False]
 
     async def file_exists(self, path: str) -> bool:
-        return not _is_ours(path) and await self._bare.file_exists(path)
+        protector = self._protector.now()
+        exists = not _is_ours(path) and await self._bare.file_exists(path)
+        return exists and (not protector.options.is_shared or await self._is_own_file(protector, path))
 
     async def create_directory(self, path: str) -> None:
+        self._protector.now()
         _refuse_ours(path)
         await self._store.make_directory(path)
 
     async def delete_directory(self, path: str) -> bool:
         """Delete a directory as the store does. If that takes files with it, their records are removed."""
-        names = await self.find_matching_files(path, "", recursive=True)
-        files = [FileName(f"{path.rstrip('/')}/{name}".lstrip("/")) for name in names]
+        protector, files = self._protector.now(), await self._files_under(path)
+        for file in files if protector.options.is_shared else ():
+            await protector.require_own(file)
         named = {file: await self._store.records_of(file) or () for file in files}
         if removed := await self._bare.delete_directory(path):
-            await self._store.make_durable(path.strip().rstrip("/\\"))
+            await self._store.make_durable(FilePath(path.strip().rstrip("/\\")))
             for file, records in named.items():
                 if not await self._bare.file_exists(file.path):
-                    await self._protector.discard(file, records)
+                    await protector.discard(file, records)
         return removed
+
+    async def _entries(self, directory: str) -> list[FileStoreEntry]:
+        return [entry for entry in await self._bare.list_children(directory) if not _is_ours(entry.name)]
+
+    async def _files_under(self, directory: str) -> list[FilePath]:
+        files = []
+        for entry in await self._entries(directory):
+            path = _joined(directory, entry)
+            files += await self._files_under(path) if entry.type == FileStoreEntry.DIRECTORY else [FilePath(path)]
+        return files
+
+    async def _is_own(self, protector: Protector[FilePath], directory: str, entry: FileStoreEntry) -> bool | None:
+        """Return whether the entry is or holds a file of the scope, or `None` for a directory without files."""
+        path = _joined(directory, entry)
+        files = await self._files_under(path) if entry.type == FileStoreEntry.DIRECTORY else [FilePath(path)]
+        for file in files:
+            if await self._is_own_file(protector, file.path):
+                return True
+        return False if files else None
+
+    async def _is_own_file(self, protector: Protector[FilePath], path: str) -> bool:
+        try:
+            return any([await protector.owns(document) for document in await self._store.read(FilePath(path))])
+        except (IntegrityError, OSError, ValueError):
+            return False
+
+
+def _unwrapped(store: object) -> object:
+    return store._bare if isinstance(store, VaultedFileStore) else store
+
+
+def _joined(directory: str, entry: FileStoreEntry) -> str:
+    return f"{directory.rstrip('/')}/{entry.name}".lstrip("/")
 
 
 def _is_ours(path: str) -> bool:
-    """Windows takes a name with dots, spaces or a stream's name after it for the name itself."""
+    """Return True for a path that leads to one of this package's own files.
+
+    Windows takes a name with dots, spaces or a stream's name after it for the name itself.
+    """
     parts = (part.partition(":")[0].strip().rstrip(". ").lower() for part in re.split(r"[/\\]", path))
     return any(part == ID_FILE or part.startswith(TEMPORARY_PREFIX) for part in parts)
 

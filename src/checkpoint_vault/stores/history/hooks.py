@@ -3,9 +3,10 @@
 import dis
 import functools
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from itertools import pairwise
-from types import MethodType
+from types import CodeType, FrameType, MethodType
 from typing import Any
 
 from agent_framework import Content, Message
@@ -13,23 +14,31 @@ from agent_framework import Content, Message
 from ...errors import SetupError
 from ...redaction import Seen, is_reference
 
-_ROUTED = ("get_messages", "save_messages", "clear")
+_STORAGE = ("get_messages", "save_messages")
+_ROUTED = (*_STORAGE, "clear")
 
 
 def routed(provider: object, wrapper: object) -> Any:
-    """Return a `self` for the provider's methods: the provider, but for the three methods that are `wrapper`'s."""
+    """Return a `self` for the provider's methods: the provider, but for the three methods that are `wrapper`'s.
+
+    The wrapper gives `get_messages` and `save_messages` the provider itself. So if their code runs with this `self`, a
+    hook has passed by the wrapper, however it spelled the call, and it is stopped at its first use of `self`.
+    """
+    cls: type = type(provider)
 
     class Routed:
         def __getattribute__(self, name: str) -> Any:
+            _refuse_inside_storage(cls)
             value = getattr(provider, name)  # `__class__` too, so `isinstance` and `super()` work
             if name in _ROUTED:
                 return getattr(wrapper, name)
             if not inspect.ismethod(value) or value.__self__ is not provider:
                 return value
-            _refuse_super(value.__func__)
+            _refuse_calls_on_classes(value.__func__, cls)
             return MethodType(value.__func__, self)
 
         def __setattr__(self, name: str, value: object) -> None:
+            _refuse_inside_storage(cls)
             setattr(provider, name, value)
 
     # The framework notes in each loaded message the name of the class that it came from.
@@ -37,16 +46,54 @@ def routed(provider: object, wrapper: object) -> Any:
     return Routed()
 
 
+def _refuse_inside_storage(cls: type) -> None:
+    """Raise `SetupError` if the caller, or one of its callers, is a `get_messages` or `save_messages` of the class."""
+    codes = _storage_code(cls)
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_globals.get("__package__") != __package__:  # as far as the wrapper
+        if id(frame.f_code) in codes:
+            raise _passes_by("hook or method", codes[id(frame.f_code)][0])
+        frame = frame.f_back
+
+
 @functools.lru_cache(maxsize=1024)
-def _refuse_super(function: Callable[..., Any]) -> None:
-    """`super()` looks in the class, and so passes by the wrapper."""
-    names = [each.argval for each in dis.get_instructions(inspect.unwrap(function)) if each.opcode in dis.hasname]
-    for first, second in pairwise(names):
-        if first == "super" and second in ("get_messages", "save_messages"):
-            raise SetupError(
-                f"The provider's {function.__name__}() calls super().{second}(), which passes by the wrapper. Make it "
-                f"call self.{second}()."
-            )
+def _storage_code(cls: type) -> dict[int, tuple[str, CodeType]]:
+    """Return, by id, the code of each `get_messages` and `save_messages` in the class and its bases, with its name."""
+    members = [
+        (name, member) for base in cls.__mro__ for name, member in vars(base).items() if inspect.isfunction(member)
+    ]
+    ours = {member for name, member in members if name in _STORAGE}
+    # A decorator's code may be that of other methods too.
+    shared = {id(code) for _, member in members if member not in ours for code in _code_in(member)}
+    found = {id(code): (name, code) for name, member in members if name in _STORAGE for code in _code_in(member)}
+    return {key: value for key, value in found.items() if key not in shared}
+
+
+def _code_in(function: Callable[..., Any]) -> Iterator[CodeType]:
+    """Yield a function's code, and that of the functions which it defines."""
+    pending = [getattr(inspect.unwrap(function), "__code__", None)]
+    while pending:
+        if isinstance(code := pending.pop(), CodeType):
+            yield code
+            pending += code.co_consts
+
+
+@functools.lru_cache(maxsize=1024)
+def _refuse_calls_on_classes(function: Callable[..., Any], cls: type) -> None:
+    """Raise `SetupError` for a method that plainly calls a base class's storage, even one that never uses `self`."""
+    bases = {"super", *(base.__name__ for base in cls.__mro__)}
+    for code in _code_in(function):
+        names = [each.argval for each in dis.get_instructions(code) if each.opcode in dis.hasname]
+        for first, second in pairwise(names):
+            if first in bases and second in _STORAGE:
+                raise _passes_by(f"{function.__name__}()", second)
+
+
+def _passes_by(caller: str, method: str) -> SetupError:
+    return SetupError(
+        f"The provider's {caller} calls a class's own {method}(), which passes by the wrapper. Make it call "
+        f"self.{method}()."
+    )
 
 
 def guarded(method: MethodType) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """A chat message, and one content of it, as documents: what `to_dict()` keeps, with wrapped secrets still in it."""
 
+import contextlib
 import copy
 import secrets
 from collections.abc import Sequence
@@ -7,11 +8,10 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from ...redaction import Body, Document, PlainDocument, is_secret, restoring
+from ..._framework import EXCLUDED, has_plain_messages
+from ...redaction import ATOMS, Body, Document, PlainDocument, Refusal, Seen, is_secret, restoring
 
-EXCLUDED = "_excluded"
-_FIELDS = ("role", "contents", "author_name", "message_id", "additional_properties")
-_TEXT, _MESSAGE = vars(Content("text")), vars(Message("user"))
+_KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")
 
 
@@ -20,11 +20,19 @@ class MessageDocument(PlainDocument):
 
     @classmethod
     def to_save(cls, session_id: str, message: Message) -> "MessageDocument":
-        data = _data_of(message)
-        body = {name: data[name] for name in _FIELDS if name in data}
+        body, unstored = _data_of(message)
+        body.pop("type", None)
         body.setdefault(cls.holder, {})
+        if not _is_message(body):  # it has attributes of the application's own, which no provider could load
+            fields = vars(Message("user"))
+            body = {name: value for name, value in body.items() if name in fields or name in _KNOWN}
         ids = [_outline(content, "") for content in body["contents"]]
-        return cls({"session_id": session_id, "message_id": body.get("message_id"), "contents": ids}, body)
+        routing = {"session_id": session_id, "message_id": body.get("message_id"), "contents": ids}
+        return cls(routing, body, unstored_secrets=unstored)
+
+    def check(self) -> None:
+        if not _is_message(self.body):
+            raise Refusal("is a message that the framework cannot rebuild. Upgrade checkpoint-vault.", lambda _: False)
 
     def stand_in(self, reference: str) -> Body:
         """Providers drop replays by id, trim by role and by which result answers which call, and skip exclusions."""
@@ -35,25 +43,47 @@ class MessageDocument(PlainDocument):
 
     def fits(self, body: Body) -> bool:
         is_excluded = bool(self.body[self.holder].get(EXCLUDED))
-        return bool(body[self.holder].get(EXCLUDED)) == is_excluded and all(map(_is_content, body["contents"]))
+        is_whole = _is_message(body) and all(map(_is_content, body["contents"]))
+        return is_whole and bool(body[self.holder].get(EXCLUDED)) == is_excluded
 
 
 def messages_of(documents: Sequence[Document]) -> list[Message]:
-    messages: list[Message] = restoring(lambda: [_message_of(document.body) for document in documents])
+    """Return the messages of these documents. Raises `RestoreError` if the framework refuses one."""
+    blank, text = vars(Message("user")), vars(Content("text"))
+    # One plain text is most of a history. Filling in the fields is three times as fast as the constructors.
+    may_fill = has_plain_messages() and blank.keys() == {*_KNOWN, "raw_representation"}
+    may_fill &= all(value is None for name, value in text.items() if name not in ("type", "additional_properties"))
+
+    def build(body: Body) -> Message:
+        contents = body.get("contents")
+        only = contents[0] if may_fill and type(contents) is list and len(contents) == 1 else None
+        if not _KNOWN.issuperset(body):
+            return Message.from_dict(dict(body))
+        if type(only) is not dict or only != {
+            "type": "text",
+            "text": only.get("text") or "",
+            "additional_properties": {},
+        }:
+            return Message(**body)
+        content, message = object.__new__(Content), object.__new__(Message)
+        content.__dict__ = text | only
+        message.__dict__ = blank | body
+        message.contents = [content]
+        return message
+
+    messages: list[Message] = restoring(lambda: [build(document.body) for document in documents])
     return messages
 
 
-def _message_of(body: Body) -> Message:
-    """One plain text is most of a history. For that, this makes what the constructors would, three times as fast."""
-    contents = body.get("contents")
-    only = contents[0] if type(contents) is list and len(contents) == 1 else None
-    if type(only) is not dict or only != {"type": "text", "text": only.get("text") or "", "additional_properties": {}}:
-        return Message(**body)
-    content, message = object.__new__(Content), object.__new__(Message)
-    content.__dict__ = _TEXT | only
-    message.__dict__ = _MESSAGE | body
-    message.contents = [content]
-    return message
+def _is_message(body: Body) -> bool:
+    """Return True if the framework gives back the fields of `body` that this package does not know."""
+    try:
+        if unknown := body.keys() - _KNOWN:
+            rebuilt = _data_of(Message.from_dict(dict(body)))[0]
+            return all(rebuilt.get(name) == body[name] for name in unknown)
+    except Exception:
+        return False
+    return True
 
 
 class ContentDocument(PlainDocument):
@@ -61,8 +91,8 @@ class ContentDocument(PlainDocument):
 
     @classmethod
     def to_save(cls, id_: str, content: Content) -> "ContentDocument":
-        body: Body = {cls.holder: {}} | _data_of(content)
-        return cls({"id": id_, "request": _outline(body, "")}, body)
+        data, unstored = _data_of(content)
+        return cls({"id": id_, "request": _outline(data, "")}, {cls.holder: {}} | data, unstored_secrets=unstored)
 
     def stand_in(self, reference: str) -> Body:
         return _outline(self.body, reference) | {self.holder: {}}
@@ -79,19 +109,26 @@ def _outline(content: Body, text: str) -> Body:
 
 
 def _is_content(data: Body) -> bool:
-    """A short secret, such as "text", can equal a word that the framework needs in order to read the data."""
+    """Return True if the framework can read this content.
+
+    A short secret, such as "text", can equal a word that the framework needs in order to read the data.
+    """
     try:
         return Content.from_dict(data).to_dict() == data
     except Exception:
         return False
 
 
-def _data_of(message: Message | Content) -> Body:
-    """Return a copy as plain data. `to_dict()` alone would drop the wrapped secrets."""
+def _data_of(message: Message | Content) -> tuple[Body, list[object]]:
+    """Return a copy as plain data, with the wrapped secrets that `to_dict()` alone would drop.
+
+    Also return the secrets inside other objects, such as a set or a pydantic model, which `to_dict()` does not keep.
+    """
     held: dict[str, object] = {}
+    unstored: list[object] = []
 
     def hide(value: Any) -> Any:
-        if type(value) is str or value is None:
+        if type(value) is str or type(value) in ATOMS:
             return value
         if isinstance(value, dict):
             return {hide(key): hide(item) for key, item in value.items()}
@@ -103,6 +140,10 @@ def _data_of(message: Message | Content) -> Body:
         elif is_secret(value):
             held[placeholder := secrets.token_hex(16)] = value
             return placeholder
+        else:
+            with contextlib.suppress(Refusal, RecursionError):
+                seen = Seen(value).look()
+                unstored.extend(seen.secrets + seen.latent)
         return value
 
     def show(value: Any) -> Any:
@@ -113,4 +154,4 @@ def _data_of(message: Message | Content) -> Body:
         return held.get(value, value) if type(value) is str else value
 
     data: Body = hide(message).to_dict()
-    return show(data) if held else data
+    return (show(data) if held else data), unstored

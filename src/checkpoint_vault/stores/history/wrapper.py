@@ -6,15 +6,16 @@ from typing import Any, Self
 
 from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
 
-from ..._framework import replay_window
+from ..._framework import EXCLUDED, require_compaction_notes
 from ...config.declared import Config
 from ...errors import SetupError
 from ...vault import Vault
-from ..options import Detect, OnSaveError, Options
+from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
+from ..wrapper import ShowsOptions, Wrapper
 from .hooks import guarded, routed
-from .messages import EXCLUDED, MessageDocument
+from .messages import MessageDocument
 from .store import Conversation, history_store
 
 _NEEDS_CLEARTEXT = {
@@ -24,7 +25,7 @@ _NEEDS_CLEARTEXT = {
 _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy", "TruncationStrategy")
 
 
-class VaultedHistoryProvider(HistoryProvider):
+class VaultedHistoryProvider(Wrapper, HistoryProvider):
     """A `HistoryProvider` that keeps secrets in `vault` and gives `provider` messages with references to them.
 
     The options are those of `VaultedSessionStore`. The flags, `source_id`, hooks and other methods are the provider's.
@@ -40,7 +41,7 @@ class VaultedHistoryProvider(HistoryProvider):
         config_only: bool = False,
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -50,6 +51,7 @@ class VaultedHistoryProvider(HistoryProvider):
         durable: bool = False,
     ) -> None:
         _require_provider(provider)
+        require_compaction_notes()
         options = Options.among(locals())
         self._provider = provider
         self._routed = routed(provider, self)
@@ -60,7 +62,8 @@ class VaultedHistoryProvider(HistoryProvider):
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> list[Message]:
         """Return copies of the session's messages, with their secrets back."""
-        messages = self._store.loaded(await self._protector.load(Conversation(session_id, {"state": state, **kwargs})))
+        conversation = Conversation(session_id, {"state": state, **kwargs})
+        messages = self._store.loaded(await self._protector.now().load(conversation))
         if getattr(self._provider, "skip_excluded", False):
             return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
         return messages
@@ -69,17 +72,16 @@ class VaultedHistoryProvider(HistoryProvider):
         self, session_id: str | None, messages: Sequence[Message], *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
         """Make the records durable, then append the messages with references. A replayed transcript is stored once."""
+        protector, conversation = self._protector.now(), Conversation(session_id, {"state": state, **kwargs})
         if messages:
-            conversation = Conversation(session_id, {"state": state, **kwargs})
-            conversation.last = replay_window(len(messages))
-            await self._protector.append(conversation, [MessageDocument.to_save(conversation, m) for m in messages])
+            await protector.append(conversation, [MessageDocument.to_save(conversation.id, each) for each in messages])
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:
         """Remove the session's messages, then their records. Raises `IntegrityError` if they are another scope's.
 
         The provider must have a `clear` or be the framework's `FileHistoryProvider`, whose file is then deleted.
         """
-        await self._protector.delete(Conversation(session_id, kwargs))
+        await self._protector.now().delete(Conversation(session_id, kwargs))
 
     async def before_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's hook, which loads through this wrapper."""
@@ -104,14 +106,24 @@ class VaultedHistoryProvider(HistoryProvider):
         leave = getattr(self._provider, "__aexit__", None)
         return await leave(*error) if leave else None
 
+    async def _own_sessions(self) -> list[str]:
+        """Return those of the provider's `list_sessions` that are the caller's."""
+        protector, own = self._protector.now(), []
+        for session_id in await self._routed.list_sessions():
+            end = await self._store.read_end(Conversation(session_id), 1)
+            own += [session_id] if end and await protector.owns(end[-1]) else []
+        return own
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         value = getattr(self._routed, name)
+        if name == "list_sessions" and self._protector.options.is_shared:
+            return self._own_sessions
         return guarded(value) if inspect.ismethod(value) and value.__self__ is self._routed else value
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name.startswith("_") or callable(getattr(type(self), name, None)):
+        if name.startswith("_") or name in vars(ShowsOptions) or callable(getattr(type(self), name, None)):
             object.__setattr__(self, name, value)
         else:
             setattr(self._provider, name, value)

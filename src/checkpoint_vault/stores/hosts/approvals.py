@@ -11,9 +11,10 @@ from ..history.messages import ContentDocument
 from ..options import Options
 from ..protector import Protector
 from ..store import Store, own_errors
+from ..wrapper import Wrapper
 
 
-class VaultedApprovalStore:
+class VaultedApprovalStore(Wrapper):
     """A `FunctionApprovalStore`. The store's `KeyError` (unknown id) and `ValueError` (used id) come through."""
 
     def __init__(self, store: object, vault: Vault, options: Options, name: str) -> None:
@@ -21,16 +22,17 @@ class VaultedApprovalStore:
 
     async def save_approval_request(self, approval_request_id: str, request: Content) -> None:
         with own_errors(ValueError):
-            await self._protector.save(approval_request_id, ContentDocument.to_save(approval_request_id, request))
+            document = ContentDocument.to_save(approval_request_id, request)
+            await self._protector.now().save(approval_request_id, document)
 
     async def load_approval_request(self, approval_request_id: str) -> Content:
         with own_errors(KeyError):
-            [document] = await self._protector.load(approval_request_id)
+            [document] = await self._protector.now().load(approval_request_id)
         request: Content = restoring(lambda: Content.from_dict(document.body))
         return request
 
 
-class _Approvals(Store):
+class _Approvals(Store[str]):
     kind = "approval"
     can_remove = False
 
@@ -38,14 +40,15 @@ class _Approvals(Store):
         super().__init__(ObjectCodec(), name)
         self._store = store
 
-    async def read(self, id_: Any) -> list[Document]:
-        stored = await self._store.load_approval_request(id_)
+    async def _read(self, key: str) -> list[Document]:
+        stored = await self._store.load_approval_request(key)
         return [ContentDocument({}, {ContentDocument.holder: {}} | stored.to_dict())]
 
-    async def write(self, id_: Any, documents: list[Document], *, durable: bool) -> None:
-        await self._store.save_approval_request(id_, Content.from_dict(documents[0].body))
+    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
+        await self._store.save_approval_request(key, Content.from_dict(documents[0].body))
+        return key
 
-    async def remove(self, id_: Any) -> bool:
+    async def _remove(self, key: str) -> bool:
         raise SetupError("An approval store cannot delete a request. The host expires them.")
 
     def may_mean_absent(self, error: Exception) -> bool:

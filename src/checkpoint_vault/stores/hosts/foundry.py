@@ -16,12 +16,12 @@ from ...detect import Detector
 from ...errors import SetupError, StorageError, UnprotectableError, raise_detached
 from ...redaction import ObjectCodec, Policy, Refusal, without_secrets
 from ...vault import Vault
-from ..checkpoints.store import CheckpointDocument
+from ..checkpoints.document import CheckpointDocument
 from ..checkpoints.wrapper import VaultedCheckpointStorage
-from ..options import Detect, OnSaveError, Options
-from ..protector import protector_of
+from ..options import Detect, OnSaveError, Options, Scope, scope_now
 from ..refresh import Refresh
 from ..sessions.wrapper import VaultedSessionStore
+from ..wrapper import ShowsOptions, protector_of
 from .approvals import VaultedApprovalStore
 
 with needs_extra("foundry", "Foundry hosting"):
@@ -39,7 +39,7 @@ with needs_extra("foundry", "Foundry hosting"):
     from azure.ai.agentserver.core.storage import FoundryStorageConflictError, FoundryStoragePreconditionError
 
 
-class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorage]):
+class VaultedCheckpointStoreProvider(ShowsOptions, ContextScopedStoreProvider[CheckpointStorage]):
     """For a host's `checkpoint_store_provider=`. Wraps each store of `provider`, by default the host's own.
 
     The options are those of `VaultedCheckpointStorage`. Records are bound to `scope` and to the host's user and
@@ -61,7 +61,7 @@ class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorag
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
         allowed_checkpoint_types: Iterable[str] | None = None,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -87,7 +87,8 @@ class VaultedCheckpointStoreProvider(ContextScopedStoreProvider[CheckpointStorag
             "durable": durable,
         }
         # A wrong option fails now, not at the first request.
-        VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, scope=scope, **self._options)
+        trial = VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, scope=scope, **self._options)
+        self._protector = protector_of(trial)
         self._provider = CheckpointStoreProvider(allowed_checkpoint_types=allowed) if provider is None else provider
         _require_provider(self._provider)
 
@@ -168,7 +169,7 @@ class _TurnStorage(VaultedCheckpointStorage):
         return stored, hashlib.sha256(text.encode()).hexdigest()
 
 
-class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
+class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
     """For a host's `agent_session_store_provider=`. Wraps each store of `provider`.
 
     The options are those of `VaultedSessionStore`. The default provider is the Responses host's. The Invocations host
@@ -184,7 +185,7 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
         config_only: bool = False,
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -207,7 +208,7 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
             "name": name,
             "durable": durable,
         }
-        VaultedSessionStore(SessionStore(), vault, scope=scope, **self._options)
+        self._protector = protector_of(VaultedSessionStore(SessionStore(), vault, scope=scope, **self._options))
         self._provider = AgentSessionStoreProvider() if provider is None else provider
         _require_provider(self._provider)
 
@@ -222,7 +223,7 @@ class VaultedSessionStoreProvider(StoreProvider[SessionStore]):
             # A read makes the store accept that version as its own, though another request may have written it.
             second = self._provider.get_store(config=config, platform_context=platform_context)
             verifier = VaultedSessionStore(second, self._vault, scope=label, **self._options)
-            protector_of(wrapper).verifier = protector_of(verifier)
+            protector_of(wrapper).verifier = protector_of(verifier).store
         return wrapper
 
 
@@ -247,7 +248,7 @@ class _VersionedSessions(VaultedSessionStore):
         raise conflict
 
 
-class VaultedApprovalStoreProvider(StoreProvider[FunctionApprovalStore]):
+class VaultedApprovalStoreProvider(ShowsOptions, StoreProvider[FunctionApprovalStore]):
     """For a host's `function_approval_store_provider=`. Wraps each store of `provider`, by default the host's own.
 
     The options are those of `VaultedSessionStore`, without the two that concern files.
@@ -262,7 +263,7 @@ class VaultedApprovalStoreProvider(StoreProvider[FunctionApprovalStore]):
         config_only: bool = False,
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
-        scope: str = "",
+        scope: Scope = "",
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
         detect: Detect = None,
@@ -271,7 +272,7 @@ class VaultedApprovalStoreProvider(StoreProvider[FunctionApprovalStore]):
     ) -> None:
         self._vault, self._name = vault, name
         self._options = Options.among(locals(), config=None if config is None else declare(config))
-        VaultedApprovalStore(None, vault, self._options, name)
+        self._protector = protector_of(VaultedApprovalStore(None, vault, self._options, name))
         self._provider = FunctionApprovalStoreProvider() if provider is None else provider
         _require_provider(self._provider)
 
@@ -286,9 +287,9 @@ def _host_scope(config: AgentConfig, context: FoundryAgentRequestContext) -> Fou
     return FoundryRequestScope.from_context(config, context) if config.is_hosted else None
 
 
-def _label(scope: str, host_scope: FoundryRequestScope | None) -> str:
+def _label(scope: Scope, host_scope: FoundryRequestScope | None) -> str:
     """Stored records are bound to this text, so it is part of the format."""
-    return f"{scope}/foundry/{'local' if host_scope is None else host_scope.storage_key}"
+    return f"{scope_now(scope)}/foundry/{'local' if host_scope is None else host_scope.storage_key}"
 
 
 def _require_provider(provider: object) -> None:

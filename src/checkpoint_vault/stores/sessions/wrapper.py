@@ -1,16 +1,19 @@
 """The wrapper around a session store."""
 
 import warnings
+from typing import Any
 
 from agent_framework import AgentSession, SessionStore
 
 from ...config.declared import Config
 from ...vault import Vault
-from ..options import Detect, OnSaveError, Options
+from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import require_methods
-from .store import SessionDocument, session_of, session_store
+from ..wrapper import Wrapper
+from .document import SessionDocument, loaded_session
+from .store import Sessions
 
 with warnings.catch_warnings(action="ignore"):
 
@@ -18,7 +21,7 @@ with warnings.catch_warnings(action="ignore"):
         """Takes the framework's warning about subclassing an experimental class, which would show at every import."""
 
 
-class VaultedSessionStore(_Base):
+class VaultedSessionStore(Wrapper, _Base):
     """A `SessionStore` that keeps secrets in `vault` and gives `store` references to them.
 
     The options are those of `VaultedCheckpointStorage`. Each `set` removes the record that it supersedes.
@@ -33,7 +36,7 @@ class VaultedSessionStore(_Base):
         config_only: bool = False,
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -44,21 +47,27 @@ class VaultedSessionStore(_Base):
     ) -> None:
         require_methods(store, "session store", "get", "set", "delete")
         options = Options.among(locals())
+        self._bare = store
         self._validate = getattr(store, "validate_session_id", SessionStore.validate_session_id)
-        self._store = session_store(store, name, private=private_files, durable=durable)
+        self._store = Sessions(store, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)
+
+    @property
+    def storage_path(self) -> Any:
+        """The wrapped store's `storage_path`. Raises `AttributeError` if it has none."""
+        return self._bare.storage_path  # type: ignore[attr-defined]
 
     async def get(self, session_id: str) -> AgentSession | None:
         """Return a copy of the session with its secrets back, or `None` if there is none."""
         self._validate(session_id)
-        return next(map(session_of, await self._protector.load(session_id)), None)
+        return next(map(loaded_session, await self._protector.now().load(session_id)), None)
 
     async def set(self, session_id: str, session: AgentSession) -> None:
         """Make the record durable, store the session with references, then remove the superseded record."""
         self._validate(session_id)
-        await self._protector.save(session_id, SessionDocument.to_save(session_id, session))
+        await self._protector.now().save(session_id, SessionDocument.to_save(session_id, session))
 
     async def delete(self, session_id: str) -> None:
         """Delete the session, then its record. Raises `IntegrityError` if it is another scope's."""
         self._validate(session_id)
-        await self._protector.delete(session_id)
+        await self._protector.now().delete(session_id)

@@ -4,14 +4,16 @@ from agent_framework import AgentSession, TodoItem, TodoStore
 
 from ...config.declared import Config
 from ...vault import Vault
-from ..options import Detect, OnSaveError, Options
+from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
-from ..store import require_methods
-from .store import TodoList, TodosDocument, items_of, todo_store
+from ..store import require_methods, storage_errors
+from ..wrapper import Wrapper
+from .document import TodosDocument, items_of
+from .store import TodoList, Todos
 
 
-class VaultedTodoStore(TodoStore):
+class VaultedTodoStore(Wrapper, TodoStore):
     """A `TodoStore` that keeps secrets in `vault` and gives `store` items with references to them.
 
     The options are those of `VaultedSessionStore`. A save removes the record that it supersedes, unless the list is
@@ -27,7 +29,7 @@ class VaultedTodoStore(TodoStore):
         config_only: bool = False,
         encrypt_state: bool = False,
         allow_unencrypted: bool = False,
-        scope: str = "",
+        scope: Scope = "",
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
@@ -38,14 +40,18 @@ class VaultedTodoStore(TodoStore):
     ) -> None:
         require_methods(store, "todo store", "load_state", "save_state")
         options = Options.among(locals())
-        self._protector = Protector(todo_store(store, name, private=private_files, durable=durable), vault, options)
+        self._store = Todos(store, name, private=private_files, durable=durable)
+        self._protector = Protector(self._store, vault, options)
 
     async def load_state(self, session: AgentSession, *, source_id: str) -> tuple[list[TodoItem], int]:
         """Return the items with their secrets back, and the next free id."""
-        documents = await self._protector.load(todos := TodoList(session, source_id))
-        return items_of(documents[0]) if documents else [], todos.next_id
+        todos = TodoList(session, source_id)
+        for document in await self._protector.now().load(todos):
+            return items_of(document), document.source
+        with storage_errors(f"load todos {todos.id!r}"):
+            return [], await self._store.next_id(todos)
 
     async def save_state(self, session: AgentSession, items: list[TodoItem], *, next_id: int, source_id: str) -> None:
         """Make the record durable, store the items with references, then remove the superseded record."""
-        todos = TodoList(session, source_id, next_id)
-        await self._protector.save(todos, TodosDocument.to_save(todos, items))
+        todos = TodoList(session, source_id)
+        await self._protector.now().save(todos, TodosDocument.to_save(todos.id, items, next_id))

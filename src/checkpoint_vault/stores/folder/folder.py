@@ -88,23 +88,24 @@ def make_file_private(path: str | Path) -> None:
 
 
 class Folder:
-    """Keeps the files that one of the framework's file classes writes `private`, and `durable` if asked.
+    """The folder of one of the framework's file stores. Its files are kept `private`, and `durable` if asked.
 
-    `find` returns the folder's path. A `name` is a path inside it. Raises `SetupError` if it cannot be made private.
+    `find` returns the folder's path, and a `name` is a path inside it. The folder `is_plain` if it is certain that the
+    store keeps its documents in the framework's usual files. Raises `SetupError` if it cannot be made private.
     """
 
-    def __init__(self, find: Callable[[], Path], *, private: bool, durable: bool) -> None:
-        self._find, self._private, self._durable = find, private, durable
+    def __init__(self, find: Callable[[], Path], *, is_plain: bool, private: bool, durable: bool) -> None:
+        self._find, self.is_plain, self.private, self.durable = find, is_plain, private, durable
         self._synced: tuple[Path, tuple[int, int]] | None = None
         if private:
             make_folder_private(self.path.absolute())
 
     @classmethod
-    def created(cls, path: Path, *, private: bool, durable: bool) -> "Folder":
-        """For a class that makes its folder only at the first write, which would be too late to give it an identity."""
+    def created(cls, path: Path, *, is_plain: bool, private: bool, durable: bool) -> "Folder":
+        """Make the folder now. Some stores would make it at the first write, too late to give it an identity."""
         with contextlib.suppress(OSError):  # reported below, or by the store
             make_private_folders(path) if private else path.mkdir(parents=True, exist_ok=True)
-        return cls(lambda: path, private=private, durable=durable)
+        return cls(lambda: path, is_plain=is_plain, private=private, durable=durable)
 
     @property
     def path(self) -> Path:
@@ -127,12 +128,16 @@ class Folder:
         """Put a whole file in place, private from birth. On one event loop, writes to a name keep their order."""
         path = os.path.join(self.path.absolute(), name)
         async with _writers.setdefault((id(asyncio.get_running_loop()), path), asyncio.Lock()):
-            await despite_locks(partial(_in_thread, self._write, path, name, data, durable or self._durable))
+            await despite_locks(partial(_in_thread, self._write, path, name, data, durable or self.durable))
 
     async def after_write(self, name: str, *, durable: bool = False) -> None:
         """Make the file private, and sync it if the folder or this write is `durable`. The framework does neither."""
-        if self._private or durable or self._durable:
-            await _in_thread(self._after_change, self._finish, name, durable or self._durable)
+        if self.private or durable or self.durable:
+            await _in_thread(self.finish_write, name, durable)
+
+    def finish_write(self, name: str, durable: bool = False) -> None:
+        """Do what `after_write` does, for a caller that is in a thread already."""
+        self._after_change(self._finish, name, durable or self.durable)
 
     async def make_durable(self, name: str) -> None:
         """Sync the file, or its removal, so that a power cut cannot bring back one whose record is gone."""
@@ -141,7 +146,7 @@ class Folder:
     def _write(self, path: str, name: str, data: bytes, durable: bool) -> None:
         temporary = os.path.join(os.path.dirname(path), TEMPORARY_PREFIX + secrets.token_hex(16))
         try:
-            with open(temporary, "xb", opener=partial(os.open, mode=0o600 if self._private else 0o666)) as file:
+            with open(temporary, "xb", opener=partial(os.open, mode=0o600 if self.private else 0o666)) as file:
                 file.write(data)
             if durable:
                 sync(Path(temporary))
@@ -165,7 +170,7 @@ class Folder:
 
     def _finish(self, name: str, durable: bool) -> None:
         folder = self.path
-        if self._private:
+        if self.private:
             parent = folder
             for part in name.split("/")[:-1]:
                 if (parent := parent / part).is_dir():
@@ -176,7 +181,7 @@ class Folder:
                 _swept[folder] = _state(folder)
         if durable:
             self._sync(name)
-        if self._durable and self._synced != (now := (folder, _state(folder))):
+        if self.durable and self._synced != (now := (folder, _state(folder))):
             sync_parents(folder)
             self._synced = now
 
@@ -190,10 +195,10 @@ async def _in_thread(work: Callable[..., None], *arguments: object) -> None:
     await to_the_end(asyncio.get_running_loop().run_in_executor(None, work, *arguments))
 
 
-async def to_the_end(work: "asyncio.Future[None] | asyncio.Future[bool]") -> None:
-    """Wait for `work`, and let a cancellation through only when it has ended."""
+async def to_the_end(work: "asyncio.Future[T]") -> T:
+    """Return what `work` gives, and let a cancellation through only when it has ended."""
     try:
-        await asyncio.shield(work)
+        return await asyncio.shield(work)
     except asyncio.CancelledError:
         while not work.done():
             with contextlib.suppress(asyncio.CancelledError):

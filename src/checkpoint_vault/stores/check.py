@@ -1,0 +1,98 @@
+"""Finds the stores that agents and workflows hold, and says which are less protected than they should be."""
+
+import contextlib
+import functools
+import sys
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from .._text import printable
+from ..redaction import ATOMS, attributes_of
+from ..vault import Vault
+from .options import Options
+from .recognise import framework_bases, is_in_memory, kind_of_store
+from .wrapper import ShowsOptions
+
+_HOLDERS = (dict, list, tuple, set, frozenset, deque, MappingProxyType, SimpleNamespace, functools.partial)
+_CODE = (FunctionType, MethodType)
+
+
+def weak_stores(
+    roots: Iterable[object], wanted: Options, private_files: bool, allowed: Collection[object]
+) -> list[str]:
+    """Return a line for each bare or less protected store that the roots lead to, with its shortest path."""
+    pending = deque((root, _name_of(root)) for root in roots)
+    seen, lines = {id(each): each for each in allowed}, []
+    while pending:
+        value, path = pending.popleft()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, ShowsOptions):
+            files, gaps = value._protector.store.files, _gaps(value._protector.options, wanted)
+            gaps += ["has private_files=False"] if private_files and files and not files.private else []
+        elif _is_store(value):
+            gaps = [] if is_in_memory(value) else ["is not wrapped"]
+        else:
+            gaps = []
+            pending += (
+                (part, path + step) for step, part in _parts_of(value) if type(part) not in (*ATOMS, str, bytes)
+            )
+        lines += [printable(f"{path}: this {type(value).__name__} {' and '.join(gaps)}")] if gaps else []
+    return lines
+
+
+def _is_store(value: object) -> bool:
+    """Return True for a store, but not for one of the framework's private adapters, which pass on to another."""
+    cls = type(value)
+    is_adapter = cls.__name__.startswith("_") and cls.__module__.startswith("agent_framework")
+    return not is_adapter and (kind_of_store(value) is not None or "MemoryStore" in framework_bases(value))
+
+
+def _gaps(its: Options, wanted: Options) -> list[str]:
+    """Return the ways in which a wrapper's options protect less than those `wanted`."""
+    checks = {
+        "has encrypt_state=False": wanted.encrypt_state and not its.encrypt_state,
+        "has allow_unencrypted=True": its.encrypt_state and its.allow_unencrypted > wanted.allow_unencrypted,
+        "has config_only=False": wanted.config_only and not its.config_only,
+        "detects less": not its.encrypt_state and not _rules(its) >= _rules(wanted),
+        "has no scope": bool(wanted.scope) and not its.scope,
+        "has one scope for all tenants": wanted.is_shared and bool(its.scope) and not its.is_shared,
+    }
+    return [gap for gap, holds in checks.items() if holds]
+
+
+def _rules(options: Options) -> set[object]:
+    detect = not options.config_only if options.detect is None else options.detect
+    if isinstance(detect, bool | str):
+        return {"findings", "suspicions"} if detect is True else {"findings"} if detect else set()
+    return {"findings", "suspicions", *detect}
+
+
+def _parts_of(value: Any) -> Iterator[tuple[str, object]]:
+    """Yield what an object holds, each with the step that leads to it. No property is run."""
+    is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    if isinstance(value, type | ModuleType | Vault) or (is_standard and not isinstance(value, _HOLDERS + _CODE)):
+        return  # a logger, a lock or an event loop leads to everything in the process
+    if isinstance(value, dict | MappingProxyType):
+        yield from ((f"[{key!r:.60}]" if isinstance(key, str | int) else "[…]", item) for key, item in [*value.items()])
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        yield from ((f"[{index}]", item) for index, item in enumerate([*value]))
+    elif isinstance(value, MethodType):
+        yield ".__self__", value.__self__
+    elif isinstance(value, functools.partial):
+        yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
+    elif isinstance(value, FunctionType):
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # a variable that is not set yet
+                yield f".<{name}>", cell.cell_contents
+        used = ((name, value.__globals__.get(name)) for name in value.__code__.co_names)
+        yield from ((f".<{name}>", each) for name, each in used if isinstance(each, ShowsOptions) or _is_store(each))
+    yield from ((f".{name}", item) for name, item in attributes_of(value).items())
+
+
+def _name_of(root: object) -> str:
+    name = attributes_of(root).get("name")
+    return f"{type(root).__name__} {name!r}" if isinstance(name, str) else type(root).__name__

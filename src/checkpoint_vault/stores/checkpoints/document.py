@@ -1,0 +1,53 @@
+"""A checkpoint as a `Document`."""
+
+import dataclasses
+
+from agent_framework import WorkflowCheckpoint
+
+from ..._framework import EXECUTOR_STATE_KEY
+from ...errors import IntegrityError
+from ...redaction import Body, Document, record_named_by
+from ..store import text_of
+
+# Every other field, also one that a later framework adds, is protected.
+CHECKPOINT_ROUTING = (
+    "workflow_name",
+    "graph_signature_hash",
+    "checkpoint_id",
+    "previous_checkpoint_id",
+    "timestamp",
+    "iteration_count",
+    "version",
+)
+
+
+class CheckpointDocument(Document):
+    holder = "metadata"
+    is_pickled = True
+
+    @classmethod
+    def of(cls, checkpoint: WorkflowCheckpoint) -> "CheckpointDocument":
+        fields = checkpoint.to_dict()
+        routing = {name: fields.pop(name) for name in CHECKPOINT_ROUTING}
+        return cls(routing, {"state": fields.pop("state"), **fields}, checkpoint, text_of(checkpoint.workflow_name))
+
+    @classmethod
+    def loaded(cls, stored: WorkflowCheckpoint, asked_id: object, *, is_private: bool = False) -> "CheckpointDocument":
+        """Raises `IntegrityError` where one protected checkpoint would pass for another."""
+        if text_of(stored.checkpoint_id) != text_of(asked_id) and record_named_by(stored.metadata):
+            raise IntegrityError(
+                f"What is stored as checkpoint {text_of(asked_id)!r} is a copy or was changed: its id differs. Copy or "
+                "rename a checkpoint only by loading and saving it through the wrapper."
+            )
+        document = cls.of(stored)
+        document.is_private = is_private
+        return document
+
+    def stand_in(self, reference: str) -> Body:
+        # The framework refuses to resume where the executors' state is not a dict, as it is here without the wrapper.
+        return {name: {} for name in self.body} | {"state": {EXECUTOR_STATE_KEY: reference}}
+
+
+def checkpoint_of(document: Document) -> WorkflowCheckpoint:
+    checkpoint: WorkflowCheckpoint = document.source
+    return dataclasses.replace(checkpoint, **document.routing, **document.body)

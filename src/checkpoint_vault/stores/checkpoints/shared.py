@@ -1,0 +1,63 @@
+"""Listings of a storage that tenants share, which show only the caller's checkpoints."""
+
+import logging
+
+from agent_framework import WorkflowCheckpoint
+from agent_framework.exceptions import WorkflowCheckpointException
+
+from ...errors import DamagedCheckpointError, IntegrityError, RecordMissingError
+from ...redaction import Document
+from ..protector import Protector
+from ..store import storage_errors
+from .document import CheckpointDocument
+from .listing import Listed, pick_latest
+from .store import Candidate, CheckpointStore
+
+logger = logging.getLogger("checkpoint_vault")
+
+
+async def own_checkpoints(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> list[Candidate]:
+    """Return the scope's checkpoints. One whose scope cannot be told is left out, with a warning."""
+    own: list[Candidate] = []
+    for checkpoint_id, stored in await store.every(workflow_name):
+        try:
+            if document := await _if_own(protector, store, checkpoint_id, stored):
+                own.append((checkpoint_id, document.source))
+        except (DamagedCheckpointError, IntegrityError, RecordMissingError) as error:
+            logger.warning("Checkpoint %r is in no tenant's listing. %s", checkpoint_id, error)
+    return own
+
+
+async def own_latest(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> Candidate | None:
+    """Return the scope's latest checkpoint. Raises if the scope of a later one cannot be told."""
+    listed = await store.listed(workflow_name)
+    own: dict[Listed, Document] = {}
+    for entry in sorted(
+        (each for each in listed if each.timestamp), key=lambda each: each.timestamp or 0, reverse=True
+    ):
+        if own and entry.timestamp != next(iter(own)).timestamp:
+            break
+        if document := await _if_own(protector, store, entry.name, listed[entry]):
+            own[entry] = document
+    undated = [entry for entry in listed if not entry.timestamp]
+    latest = pick_latest([*own, *undated], store.folder or "the wrapped storage")
+    return latest and (latest.name, own[latest].source)
+
+
+async def _if_own(
+    protector: Protector[str], store: CheckpointStore, checkpoint_id: str, stored: WorkflowCheckpoint | None
+) -> Document | None:
+    """Return the stored checkpoint if it is the scope's, and `None` if it is another's or has just been deleted."""
+    try:
+        with storage_errors(f"load checkpoint {checkpoint_id!r}"):
+            [document] = [CheckpointDocument.of(stored)] if stored else await store.read(checkpoint_id)
+    except WorkflowCheckpointException as error:
+        if store.may_mean_absent(error):
+            return None
+        raise
+    if (is_own := await protector.owns(document)) is None:
+        raise RecordMissingError(
+            f"The vault lacks the record of checkpoint {checkpoint_id!r}, so its scope cannot be told. Restore the "
+            "record, or delete the checkpoint through a wrapper with a fixed scope."
+        )
+    return document if is_own else None

@@ -1,0 +1,28 @@
+"""A text file as a `Document`. A protected file is a marker line, and then a reference."""
+
+import json
+
+from ...redaction import Document, PlainDocument, record_named_by
+from ..header import holder_for, is_header, parse_header
+
+
+class TextDocument(PlainDocument):
+    is_read_by_others = True
+
+    @classmethod
+    def to_save(cls, path: str, text: str) -> "TextDocument":
+        return cls({"path": path}, {"text": text, cls.holder: holder_for(is_header(text))})
+
+    @classmethod
+    def parse(cls, stored: str) -> "TextDocument":
+        """Raises a `VaultError` for a damaged marker."""
+        if not is_header(stored):
+            return cls({}, {"text": stored, cls.holder: {}})
+        line, _, text = stored.partition("\n")
+        holder = parse_header(line)
+        return cls({}, {"text": text.strip() if record_named_by(holder) else text, cls.holder: holder})
+
+
+def stored_text(document: Document) -> str:
+    holder, text = document.body[document.holder], document.body["text"]
+    return f"{json.dumps(holder)}\n{text}" if holder else str(text)

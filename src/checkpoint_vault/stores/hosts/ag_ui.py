@@ -1,0 +1,143 @@
+"""The wrapper around AG-UI's store of thread snapshots, which hold the whole conversation and the session's state."""
+
+import dataclasses
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from ..._extras import needs_extra
+from ...config.declared import Config
+from ...redaction import Body, Document, ObjectCodec, has_marker
+from ...vault import Vault
+from ..header import holder_for
+from ..json.store import JsonDocument, as_json
+from ..options import Detect, OnSaveError, Options, Scope
+from ..protector import Protector
+from ..refresh import Refresh
+from ..store import Store, require_methods, storage_errors
+from ..wrapper import Wrapper
+
+with needs_extra("ag-ui", "AG-UI's snapshot store"):
+    from agent_framework_ag_ui import AGUIThreadSnapshot, AGUIThreadSnapshotStore
+
+_PRIVATE = "session_state"
+"""The field that takes the marker, because AG-UI never sends it to a client."""
+
+
+class VaultedSnapshotStore(Wrapper):
+    """An `AGUIThreadSnapshotStore` that keeps secrets in `vault` and gives `store` references to them.
+
+    The options are those of `VaultedJsonStore`. A record has the wrapper's scope if it has one, or the snapshot's.
+    """
+
+    def __init__(
+        self,
+        store: AGUIThreadSnapshotStore,
+        vault: Vault,
+        *,
+        config: Config | None = None,
+        config_only: bool = False,
+        encrypt_state: bool = False,
+        allow_unencrypted: bool = False,
+        scope: Scope = "",
+        verify_saves: bool = False,
+        on_save_error: OnSaveError | None = None,
+        detect: Detect = None,
+        refresh: Refresh | None = None,
+        name: str = "",
+    ) -> None:
+        require_methods(store, "snapshot store", "save", "get", "delete", "clear")
+        options = Options.among(locals())
+        self._bare, self._store = store, _Snapshots(store, name)
+        self._protector = Protector(self._store, vault, options)
+
+    async def save(self, *, scope: str, thread_id: str, snapshot: AGUIThreadSnapshot) -> None:
+        """Make the record durable, store the snapshot with references, then remove the superseded record."""
+        body, key = _fields_of(snapshot), _Thread(scope, thread_id)
+        body[_SnapshotDocument.holder] = holder_for(has_marker(body[_PRIVATE]))
+        await self._protector.now(scope).save(key, _SnapshotDocument(key._asdict(), body))
+
+    async def get(self, *, scope: str, thread_id: str) -> AGUIThreadSnapshot | None:
+        """Return a copy of the snapshot with its secrets back, or `None` if there is none."""
+        return next(map(_snapshot_of, await self._protector.now(scope).load(_Thread(scope, thread_id))), None)
+
+    async def delete(self, *, scope: str, thread_id: str) -> bool:
+        """Delete the snapshot, then its record, and return whether there was one."""
+        return await self._protector.now(scope).delete(_Thread(scope, thread_id))
+
+    async def clear(self, *, scope: str | None = None) -> None:
+        """Delete the snapshots of one snapshot scope, or of all, with their records. It reads the whole vault.
+
+        A wrapper that has a scope and `encrypt_state=True` deletes only its own. Any other then clears the store.
+        """
+        protector = self._protector.now(scope or "")
+        for label in await protector.labels():
+            key = self._store.key_for(label.owner.id)
+            if scope in (None, key.scope) and label.owner.scope == (protector.scope or key.scope):
+                await (protector if protector.scope else self._protector.now(key.scope)).delete(key)
+        if not (self.scope and self.encrypt_state and not protector.options.allow_unencrypted):
+            with storage_errors("clear snapshots"):
+                await self._bare.clear(scope=scope)
+
+
+class _Thread(NamedTuple):
+    """A snapshot's key."""
+
+    scope: str
+    thread_id: str
+
+
+class _SnapshotDocument(JsonDocument):
+    def is_blank(self) -> bool:
+        return False
+
+    def stand_in(self, reference: str) -> Body:
+        return {
+            "messages": [{"id": reference, "role": "system", "content": reference}],
+            _PRIVATE: None,
+            self.holder: {},
+        }
+
+
+class _Snapshots(Store[_Thread]):
+    kind = "snapshot"
+    overwrites = True
+
+    def __init__(self, store: AGUIThreadSnapshotStore, name: str) -> None:
+        super().__init__(ObjectCodec(), name)
+        self._store = store
+
+    def id_of(self, key: _Thread) -> str:
+        return f"{quote(key.scope, safe='')}/{key.thread_id}"
+
+    def key_for(self, name: str) -> _Thread:
+        scope, _, thread_id = name.partition("/")
+        return _Thread(unquote(scope), thread_id)
+
+    async def _read(self, key: _Thread) -> list[Document]:
+        if (stored := await self._store.get(scope=key.scope, thread_id=key.thread_id)) is None:
+            return []
+        body, holder = _fields_of(stored), {}
+        if has_marker(body[_PRIVATE]):
+            holder = body[_PRIVATE]
+            body[_PRIVATE] = holder.pop("value", None)
+        return [_SnapshotDocument({}, body | {_SnapshotDocument.holder: holder}, is_private=True)]
+
+    async def _write(self, key: _Thread, documents: list[Document], durable: bool) -> _Thread:
+        [document] = documents
+        snapshot = _snapshot_of(document)
+        if holder := document.body[document.holder]:
+            snapshot.session_state = holder | {"value": snapshot.session_state}
+        await self._store.save(scope=key.scope, thread_id=key.thread_id, snapshot=snapshot)
+        return key
+
+    async def _remove(self, key: _Thread) -> bool:
+        return await self._store.delete(scope=key.scope, thread_id=key.thread_id)
+
+
+def _fields_of(snapshot: AGUIThreadSnapshot) -> Body:
+    """Return a copy of every field, also of those that a later version adds."""
+    return {field.name: as_json(getattr(snapshot, field.name)) for field in dataclasses.fields(snapshot)}
+
+
+def _snapshot_of(document: Document) -> AGUIThreadSnapshot:
+    return AGUIThreadSnapshot(**{name: value for name, value in document.body.items() if name != document.holder})

@@ -1,0 +1,1 @@
+"""Stores of the application's own JSON: the public wrapper, and the `Store` that it saves through."""

@@ -1,0 +1,84 @@
+"""A store of JSON values by id as a `Store`."""
+
+import json
+from typing import Any, Protocol
+
+from ...redaction import ATOMS, Body, Document, ObjectCodec, PlainDocument, Refusal, has_marker, is_secret, plain_scalar
+from ..files.document import TextDocument
+from ..header import holder_for, is_header
+from ..store import Store
+
+
+class JsonStore(Protocol):
+    """What the application's store must have. `get` returns `None` for an id that has no value."""
+
+    async def get(self, id: str, /) -> Any: ...  # noqa: A002
+
+    async def set(self, id: str, value: Any, /) -> object: ...  # noqa: A002
+
+    async def delete(self, id: str, /) -> object: ...  # noqa: A002
+
+
+class JsonDocument(PlainDocument):
+    """JSON data with wrapped secrets in it. Its `source` says whether the value is a text."""
+
+    @classmethod
+    def to_save(cls, id_: str, value: object) -> "JsonDocument":
+        holder = holder_for(has_marker(value) or is_header(value))
+        return cls({"id": id_}, {"value": as_json(value), cls.holder: holder}, isinstance(value, str))
+
+    def check(self) -> None:
+        pending = list(self.body.values())
+        while pending:
+            value = pending.pop()
+            if type(value) in (dict, list):
+                pending += [*value, *value.values()] if type(value) is dict else value
+            elif type(value) is not str and type(value) not in ATOMS and not is_secret(value):
+                reason = f"is a {type(value).__name__}, and not JSON data. Convert it, as with model_dump(mode='json')."
+                raise Refusal.of(value, reason)
+
+    def is_blank(self) -> bool:
+        return self.body["value"] is None and not self.body[self.holder]
+
+
+class JsonValues(Store[str]):
+    """A protected value is stored as `{marker, "value": ...}`. A protected text stays a text, with a marker line."""
+
+    kind = "json"
+    overwrites = True
+
+    def __init__(self, store: JsonStore, name: str) -> None:
+        super().__init__(ObjectCodec(), name)
+        self._store = store
+        self.turn_group = type(store)  # a service may build a store for each request
+
+    async def _read(self, key: str) -> list[Document]:
+        stored = await self._store.get(key)
+        body: Body = {"value": stored, JsonDocument.holder: {}}
+        if is_header(stored):
+            text = TextDocument.parse(stored).body
+            body = {"value": text.pop("text")} | text
+        elif has_marker(stored):
+            holder = dict(stored)
+            body = {"value": holder.pop("value", None), JsonDocument.holder: holder}
+        return [] if stored is None else [JsonDocument({}, as_json(body), is_private=True)]
+
+    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
+        [document] = documents
+        value, holder = document.body["value"], document.body[document.holder]
+        if holder:
+            value = f"{json.dumps(holder)}\n{value}" if document.source else holder | {"value": value}
+        await self._store.set(key, value)
+        return key
+
+    async def _remove(self, key: str) -> bool:
+        return await self._store.delete(key) is not False
+
+
+def as_json(value: Any) -> Any:
+    """Return a copy with tuples as lists, and subclasses of JSON's types as those types. All else stays as it is."""
+    if isinstance(value, dict):
+        return {key if isinstance(key, tuple) else as_json(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_json, value))
+    return plain_scalar(value) if isinstance(value, str | int | float) and type(value) is not bool else value

@@ -1,0 +1,95 @@
+"""One object that wraps all of an application's stores in the same way, and checks that none was forgotten."""
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Iterable
+from typing import Any
+
+from ..config.declared import Config
+from ..errors import SetupError
+from ..vault import Vault, workers_of
+from .check import weak_stores
+from .options import Detect, OnSaveError, Options, Scope
+from .recognise import kind_of_store
+from .refresh import Refresh
+from .wrapper import ShowsOptions
+
+# By name, because the hosts' wrappers can be imported only with their extras.
+_WRAPPERS = {
+    "checkpoint": "checkpoint_vault:VaultedCheckpointStorage",
+    "session": "checkpoint_vault:VaultedSessionStore",
+    "history": "checkpoint_vault:VaultedHistoryProvider",
+    "file": "checkpoint_vault:VaultedFileStore",
+    "todos": "checkpoint_vault:VaultedTodoStore",
+    "json": "checkpoint_vault:VaultedJsonStore",
+    "snapshot": "checkpoint_vault.ag_ui:VaultedSnapshotStore",
+    "foundry-checkpoint": "checkpoint_vault.foundry:VaultedCheckpointStoreProvider",
+    "foundry-session": "checkpoint_vault.foundry:VaultedSessionStoreProvider",
+    "foundry-approval": "checkpoint_vault.foundry:VaultedApprovalStoreProvider",
+}
+
+
+class Protection:
+    """Holds a vault and the options for all of an application's stores. `wrap` applies them, and `check` enforces them.
+
+    The options and their defaults are those of `VaultedCheckpointStorage`, but for `name`, which is given to `wrap`.
+    """
+
+    def __init__(
+        self,
+        vault: Vault,
+        *,
+        config: Config | None = None,
+        config_only: bool = False,
+        encrypt_state: bool = False,
+        allow_unencrypted: bool = False,
+        allowed_checkpoint_types: Iterable[str] | None = None,
+        scope: Scope = "",
+        private_files: bool = True,
+        verify_saves: bool = False,
+        on_save_error: OnSaveError | None = None,
+        detect: Detect = None,
+        refresh: Refresh | None = None,
+        durable: bool = False,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name not in ("self", "vault")}
+        workers_of(vault)
+        self._vault, self._options = vault, Options.among(given)
+        once = {"config": self._options.config, "detect": self._options.detect}  # either may have been an iterator
+        self._given: dict[str, Any] = given | once | {"allowed_checkpoint_types": list(allowed_checkpoint_types or ())}
+
+    def wrap(self, store: object, *, kind: str | None = None, **overrides: Any) -> Any:
+        """Return the wrapper for `store`, with this protection's options and the `overrides`, such as `name`.
+
+        Give `kind` where the store's type does not tell it, such as `"json"` for a store of the application's own.
+        """
+        if isinstance(store, ShowsOptions):
+            raise SetupError(f"A {type(store).__name__} is protected already. Pass the bare store.")
+        if (kind := kind or kind_of_store(store)) not in _WRAPPERS:
+            raise SetupError(
+                f"Say what kind of store a {type(store).__name__} is. `kind` is one of: {', '.join(_WRAPPERS)}."
+            )
+        wrapper = pkgutil.resolve_name(_WRAPPERS[kind])
+        if unknown := sorted(overrides.keys() - {*self._given, "name"}):
+            raise SetupError(f"There is no option `{unknown[0]}`. The options are: name, {', '.join(self._given)}.")
+        options = {name: value for name, value in (self._given | overrides).items() if name in _options_of(wrapper)}
+        return wrapper(*((self._vault, store) if kind.startswith("foundry") else (store, self._vault)), **options)
+
+    def check(self, *agents_and_workflows: object, allow: Iterable[object] = ()) -> None:
+        """Raise a `SetupError` that lists each store that they hold and that is bare, or has weaker options than these.
+
+        Call it at start-up. Stores that live in memory or in the session pass, as do those in `allow`. It cannot see a
+        store that is made later, or is given only to `run()` or to a host, but it takes such stores as arguments too.
+        """
+        if not agents_and_workflows:
+            raise SetupError("There is nothing to check. Pass the agents and workflows.")
+        if lines := weak_stores(agents_and_workflows, self._options, self._given["private_files"], list(allow)):
+            listed = "".join(f"\n  {line}" for line in lines)
+            raise SetupError(f"These stores are not fully protected. Pass each through Protection.wrap:{listed}")
+
+
+@functools.cache
+def _options_of(wrapper: Any) -> frozenset[str]:
+    """Return the options that a wrapper takes. Only some have `private_files`, `durable` or allowed types."""
+    return frozenset(inspect.signature(wrapper.__init__).parameters)

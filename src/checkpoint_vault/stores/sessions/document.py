@@ -1,0 +1,88 @@
+"""A session as a `Document`."""
+
+import contextlib
+import copy
+import json
+from typing import Any
+
+from agent_framework import AgentSession
+
+from ..._framework import SESSION_FIELDS
+from ...redaction import Body, Document, ObjectCodec, Refusal, Snapshot, is_secret
+
+_BODY = ("state", "service_session_id")
+_FIELDS_KEY = "__checkpoint_vault_fields__"
+"""The key of the state under which the fields that a later framework adds to a session are kept, and so protected."""
+
+
+class SessionDocument(Document):
+    holder = "state"
+
+    @classmethod
+    def of(cls, session_id: str, session: AgentSession) -> "SessionDocument":
+        routing = {"session_id": session_id} | {name: item for name, item in vars(session).items() if name not in _BODY}
+        return cls(routing, {name: getattr(session, name) for name in _BODY}, copy.copy(session))
+
+    @classmethod
+    def to_save(cls, session_id: str, session: AgentSession) -> "SessionDocument":
+        """Return the document of a session that is to be saved.
+
+        The dicts and lists in a subclass's own attributes are copied, so that the store is given what was checked.
+        Objects stay as they are: a copy made by pickle's rules could lose what the store would have kept.
+        """
+        session = copy.copy(session)
+        _move_new_fields(session)
+        with contextlib.suppress(Refusal):  # `redact` meets it again, and names the place
+            own = Snapshot({name: item for name, item in vars(session).items() if name not in _BODY}, ObjectCodec())
+            for holder, key, seen in own.places:
+                holder[key] = seen.original
+            vars(session).update(own.body)
+        return cls.of(session_id, session)
+
+    def authenticated(self) -> list[object]:
+        return [self.source.session_id]
+
+    def stand_in(self, reference: str) -> Body:
+        return {"state": {"encrypted": reference}, "service_session_id": None}
+
+    def to_json(self, body: Body) -> bytes:
+        session = AgentSession.to_dict(session_of(self, body))
+        return json.dumps(session, separators=(",", ":"), allow_nan=False).encode()
+
+    def from_json(self, data: bytes) -> Body:
+        session = AgentSession.from_dict(json.loads(data))
+        return {name: getattr(session, name) for name in _BODY}
+
+
+def session_of(document: Document, body: Body | None = None) -> AgentSession:
+    session: AgentSession = copy.copy(document.source)
+    vars(session).update(body or document.body)
+    return session
+
+
+def loaded_session(document: Document) -> AgentSession:
+    """Return the session of a restored document, with the fields that were kept in its state back in their places."""
+    session = session_of(document)
+    if isinstance(session.state, dict) and isinstance(kept := session.state.get(_FIELDS_KEY), dict):
+        session.state = {name: value for name, value in session.state.items() if name != _FIELDS_KEY} | kept["state"]
+        vars(session).update({name: value for name, value in kept["fields"].items() if name not in SESSION_FIELDS})
+    return session
+
+
+def _move_new_fields(session: AgentSession) -> None:
+    """Move the framework's fields that this package does not know into the state, and leave their defaults."""
+    fresh, fields = vars(AgentSession(session_id="-")), dict[str, Any]()
+    if unknown := [name for name in vars(session) if name not in SESSION_FIELDS]:
+        empty = copy.copy(session)
+        empty.state = {}
+        serialised = AgentSession.to_dict(empty)
+        for name, value in ((name, vars(session)[name]) for name in unknown):
+            # A private attribute that holds no data is a cache or a lock, which no store keeps.
+            is_data = (
+                not name.startswith("_") or isinstance(value, str | bytes | dict | list | tuple) or is_secret(value)
+            )
+            if (name.lstrip("_") in serialised or (name in fresh and is_data)) and value != fresh.get(name):
+                fields[name], vars(session)[name] = value, fresh.get(name)
+    if fields or (isinstance(session.state, dict) and _FIELDS_KEY in session.state):
+        own = {name: value for name, value in session.state.items() if name == _FIELDS_KEY}
+        session.state = session.state | {_FIELDS_KEY: {"fields": fields, "state": own}}
