@@ -17,6 +17,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from checkpoint_vault import VaultedCheckpointStorage
+from checkpoint_vault._framework import has_plain_messages
 from tests.support.data import TOKEN, checkpoint, mode, records, round_trip
 from tests.support.platforms import needs_posix
 
@@ -256,8 +257,15 @@ async def test_a_save_runs_no_hook_that_only_copies(bare, vault, encrypt_state, 
     call.hosted = False  # which core 1.19 lacks
     contents = ["a", call, Content.from_function_result("call-1", result="done"), Content.from_error(message="late")]
     hooked = []
-    monkeypatch.setattr(Message, "__setstate__", lambda _, fields: hooked.append(fields["role"]))
-    monkeypatch.setattr(Content, "__setstate__", lambda _, fields: hooked.append(fields["type"]))
+    for cls, name in ((Message, "role"), (Content, "type")):
+
+        def spy(self, fields, real=cls.__setstate__, name=name):
+            hooked.append(fields[name])
+            real(self, fields)
+
+        monkeypatch.setattr(cls, "__setstate__", spy)
+    assert has_plain_messages()
+    hooked.clear()
     storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
     await storage.save(checkpoint(state={"k": SecretString(TOKEN), "message": Message("assistant", contents)}))
     assert hooked == ["error"]

@@ -127,7 +127,7 @@ async def test_a_moved_or_damaged_file(place, vault, encrypt_state):
     stored = await place.bare.read("ann/note")
     await place.bare.write("bob/note", stored)
     with pytest.raises(IntegrityError, match="id differs"):
-        await store.search("bob", ".")
+        await store.read("bob/note")
     assert await store.delete("bob/note")
 
     await place.bare.write("ann/note", "\ufeff" + stored.replace("\n", "\r\n") + "\r\n")  # as an editor saves it

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import os
 from collections.abc import Collection
 from functools import lru_cache
@@ -183,7 +184,7 @@ def checkpoint_store(
 async def _probe(folder: Path) -> bool:
     storage, codec = FileCheckpointStorage(folder, allowed_checkpoint_types=["app:State"]), FileCodec(frozenset())
     sample = WorkflowCheckpoint("flow", "graph", "sample", state={"chat": [Message("user", ["é"])], "n": (1, 2)})
-    await storage.save(sample)
+    await inspect.unwrap(FileCheckpointStorage.save)(storage, sample)  # past an application's own decorators
     name, data = only_file(folder)
     is_same = codec.bytes_of(sample).split() == data.split() and codec.checkpoint_in(data).state["n"] == (1, 2)
     return is_same and name == "sample.json" and types_allowed_by(storage) == {"app:State"}

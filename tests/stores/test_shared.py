@@ -1,0 +1,159 @@
+"""One wrapper for all tenants, with a function as its scope."""
+
+import asyncio
+import contextvars
+
+import pytest
+from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
+
+from checkpoint_vault import (
+    DamagedCheckpointError,
+    IntegrityError,
+    Protection,
+    RecordMissingError,
+    SetupError,
+    maintenance,
+)
+from tests.maintenance.helpers import chain
+from tests.stores import places
+from tests.stores.places import PLACES, github_token
+from tests.support.data import records, sql
+from tests.support.sql_stores import SqlCheckpoints
+
+tenant = contextvars.ContextVar("tenant")
+SHARED = {"scope": tenant.get, "encrypt_state": True}
+
+
+@pytest.fixture(params=[place for place in PLACES if place is not places.Approvals])
+async def place(request):
+    async with request.param(request).connected() as place:
+        yield place
+
+
+@pytest.fixture(params=["folder", "memory", "sql"])
+def bare(request, folder, tmp_path):
+    makers = {"folder": lambda: FileCheckpointStorage(folder), "sql": lambda: SqlCheckpoints(tmp_path / "sql.db")}
+    return makers.get(request.param, InMemoryCheckpointStorage)()
+
+
+async def test_tenants_at_once_each_get_their_own(place, vault):
+    store, texts = place.wrap(vault, **SHARED), {name: github_token() for name in ("acme", "globex", "initech")}
+
+    async def serve(name):
+        tenant.set(name)
+        await place.put(store, f"{name}-1", texts[name])
+        return await place.get(store, f"{name}-1")
+
+    assert await asyncio.gather(*map(serve, texts)) == list(texts.values())
+    assert sorted(row.scope for row in maintenance.list_records(vault).records) == list(texts)
+    assert await place.get(place.wrap(vault, scope="acme"), "acme-1") == texts["acme"]
+
+
+@pytest.mark.parametrize("written_by", ["the shared wrapper", "a wrapper with a fixed scope"])
+async def test_another_tenants_document_is_not_read_or_overwritten(place, vault, vault_path, written_by):
+    store = place.wrap(vault, **SHARED)
+    tenant.set("acme")
+    await place.put(
+        store if "shared" in written_by else place.wrap(vault, scope="acme", encrypt_state=True), "id", "ours"
+    )
+    tenant.set("globex")
+    for call in (place.get(store, "id"), place.put(store, "id", "theirs")):
+        with pytest.raises(IntegrityError, match="another scope"):
+            await call
+    tenant.set("acme")
+    assert (await place.get(store, "id"), len(records(vault_path))) == ("ours", 1)
+    await place.put(store, "id", "again")
+    assert await place.get(store, "id") == "again"
+
+
+async def test_of_two_tenants_that_race_for_an_id_one_is_refused(place, vault):
+    store = place.wrap(vault, **SHARED)
+
+    async def write(name):
+        tenant.set(name)
+        await place.put(store, "id", name)
+
+    outcomes = await asyncio.gather(write("acme"), write("globex"), return_exceptions=True)
+    assert sorted(type(each).__name__ for each in outcomes) == ["IntegrityError", "NoneType"]
+
+
+@pytest.mark.parametrize("scope", [tenant.get, lambda: "", lambda: None, lambda: 7])
+async def test_without_a_scope_nothing_is_done(place, vault, vault_path, scope):
+    store = place.wrap(vault, scope=scope, encrypt_state=True)
+    for call in (place.put(store, "id", "text"), place.get(store, "id")):
+        with pytest.raises(SetupError, match="`scope` function"):
+            await call
+    assert not records(vault_path)
+
+
+@pytest.mark.parametrize("options", [{}, {"encrypt_state": True, "allow_unencrypted": True}])
+def test_every_document_must_have_an_owner(vault, options):
+    with pytest.raises(SetupError, match="encrypt_state=True, without allow_unencrypted"):
+        Protection(vault, scope=tenant.get, **options)
+
+
+async def test_listings_show_only_the_callers_checkpoints(bare, vault, vault_path):
+    asked = []
+    storage = Protection(vault, scope=lambda: asked.append(1) or tenant.get(), encrypt_state=True).wrap(bare)
+    for name, days in (("acme", 3), ("globex", 2), ("erased", 1)):
+        tenant.set(name)
+        for each in chain(f"{name}-b", f"{name}-a", days=days):
+            await storage.save(each)
+    maintenance.erase(vault, "erased", dry_run=False)
+
+    tenant.set("acme")
+    assert sorted(await storage.list_checkpoint_ids(workflow_name="flow")) == ["acme-a", "acme-b"]
+    assert len(await storage.list_checkpoints(workflow_name="flow")) == 2
+    assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "acme-a"
+    assert len(asked) == 9
+    for id_ in ("globex-a", "erased-a"):
+        with pytest.raises(IntegrityError):
+            await storage.delete(id_)
+    assert (await storage.delete("acme-a"), await storage.delete("acme-a")) == (True, False)
+    sql(vault_path, "DELETE FROM vault_records")
+    with pytest.raises(RecordMissingError):
+        await storage.get_latest(workflow_name="flow")
+    tenant.set("new")
+    assert await storage.get_latest(workflow_name="flow") is None
+
+
+async def test_a_damaged_checkpoint_is_never_passed_over_for_an_older_one(vault, folder):
+    storage = Protection(vault, **SHARED).wrap(FileCheckpointStorage(folder))
+    tenant.set("acme")
+    for each in (*chain("old", days=1), *chain("new")):
+        await storage.save(each)
+    (folder / "new.json").write_text((folder / "new.json").read_text()[:-20])
+    with pytest.raises(DamagedCheckpointError):
+        await storage.get_latest(workflow_name="flow")
+    assert await storage.list_checkpoint_ids(workflow_name="flow") == ["old"]
+
+
+@pytest.mark.parametrize("place_type", [places.Files, places.MemoryFiles])
+async def test_a_file_store_shows_only_the_callers_files(request, vault, place_type):
+    async with place_type(request).connected() as place:
+        store = place.wrap(vault, **SHARED)
+        for name in ("globex", "acme"):
+            tenant.set(name)
+            for path in (f"{name}/a.md", f"both/{name}.md"):
+                await store.write(path, "text")
+
+        assert sorted(entry.name for entry in await store.list_children()) == ["acme", "both"]
+        assert sorted(each.file_name for each in await store.search("", "text", recursive=True)) == [
+            "acme/a.md",
+            "both/acme.md",
+        ]
+        assert not await store.file_exists("both/globex.md")
+        with pytest.raises(IntegrityError):
+            await store.delete_directory("both")
+
+
+async def test_upkeep_works_in_the_scope_of_the_moment(place, vault):
+    store = place.wrap(vault, **SHARED)
+    for name in ("globex", "acme"):
+        tenant.set(name)
+        await place.put(store, name, "text")
+    assert (await maintenance.find_storage(store, "text")).count == 1
+    await maintenance.erase_storage(store, dry_run=False)
+    tenant.set("globex")
+    assert await place.get(store, "globex") == "text"
+    assert (await maintenance.scan_storage(store)).findings == ()
