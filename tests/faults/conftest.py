@@ -4,10 +4,21 @@ from pathlib import Path
 
 import pytest
 
+from checkpoint_vault import Vault
 from checkpoint_vault.vault import checked_backend
+from tests.faults.kinds import EVERY_KIND
 from tests.faults.ledger import Ledger, Site, names
 
 collect_ignore_glob = [] if hasattr(os, "fork") else ["test_*.py"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def probed(tmp_path_factory):
+    """The first wrapper of each kind in a process writes a sample. Those writes must not count as an operation's."""
+    root = tmp_path_factory.mktemp("probed")
+    with Vault(":memory:", key=f"file:{root / 'root.key'}") as vault:
+        for kind in EVERY_KIND.values():
+            kind(vault, root, str)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from checkpoint_vault import (
     VaultedCheckpointStorage,
     VaultedFileStore,
     VaultedHistoryProvider,
+    VaultedJsonStore,
     VaultedSessionStore,
     VaultedTodoStore,
     VaultError,
@@ -238,6 +239,38 @@ class Approvals(Kind):
             return ABSENT
 
 
+class JsonFiles:
+    """A stand-in for an application's database: it takes each value whole, and keeps what it has acknowledged."""
+
+    def __init__(self, folder):
+        self._folder = folder
+
+    async def get(self, name):
+        return json.loads((self._folder / name).read_text()) if (self._folder / name).exists() else None
+
+    async def set(self, name, value):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / "incoming").write_text(json.dumps(value))
+        os.replace(self._folder / "incoming", self._folder / name)
+
+    async def delete(self, name):
+        (self._folder / name).unlink(missing_ok=True)
+
+
+class Json(Kind):
+    folder, bare, wrapper, is_folder = "json", JsonFiles, VaultedJsonStore, False
+
+    def __init__(self, vault, root, wrap, *, durable=False, **options):
+        super().__init__(vault, root, wrap, **options)
+
+    async def write(self, name, version):
+        await self.store.set(name, {"text": text_of(name, version)})
+
+    async def read(self, name):
+        value = await self.store.get(name)
+        return ABSENT if value is None else version_in(value["text"], name)
+
+
 EVERY_KIND = {
     "checkpoint": Checkpoints,
     "session": Sessions,
@@ -246,6 +279,7 @@ EVERY_KIND = {
     "file": Files,
     "todos": Todos,
     "approval": Approvals,
+    "json": Json,
 }
 
 

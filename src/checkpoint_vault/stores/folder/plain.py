@@ -1,7 +1,6 @@
 """Decides whether a file store keeps its documents as this package expects, so that its files may be used directly."""
 
 import asyncio
-import errno
 import tempfile
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -28,20 +27,22 @@ def _passes(base: type, probe: Probe) -> bool:
     )
     if (key := (probe, *members)) not in _verdicts:
         try:
-            scratch = tempfile.TemporaryDirectory(prefix="checkpoint-vault-", ignore_cleanup_errors=True)
-        except OSError:  # a container with no writable folder must not get other identities than its neighbours
+            with (
+                tempfile.TemporaryDirectory(prefix="checkpoint-vault-", ignore_cleanup_errors=True) as folder,
+                ThreadPoolExecutor(1) as thread,  # the caller may be inside an event loop
+            ):
+                _verdicts[key] = thread.submit(asyncio.run, _succeeds(probe, Path(folder).resolve())).result()
+        except OSError:  # a full or read-only disk must not give this worker's folders other identities than the rest
             return True
-        with scratch as folder, ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-            _verdicts[key] = thread.submit(asyncio.run, _succeeds(probe, Path(folder).resolve())).result()
     return _verdicts[key]
 
 
 async def _succeeds(probe: Probe, folder: Path) -> bool:
     try:
         return await probe(folder)
-    except OSError as error:  # a full disk says nothing about the framework
-        return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+            raise
         return False
 
 
