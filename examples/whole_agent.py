@@ -33,15 +33,7 @@ from agent_framework import (
     tool,
 )
 
-from checkpoint_vault import (
-    Vault,
-    VaultedCheckpointStorage,
-    VaultedFileStore,
-    VaultedHistoryProvider,
-    VaultedSessionStore,
-    VaultedTodoStore,
-    maintenance,
-)
+from checkpoint_vault import Protection, Vault, maintenance
 
 
 class ScriptedModel(FunctionInvocationLayer, BaseChatClient):
@@ -75,11 +67,12 @@ async def take_turn(folder, vault, text, issued=""):
         """Get a token for the deployment service."""
         return vault.mark_secret(issued)  # it has no shape that could be recognised
 
-    history = VaultedHistoryProvider(FileHistoryProvider(folder / "history"), vault)
-    memory = VaultedFileStore(FileSystemAgentFileStore(folder / "memory"), vault)
-    todos = VaultedTodoStore(TodoFileStore(folder / "todos"), vault)
-    sessions = VaultedSessionStore(FileSessionStore(folder / "sessions"), vault)
-    checkpoints = VaultedCheckpointStorage(FileCheckpointStorage(folder / "checkpoints"), vault)
+    protection = Protection(vault, encrypt_state=True)
+    history = protection.wrap(FileHistoryProvider(folder / "history"))
+    memory = protection.wrap(FileSystemAgentFileStore(folder / "memory"))
+    todos = protection.wrap(TodoFileStore(folder / "todos"))
+    sessions = protection.wrap(FileSessionStore(folder / "sessions"))
+    checkpoints = protection.wrap(FileCheckpointStorage(folder / "checkpoints"))
     providers = [history, FileMemoryProvider(memory), TodoProvider(store=todos)]
     agent = Agent(client=ScriptedModel(), tools=[sign_in], context_providers=providers)
 
@@ -92,6 +85,7 @@ async def take_turn(folder, vault, text, issued=""):
         await ctx.yield_output(response.text)
 
     workflow = WorkflowBuilder(name="chat", start_executor=chat, checkpoint_storage=checkpoints).build()
+    protection.check(agent, workflow, sessions)
     print("Agent:", *(await workflow.run(text)).get_outputs(), flush=True)
 
 
