@@ -232,7 +232,7 @@ class Expire(Removal):
             super().add_more(scene)
 
     def run(self, scene):
-        kinds = ("checkpoint", "session", "history", "file", "todos", "approval")
+        kinds = ("checkpoint", "session", "history", "file", "todos", "approval", "json")
         return maintenance.expire(scene.location, DAY, key=scene.key, kinds=kinds, dry_run=False)
 
 

@@ -1,6 +1,8 @@
 """Hooks, edits, unreadable files and stores that lose a write: each fails closed."""
 
 import asyncio
+import functools
+import json
 import logging
 
 import pydantic
@@ -15,6 +17,7 @@ from agent_framework import (
     FileSessionStore,
     FileSystemAgentFileStore,
     InMemoryCheckpointStorage,
+    InMemoryHistoryProvider,
     Message,
     SecretString,
     TodoFileStore,
@@ -30,6 +33,7 @@ from checkpoint_vault import (
     VaultedJsonStore,
     VaultUnavailableError,
 )
+from checkpoint_vault.stores import protector_of
 from checkpoint_vault.vault import records_of
 from tests.core.test_detection import Pickling
 from tests.core.test_sessions import session
@@ -58,6 +62,8 @@ SPELLINGS = {
     "a helper": lambda self, *arguments: through_a_helper(self, *arguments),
     "a task": lambda self, *arguments: asyncio.ensure_future(through_a_helper(self, *arguments)),
     "a bound method kept earlier": lambda self, *arguments: self.kept(*arguments),
+    "a partial": lambda self, *arguments: self.partial(*arguments),
+    "a list of sinks": lambda self, *arguments: self.sinks[0](*arguments),
 }
 
 
@@ -69,9 +75,22 @@ async def test_a_hook_that_reaches_a_base_classs_save_is_refused(wrap, folder, s
 
     bare = Own(folder)
     bare.kept = super(Own, bare).save_messages
+    bare.partial, bare.sinks = functools.partial(bare.kept), [bare.kept]
     with pytest.raises(SetupError, match=r"self\.save_messages"):
         await Agent(client=ScriptedClient(), context_providers=[wrap(bare)]).run(TOKEN, session=AgentSession())
     assert list(folder.glob("*.jsonl")) == []
+
+
+async def test_a_hook_that_saves_into_the_session_by_itself_is_undone(wrap):
+    class Own(InMemoryHistoryProvider):
+        async def after_run(self, *, context, state, save=InMemoryHistoryProvider.save_messages, **_):
+            await save(self, context.session_id, context.input_messages, state=state)
+
+    with pytest.raises(SetupError, match=r"self\.save_messages"):
+        await Agent(client=ScriptedClient(), context_providers=[wrap(Own())]).run(
+            TOKEN, session=(chat := AgentSession())
+        )
+    assert TOKEN not in str(chat.to_dict())
 
 
 class CallsOneTool(ScriptedClient):
@@ -127,18 +146,19 @@ async def test_a_lost_index_fails_no_run_but_an_outage_does(wrap, vault, folder,
         await store.search("", ".", recursive=True)
 
 
-@pytest.mark.parametrize("loses", ["everything", "the overwrite"])
+@pytest.mark.parametrize("loses", ["everything", "the overwrite", "the first secret"])
 async def test_verify_saves_notices_a_lost_write_and_keeps_the_old_record(wrap, monkeypatch, loses):
     async def lose(*_):
         pass
 
     store = wrap(bare := Pickling(), verify_saves=True)
-    if loses == "the overwrite":
-        await store.set("s", session(k=SecretString("first")))
+    first = SecretString("first") if loses == "the overwrite" else 1
+    if loses != "everything":
+        await store.set("s", session(k=first))
     monkeypatch.setattr(bare, "set", lose)
     with pytest.raises(StorageError, match="does not give it back"):
         await store.set("s", session(k=SecretString("second")))
-    assert loses == "everything" or (await store.get("s")).state == {"k": SecretString("first")}
+    assert loses == "everything" or (await store.get("s")).state == {"k": first}
 
 
 async def test_verify_saves_accepts_what_is_empty(wrap, folder):
@@ -167,6 +187,8 @@ def test_what_a_wrapper_shows(wrap, bare, folder, encrypt_state):
     storage, sessions = wrap(bare, scope="acme"), wrap(FileSessionStore(folder))
     assert (storage.storage_path, storage.scope, storage.encrypt_state) == (bare.storage_path, "acme", encrypt_state)
     assert (sessions.storage_path, hasattr(wrap(InMemoryCheckpointStorage()), "storage_path")) == (folder, False)
+    storage.scope = storage.storage_path = "a program's own"
+    assert (storage.scope, protector_of(storage).options.scope) == ("a program's own", "acme")
 
 
 @pytest.mark.parametrize(
@@ -198,3 +220,16 @@ async def test_any_json_value_comes_back(vault, vault_path, value, encrypt_state
 async def test_what_is_not_json_is_refused_with_its_place(wrap):
     with pytest.raises(UnprotectableError, match=r"value\['task'\].*not JSON"):
         await wrap(Values(), kind="json").set("id", {"task": Login(password=PLAIN)})
+
+
+@pytest.mark.parametrize(
+    ("value", "gives"), [({"a": TOKEN}, str), (TOKEN, lambda row: json.loads(row).encode())], ids=["text", "bytes"]
+)
+async def test_a_store_that_does_not_decode_is_an_error(wrap, monkeypatch, value, gives):
+    async def get(id_):
+        return gives(bare.rows[id_])
+
+    await (store := wrap(bare := Values(), kind="json")).set("id", value)
+    monkeypatch.setattr(bare, "get", get)
+    with pytest.raises(StorageError, match="decode_responses"):
+        await store.get("id")

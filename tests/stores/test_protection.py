@@ -3,6 +3,7 @@
 import pytest
 from agent_framework import (
     Agent,
+    Executor,
     FileHistoryProvider,
     FileMemoryProvider,
     FileSessionStore,
@@ -17,6 +18,7 @@ from agent_framework import (
     WorkflowExecutor,
     create_harness_agent,
     executor,
+    handler,
 )
 
 from checkpoint_vault import Protection, SetupError
@@ -114,6 +116,19 @@ def test_stores_are_found_through_executors_sub_workflows_and_tools(protection, 
     assert ".executors['inner'].workflow.executors['helper']" in found["FileHistoryProvider"]
 
 
+def test_stores_are_found_through_globals_and_class_attributes(protection, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "HELPER", agent(FileHistoryProvider(tmp_path / "history")))
+
+    class Step(Executor):
+        sessions = FileSessionStore(tmp_path / "sessions")
+
+        @handler
+        async def run(self, text: str, ctx: WorkflowContext[str]) -> None:
+            await HELPER.run(text)  # noqa: F821
+
+    assert len(complaints(protection, flow(Step("step")))) == 2
+
+
 def test_stores_in_memory_pass_unless_a_subclass_writes_elsewhere(protection):
     class Mirrored(InMemoryCheckpointStorage):
         async def save(self, checkpoint):
@@ -132,6 +147,7 @@ def test_stores_in_memory_pass_unless_a_subclass_writes_elsewhere(protection):
         ({}, {"detect": "precise"}),
         ({"detect": ["ACME"]}, {"detect": True}),
         ({"config_only": True}, {"config_only": False}),
+        ({"config": ["KEY"]}, {"config": None}),
         ({"scope": "acme"}, {"scope": ""}),
         ({"scope": str, "encrypt_state": True}, {"scope": "acme"}),
         ({}, {"private_files": False}),

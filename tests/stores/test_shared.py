@@ -5,6 +5,7 @@ import contextvars
 
 import pytest
 from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
+from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import (
     DamagedCheckpointError,
@@ -67,11 +68,9 @@ async def test_another_tenants_document_is_not_read_or_overwritten(place, vault,
 
 
 async def test_of_two_tenants_that_race_for_an_id_one_is_refused(place, vault):
-    store = place.wrap(vault, **SHARED)
-
     async def write(name):
         tenant.set(name)
-        await place.put(store, "id", name)
+        await place.put(place.wrap(vault, **SHARED), "id", name)
 
     outcomes = await asyncio.gather(write("acme"), write("globex"), return_exceptions=True)
     assert sorted(type(each).__name__ for each in outcomes) == ["IntegrityError", "NoneType"]
@@ -115,6 +114,29 @@ async def test_listings_show_only_the_callers_checkpoints(bare, vault, vault_pat
         await storage.get_latest(workflow_name="flow")
     tenant.set("new")
     assert await storage.get_latest(workflow_name="flow") is None
+
+
+async def test_a_failed_load_is_not_taken_for_an_absent_checkpoint(vault, tmp_path, monkeypatch):
+    async def time_out(_):
+        raise WorkflowCheckpointException("The database timed out.")
+
+    storage = Protection(vault, **SHARED).wrap(bare := SqlCheckpoints(tmp_path / "sql.db"))
+    tenant.set("acme")
+    await storage.save(ours := chain("id")[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(bare, "load", time_out)
+        tenant.set("globex")
+        with pytest.raises(WorkflowCheckpointException, match="timed out"):
+            await storage.save(ours)
+        assert not await storage.delete("id")
+    tenant.set("acme")
+    assert (await storage.load("id")).state == ours.state
+
+
+async def test_foundrys_stores_are_shared_too(request, vault):
+    tenant.set("acme")
+    wrapper = places.Approvals(request).wrap(vault, **SHARED)
+    assert (callable(wrapper.scope), wrapper.scope()) == (True, "acme/foundry/local")
 
 
 async def test_a_damaged_checkpoint_is_never_passed_over_for_an_older_one(vault, folder):

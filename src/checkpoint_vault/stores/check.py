@@ -58,6 +58,7 @@ def _gaps(its: Options, wanted: Options) -> list[str]:
         "has allow_unencrypted=True": its.encrypt_state and its.allow_unencrypted > wanted.allow_unencrypted,
         "has config_only=False": wanted.config_only and not its.config_only,
         "detects less": not its.encrypt_state and not _rules(its) >= _rules(wanted),
+        "lacks a config name": not its.encrypt_state and not set(its.config or ()) >= set(wanted.config or ()),
         "has no scope": bool(wanted.scope) and not its.scope,
         "has one scope for all tenants": wanted.is_shared and bool(its.scope) and not its.is_shared,
     }
@@ -81,16 +82,30 @@ def _parts_of(value: Any) -> Iterator[tuple[str, object]]:
     elif isinstance(value, list | tuple | set | frozenset | deque):
         yield from ((f"[{index}]", item) for index, item in enumerate([*value]))
     elif isinstance(value, MethodType):
-        yield ".__self__", value.__self__
+        yield from ((".__self__", value.__self__), (".__func__", value.__func__))
     elif isinstance(value, functools.partial):
         yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
     elif isinstance(value, FunctionType):
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # a variable that is not set yet
                 yield f".<{name}>", cell.cell_contents
-        used = ((name, value.__globals__.get(name)) for name in value.__code__.co_names)
-        yield from ((f".<{name}>", each) for name, each in used if isinstance(each, ShowsOptions) or _is_store(each))
+        if not _is_frameworks(value):
+            used = ((name, value.__globals__.get(name)) for name in value.__code__.co_names)
+            yield from ((f".<{name}>", each) for name, each in used if _may_hold_a_store(each, value))
     yield from ((f".{name}", item) for name, item in attributes_of(value).items())
+    for cls in type(value).__mro__ if framework_bases(value) else ():  # an executor's methods and class attributes
+        members = () if _is_frameworks(cls) or cls.__module__ in sys.stdlib_module_names else vars(cls).items()
+        yield from ((f".{name}", item) for name, item in members if not name.startswith("__"))
+
+
+def _may_hold_a_store(value: object, user: FunctionType) -> bool:
+    """Return True for a global that is worth following: a store, one of the framework's objects, or a neighbour."""
+    is_neighbour = isinstance(value, FunctionType) and value.__globals__ is user.__globals__
+    return is_neighbour or isinstance(value, ShowsOptions) or _is_store(value) or bool(framework_bases(value))
+
+
+def _is_frameworks(code: type | FunctionType) -> bool:
+    return str(code.__module__).startswith("agent_framework")
 
 
 def _name_of(root: object) -> str:

@@ -48,7 +48,7 @@ class Protector(Generic[K]):
     def __init__(self, store: Store[K], vault: Vault, options: Options) -> None:
         self.store, self.vault, self.options = store, vault, options
         self.verifier: Store[K] | None = None
-        """Reads back a save for `verify_saves`, where a read through `store` would change it."""
+        """Makes the reads before and after a save, where a read through `store` would change it."""
         self._workers = workers_of(vault)
         self._records = self._workers.records
         self._declared = None if options.config is None else Declared(options.config)
@@ -82,7 +82,7 @@ class Protector(Generic[K]):
         event.record_id, event.count = next(iter(records), ""), len(records)
         async with self._turn(owner, store.overwrites or (is_shared and not store.appends)):
             if is_shared and not store.appends:  # an append has just loaded what is there
-                await self.require_own(key)
+                await self.require_own(key, owner.workflow)
             # The record is durable first, so a document that lands will load, whatever else happens.
             if records:
                 await self._workers.put(lambda: self._drafts(key, owner, records))
@@ -104,7 +104,10 @@ class Protector(Generic[K]):
         reader = copy.copy(self)
         reader.store = self.verifier or self.store
         stored = await reader._read(key)
-        is_old = any(record_of(document) in superseded for document in stored)
+        named, ours = ({record for each in documents if (record := record_of(each))} for documents in (stored, written))
+        # Another worker may have replaced the document since, or trimmed a history.
+        is_replaced = self.store.trims or (not self.store.appends and bool(named.difference(superseded)))
+        is_old = not named.isdisjoint(superseded) or (bool(ours) and named.isdisjoint(ours) and not is_replaced)
         if is_old or not (await reader._load(key, stored, refresh=None) or all(each.is_blank() for each in written)):
             raise StorageError(
                 f"The wrapped storage accepted {self.store.kind} {self.store.id_of(key)!r}, and does not give it back. "
@@ -124,8 +127,8 @@ class Protector(Generic[K]):
         store, owner = self.store, self._owner(key)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
             async with self._turn(owner, store.overwrites or store.appends or self.options.is_shared):
-                if self.options.is_shared:
-                    await self.require_own(key)
+                if self.options.is_shared and not await self.require_own(key):
+                    return False
                 named = list(await store.records_of(key) or ())
                 labels = await self._workers.run(lambda: self._records.written_for(named, owner)) if named else {}
                 with storage_errors(f"delete {store.kind} {owner.id!r}"):
@@ -152,14 +155,14 @@ class Protector(Generic[K]):
         labels = await self._workers.run(lambda: self._records.labels([record_of(stored) or ""]))
         return next((label.owner.scope == self.scope for label in labels.values()), None)
 
-    async def require_own(self, key: K) -> None:
-        """Raise `IntegrityError` if the store has something under the key that is not known to be this scope's."""
-        doing = f"load {self.store.kind} {self.store.id_of(key)!r}"
-        with storage_errors(doing):
+    async def require_own(self, key: K, workflow: str = "") -> bool:
+        """Return whether the key has a document. Raises `IntegrityError` if that is not known to be this scope's."""
+        store = self.verifier or self.store
+        with storage_errors(f"load {store.kind} {store.id_of(key)!r}"):
             try:
-                stored = await self.store.read(key)
+                stored = await store.read(key)
             except Exception as error:
-                if not self.store.may_mean_absent(error):
+                if not await store.is_absent(key, error, workflow):
                     raise
                 stored = []
         for document in stored:
@@ -168,6 +171,7 @@ class Protector(Generic[K]):
                     f"The {self._owner(key)} belongs to another scope, or to none, and is left as it is. Tenants share "
                     "this store, so put the tenant's id into each id."
                 )
+        return bool(stored)
 
     async def labels(self) -> list[Label]:
         """Return the labels of all records that this store owns, in any scope. It reads the whole vault."""
@@ -313,8 +317,10 @@ class Protector(Generic[K]):
         """Return the lock for writes to an id. Without it, two would remove the same record and leave the others."""
         if not needed:
             return contextlib.nullcontext()
-        owner = owner._replace(scope="", workflow="") if self.options.is_shared else owner
-        return _turns.setdefault((id(asyncio.get_running_loop()), self.store.turn_group, owner), asyncio.Lock())
+        group = self.store.turn_group
+        if self.options.is_shared:  # tenants that race for an id take turns too, through whichever wrapper
+            group, owner = None, owner._replace(scope="", workflow="")
+        return _turns.setdefault((id(asyncio.get_running_loop()), group, owner), asyncio.Lock())
 
     @contextlib.asynccontextmanager
     async def _reported_save(self, owner: Owner) -> AsyncIterator[Event]:

@@ -150,6 +150,10 @@ class Store(abc.ABC, Generic[K]):
         """Return True if `read` raises this error for a key that has no document."""
         return False
 
+    async def is_absent(self, key: K, error: Exception, workflow: str) -> bool:
+        """Return True if this error of `read` shows that the key has no document, and is no mere failure."""
+        return self.may_mean_absent(error)
+
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
         """Return True if a write that raised `error` is certain never to land."""
         return False

@@ -1,5 +1,6 @@
 """What all of the public wrappers have."""
 
+import functools
 from typing import Any
 
 from ..errors import SetupError
@@ -8,16 +9,16 @@ from .protector import Protector
 
 
 class ShowsOptions:
-    """A wrapper, or a provider of wrappers."""
+    """A wrapper, or a provider of wrappers. A subclass may still set attributes of these names for its own use."""
 
     _protector: Protector[Any]
 
-    @property
+    @functools.cached_property
     def scope(self) -> Scope:
         """The `scope` that the wrapper was given: a str, or a function."""
         return self._protector.options.scope
 
-    @property
+    @functools.cached_property
     def encrypt_state(self) -> bool:
         """Whether the wrapper encrypts whole documents."""
         return self._protector.options.encrypt_state

@@ -2,10 +2,9 @@
 
 import logging
 
-from agent_framework import WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ...errors import DamagedCheckpointError, IntegrityError, RecordMissingError
+from ...errors import DamagedCheckpointError, IntegrityError, RecordMissingError, raise_detached
 from ...redaction import Document
 from ..protector import Protector
 from ..store import storage_errors
@@ -21,7 +20,7 @@ async def own_checkpoints(protector: Protector[str], store: CheckpointStore, wor
     own: list[Candidate] = []
     for checkpoint_id, stored in await store.every(workflow_name):
         try:
-            if document := await _if_own(protector, store, checkpoint_id, stored):
+            if document := await _if_own(protector, store, workflow_name, (checkpoint_id, stored)):
                 own.append((checkpoint_id, document.source))
         except (DamagedCheckpointError, IntegrityError, RecordMissingError) as error:
             logger.warning("Checkpoint %r is in no tenant's listing. %s", checkpoint_id, error)
@@ -30,6 +29,19 @@ async def own_checkpoints(protector: Protector[str], store: CheckpointStore, wor
 
 async def own_latest(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> Candidate | None:
     """Return the scope's latest checkpoint. Raises if the scope of a later one cannot be told."""
+    try:
+        return await _latest(protector, store, workflow_name)
+    except (DamagedCheckpointError, RecordMissingError) as error:
+        logger.warning("A checkpoint of the shared storage has no known scope. %s", error)
+        raise_detached(  # the error's own text names what may be another tenant's checkpoint
+            type(error)(
+                "A later checkpoint in the shared storage is damaged or has lost its record, so its scope cannot be "
+                "told. The log names it. Restore it, or delete it through a wrapper with a fixed scope."
+            )
+        )
+
+
+async def _latest(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> Candidate | None:
     listed = await store.listed(workflow_name)
     own: dict[Listed, Document] = {}
     for entry in sorted(
@@ -37,7 +49,7 @@ async def own_latest(protector: Protector[str], store: CheckpointStore, workflow
     ):
         if own and entry.timestamp != next(iter(own)).timestamp:
             break
-        if document := await _if_own(protector, store, entry.name, listed[entry]):
+        if document := await _if_own(protector, store, workflow_name, (entry.name, listed[entry])):
             own[entry] = document
     undated = [entry for entry in listed if not entry.timestamp]
     latest = pick_latest([*own, *undated], store.folder or "the wrapped storage")
@@ -45,19 +57,17 @@ async def own_latest(protector: Protector[str], store: CheckpointStore, workflow
 
 
 async def _if_own(
-    protector: Protector[str], store: CheckpointStore, checkpoint_id: str, stored: WorkflowCheckpoint | None
+    protector: Protector[str], store: CheckpointStore, workflow_name: str, listed: Candidate
 ) -> Document | None:
     """Return the stored checkpoint if it is the scope's, and `None` if it is another's or has just been deleted."""
+    checkpoint_id, stored = listed
     try:
         with storage_errors(f"load checkpoint {checkpoint_id!r}"):
             [document] = [CheckpointDocument.of(stored)] if stored else await store.read(checkpoint_id)
     except WorkflowCheckpointException as error:
-        if store.may_mean_absent(error):
+        if await store.is_absent(checkpoint_id, error, workflow_name):
             return None
         raise
     if (is_own := await protector.owns(document)) is None:
-        raise RecordMissingError(
-            f"The vault lacks the record of checkpoint {checkpoint_id!r}, so its scope cannot be told. Restore the "
-            "record, or delete the checkpoint through a wrapper with a fixed scope."
-        )
+        raise RecordMissingError(f"The vault lacks the record of checkpoint {checkpoint_id!r}. Restore or delete it.")
     return document if is_own else None

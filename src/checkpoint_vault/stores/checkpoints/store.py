@@ -68,6 +68,12 @@ class CheckpointStore(Store[str]):
     def may_mean_absent(self, error: Exception) -> bool:
         return isinstance(error, WorkflowCheckpointException) and not isinstance(error, VaultError)
 
+    async def is_absent(self, key: str, error: Exception, workflow: str) -> bool:
+        """The framework has one error type for all, so go by its usual words, or else by the workflow's listing."""
+        if not self.may_mean_absent(error):
+            return False
+        return str(error).startswith("No checkpoint found") or key not in await self.ids(workflow)
+
     async def ids(self, workflow_name: str) -> list[str]:
         with storage_errors("list checkpoints"):
             return await self.storage.list_checkpoint_ids(workflow_name=workflow_name)

@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from agent_framework import CheckpointStorage, WorkflowCheckpoint
@@ -85,7 +85,7 @@ class VaultedCheckpointStorage(Wrapper):
         if callable(getattr(storage, "load_with_hash", None)):
             self.load_with_hash = self._load_with_hash
 
-    @property
+    @cached_property
     def storage_path(self) -> Any:
         """The wrapped storage's `storage_path`. Raises `AttributeError` if it has none."""
         return self._storage.storage_path  # type: ignore[attr-defined]

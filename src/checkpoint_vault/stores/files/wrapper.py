@@ -92,9 +92,9 @@ class VaultedFileStore(Wrapper, _Base):
             await protector.check_vault()  # a damaged vault raises the same types
             logger.warning("The file %r cannot be restored. %s", path, error)
             if isinstance(error, IntegrityError):
-                raise_detached(FileIntegrityError(f"The file cannot be restored. {error}"))
+                raise_detached(FileIntegrityError(f"The file {path!r} cannot be restored. {error}"))
             raise_detached(
-                FileRecordMissingError("The file's record is gone or was erased. Write it anew, or delete it.")
+                FileRecordMissingError(f"The record of {path!r} is gone. Write that file anew, or delete it.")
             )
         return documents[0].body["text"] if documents else None
 
@@ -108,7 +108,7 @@ class VaultedFileStore(Wrapper, _Base):
         protector, entries = self._protector.now(), await self._entries(directory)
         if not protector.options.is_shared:
             return entries
-        return [each for each in entries if await self._is_own(protector, directory, each) is not False]
+        return [each for each in entries if await self._is_own(protector, directory, each)]
 
     async def file_exists(self, path: str) -> bool:
         protector = self._protector.now()
@@ -143,14 +143,14 @@ class VaultedFileStore(Wrapper, _Base):
             files += await self._files_under(path) if entry.type == FileStoreEntry.DIRECTORY else [FilePath(path)]
         return files
 
-    async def _is_own(self, protector: Protector[FilePath], directory: str, entry: FileStoreEntry) -> bool | None:
-        """Return whether the entry is or holds a file of the scope, or `None` for a directory without files."""
+    async def _is_own(self, protector: Protector[FilePath], directory: str, entry: FileStoreEntry) -> bool:
+        """Return True if the entry is a file of the scope, or a directory that holds one."""
         path = _joined(directory, entry)
         files = await self._files_under(path) if entry.type == FileStoreEntry.DIRECTORY else [FilePath(path)]
         for file in files:
             if await self._is_own_file(protector, file.path):
                 return True
-        return False if files else None
+        return False
 
     async def _is_own_file(self, protector: Protector[FilePath], path: str) -> bool:
         try:

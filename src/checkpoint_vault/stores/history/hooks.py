@@ -1,11 +1,13 @@
 """Runs a history provider's own hooks and extra methods so that their loads and saves pass through its wrapper."""
 
+import contextlib
+import copy
 import dis
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from types import CodeType, FrameType, MethodType
 from typing import Any
 
@@ -33,6 +35,7 @@ def routed(provider: object, wrapper: object) -> Any:
             if name in _ROUTED:
                 return getattr(wrapper, name)
             if not inspect.ismethod(value) or value.__self__ is not provider:
+                _refuse_kept_methods(value, provider)
                 return value
             _refuse_calls_on_classes(value.__func__, cls)
             return MethodType(value.__func__, self)
@@ -87,6 +90,33 @@ def _refuse_calls_on_classes(function: Callable[..., Any], cls: type) -> None:
         for first, second in pairwise(names):
             if first in bases and second in _STORAGE:
                 raise _passes_by(f"{function.__name__}()", second)
+
+
+def _refuse_kept_methods(value: Any, provider: object) -> None:
+    """Raise `SetupError` for an attribute that holds the provider's own storage method, as a `partial` may."""
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
+    for item in islice(items, 16):
+        function, arguments = (item.func, item.args) if isinstance(item, functools.partial) else (item, ())
+        is_bound = (inspect.ismethod(function) and function.__self__ is provider) or any(
+            each is provider for each in arguments
+        )
+        if inspect.isroutine(function) and is_bound and function.__name__ in _STORAGE:
+            raise _passes_by("hook or method", function.__name__)
+
+
+@contextlib.contextmanager
+def watching_state(state: dict[str, Any], context: Any) -> Iterator[None]:
+    """Undo and refuse a hook that puts the run's own messages into the state, where the wrapper puts copies.
+
+    An `InMemoryHistoryProvider` never uses `self` when it saves, so `routed` cannot stop it.
+    """
+    before = {name: copy.copy(value) for name, value in state.items()}
+    yield
+    said = {id(each) for each in (*context.input_messages, *getattr(context.response, "messages", ()))}
+    if any(id(each) in said for value in state.values() if type(value) is list for each in value):
+        state.clear()
+        state.update(before)
+        raise _passes_by("after_run()", "save_messages")
 
 
 def _passes_by(caller: str, method: str) -> SetupError:

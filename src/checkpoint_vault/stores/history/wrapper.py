@@ -1,5 +1,6 @@
 """The wrapper around a history provider."""
 
+import contextlib
 import inspect
 from collections.abc import Sequence
 from typing import Any, Self
@@ -13,8 +14,8 @@ from ...vault import Vault
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
-from ..wrapper import ShowsOptions, Wrapper
-from .hooks import guarded, routed
+from ..wrapper import Wrapper
+from .hooks import guarded, routed, watching_state
 from .messages import MessageDocument
 from .store import Conversation, history_store
 
@@ -91,7 +92,13 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
 
     async def after_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's hook, which saves through this wrapper."""
-        await self._routed.after_run(agent=agent, session=session, context=context, state=state)
+        with watching_state(state, context) if self._store.is_in_session else contextlib.nullcontext():
+            await self._routed.after_run(agent=agent, session=session, context=context, state=state)
+
+    @property
+    def scope(self) -> Scope:
+        """The wrapper's scope, unless the provider has an attribute of this name, which then comes through."""
+        return getattr(self._provider, "scope", self._protector.options.scope)
 
     @property
     def after_run_once_per_turn(self) -> bool:  # type: ignore[override]
@@ -123,7 +130,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         return guarded(value) if inspect.ismethod(value) and value.__self__ is self._routed else value
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name.startswith("_") or name in vars(ShowsOptions) or callable(getattr(type(self), name, None)):
+        if name.startswith("_") or callable(getattr(type(self), name, None)):
             object.__setattr__(self, name, value)
         else:
             setattr(self._provider, name, value)

@@ -74,7 +74,8 @@ class VaultedSnapshotStore(Wrapper):
             key = self._store.key_for(label.owner.id)
             if scope in (None, key.scope) and label.owner.scope == (protector.scope or key.scope):
                 await (protector if protector.scope else self._protector.now(key.scope)).delete(key)
-        if not (self.scope and self.encrypt_state and not protector.options.allow_unencrypted):
+        options = protector.options
+        if not options.scope or not options.encrypt_state or options.allow_unencrypted:
             with storage_errors("clear snapshots"):
                 await self._bare.clear(scope=scope)
 

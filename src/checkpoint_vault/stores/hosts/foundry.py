@@ -219,7 +219,7 @@ class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
         if not isinstance(store, FoundryAgentSessionStore):
             return VaultedSessionStore(store, self._vault, scope=label, **self._options)
         wrapper = _VersionedSessions(store, self._vault, scope=label, **self._options)
-        if self._options["verify_saves"]:
+        if self._options["verify_saves"] or callable(label):
             # A read makes the store accept that version as its own, though another request may have written it.
             second = self._provider.get_store(config=config, platform_context=platform_context)
             verifier = VaultedSessionStore(second, self._vault, scope=label, **self._options)
@@ -287,9 +287,13 @@ def _host_scope(config: AgentConfig, context: FoundryAgentRequestContext) -> Fou
     return FoundryRequestScope.from_context(config, context) if config.is_hosted else None
 
 
-def _label(scope: Scope, host_scope: FoundryRequestScope | None) -> str:
-    """Stored records are bound to this text, so it is part of the format."""
-    return f"{scope_now(scope)}/foundry/{'local' if host_scope is None else host_scope.storage_key}"
+def _label(scope: Scope, host_scope: FoundryRequestScope | None) -> Scope:
+    """Return the scope of one request's wrapper. Stored records are bound to its text, so that is part of the format.
+
+    A function stays one, since tenants may then share the host's store.
+    """
+    label = f"{scope_now(scope)}/foundry/{'local' if host_scope is None else host_scope.storage_key}"
+    return (lambda: label) if callable(scope) else label
 
 
 def _require_provider(provider: object) -> None:

@@ -3,6 +3,7 @@
 import json
 from typing import Any, Protocol
 
+from ...errors import StorageError
 from ...redaction import ATOMS, Body, Document, ObjectCodec, PlainDocument, Refusal, has_marker, is_secret, plain_scalar
 from ..files.document import TextDocument
 from ..header import holder_for, is_header
@@ -55,8 +56,15 @@ class JsonValues(Store[str]):
     async def _read(self, key: str) -> list[Document]:
         stored = await self._store.get(key)
         body: Body = {"value": stored, JsonDocument.holder: {}}
-        if is_header(stored):
-            text = TextDocument.parse(stored).body
+        text = TextDocument.parse(stored).body if is_header(stored) else {}
+        if "value" in text.get(TextDocument.holder, ()) or (
+            isinstance(stored, bytes) and is_header(stored.decode("latin-1"))
+        ):
+            raise StorageError(
+                f"The wrapped store gave back {key!r} as encoded text or bytes. Make its get() return what its set() "
+                "was given: decode JSON there, and for Redis pass decode_responses=True."
+            )
+        if text:
             body = {"value": text.pop("text")} | text
         elif has_marker(stored):
             holder = dict(stored)

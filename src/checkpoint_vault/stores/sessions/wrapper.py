@@ -1,6 +1,7 @@
 """The wrapper around a session store."""
 
 import warnings
+from functools import cached_property
 from typing import Any
 
 from agent_framework import AgentSession, SessionStore
@@ -52,7 +53,7 @@ class VaultedSessionStore(Wrapper, _Base):
         self._store = Sessions(store, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)
 
-    @property
+    @cached_property
     def storage_path(self) -> Any:
         """The wrapped store's `storage_path`. Raises `AttributeError` if it has none."""
         return self._bare.storage_path  # type: ignore[attr-defined]
