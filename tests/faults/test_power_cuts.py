@@ -24,7 +24,7 @@ from tests.faults.operations import MIXED
 from tests.faults.scene import Scene
 from tests.faults.writes import hooks
 
-MODES = FOLDER_MODES if SOAK else MIXED[:-1]
+MODES = [mode for mode in FOLDER_MODES if SOAK or mode in MIXED]
 # Whether a store that is not a folder has durably removed a document is that store's own matter.
 COMMANDS = [each for each in commands.COMMANDS if not isinstance(each, commands.GcStorage)]
 
