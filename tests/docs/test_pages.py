@@ -35,6 +35,7 @@ def test_the_readme_from_top_to_bottom(tmp_path):
     assert re.sub("[0-9a-f]{32}", "", str(json.loads(stored.read_text())["state"])) == re.sub(
         "[0-9a-f]{32}", "", str(shown)
     )
+    assert "approval" not in stored.read_text()
     assert mode(stored) == 0o600
     for line in blocks(readme, "console")[0].splitlines():
         run_command(tmp_path, line)
@@ -43,7 +44,8 @@ def test_the_readme_from_top_to_bottom(tmp_path):
 def test_the_migration_command(tmp_path):
     (tmp_path / "my_app").mkdir()
     (tmp_path / "my_app" / "models.py").touch()
-    run(tmp_path, "-c", blocks(ROOT / "README.md", "python")[0].replace("SecretString(", "str(").rpartition("print")[0])
+    unencrypted = blocks(ROOT / "README.md", "python")[0].replace(", encrypt_state=True", "")
+    run(tmp_path, "-c", unencrypted.replace("SecretString(", "str(").rpartition("print")[0])
     run_command(tmp_path, blocks(ROOT / "docs" / "migrate.md", "sh")[0])
     assert "sk-example" not in (tmp_path / "checkpoints" / "paused.json").read_text()
 
