@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from checkpoint_vault import Vault
 from checkpoint_vault.errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, SetupError, WrongKeyError
 from checkpoint_vault.keys import HashiCorpVaultKey
 from checkpoint_vault.keys.address import resolve_key
@@ -127,3 +128,38 @@ def test_a_token_is_renewed_while_its_provider_exists_or_else_warned_of(hashicor
     assert "expired" in failure(KeyDeniedError, opens, fixed, wrapped)
     assert caplog.text.count("could not be renewed") == 1
     assert not any(token in caplog.text for token in tokens)
+
+
+def test_a_periodic_token_without_the_default_policy_is_renewed_or_else_warned_of(hashicorp, caplog):
+    name, root = hashicorp.create_key(), hashicorp.client()
+    wrapped = wrap(hashicorp.provider(name))
+    options = {"period": "4s", "no_default_policy": True}
+    bare = token_for(hashicorp, name, "decrypt", **options)
+    root.sys.create_or_update_policy("renew", 'path "auth/token/renew-self" { capabilities = ["update"] }')
+    may_renew = root.auth.token.create(policies=[f"{name}-decrypt", "renew"], **options)["auth"]["client_token"]
+    renewed, warned = (hashicorp.provider(name, token=token) for token in (may_renew, bare))
+    assert opens(renewed, wrapped)
+    assert "renew-self" not in caplog.text
+    assert all(opens(warned, wrapped) for _ in range(3))
+    time.sleep(6)
+    assert opens(renewed, wrapped)
+    failure(KeyDeniedError, opens, warned, wrapped)
+    assert (caplog.text.count("renew-self"), bare in caplog.text) == (1, False)
+
+
+def test_a_token_with_one_use_opens_the_vault(hashicorp, tmp_path):
+    name = hashicorp.create_key()
+    Vault(tmp_path / "vault.db", key=hashicorp.provider(name)).close()
+    token = token_for(hashicorp, name, "decrypt", num_uses=1)
+    Vault(tmp_path / "vault.db", key=hashicorp.provider(name, token=token)).close()
+
+
+def test_a_token_with_few_uses_loses_one_and_none_to_renewals(hashicorp, caplog):
+    name = hashicorp.create_key()
+    wrapped = wrap(hashicorp.provider(name))
+    token = token_for(hashicorp, name, "decrypt", num_uses=9, ttl="5s")
+    key = hashicorp.provider(name, token=token)
+    assert all(opens(key, wrapped) for _ in range(3))
+    time.sleep(3)
+    assert hashicorp.client().auth.token.lookup(token)["data"]["num_uses"] == 5
+    assert caplog.text.count("limited number of uses") == 1

@@ -88,25 +88,35 @@ class HashiCorpVaultKey(RemoteKey):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_renewer": None}
 
-    def _connect(self, cleanup: contextlib.ExitStack) -> Any:
-        client = self._new_client(cleanup)
-        self._renewer = self._renewer or TokenRenewer(self._name, self._renew)
-        if not callable(self._token) and not self._renewer.is_watching():
+    def _watch_token(self, client: Any) -> None:
+        """Have the token renewed from now on, or warn that it will not be. Each token is examined once."""
+        from hvac.exceptions import Forbidden, InvalidRequest
+
+        renewer = self._renewer = self._renewer or TokenRenewer(self._name, self._renew)
+        if renewer.is_watching() or renewer.examined == hash(client.token):
+            return
+        try:
             try:
-                self._renewer.watch(client.auth.token.lookup_self()["data"]["ttl"])
-            except Exception as error:
-                # A token need not be allowed to look itself up. If it is bad, the next request says so.
-                if self._is_transient(error):
-                    raise
-        return client
+                found = client.auth.token.lookup_self()["data"]
+            except Forbidden:
+                found = client.auth.token.renew_self()["auth"]
+                found["ttl"] = found["lease_duration"]
+        except (Forbidden, InvalidRequest):
+            renewer.decline("it is used up, is not renewable, or may not update auth/token/renew-self")
+        else:
+            if found.get("num_uses"):
+                renewer.decline("it has a limited number of uses, and each renewal would spend one")
+            else:
+                renewer.watch(found["ttl"])
+        renewer.examined = hash(client.token)
 
     def _renew(self) -> float:
-        from hvac.exceptions import InvalidRequest
+        from hvac.exceptions import Forbidden, InvalidRequest
 
         with contextlib.ExitStack() as cleanup:
-            token = self._new_client(cleanup).auth.token
-            with contextlib.suppress(InvalidRequest):  # it is not renewable, but its file may have a newer one
-                token.renew_self()
+            token = self._connect(cleanup).auth.token
+            with contextlib.suppress(Forbidden, InvalidRequest):  # it cannot be, but its file may have a newer one
+                return float(token.renew_self()["auth"]["lease_duration"])
             return float(token.lookup_self()["data"]["ttl"])
 
     def _read_token(self) -> str | None:
@@ -121,7 +131,7 @@ class HashiCorpVaultKey(RemoteKey):
             raise SetupError("token= is a str, or a plain function that returns one.")
         return token
 
-    def _new_client(self, cleanup: contextlib.ExitStack) -> Any:
+    def _connect(self, cleanup: contextlib.ExitStack) -> Any:
         import hvac
 
         url = self._url or check_endpoint(unquote(os.environ.get("VAULT_ADDR", "")), f"VAULT_ADDR, for {self._name},")
@@ -158,7 +168,14 @@ class HashiCorpVaultKey(RemoteKey):
             if re.search("authentication failed|invalid ciphertext|invalid key version|RSA decrypt|base64", str(error)):
                 raise wrong_key(self._name) from None
             raise
-        return base64.b64decode(self._data(answer)["plaintext"])
+        plaintext = base64.b64decode(self._data(answer)["plaintext"])
+        if self._client is None and not callable(self._token):
+            try:
+                self._watch_token(client)  # only now, because asking spends one of the token's uses
+            except Exception as error:
+                if self._is_transient(error):
+                    raise
+        return plaintext
 
     def _arguments(self, context: bytes) -> dict[str, str]:
         # Keys made with derived=true require `context`; the others ignore it.

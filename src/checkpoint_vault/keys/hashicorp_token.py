@@ -11,6 +11,11 @@ from .._fork import watch_forks
 
 logger = logging.getLogger(__name__)
 
+_ADVICE = (
+    "Saves go on after it ends, and fail at the next rotation or recheck. Use a periodic token with the default "
+    "policy, or a token_file that is kept fresh."
+)
+
 
 class TokenRenewer:
     """Calls the method `renew` each time half of the token's life is left, for as long as its object exists.
@@ -22,6 +27,7 @@ class TokenRenewer:
         self._name = name
         self._renew = weakref.WeakMethod(renew, lambda _: self._dropped.set())
         self._expires = 0.0
+        self.examined: int | None = None  # the hash of the token that was last watched or declined
         self.after_fork()
         watch_forks(self)
 
@@ -30,6 +36,10 @@ class TokenRenewer:
         self._expires = time.monotonic() + seconds_left
         if seconds_left > 0 and self._running.acquire(blocking=False):
             threading.Thread(target=self._run, name="checkpoint-vault-token", daemon=True).start()
+
+    def decline(self, reason: str) -> None:
+        """Warn that the token in use will not be renewed."""
+        logger.warning("The HashiCorp Vault token for %s will not be renewed: %s. %s", self._name, reason, _ADVICE)
 
     def is_watching(self) -> bool:
         return self._running.locked()
@@ -48,10 +58,10 @@ class TokenRenewer:
             elif self._expires and not warned:
                 warned = True
                 logger.warning(
-                    "The HashiCorp Vault token for %s could not be renewed, and expires in %d s. Saves go on after "
-                    "that, and fail at the next rotation. Use a periodic token, or a token_file that is kept fresh.",
+                    "The HashiCorp Vault token for %s could not be renewed, and expires in %d s. %s",
                     self._name,
                     max(0, self._expires - time.monotonic()),
+                    _ADVICE,
                 )
         self._running.release()
 
