@@ -1,8 +1,11 @@
+import os
+
 import keyring.backend
 import keyring.core
 import pytest
 
 from tests.servers.azure_keyvault import KeyVaultServer
+from tests.servers.gcp_kms import GcpKmsServer, static_credentials
 from tests.servers.hashicorp import HashiCorpServer
 from tests.servers.kms import KmsServer
 
@@ -51,4 +54,15 @@ def kms(tmp_path_factory):
 @pytest.fixture
 def azure(tmp_path):
     with KeyVaultServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def gcp(tmp_path, monkeypatch):
+    """The default credential chain is replaced, since it would probe the metadata address."""
+    for name in [name for name in os.environ if name.startswith(("GOOGLE_", "CLOUDSDK_"))]:
+        monkeypatch.delenv(name)
+    with GcpKmsServer(tmp_path) as server:
+        monkeypatch.setattr("google.auth.default", lambda **_: (static_credentials(), None))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", server.certificate)
         yield server

@@ -21,7 +21,8 @@ from tests.servers.common import need_module
 KEY = hashlib.sha256(b"throwaway").digest()
 PASTED = [KEY.hex(), base64.b64encode(KEY).decode(), base64.urlsafe_b64encode(KEY).decode().rstrip("=")]
 UUID = "1234abcd-12ab-34cd-56ef-1234567890ab"
-SCHEMES = ["env:", "file:", "keyring:", "passphrase:", "azurekeyvault://", "awskms://", "hashivault://"]
+SCHEMES = ["env:", "file:", "keyring:", "passphrase:", "azurekeyvault://", "awskms://", "gcpkms://", "hashivault://"]
+GCP = "gcpkms://projects/my-project/locations/europe-west1/keyRings/ring/cryptoKeys/root"
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,8 @@ def test_the_name_is_the_address(address):
         ("azure.identity", f"azurekeyvault://vault.invalid/keys/root/{'a' * 32}"),
         ("boto3", f"awskms://arn:aws:kms:eu-west-1:111122223333:key/{UUID}"),
         ("boto3", "awskms://alias/my-app?region=eu-west-1&endpoint=https://kms.invalid"),
+        ("google.cloud.kms_v1", GCP),
+        ("google.cloud.kms_v1", GCP.replace("my-project", "example.com:app") + "?endpoint=https://kms.invalid"),
         ("hvac", "hashivault://root"),
         ("hvac", "hashivault://vault.invalid:8200/root?mount=team/transit&namespace=a/b"),
         ("hvac", "hashivault://[::1]:8200/root?scheme=http"),
@@ -97,6 +100,11 @@ def test_a_key_pasted_after_a_scheme_is_not_echoed(scheme, pasted):
         "hashivault://vault.invalid/root?token_file=hvs.hunter2",
         "keyring:app?timeout=hunter2",
         "keyring:app?time_out=hunter2",
+        "gcpkms://hunter2",
+        f"{GCP}/cryptoKeyVersions/1",
+        f"{GCP}?credentials=hunter2",
+        f"{GCP}?endpoint=http://127.0.0.1",
+        GCP.replace("my-project", ".."),
         "awskms://hunter2",
         "awskms://alias/a?endpoint=http://kms.invalid",
         "awskms://alias/a?endpoint=https://me:hunter2@kms.invalid",
@@ -149,6 +157,7 @@ def test_a_provider_passes_through():
     ("module", "extra", "address"),
     [
         ("boto3", "aws", "awskms://alias/a"),
+        ("google.cloud.kms_v1", "gcp", GCP),
         ("hvac", "hashicorp", "hashivault://a"),
         ("azure.keyvault.keys.crypto", "azure", "azurekeyvault://vault.invalid/keys/a"),
     ],
@@ -161,7 +170,7 @@ def test_a_missing_client_names_its_extra(module, extra, address, monkeypatch):
 def test_importing_loads_no_client():
     code = "import sys, checkpoint_vault.keys.address; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"keyring", "boto3", "botocore", "hvac", "azure.core", "azure.keyvault"} & set(loaded)
+    assert not {"keyring", "boto3", "botocore", "hvac", "azure.core", "azure.keyvault", "google.auth"} & set(loaded)
 
 
 def test_the_default_variable_holds_a_key_or_an_address(tmp_path, monkeypatch):

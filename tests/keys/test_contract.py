@@ -53,3 +53,9 @@ class TestAzure(KeyProviderContract):
     @pytest.fixture
     def make_key(self, azure):
         return azure.provider
+
+
+class TestGcp(KeyProviderContract):
+    @pytest.fixture
+    def make_key(self, gcp):
+        return gcp.provider

@@ -1,4 +1,4 @@
-"""What all three key services must do."""
+"""What every key service must do."""
 
 import base64
 import logging
@@ -19,8 +19,10 @@ from tests.servers.common import free_port
 from tests.servers.proxy import Proxy
 from tests.support.platforms import in_forked_child
 
+TOKENS = (b"dummy-azure-token", b"dummy-google-token")
 
-@pytest.fixture(params=["hashicorp", "kms", "azure"])
+
+@pytest.fixture(params=["hashicorp", "kms", "azure", "gcp"])
 def server(request, monkeypatch):
     server = request.getfixturevalue(request.param)
     set_environment(monkeypatch, server.environment)
@@ -51,7 +53,7 @@ def test_throttling_and_transient_faults_are_waited_out(server):
     address = server.address()
     wrapped = wrap(resolve_key(address))
     with Proxy(server.port) as proxy:
-        if hasattr(server, "faults"):  # the stand-in for Azure speaks TLS, so it fails by itself
+        if hasattr(server, "faults"):  # the stand-ins for Azure and Google speak TLS, so they fail by themselves
             faults = server.faults = [(status, "Throttled") for status in (429, None, 503, 429)]
         else:
             faults = proxy.faults = [429, None, 503, 429]
@@ -94,7 +96,7 @@ def test_a_provider_that_was_used_can_be_sent_to_another_process(server):
     key = resolve_key(server.address())
     wrapped, pickled = wrap(key), pickle.dumps(key)
     assert opens(pickle.loads(pickled), wrapped)
-    assert b"dummy-azure-token" not in pickled
+    assert not any(token in pickled for token in TOKENS)
 
 
 def test_debug_logs_hold_no_data_key(server, caplog):
@@ -102,7 +104,7 @@ def test_debug_logs_hold_no_data_key(server, caplog):
     with caplog.at_level(logging.DEBUG):
         assert opens(key, wrap(key))
     assert caplog.records
-    for form in (DATA_KEY, base64.b64encode(DATA_KEY)[:40], b"dummy-azure-token"):
+    for form in (DATA_KEY, base64.b64encode(DATA_KEY)[:40], *TOKENS):
         assert form.decode() not in caplog.text
 
 

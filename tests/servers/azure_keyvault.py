@@ -55,7 +55,7 @@ class KeyVaultServer:
     def start(self):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self.certificate)
-        self._http = _Server(("127.0.0.1", self.port), _Handler)
+        self._http = KeptThreadServer(("127.0.0.1", self.port), JsonHandler)
         self._http.socket = context.wrap_socket(self._http.socket, server_side=True)
         self._http.socket.listen(64)
         self._http.answer = self._answer
@@ -127,14 +127,14 @@ class KeyVaultServer:
         return 400, _error("BadParameter")
 
 
-class _Server(ThreadingHTTPServer):
+class KeptThreadServer(ThreadingHTTPServer):
     threads = KeptThreads("key-vault")  # tests fork the process that it runs in
 
     def process_request(self, request, client_address):
         self.threads.start(partial(self.process_request_thread, request, client_address))
 
 
-class _Handler(BaseHTTPRequestHandler):
+class JsonHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, answer = self.server.answer(self.path, self.headers.get("Authorization"), body)

@@ -4,6 +4,7 @@ from .aws import AwsKmsKey
 from .azure import AzureKeyVaultKey
 from .env import EnvKey
 from .file import FileKey
+from .gcp import GcpKmsKey
 from .hashicorp import HashiCorpVaultKey
 from .os_keyring import KeyringKey
 from .passphrase import PassphraseKey
@@ -14,6 +15,7 @@ __all__ = [
     "AzureKeyVaultKey",
     "EnvKey",
     "FileKey",
+    "GcpKmsKey",
     "HashiCorpVaultKey",
     "KeyProvider",
     "KeyringKey",

@@ -10,6 +10,7 @@ from .aws import AwsKmsKey
 from .azure import AzureKeyVaultKey
 from .env import EnvKey
 from .file import FileKey
+from .gcp import GcpKmsKey
 from .hashicorp import HashiCorpVaultKey
 from .os_keyring import KeyringKey
 from .passphrase import PassphraseKey
@@ -19,7 +20,7 @@ KEY_VARIABLE = "CHECKPOINT_VAULT_KEY"
 
 _CHOICES = (
     "env:NAME, file:PATH, keyring:NAME, passphrase: (asks), passphrase:ENV_NAME, "
-    "azurekeyvault://HOST/keys/NAME, awskms://KEY or hashivault://HOST/KEY"
+    "azurekeyvault://HOST/keys/NAME, awskms://KEY, gcpkms://projects/.../cryptoKeys/NAME or hashivault://HOST/KEY"
 )
 
 _SCHEMES: dict[str, Callable[[str], KeyProvider]] = {
@@ -29,6 +30,7 @@ _SCHEMES: dict[str, Callable[[str], KeyProvider]] = {
     "passphrase": lambda name: PassphraseKey(env=unquote(name) or None),
     "azurekeyvault": AzureKeyVaultKey.from_address,
     "awskms": AwsKmsKey.from_address,
+    "gcpkms": GcpKmsKey.from_address,
     "hashivault": HashiCorpVaultKey.from_address,
 }
 

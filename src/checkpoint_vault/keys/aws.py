@@ -5,11 +5,10 @@ import logging
 import re
 from typing import Any, Self
 
-from .._deadline import THREAD_NAME
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
 from .local import wrong_key
-from .remote import DEFAULT_TIMEOUT, RemoteKey
+from .remote import DEFAULT_TIMEOUT, RemoteKey, is_safe_to_log
 from .urls import check_endpoint, check_part, join_address, split_address
 
 _ID = r"(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|mrk-[0-9a-f-]{32,36})"
@@ -44,7 +43,7 @@ class AwsKmsKey(RemoteKey):
         with needs_extra("aws", "An AWS KMS key"):
             import boto3  # noqa: F401
         for logger in ("botocore.auth", "botocore.endpoint", "botocore.parsers"):
-            logging.getLogger(logger).addFilter(_is_safe_to_log)
+            logging.getLogger(logger).addFilter(is_safe_to_log)
 
     @classmethod
     def from_address(cls, rest: str) -> Self:
@@ -123,8 +122,3 @@ class AwsKmsKey(RemoteKey):
 def _code(error: Any) -> str:
     code = str(error.response.get("Error", {}).get("Code"))
     return code if code.isalnum() else "an unknown error"
-
-
-def _is_safe_to_log(record: logging.LogRecord) -> bool:
-    """At DEBUG, botocore logs whole requests and responses. Ours hold the data key; other threads' are left alone."""
-    return record.levelno > logging.DEBUG or record.threadName != THREAD_NAME

@@ -8,7 +8,8 @@ class KeyProvider(Protocol):
     """Wraps and unwraps data keys under one root key. It never sees a secret.
 
     Both methods are synchronous, are called off the event loop and from any thread, and must give up after a
-    time-out. They run when a vault opens or its data key changes, never per checkpoint. No error may hold key material.
+    time-out. They run when a vault opens, rechecks its key or changes its data key, never per checkpoint. No error may
+    hold key material.
     """
 
     @property

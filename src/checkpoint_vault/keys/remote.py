@@ -2,13 +2,14 @@
 
 import abc
 import contextlib
+import logging
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from cryptography.hazmat.primitives import constant_time, hashes
 
-from .._deadline import call_within, check_timeout, repeat
+from .._deadline import THREAD_NAME, call_within, check_timeout, repeat
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, VaultError, raise_detached
 from .local import wrong_key
 
@@ -107,3 +108,8 @@ class RemoteKey(abc.ABC):
     @abc.abstractmethod
     def _explain(self, error: Exception) -> VaultError:
         """Our error for the client's, with its type or code and none of its text."""
+
+
+def is_safe_to_log(record: logging.LogRecord) -> bool:
+    """Return False for a client's DEBUG record from one of our calls: it can hold the request, and so the data key."""
+    return record.levelno > logging.DEBUG or record.threadName != THREAD_NAME
