@@ -100,11 +100,11 @@ def make_private_folders(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def private_temporary(beside: Path, data: bytes = b"") -> Iterator[Path]:
+def private_temporary(beside: Path, data: bytes = b"", *, inherit: bool = False) -> Iterator[Path]:
     """Yield a new private file with `data` in the folder of `beside`, and remove it afterwards if it is still there."""
     path = beside.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
-        write_new(path, data)
+        write_new(path, data, inherit=inherit)
         yield path
     finally:
         retry_if_locked(path.unlink)(missing_ok=True)
@@ -125,10 +125,10 @@ def publish(temporary: Path, path: Path) -> bool:
     return True
 
 
-def create_private(path: Path, data: bytes) -> bool:
+def create_private(path: Path, data: bytes, *, inherit: bool = False) -> bool:
     """Durably create `path` as a private file with `data` unless it exists, and say whether this call made it."""
     make_private_folders(path.parent)
-    with private_temporary(path, data) as temporary:
+    with private_temporary(path, data, inherit=inherit) as temporary:
         return publish(temporary, path)
 
 
@@ -168,10 +168,13 @@ def _link(temporary: Path, path: Path) -> None:
         sync(path)
 
 
-def write_new(path: Path, data: bytes) -> None:
-    """Write a new private file, without syncing it. Raises `FileExistsError` if the name is taken."""
+def write_new(path: Path, data: bytes, *, inherit: bool = False) -> None:
+    """Write a new private file, without syncing it. Raises `FileExistsError` if the name is taken.
+
+    With `inherit`, which is for `private_files=False`, Windows is given no owner or access list, and uses the folder's.
+    """
     if sys.platform == "win32":
-        with open(_windows.create_file(path), "wb") as file:
+        with open(path, "xb") if inherit else open(_windows.create_file(path), "wb") as file:
             file.write(data)
     else:
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

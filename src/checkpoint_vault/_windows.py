@@ -33,6 +33,7 @@ _kernel.CreateFileW.restype = HANDLE
 _SDDL_REVISION = _FILE_OBJECT = _TOKEN_USER = _CREATE_NEW = _OWNER = 1
 _SHARE_READ_WRITE, _DACL, _TOKEN_QUERY, _MOVE_WRITE_THROUGH = 3, 4, 8, 8
 _NOT_INHERITED, _INHERITED, _GENERIC_WRITE = 0x8000_0000, 0x2000_0000, 0x4000_0000
+_INVALID_OWNER, _PRIVILEGE_NOT_HELD = 1307, 1314
 _THIS_PROCESS = _NO_HANDLE = HANDLE(-1)
 _NAMES = {"WD": "Everyone", "BU": "Users", "AU": "Authenticated Users", "IU": "INTERACTIVE"}
 _GRANT = re.compile(r"\([OXZ]?A;(?:[^;]*;){4}([^;)]+)")
@@ -57,16 +58,37 @@ def retry_if_locked(call: Callable[P, T]) -> Callable[P, T]:
 
 def create_file(path: str | Path, sddl: str = "") -> int:
     """Create a file with the access list `sddl`, or a private one, and return its descriptor. Raises if it exists."""
-    with _attributes(sddl or f"O:{_user()}{_private_list(folder=False)}") as attributes:
-        handle = _kernel.CreateFileW(str(path), _GENERIC_WRITE, _SHARE_READ_WRITE, attributes, _CREATE_NEW, 0, None)
-        _check(handle != _NO_HANDLE.value)
-    return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+
+    def create(sddl: str) -> int:
+        with _attributes(sddl) as attributes:
+            handle = _kernel.CreateFileW(str(path), _GENERIC_WRITE, _SHARE_READ_WRITE, attributes, _CREATE_NEW, 0, None)
+            _check(handle != _NO_HANDLE.value)
+        return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+
+    return create(sddl) if sddl else _privately(create, folder=False)
 
 
 def create_folder(path: Path) -> None:
     """Create a private folder. `mkdir(0o700)` does so only from Python 3.11.10 and 3.12.4."""
-    with _attributes(f"O:{_user()}{_private_list(folder=True)}") as attributes:
-        _check(_kernel.CreateDirectoryW(str(path), attributes))
+
+    def create(sddl: str) -> None:
+        with _attributes(sddl) as attributes:
+            _check(_kernel.CreateDirectoryW(str(path), attributes))
+
+    _privately(create, folder=True)
+
+
+def _privately(create: Callable[[str], T], *, folder: bool) -> T:
+    """Call `create` with this user as the owner, or if that is refused, with a list for whoever the owner will be.
+
+    A share refuses when it knows this process by another account, which a list for the local user would lock out.
+    """
+    try:
+        return create(f"O:{_user()}{_private_list(folder=folder)}")
+    except OSError as error:
+        if error.winerror not in (_INVALID_OWNER, _PRIVILEGE_NOT_HELD):
+            raise
+    return create(_private_list(folder=folder, user="OW"))
 
 
 def create_journal(database: Path) -> None:
@@ -128,9 +150,9 @@ def _write(path: str | Path, sddl: str) -> None:
             raise ctypes.WinError(code)
 
 
-def _private_list(*, folder: bool) -> str:
+def _private_list(*, folder: bool, user: str = "") -> str:
     # The user is named. With `OW`, what an elevated process made would be closed to the same user afterwards.
-    return "D:P" + "".join(f"(A;{'OICI' if folder else ''};FA;;;{who})" for who in (_user(), "SY", "BA"))
+    return "D:P" + "".join(f"(A;{'OICI' if folder else ''};FA;;;{who})" for who in (user or _user(), "SY", "BA"))
 
 
 @functools.cache
