@@ -67,7 +67,8 @@ class Event:
 
     def _measure(self, outcome: str, seconds: float) -> None:
         # No ids: each distinct set of attributes is a time series of its own.
-        _durations.record(seconds, {"action": self.action, "outcome": outcome, "kind": self.kind})
+        attributes = {"action": self.action, "outcome": outcome, "kind": self.kind}
+        _durations.record(seconds, attributes if outcome == "ok" else attributes | {"error.type": outcome})
 
     def _end_span(self, outcome: str, seconds: float) -> None:
         if self._token is not None:

@@ -81,8 +81,12 @@ def test_the_metric_has_no_ids(monkeypatch):
     monkeypatch.setattr(_audit, "_durations", meter.create_histogram("duration"))
     fail()
     fail()
-    (point,) = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0].data.data_points
-    assert (point.count, point.attributes) == (2, {"action": "load", "outcome": "KeyError", "kind": "session"})
+    with _audit.audited("save", scope="acme"):
+        pass
+    failed, worked = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0].data.data_points
+    assert failed.count == 2
+    assert failed.attributes == {"action": "load", "outcome": "KeyError", "kind": "session", "error.type": "KeyError"}
+    assert worked.attributes == {"action": "save", "outcome": "ok", "kind": ""}
 
 
 @pytest.mark.parametrize("hook", ["on_start", "on_end"])
