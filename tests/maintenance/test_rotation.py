@@ -15,6 +15,7 @@ from checkpoint_vault import (
     maintenance,
 )
 from checkpoint_vault.keys import FileKey
+from checkpoint_vault.keys.text import generate_key_text
 from checkpoint_vault.vault.header import parse_header
 from checkpoint_vault.vault.record import Location, Owner, draft_record, new_record_id
 from checkpoint_vault.vault.vault import records_of
@@ -130,6 +131,21 @@ def test_a_new_key_that_is_the_old_one_under_another_name_is_refused(site):
     with pytest.raises(SetupError, match="same key"):
         maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
     assert site.snapshot() == before
+
+
+@pytest.mark.parametrize("now", ["key", "address"])
+def test_a_variable_whose_key_has_changed_is_not_said_to_be_left_out(tmp_path, monkeypatch, now):
+    path, old, new = tmp_path / "vault.db", generate_key_text(), generate_key_text()
+    monkeypatch.setenv("CHECKPOINT_VAULT_KEY", old)
+    monkeypatch.setenv("NEW_KEY", new)
+    Vault(path).close()
+    first, _ = maintenance.add_key(path, "env:NEW_KEY").root_keys
+    monkeypatch.setenv("CHECKPOINT_VAULT_KEY", new if now == "key" else "env:NEW_KEY")
+    with pytest.raises(SetupError, match=f"CHECKPOINT_VAULT_KEY no longer holds.*key remove {first.id}") as caught:
+        maintenance.rotate(path)
+    assert not any(text in str(caught.value) for text in ("not given", old, new))
+    maintenance.remove_key(path, first.id)
+    assert maintenance.rotate(path).ok
 
 
 def test_a_root_key_that_was_not_given_is_never_dropped(site):

@@ -8,11 +8,14 @@ Three steps, each safe to stop after or to run beside another rotation:
 """
 
 import dataclasses
+import os
 import time
 from collections.abc import Sequence
 
 from ..._aead import new_key
+from ..._text import printable
 from ...errors import IntegrityError, KeyMissingError, SetupError, VaultUnavailableError
+from ...keys.address import KEY_VARIABLE
 from ...keys.protocol import CreatableKey, KeyProvider
 from ...vault import (
     ATTEMPTS,
@@ -128,11 +131,7 @@ def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[K
     old, new = ([(provider, entry_of(header, provider)) for provider in group] for group in (given, wanted))
     for entry in header.root_keys:
         if not any(entry == its for _, its in old + new):
-            keep = "Give it with --new-key to keep it, or with --key to replace it" if wanted else "Give it with --key"
-            raise SetupError(
-                f"The root key {entry} was not given, and would no longer open the vault. {keep}; or drop it first "
-                "with `checkpoint-vault key remove`."
-            )
+            raise _left_out(entry, given, wanted)
     if not wanted:
         return list({entry: (provider, entry) for provider, entry in old if entry}.values())
     is_kept = all(entry and any(entry == its for _, its in new) for _, entry in old)
@@ -142,6 +141,24 @@ def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[K
             "--new-key out. To add a key, use `checkpoint-vault key add`."
         )
     return new
+
+
+def _left_out(entry: RootKeyEntry, given: Sequence[KeyProvider], wanted: Sequence[KeyProvider]) -> SetupError:
+    """Return the error for a root key that no provider opens: its address was not given, or holds another key now."""
+    keep = "with --new-key to keep it, or with --key to replace it" if wanted else "with --key"
+    tried = {provider.name for provider in (*given, *wanted)}
+    if ":" in os.environ.get(KEY_VARIABLE, ""):  # it holds an address, and so no key
+        tried.add(f"env:{KEY_VARIABLE}")
+    if entry.name in tried:
+        return SetupError(
+            f"{printable(entry.name)} no longer holds the root key with the id {printable(entry.id)}, which still "
+            f"opens the vault. Drop that key with `checkpoint-vault key remove {printable(entry.id)}`; or put it at "
+            f"another address, and give that too, {keep}."
+        )
+    return SetupError(
+        f"The root key {entry} was not given, and would no longer open the vault. Give it {keep}; or drop it first "
+        "with `checkpoint-vault key remove`."
+    )
 
 
 def _is_newer(provider: KeyProvider, header: Header, given: Sequence[KeyProvider]) -> bool:
