@@ -29,7 +29,7 @@ from .stores import (
     VaultedSessionStore,
     VaultedTodoStore,
 )
-from .vault import Vault
+from .vault import ScopedVaults, Vault
 
 __all__ = [
     "ConfigMissingError",
@@ -44,6 +44,7 @@ __all__ = [
     "RecordMissingError",
     "RestoreError",
     "RootKeyError",
+    "ScopedVaults",
     "SetupError",
     "StorageError",
     "UnprotectableError",

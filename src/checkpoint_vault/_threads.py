@@ -1,12 +1,20 @@
-"""Threads for calls that may have to be abandoned."""
+"""The package's threads. They belong to the process, so a vault that is idle has none."""
 
+import contextlib
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import TypeVar
 
 from ._fork import watch_forks
 
+T = TypeVar("T")
+
 _Inbox = queue.SimpleQueue[Callable[[], None]]
+_KEPT, _SURPLUS_SECONDS = 16, 30
 
 
 class KeptThreads:
@@ -14,6 +22,7 @@ class KeptThreads:
 
     A thread that ends takes a lock in OpenSSL, after Python has lost sight of it. A child that is forked just then
     inherits the lock, and hangs in its first TLS call. An executor will not do: Python waits for its threads at exit.
+    So only the surplus of a burst ends, after a while.
     """
 
     def __init__(self, name: str) -> None:
@@ -33,6 +42,80 @@ class KeptThreads:
         inbox.put(job)
 
     def _serve(self, inbox: _Inbox) -> None:
+        inbox.get()()  # in no variable, as a job holds keys
         while True:
-            inbox.get()()  # in no variable, as a job holds keys
             self._idle.append(inbox)
+            if (job := self._next(inbox)) is None:
+                return
+            job()
+            del job
+
+    def _next(self, inbox: _Inbox) -> Callable[[], None] | None:
+        """Wait for this idle thread's next job. Return `None` if the thread is surplus and should end."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return inbox.get(timeout=_SURPLUS_SECONDS)
+            if len(self._idle) > _KEPT:
+                with contextlib.suppress(ValueError):  # `start` has just taken it
+                    self._idle.remove(inbox)
+                    return None
+
+
+THREADS = KeptThreads("checkpoint-vault-worker")
+
+
+class Lane:
+    """Runs jobs in the order given, at most `width` at once, on threads that it borrows only while it has work."""
+
+    def __init__(self, width: int) -> None:
+        self._width, self._running = width, 0
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._changed = threading.Condition()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        """Queue a job, which must not raise."""
+        with self._changed:
+            self._jobs.append(job)
+            if self._running == self._width:
+                return
+            self._running += 1
+        start_or_run(self._drain)
+
+    def finish(self) -> None:
+        """Wait until every job that was submitted has ended."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running)
+
+    def _drain(self) -> None:
+        while True:
+            with self._changed:
+                if not self._jobs:
+                    self._running -= 1
+                    self._changed.notify_all()
+                    return
+                job = self._jobs.popleft()
+            job()
+
+
+def start_or_run(job: Callable[[], None]) -> None:
+    """Run the job in a thread. If none can start, as when the interpreter is exiting, run it in this one."""
+    try:
+        THREADS.start(job)
+    except RuntimeError:
+        job()
+
+
+def settle(future: "Future[T]", call: Callable[[], T]) -> None:
+    """Give `future` the result or the error of `call`."""
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def in_background(call: Callable[[], T]) -> "Future[T]":
+    """Start `call` in a thread. Its future cannot be cancelled, so that many callers can wait for it."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    start_or_run(partial(settle, future, call))
+    return future

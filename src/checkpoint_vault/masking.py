@@ -7,7 +7,7 @@ from typing import Any
 
 from .detect import MASK, WITHHELD, Detector, Index, mask, named_texts
 from .errors import SetupError
-from .vault import Vault, indexes_of
+from .vault import Vaults, indexes_of
 
 __all__ = ["LogFilter", "SpanExporter"]
 
@@ -23,7 +23,7 @@ class LogFilter(logging.Filter):
     get it masked too. A record that cannot be masked goes on with its text withheld.
     """
 
-    def __init__(self, vault: Vault) -> None:
+    def __init__(self, vault: Vaults) -> None:
         super().__init__()
         indexes_of(vault)
         self._vault = vault
@@ -78,7 +78,7 @@ class SpanExporter:
     A value that cannot be masked is withheld, and a span that cannot be copied is dropped.
     """
 
-    def __init__(self, exporter: Any, vault: Vault) -> None:
+    def __init__(self, exporter: Any, vault: Vaults) -> None:
         if not callable(getattr(exporter, "export", None)):
             raise SetupError("The first argument must be a span exporter. Pass it first and the vault second.")
         indexes_of(vault)

@@ -48,6 +48,7 @@ async def test_a_store_writes_to_a_share(request, vault, asked, private_files):
         for _ in range(2):
             await place.put(store, "one", github_token())
         assert (place.folder / ID_FILE).exists()
+    assert any(sddl.startswith("O:") for sddl in asked) == private_files
 
 
 def test_a_file_that_inherits_asks_for_no_owner_or_list(asked, tmp_path):

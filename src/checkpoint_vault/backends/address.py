@@ -8,6 +8,7 @@ from .._text import unquote
 from ..errors import SetupError
 from .cosmos import CosmosBackend
 from .postgres import PostgresBackend
+from .postgres_url import SCHEME
 from .protocol import VaultBackend
 from .sqlite import SQLiteBackend
 
@@ -29,7 +30,7 @@ def resolve_backend(location: str | os.PathLike[str] | VaultBackend) -> VaultBac
     """Return the back end for a path, `":memory:"` or a URL, without connecting. A back end is returned as it is."""
     if isinstance(location, str):
         location = unquote(location)
-        if location.lower().startswith(("postgresql://", "postgres://")):
+        if re.match(SCHEME, location):
             return PostgresBackend(location)
         if location.lower().startswith("cosmos://"):
             return _cosmos(location)

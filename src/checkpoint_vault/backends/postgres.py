@@ -33,7 +33,9 @@ _HEADER = "SELECT (SELECT data FROM {header}), EXISTS (SELECT FROM {records})"
 _ONE_TABLE_MISSING = "SELECT (to_regclass('{header}') IS NULL) <> (to_regclass('{records}') IS NULL)"
 # A pooler may drop `options`. A vault that was made through it is still right, unless the schema asked for has one.
 _MISLED = """
-SELECT current_setting('search_path') <> %s AND (coalesce(asked, seen) = seen) IS NOT TRUE
+SELECT current_setting('search_path') <> %s AND (coalesce(asked, seen) = seen) IS NOT TRUE,
+    (SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid WHERE pg_class.oid = seen),
+    current_schema()
 FROM to_regclass(%s || '.{header}') AS asked, to_regclass('{header}') AS seen
 """
 
@@ -42,8 +44,9 @@ class PostgresBackend(PostgresPool):
     """A vault in the database at `url`, a `postgresql://` URL with any of libpq's parameters.
 
     Each call gives up after `timeout` seconds: by default the URL's `?timeout=`, or else 10. At most `pool_size`
-    connections are opened, as they are needed. The tables are in `schema`: by default the URL's `?schema=`, or else
-    the search path. `password` replaces the URL's; if it is a function, it is called for each new connection.
+    connections are used at once, and back ends that differ only in their schema share 16. The tables are in
+    `schema`: by default the URL's `?schema=`, or else the search path. `password` replaces the URL's; if it is a
+    function, it is called for each new connection.
     """
 
     _path_checked = False
@@ -105,8 +108,10 @@ class PostgresBackend(PostgresPool):
 
     def _check_search_path(self) -> None:
         if (asked := self._url.search_path) and not self._path_checked:
-            if self._read(self._sql(_MISLED), asked, asked.split(",")[0]) == [(True,)]:
+            [(is_misled, has_vault, would_get_it)] = self._read(self._sql(_MISLED), asked, asked.split(",")[0])
+            if is_misled:
                 raise SetupError(f"The search path that was asked for did not reach the server of {self}. {USE_SCHEMA}")
+            self._url.schema_in_use = has_vault or would_get_it  # so that the printed address opens this vault
             self._path_checked = True
 
     def _sql(self, template: str) -> str:

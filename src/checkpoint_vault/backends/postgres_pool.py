@@ -6,9 +6,11 @@ server's time-outs end the wait for a server that hangs, so each call runs in a 
 
 import contextlib
 import math
+import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ from .._fork import watch_forks
 from .._text import printable
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
 from .checks import closed_error
+from .idle import Idle
 from .postgres_url import PostgresUrl
 
 T = TypeVar("T")
@@ -28,12 +31,14 @@ SET LOCAL statement_timeout = {0}; SET LOCAL idle_in_transaction_session_timeout
 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
 """
 _UNDEFINED_TABLE, _NO_PRIVILEGE, _NO_SCHEMA = "42P01", "42501", "3F000"
+_SHARED_CONNECTIONS, _IDLE_SECONDS = 16, 60
 USE_SCHEMA = "Behind a pooler, choose the schema with ?schema=NAME in place of options=."
 # libpq gives no error code for a failed connection. The first pattern that its text matches decides.
 _REFUSALS = {
     "unsupported startup parameter": USE_SCHEMA,
     "certificate|SSL was required": "Check sslmode and the host's name, and set sslrootcert to the file of the "
     "authority that signed the server's certificate.",
+    "access token has expired": "Give password= a function that returns a fresh token for each new connection.",
     "authentication failed|no password supplied|pg_hba|does not exist|no such (database|user)|permission denied|"
     "invalid ": "Check the user, password and database. For a password that expires, give password= a function.",
 }
@@ -41,6 +46,23 @@ _REFUSALS = {
 
 class NoTablesError(SetupError):
     pass
+
+
+class _Server:
+    """What all back ends that connect in the same way share, such as those for the schemas of one database."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self.users: weakref.WeakSet[PostgresPool] = weakref.WeakSet()
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self.slots = threading.Semaphore(self._most)
+
+
+_servers: weakref.WeakValueDictionary[object, _Server] = weakref.WeakValueDictionary()
+_idle: Idle[Any] = Idle(lambda connection: connection.close(), _SHARED_CONNECTIONS, _IDLE_SECONDS)
 
 
 class PostgresPool:
@@ -60,9 +82,12 @@ class PostgresPool:
         self._pool_size, self._password = pool_size, password
         self._milliseconds = math.ceil(self.timeout * 1000)
         self._closed = False
-        self._idle: list[Any] = []
-        self._inherited: list[Any] = []
-        self._slots = threading.Semaphore(pool_size)
+        environment = {name: value for name, value in os.environ.items() if name.startswith("PG")}
+        sign_in = id(password) if callable(password) else password
+        way = (frozenset([*self._url.parameters.items(), *environment.items()]), sign_in, pool_size)
+        self._server = _servers.setdefault(way, _Server(max(pool_size, _SHARED_CONNECTIONS)))
+        self._server.users.add(self)
+        self.after_fork()
         watch_forks(self)
 
     def __str__(self) -> str:
@@ -70,11 +95,10 @@ class PostgresPool:
 
     def close(self) -> None:
         self._closed = True
-        self._drop_idle()
+        self._server.users.discard(self)
+        self._drop_unused()
 
     def after_fork(self) -> None:
-        # Set aside, not closed: closing would end the parent's sessions.
-        self._inherited, self._idle = self._inherited + self._idle, []
         self._slots = threading.Semaphore(self._pool_size)
 
     def _read(self, query: str, *values: object) -> list[Any]:
@@ -107,22 +131,21 @@ class PostgresPool:
 
         if self._closed:
             raise closed_error(self)
-        started, slots = time.monotonic(), self._slots
-        if not slots.acquire(timeout=self.timeout):
-            raise self._unavailable(f"all {self._pool_size} connections stayed busy for {self.timeout:g} s")
-        try:
-            return call_within(max(0, started + self.timeout - time.monotonic()), call, self._give_up)
-        finally:
-            slots.release()
+        deadline = time.monotonic() + self.timeout
+        with contextlib.ExitStack() as held:
+            for slots in (self._slots, self._server.slots):
+                if not slots.acquire(timeout=max(0, deadline - time.monotonic())):
+                    whose = self._pool_size if slots is self._slots else "shared"
+                    raise self._unavailable(f"all {whose} connections stayed busy for {self.timeout:g} s")
+                held.callback(slots.release)
+            return call_within(max(0, deadline - time.monotonic()), call, self._give_up)
 
     def _attempt(self, action: Callable[[Any], T], commit: bool, deadline: float) -> T:
         import psycopg
 
         while time.monotonic() < deadline:
-            try:
-                db, reused = self._idle.pop(), True
-            except IndexError:
-                db, reused = self._connect(), False
+            reused = (db := _idle.take(self._server)) is not None
+            db = db or self._connect()
             try:
                 try:
                     result = action(db)
@@ -139,9 +162,8 @@ class PostgresPool:
             except BaseException:
                 db.close()
                 raise
-            self._idle.append(db)
-            if self._closed or len(self._idle) > self._pool_size:
-                self._drop_idle()
+            _idle.put(self._server, db, self._pool_size)
+            self._drop_unused()
             return result
         raise TimeoutError
 
@@ -159,13 +181,12 @@ class PostgresPool:
         return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
 
     def _give_up(self) -> VaultError:
-        self._drop_idle()  # they lead to the same silent server
+        _idle.drop(self._server)  # they lead to the same silent server
         return self._unavailable(f"the server did not answer within {self.timeout:g} s")
 
-    def _drop_idle(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+    def _drop_unused(self) -> None:
+        if not self._server.users:
+            _idle.drop(self._server)
 
     def _explain(self, error: Any) -> VaultError:
         reason = printable(" ".join((error.diag.message_primary or str(error)).split()).rstrip("."))

@@ -11,6 +11,8 @@ from .._extras import needs_extra
 from .._text import printable
 from ..errors import SetupError, raise_detached
 
+SCHEME = r"(?i:postgres(?:ql)?(?:\+\w+)?)://"
+"""An application's own URL may name a driver, as SQLAlchemy's `postgresql+asyncpg://` does."""
 _INVALID = (
     "The PostgreSQL URL is not valid. It is not shown, as it may hold a password. Write postgresql://USER:PASSWORD@HOST"
     ":PORT/DATABASE?NAME=VALUE, with libpq's parameters, timeout or schema, and percent-encode @ / ? & % and spaces."
@@ -28,6 +30,7 @@ class PostgresUrl:
             raise SetupError("A PostgreSQL schema is given as up to 63 letters, digits, _, $ and -, with no quotes.")
         asked = re.findall(r"search_path=((?:\\.|\S)+)", given.get("options", os.environ.get("PGOPTIONS", "")))
         self.search_path = re.sub(r"\\(.)", r"\1", asked[-1]) if asked and self.schema is None else None
+        self.schema_in_use: str | None = None
         # A standby would answer with an old header, and miss new records.
         if given.get("target_session_attrs") != "read-write":
             given["target_session_attrs"] = "primary"
@@ -45,7 +48,7 @@ class PostgresUrl:
             (f"[{host}]" if ":" in host else host) + (port and f":{port}")
             for host, port in zip(hosts.split(","), itertools.cycle(ports.split(",")))
         )
-        schema = self.schema or self.search_path
+        schema = self.schema or self.schema_in_use or self.search_path
         query = f"?schema={schema}" if schema else ""
         return printable(f"postgresql://{user and user + '@'}{servers}/{database}{query}")
 
@@ -55,7 +58,7 @@ def _parse(url: str) -> tuple[dict[str, str], dict[str, str]]:
     with needs_extra("postgres", "A PostgreSQL vault"):
         import psycopg
 
-    found = re.fullmatch(r"(?i:postgres(?:ql)?)://((?:[^@/]*@)?[^@?]*)(?:\?([^@]*))?", url)
+    found = re.fullmatch(SCHEME + r"((?:[^@/]*@)?[^@?]*)(?:\?([^@]*))?", url)
     # With a bare "@" or "/" in a password, libpq would take the rest of it for the host or database, and print that.
     if not found or not url.isprintable() or re.search(r"\?\w+=", found[1]):
         raise SetupError(_INVALID)
@@ -65,6 +68,11 @@ def _parse(url: str) -> tuple[dict[str, str], dict[str, str]]:
     try:
         parsed = psycopg.conninfo.conninfo_to_dict(f"postgresql://{found[1]}?{query}")
     except (psycopg.Error, UnicodeError):
+        known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        for name in re.findall(r"(?:^|&)([A-Za-z_]{1,40})=", query):
+            if name not in known:
+                remedy = "Write sslmode=require in its place." if name == "ssl" else "Leave it out."
+                raise_detached(SetupError(f"The PostgreSQL URL has `{name}`, which is no parameter of libpq. {remedy}"))
         raise_detached(SetupError(_INVALID))
     parameters = {name: str(value) for name, value in parsed.items()}
     if not re.fullmatch(r"[0-9,]*", parameters.get("port", "")):

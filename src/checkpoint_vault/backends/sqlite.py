@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import TypeVar
@@ -18,6 +19,7 @@ from .._files import make_private_folders, private_temporary, publish, sync_pare
 from .._fork import watch_forks
 from ..errors import SetupError
 from .checks import closed_error
+from .idle import Idle
 from .protocol import PAGE_BYTES
 from .sqlite_errors import damaged, explain, unavailable
 
@@ -66,6 +68,7 @@ class SQLiteBackend:
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._closed = self._found_sound = False
+        self._handle = weakref.ref(self)
         watch_forks(self, hold=self._lock)
 
     def __str__(self) -> str:
@@ -254,12 +257,27 @@ class SQLiteBackend:
                 raise
             finally:
                 self._lock.release()
+                if self.path is not None:
+                    _recent.take(self._handle)
+                    _recent.put(self._handle, self._handle)
 
         deadline = time.monotonic() + self.timeout
         try:
             return _while_busy(attempt, deadline)
         except (sqlite3.Error, UnicodeDecodeError) as error:  # the second is an error that quotes a damaged schema
             raise explain(self, error) from error
+
+
+def _rest(handle: "weakref.ref[SQLiteBackend]") -> None:
+    """Close the file of a back end that has not been used lately. Its next call opens it again."""
+    if (backend := handle()) and backend._lock.acquire(blocking=False):
+        try:
+            backend._disconnect()
+        finally:
+            backend._lock.release()
+
+
+_recent = Idle(_rest, most=64)
 
 
 def file_uri(path: PurePath, mode: str = "rw") -> str:

@@ -9,6 +9,7 @@ import click
 
 from .. import maintenance
 from ..errors import SetupError
+from ..keys.protocol import KeyProvider
 from ..maintenance.kinds import EXPIRING, KINDS
 from ..maintenance.stored.reach import App
 from ..vault import Vault
@@ -25,6 +26,7 @@ from .options import (
     key_option,
     location,
     name,
+    new_key,
     recursive_option,
     unused_key_option,
     vault_option,
@@ -122,18 +124,31 @@ def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) ->
     return maintenance.backup(vault, path, folders=folders, progress=console.progress)
 
 
-@click.command(epilog=examples(f"copy --to postgresql://app@db.example/vault {USUAL}"))
+@click.command(
+    epilog=examples(
+        f"copy --to postgresql://app@db.example/vault {USUAL}",
+        f"copy --scope acme --to acme.db --new-key file:acme.key {USUAL}",
+    )
+)
 @vault_option
 @key_option
 @click.option("--to", required=True, type=location, metavar="LOCATION", help="A location that has no vault.")
+@click.option("--scope", help="Copy only this scope and its Foundry scopes, into a vault of their own.")
+@click.option(
+    "--new-key",
+    multiple=True,
+    type=new_key,
+    metavar="ADDRESS",
+    help="With --scope: a root key of the new vault. Can be repeated.",
+)
 @json_option
 @click.pass_obj
-def copy(console: Console, vault: str, key: Addresses, to: str) -> object:
-    """Copy the vault to another back end, and verify it.
+def copy(console: Console, /, vault: str, to: str, new_key: tuple[KeyProvider, ...], **options: Any) -> object:
+    """Copy the vault, or one scope of it, and verify the copy.
 
     The source is not changed. Run it again to finish, or to add what workers have saved since.
     """
-    return maintenance.copy(vault, to, key=key, progress=console.progress)
+    return maintenance.copy(vault, to, new_key=new_key or None, progress=console.progress, **options)
 
 
 @click.command(epilog=examples("scan checkpoints sessions", f"scan checkpoints {USUAL}"))

@@ -140,6 +140,7 @@ def _copy(report: CopyReport) -> Iterator[str]:
     findings = "" if report.ok else f", with {_count(len(report.findings), 'finding')}"
     yield f"Copied {_count(report.records, 'record')} to {report.destination}{findings}."
     yield from (f"Copied a folder to {folder}." for folder in report.folders)
+    yield from report.notes
 
 
 def _scan(report: ScanReport) -> Iterator[str]:

@@ -13,6 +13,20 @@ WIDE = 15
 _CHUNK = 4096
 
 
+class _Lock:
+    """One lock for every index, since a change to one may pass on to its mirrors."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        watch_forks(self, hold=self.lock)
+
+    def after_fork(self) -> None:
+        """The lock was held around the fork, so the child has nothing to mend."""
+
+
+_SHARED = _Lock()
+
+
 class Index:
     """Takes and drops a needle without a rebuild. All scopes of a vault share one, so a mask searches them at once.
 
@@ -23,12 +37,13 @@ class Index:
     `add` and `remove` need `lock`. A search does not, so a log record that is made while it is held can be masked.
     """
 
+    lock = _SHARED.lock
+
     def __init__(self) -> None:
         self._filed: dict[int, dict[int, tuple[bytes, ...]]] = {8: {}, 4: {}}
         self._needles: dict[bytes, tuple[int, ...]] = {}
         """For each needle: how often it was added, and then the words that it is filed under."""
-        self.lock = threading.RLock()
-        watch_forks(self, hold=self.lock)
+        self._mirrors: list[Index] = []
 
     def __len__(self) -> int:
         return len(self._needles)
@@ -37,8 +52,12 @@ class Index:
         with self.lock:
             return list(self._needles)
 
-    def after_fork(self) -> None:
-        """The lock was held around the fork, so the child has nothing to mend."""
+    def mirror_to(self, mirror: "Index") -> None:
+        """Keep all of this index's needles in `mirror` too, from now on."""
+        with self.lock:
+            self._mirrors.append(mirror)
+            for needle in self._needles:
+                mirror.add(needle)
 
     def add(self, needle: bytes) -> None:
         count, *chosen = self._needles.get(needle, (0,))
@@ -48,12 +67,16 @@ class Index:
             chosen.append(word := min(words, key=lambda word: len(filed[word])) if word is None else word)
             filed[word] = filed.get(word, ()) + alone
         self._needles[needle] = (count + 1, *chosen)
+        for mirror in () if count else self._mirrors:
+            mirror.add(needle)
 
     def remove(self, needle: bytes) -> None:
         count, *chosen = self._needles.pop(needle)
         if count > 1:
             self._needles[needle] = (count - 1, *chosen)
             return
+        for mirror in self._mirrors:
+            mirror.remove(needle)
         filed = self._filed[_width(needle)]
         for word in set(chosen):
             if others := tuple(other for other in filed[word] if other != needle):

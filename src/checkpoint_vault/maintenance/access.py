@@ -68,10 +68,17 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
 
 
 def protectors_of(wrappers: object) -> list[Protector[Any]]:
-    """Return the `Protector` of a wrapper, or of each in a list, in today's scope. They must share one vault."""
+    """Return the `Protector` of a wrapper, or of each in a list, in the scope that applies now."""
     given = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
-    protectors = [each.now() for each in dict.fromkeys(map(protector_of, given))]
-    if len({records_of(protector.vault).keys.header.vault_id for protector in protectors}) != 1:
+    return [each.now() for each in dict.fromkeys(map(protector_of, given))]
+
+
+async def opened_protectors(wrappers: object) -> list[Protector[Any]]:
+    """Do as `protectors_of`, and open their vault. Raises `SetupError` unless they all have the same one."""
+    protectors = protectors_of(wrappers)
+    for protector in protectors:
+        await protector.open()
+    if len({records_of(protector.vault).header.vault_id for protector in protectors}) != 1:
         raise SetupError("Give a wrapper, or a list of wrappers that use the same vault.")
     return protectors
 

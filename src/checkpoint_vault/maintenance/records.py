@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
 from ..redaction import BASES, COPIES, decode_contents
-from ..vault import CheckedBackend, Label, Records, Vault, memory_of, read_label, read_scope, records_of
+from ..vault import FOUNDRY_SUFFIX, CheckedBackend, Label, Records, Vault, memory_of, read_label, read_scope, records_of
 from .access import iso
 
-_FOUNDRY = "/foundry/"
 _NAMED = 5
 
 
@@ -48,12 +47,7 @@ def row_of(record_id: str, label: Label) -> RecordRow:
 
 def in_scope(its: str, scope: str) -> bool:
     """Whether `its` is `scope`, or a scope that the Foundry providers derive from it."""
-    return its == scope or its.startswith(scope + _FOUNDRY)
-
-
-def application_scope(scope: str) -> str:
-    """Return the scope without the suffix that the Foundry providers add."""
-    return scope.partition(_FOUNDRY)[0]
+    return its == scope or its.startswith(scope + FOUNDRY_SUFFIX)
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -93,8 +87,8 @@ def known_values(vault: Vault | Records) -> KnownValues:
     Records that `verify` would name are left out.
     """
     known = KnownValues()
-    if isinstance(vault, Vault):
-        known.add_all_in(memory_of(vault).index)
+    for index in memory_of(vault).indexes() if isinstance(vault, Vault) else ():
+        known.add_all_in(index)
     records = vault if isinstance(vault, Records) else records_of(vault)
     for record_id, record in records.backend.walk():
         try:

@@ -26,7 +26,7 @@ from .json_objects import JsonCodec, SessionCodec
 from .memory_objects import MemoryCodec
 from .objects import ObjectCodec, plain_scalar
 from .payload import open_payload
-from .policy import Policy
+from .policy import Mode, Policy
 from .reach import ATOMS, attributes_of, parts_of
 from .redact import Frozen, Redacted, redact, snapshot, without_secrets
 from .references import (
@@ -62,6 +62,7 @@ __all__ = [
     "JsonCodec",
     "Marker",
     "MemoryCodec",
+    "Mode",
     "ObjectCodec",
     "PlainDocument",
     "Policy",

@@ -15,8 +15,18 @@ _LONGEST_COPY = 2**16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Policy:
-    """A wrapper's options, with the detectors and the memory of one scope.
+class Mode:
+    """What `snapshot` needs to know. None of it depends on the vault, which may not be open yet."""
+
+    codec: ObjectCodec
+    encrypt_state: bool = False
+    config_only: bool = False
+    allowed_types: Collection[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy(Mode):
+    """A wrapper's mode, with the detectors and the memory of one scope.
 
     Attributes:
         detector: Finds all that should move.
@@ -24,20 +34,16 @@ class Policy:
         loaded_as: Returns the config names that gave a value to a load.
     """
 
-    codec: ObjectCodec
     detector: Detector
     certain: Detector
     memory: ScopeMemory = field(default_factory=ScopeMemory)
-    marked: KnownValues | None = None
+    marked: Collection[KnownValues] = ()
     loaded_as: Callable[[bytes], Collection[str]] | None = None
-    encrypt_state: bool = False
-    config_only: bool = False
-    allowed_types: Collection[str] = ()
     max_plaintext: int = 2**31
 
     def has_seen_secrets(self) -> bool:
         """Return True if this scope, as far as this process knows, has handled a secret or a guess at one."""
-        return self.memory.has_records or bool(self.memory.secrets) or bool(self.marked)
+        return self.memory.has_records or bool(self.memory.secrets) or any(self.marked)
 
     def remember_secrets(self, values: Iterable[str | bytes]) -> list[str | bytes]:
         """Keep copies of these protected from now on. Return those that are too long to occur by chance."""
@@ -65,5 +71,5 @@ class Policy:
         if copies:
             # A text with a known secret in it needs no place of its own, and a mask then hides only that secret.
             short = {text: hint for text, hint in copies.items() if len(text) <= _LONGEST_COPY}
-            covered = Detector([memory.secrets, *filter(None, [self.marked])], False, memory.guessed).select(short)
+            covered = Detector([memory.secrets, *self.marked], False, memory.guessed).select(short)
             memory.copies.add_copies((text for text in copies if text not in covered), _LONGEST_COPY)

@@ -16,7 +16,7 @@ from .entries import Contents, Entry, encode_contents, reveal
 from .json_objects import JsonCodec
 from .objects import ObjectCodec
 from .payload import json_body, pickle_body, seal_payload
-from .policy import Config, Policy
+from .policy import Config, Mode, Policy
 from .reach import ATOMS
 from .references import EntryTable, Marker, attach, has_marker, is_reference
 from .refusal import Refusal
@@ -58,16 +58,16 @@ class Redacted:
     is_changed: bool = True
 
 
-def snapshot(document: Document, policy: Policy) -> Frozen:
+def snapshot(document: Document, mode: Mode) -> Frozen:
     """Take hold of `document`, so that the caller may change it afterwards. Raises `Refusal`."""
     document.check()
-    if not policy.encrypt_state:
-        return Frozen(document, Snapshot(document.body, policy.codec))
+    if not mode.encrypt_state:
+        return Frozen(document, Snapshot(document.body, mode.codec))
     if not document.is_pickled:
         return Frozen(document, Snapshot(document.body, ObjectCodec() if document.is_plain else JsonCodec()))
-    searched = Snapshot(document.body, ObjectCodec()) if policy.config_only else None
+    searched = Snapshot(document.body, ObjectCodec()) if mode.config_only else None
     table = EntryTable()
-    return Frozen(document, searched, pickle_body(document.body, table, policy.allowed_types), table)
+    return Frozen(document, searched, pickle_body(document.body, table, mode.allowed_types), table)
 
 
 async def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:

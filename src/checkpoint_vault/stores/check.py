@@ -10,7 +10,7 @@ from typing import Any
 
 from .._text import printable
 from ..redaction import ATOMS, attributes_of
-from ..vault import Vault
+from ..vault import Vaults
 from .options import Options
 from .recognise import framework_bases, is_in_memory, kind_of_store
 from .wrapper import ShowsOptions
@@ -75,7 +75,7 @@ def _rules(options: Options) -> set[object]:
 def _parts_of(value: Any) -> Iterator[tuple[str, object]]:
     """Yield what an object holds, each with the step that leads to it. No property is run."""
     is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
-    if isinstance(value, type | ModuleType | Vault) or (is_standard and not isinstance(value, _HOLDERS + _CODE)):
+    if isinstance(value, type | ModuleType | Vaults) or (is_standard and not isinstance(value, _HOLDERS + _CODE)):
         return  # a logger, a lock or an event loop leads to everything in the process
     if isinstance(value, dict | MappingProxyType):
         yield from ((f"[{key!r:.60}]" if isinstance(key, str | int) else "[…]", item) for key, item in [*value.items()])

@@ -10,7 +10,7 @@ from ..config.declared import Config, Declared, declare
 from ..detect import Detect as Guessing
 from ..detect import Detector, KnownValues
 from ..errors import SetupError, raise_detached
-from ..redaction import ObjectCodec, Policy
+from ..redaction import Mode, ObjectCodec, Policy
 from ..vault import Memory
 from .refresh import Refresh
 
@@ -70,25 +70,30 @@ class Options:
         """Whether one wrapper serves many scopes."""
         return callable(self.scope)
 
+    def mode(self, codec: ObjectCodec) -> Mode:
+        return Mode(
+            codec=codec,
+            encrypt_state=self.encrypt_state,
+            config_only=self.config_only,
+            allowed_types=self.allowed_types,
+        )
+
     def policy(
         self, shared: Memory, scope: str, codec: ObjectCodec, declared: Declared | None, max_record_size: int
     ) -> Policy:
         """Return the policy for one save or load."""
         memory = shared.of(scope)
-        known = [shared.marked, memory.secrets, memory.copies, *self.also_known]
+        known = [*shared.marks(), memory.secrets, memory.copies, *self.also_known]
         detect = not self.config_only if self.detect is None else self.detect
         # Under `config_only` a find is a refusal, which neither a suspicion nor another wrapper's guess may cause.
         guessed = None if self.config_only else memory.guessed
         return Policy(
-            codec=codec,
+            **vars(self.mode(codec)),
             detector=Detector(known, detect, guessed, shared.cache, suspects=not self.config_only),
             certain=Detector(known, detect=False),
             memory=memory,
-            marked=shared.marked,
+            marked=shared.marks(),
             loaded_as=declared.loaded_as if declared else None,
-            encrypt_state=self.encrypt_state,
-            config_only=self.config_only,
-            allowed_types=self.allowed_types,
             max_plaintext=max_record_size - _LABEL_ROOM,
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..config.declared import Config
 from ..errors import SetupError
-from ..vault import Vault, workers_of
+from ..vault import Vaults, require_open
 from .check import weak_stores
 from .options import Detect, OnSaveError, Options, Scope
 from .recognise import kind_of_store
@@ -38,7 +38,7 @@ class Protection:
 
     def __init__(
         self,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,
@@ -54,7 +54,7 @@ class Protection:
         durable: bool = False,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "vault")}
-        workers_of(vault)
+        require_open(vault)
         self._vault, self._options = vault, Options.among(given)
         once = {"config": self._options.config, "detect": self._options.detect}  # either may have been an iterator
         self._given: dict[str, Any] = given | once | {"allowed_checkpoint_types": list(allowed_checkpoint_types or ())}

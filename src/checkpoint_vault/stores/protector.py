@@ -18,6 +18,7 @@ from ..detect import Hint
 from ..errors import IntegrityError, RecordMissingError, StorageError, VaultError, raise_detached
 from ..redaction import (
     Document,
+    Frozen,
     Policy,
     Redacted,
     Refusal,
@@ -29,7 +30,7 @@ from ..redaction import (
     restore,
     snapshot,
 )
-from ..vault import Draft, Label, Owner, Vault, draft_record, memory_of, workers_of
+from ..vault import Draft, Label, Owner, Vault, Vaults, draft_record, memory_of, require_open, vault_for, workers_of
 from .options import Options, scope_now
 from .ownership import is_owner, why_kept
 from .refresh import Refresh, refresh_secrets
@@ -41,16 +42,17 @@ _turns: weakref.WeakValueDictionary[tuple[int, object, Owner], asyncio.Lock] = w
 
 
 class Protector(Generic[K]):
-    """Saves, loads and deletes through one `store`, with the secrets in `vault`. Use the one that `now` returns."""
+    """Saves, loads and deletes through one `store`, with the secrets in a vault. Use the one that `now` returns."""
 
     scope: str
+    vault: Vault
+    """The scope's vault, once `open` has returned."""
 
-    def __init__(self, store: Store[K], vault: Vault, options: Options) -> None:
-        self.store, self.vault, self.options = store, vault, options
+    def __init__(self, store: Store[K], vaults: Vaults, options: Options) -> None:
+        require_open(vaults)
+        self.store, self._vaults, self.options = store, vaults, options
         self.verifier: Store[K] | None = None
         """Makes the reads before and after a save, where a read through `store` would change it."""
-        self._workers = workers_of(vault)
-        self._records = self._workers.records
         self._declared = None if options.config is None else Declared(options.config)
 
     def now(self, default_scope: str = "") -> Self:
@@ -58,6 +60,14 @@ class Protector(Generic[K]):
         bound = copy.copy(self)
         bound.scope = scope_now(self.options.scope) or default_scope
         return bound
+
+    async def open(self, *, uses_keys: bool = False) -> None:
+        """Find the scope's vault, which a `ScopedVaults` may have to open. With `uses_keys`, apply its `recheck`."""
+        self.vault = await vault_for(self._vaults, self.scope)
+        self._workers = workers_of(self.vault)
+        self._records = self._workers.records
+        if uses_keys:
+            await self._workers.confirm_key()
 
     async def save(self, key: K, *documents: Document) -> K:
         """Store the documents without their secrets, and return their key."""
@@ -69,6 +79,7 @@ class Protector(Generic[K]):
         """Save those documents that the store lacks. They must be private copies, since it is read first."""
         owner = self._owner(key)
         async with self._reported_save(owner) as event, self._turn(owner, True):
+            await self.open(uses_keys=True)
             latest = await self._load(key, None, refresh=None, appending=len(documents))
             await self._save(key, owner, self.store.batch_for(latest, documents), event)
 
@@ -117,6 +128,7 @@ class Protector(Generic[K]):
     async def load(self, key: K, stored: list[Document] | None = None) -> list[Document]:
         """Return what is stored under the key, with its secrets back. `stored` is what the caller has just read."""
         with audited("load", kind=self.store.kind, scope=self.scope, owner_id=self.store.id_of(key)) as event:
+            await self.open(uses_keys=True)
             return await self._load(key, stored, self.options.refresh, event)
 
     async def delete(self, key: K) -> bool:
@@ -126,6 +138,7 @@ class Protector(Generic[K]):
         """
         store, owner = self.store, self._owner(key)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
+            await self.open()
             async with self._turn(owner, store.overwrites or store.appends or self.options.is_shared):
                 if self.options.is_shared and not await self.require_own(key):
                     return False
@@ -146,12 +159,14 @@ class Protector(Generic[K]):
 
     async def discard(self, key: K, record_ids: Collection[str]) -> None:
         """Remove the records of something that the store has durably removed by a way of its own."""
+        await self.open()
         await self._discard(record_ids, self._owner(key))
 
     async def owns(self, stored: Document) -> bool | None:
         """Return whether a stored document is this scope's, or `None` if it has no tag and its record is missing."""
         if (is_tagged := has_tag_of(stored, self.scope)) is not None:
             return is_tagged
+        await self.open()
         labels = await self._workers.run(lambda: self._records.labels([record_of(stored) or ""]))
         return next((label.owner.scope == self.scope for label in labels.values()), None)
 
@@ -180,30 +195,34 @@ class Protector(Generic[K]):
             identity, labels = self.store.owning_identity, self._records.every_label()
             return [label for label in labels if label.owner.kind == self.store.kind and is_owner(identity, label)]
 
+        await self.open()
         return await asyncio.to_thread(read)
-
-    async def check_vault(self) -> None:
-        """Raise if the vault's header cannot be read or authenticated."""
-        await self._workers.run(self._records.refresh)
 
     async def redact(self, documents: Sequence[Document]) -> list[Redacted]:  # noqa: RET503
         """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
         roots = [root for each in documents for root in (each.routing, each.body)]
+        try:
+            mode = self.options.mode(self.store.codec)
+            frozen = [snapshot(document, mode) for document in documents]  # before the first `await`
+            roots += [each.snapshot.body for each in frozen if each.snapshot]
+            return await self._redact(frozen)
+        except Refusal as error:
+            refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
+        await self.open()
         with self._policy() as (policy, declared):
-            try:
-                frozen = [snapshot(document, policy) for document in documents]  # before the first `await`
-                roots += [each.snapshot.body for each in frozen if each.snapshot]
-                required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
-                config = await declared.for_save(required) if declared else {}
-                for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
-                    policy.remember_secrets(each.secrets())
-                redacted = [await redact(each, policy, config) for each in frozen]
-                policy.memory.has_records |= any(each.record_id for each in redacted)
-                return redacted
-            except Refusal as error:
-                refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
             config = await declared.for_save() if declared else {}
             raise_detached(explain(refusal, roots, policy.detector, config.values()))
+
+    async def _redact(self, frozen: list[Frozen]) -> list[Redacted]:
+        await self.open(uses_keys=True)
+        with self._policy() as (policy, declared):
+            required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
+            config = await declared.for_save(required) if declared else {}
+            for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
+                policy.remember_secrets(each.secrets())
+            redacted = [await redact(each, policy, config) for each in frozen]
+            policy.memory.has_records |= any(each.record_id for each in redacted)
+            return redacted
 
     def stored_form(self, document: Document, redacted: Redacted) -> Document:
         """Return the document for the store. It is made from the copy that was searched, which nobody else has."""
@@ -310,6 +329,12 @@ class Protector(Generic[K]):
         finally:
             memory.settle(self.scope)
 
+    def _holds_known_secret(self, *texts: str) -> bool:
+        if not hasattr(self, "_records"):  # the vault did not open
+            return False
+        with self._policy() as (policy, _):
+            return bool(policy.certain.select(dict.fromkeys(texts, Hint.NONE)))
+
     def _owner(self, key: K, workflow: str = "") -> Owner:
         return Owner(self.store.kind, self.scope, workflow, self.store.id_of(key))
 
@@ -329,9 +354,8 @@ class Protector(Generic[K]):
             try:
                 yield event
             except WorkflowCheckpointException as error:
-                with self._policy() as (policy, _):
-                    if policy.certain.select(dict.fromkeys((owner.workflow, owner.id), Hint.NONE)):
-                        event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
+                if self._holds_known_secret(owner.workflow, owner.id):
+                    event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
                 try:
                     on_save_error = self.options.on_save_error
                     if on_save_error and inspect.isawaitable(result := on_save_error(error, owner.id)):

@@ -21,12 +21,14 @@ from .record import (
 from .records import ATTEMPTS, Records
 from .rewrite import rewrite
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
+from .scoped import FOUNDRY_SUFFIX, ScopedVaults, Vaults, application_scope, indexes_of, require_open, vault_for
 from .tombstones import as_tombstone, is_tombstone, original_owner
-from .vault import Vault, indexes_of, memory_of, records_of, workers_of
+from .vault import Vault, memory_of, records_of, workers_of
 
 __all__ = [
     "ATTEMPTS",
     "BLOCK",
+    "FOUNDRY_SUFFIX",
     "HEADER_FORMAT",
     "LEAD_SIZE",
     "Address",
@@ -42,7 +44,10 @@ __all__ = [
     "Records",
     "RootKeyEntry",
     "ScopeMemory",
+    "ScopedVaults",
     "Vault",
+    "Vaults",
+    "application_scope",
     "as_tombstone",
     "create_key",
     "draft_record",
@@ -60,7 +65,9 @@ __all__ = [
     "read_label",
     "read_scope",
     "records_of",
+    "require_open",
     "resolve_keys",
     "rewrite",
+    "vault_for",
     "workers_of",
 ]

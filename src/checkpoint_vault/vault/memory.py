@@ -3,9 +3,10 @@
 import logging
 import operator
 from collections import OrderedDict
-from collections.abc import Iterable
 
+from .._text import utf8
 from ..detect import Guesses, Index, KnownValues
+from ..errors import SetupError
 
 logger = logging.getLogger("checkpoint_vault")
 
@@ -56,6 +57,8 @@ class Memory:
     def __init__(self) -> None:
         self.index, self.cache = Index(), Guesses()
         self.marked = KnownValues(self.index)
+        self.groups: list[Memory] = []
+        """The memory of each `ScopedVaults` that has this vault. Their marks count here too."""
         self._scopes: OrderedDict[str, ScopeMemory] = OrderedDict()
         self._charged = 0
         self._warned = False
@@ -68,8 +71,19 @@ class Memory:
             self._scopes.move_to_end(scope)
             return self._scopes[scope]
 
-    def mark(self, values: Iterable[bytes]) -> None:
-        self.marked.add_secrets(values)
+    def marks(self) -> list[KnownValues]:
+        return [self.marked, *(group.marked for group in self.groups)]
+
+    def indexes(self) -> list[Index]:
+        """Return where all that this vault knows can be searched."""
+        return [self.index, *(group.index for group in self.groups)]
+
+    def mark(self, value: object) -> None:
+        """Remember a `str`, `bytes` or wrapped secret for every scope. Raises `SetupError` for anything else."""
+        text = value.get_secret_value() if hasattr(value, "get_secret_value") else value
+        if not isinstance(text, str | bytes):
+            raise SetupError(f"mark_secret takes a str, bytes or a wrapped secret, not a {type(text).__name__}.")
+        self.marked.add_secrets([utf8(text)])
         if self.marked.size > MAX_MARKED_BYTES:
             self.marked.shrink(MAX_MARKED_BYTES * 9 // 10)
             self._warn()

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from .._fork import watch_forks
-from ..errors import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
+from ..errors import IntegrityError, RecordMissingError, RootKeyError, SetupError, VaultError, VaultUnavailableError
 from ..keys.protocol import KeyProvider
 from .checked_backend import CheckedBackend
-from .header import parse_header
+from .header import Header, RootKeyEntry, parse_header
+from .lease import Lease
 from .record import OWNER_START, Draft, Keyset, Label, Owner, key_number, label_texts, read_label
 from .root_keys import new_vault, unlock
 from .tombstones import is_tombstone, original_owner
@@ -22,40 +23,88 @@ _TRUST_SECONDS = 5
 class Records:
     """The working part of a `Vault`. Synchronous and thread-safe."""
 
+    header: Header
+    """The header that was last unlocked. It holds no key, and stays when the keys are dropped."""
+
     def __init__(
-        self, backend: CheckedBackend, providers: Sequence[KeyProvider], *, create: bool, every_key: bool = False
+        self,
+        backend: CheckedBackend,
+        providers: Sequence[KeyProvider],
+        *,
+        create: bool,
+        every_key: bool = False,
+        recheck: float | None = None,
     ) -> None:
         self.backend = backend
         self.providers = providers
+        self.lease = Lease(recheck, self._ask_provider)
         self.created = create and backend.read_header() is None and self._create(every_key)
-        self.keys, self._entry = unlock(backend.require_header(), providers)
-        self._confirmed = time.monotonic()
+        self._keys: Keyset | None = None
+        self._adopt(*unlock(backend.require_header(), providers))
+        self.lease.confirm()
+        self._header_read = time.monotonic()
         self._lock = threading.Lock()
         watch_forks(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
+    @property
+    def keys(self) -> Keyset:
+        """The data keys as last read. If their lease is over, this waits for the provider, and raises its error."""
+        while True:
+            if answer := self.lease.renewal():
+                answer.result()
+            if (keys := self._keys) is not None:
+                return keys
+
     def refresh(self) -> Keyset:
         """Return the keys of the header as it is now. A provider is asked only if our wrapped key has changed."""
         keys, now = self.keys, time.monotonic()
         if self.backend.require_header() == keys.raw:
-            self._confirmed = now
+            self._header_read = now
             return keys
         with self._lock:
-            raw = self.backend.require_header()
-            header, known = parse_header(raw), self.keys.header
-            revived = any(number < known.primary for number in header.data_keys.keys() - known.data_keys.keys())
-            if header.vault_id != known.vault_id or header.primary < known.primary or revived:
-                raise IntegrityError(
-                    f"The vault at {self.backend} was replaced by another one or by an older copy while it was open. "
-                    "If that was a restore, restart this process."
-                )
-            if self._entry in header.root_keys:
-                self.keys = Keyset.open(raw, self.keys.primary_key)
-            else:
-                self.keys, self._entry = unlock(raw, self.providers)
-            return self.keys
+            raw, header = self._read_header()
+            if self._keys is not None and self._entry in header.root_keys:
+                return self._adopt(Keyset.open(raw, self._keys.primary_key), self._entry)
+            return self._unlock(raw)
+
+    def _ask_provider(self) -> None:
+        """Unlock the header again, to renew the lease. Other calls go on meanwhile, so the lock is taken only after."""
+        raw, _ = self._read_header()
+        try:
+            keys, entry = unlock(raw, self.providers)
+        except RootKeyError:
+            with self._lock:
+                self.lease.end()
+                self._keys = None
+            raise
+        with self._lock:
+            if self._keys is None:  # otherwise `refresh` keeps them current, and may have newer ones by now
+                self._adopt(keys, entry)
+            self.lease.confirm()
+
+    def _read_header(self) -> tuple[bytes, Header]:
+        """Return the header. Raises `IntegrityError` if it is another vault's, or older than the one that is known."""
+        known = self.header
+        header = parse_header(raw := self.backend.require_header())
+        revived = any(number < known.primary for number in header.data_keys.keys() - known.data_keys.keys())
+        if header.vault_id != known.vault_id or header.primary < known.primary or revived:
+            raise IntegrityError(
+                f"The vault at {self.backend} was replaced by another one or by an older copy while it was open. "
+                "If that was a restore, restart this process."
+            )
+        return raw, header
+
+    def _unlock(self, raw: bytes) -> Keyset:
+        keys = self._adopt(*unlock(raw, self.providers))
+        self.lease.confirm()
+        return keys
+
+    def _adopt(self, keys: Keyset, entry: RootKeyEntry) -> Keyset:
+        self._keys, self._entry, self.header = keys, entry, keys.header
+        return keys
 
     def change_header(self, change: Callable[[Keyset], Keyset]) -> Keyset:
         """Store what `change` makes of the current header, starting over if someone else changes it first."""
@@ -108,7 +157,7 @@ class Records:
 
     def decrypt(self, record_id: str, record: bytes) -> bytes | None:
         """Decrypt a record that was read a moment ago. Return `None` if it has been deleted since."""
-        keys = self.keys if time.monotonic() - self._confirmed < _TRUST_SECONDS else self.refresh()
+        keys = self.keys if time.monotonic() - self._header_read < _TRUST_SECONDS else self.refresh()
         while not keys.holds_key_of(record):
             number = key_number(record_id, record)
             keys = self.refresh()

@@ -2,8 +2,7 @@
 
 from typing import Self, TypeVar
 
-from .._text import utf8
-from ..detect import Index, mask
+from ..detect import mask
 from ..errors import SetupError
 from .checked_backend import Address, CheckedBackend
 from .memory import Memory
@@ -24,13 +23,17 @@ class Vault:
         key: A key address, a `KeyProvider`, or a list of them; the first that opens the vault is used. The default is
             the key in `CHECKPOINT_VAULT_KEY` if that is set, else the OS keyring.
         create: Whether to make a new vault where there is none.
+        recheck: For how many seconds one answer of the key provider is trusted. A root key that is disabled then stops
+            this vault within that time. By default, the provider is asked only when the data key changes.
     """
 
-    def __init__(self, location: Address, *, key: Keys | None = None, create: bool = True) -> None:
+    def __init__(
+        self, location: Address, *, key: Keys | None = None, create: bool = True, recheck: float | None = None
+    ) -> None:
         providers = resolve_keys(key)
         backend = CheckedBackend(location)
         try:
-            self._records = Records(backend, providers, create=create)
+            self._records = Records(backend, providers, create=create, recheck=recheck)
         except BaseException:
             backend.close()
             raise
@@ -43,10 +46,7 @@ class Vault:
         It takes a `str`, `bytes` or a wrapped secret, and raises `SetupError` for anything else. This `Vault` object
         remembers at least the latest 16,384 tokens that were marked.
         """
-        text = value.get_secret_value() if hasattr(value, "get_secret_value") else value
-        if not isinstance(text, str | bytes):
-            raise SetupError(f"mark_secret takes a str, bytes or a wrapped secret, not a {type(text).__name__}.")
-        self._memory.mark([utf8(text)])
+        self._memory.mark(value)
         return value
 
     def mask(self, text: str) -> str:
@@ -54,7 +54,15 @@ class Vault:
 
         Show the result to operators only: what is masked tells a tenant that its guess is another tenant's secret.
         """
-        return mask(text, [self._memory.index])
+        return mask(text, self._memory.indexes())
+
+    async def check(self) -> None:
+        """Raise a `VaultError` unless a save would find the back end and the key. Use it for a readiness probe.
+
+        It writes nothing. It reads the header, and asks the key provider only when a save would have to.
+        """
+        await self._workers.confirm_key()
+        await self._workers.run(self._records.refresh)
 
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""
@@ -85,10 +93,3 @@ def records_of(vault: Vault) -> Records:
 
 def memory_of(vault: Vault) -> Memory:
     return vault._memory
-
-
-def indexes_of(vault: Vault) -> list[Index]:
-    """Return what a mask searches. It still works after `close`. Raises `SetupError` for anything but a vault."""
-    if not isinstance(vault, Vault):
-        workers_of(vault)
-    return [vault._memory.index]

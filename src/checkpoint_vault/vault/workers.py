@@ -1,13 +1,14 @@
-"""Runs a vault's blocking calls on threads of its own, so that a stalled vault never fills the loop's executor."""
+"""Runs a vault's blocking calls on threads, so that a stalled vault delays neither other vaults nor the event loop."""
 
 import asyncio
 import functools
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 from .._fork import watch_forks
+from .._threads import Lane, settle
 from ..backends.checks import closed_error
 from ..backends.protocol import PAGE_BYTES
 from ..errors import UnprotectableError, VaultUnavailableError
@@ -32,15 +33,14 @@ class Workers:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self._readers = ThreadPoolExecutor(_READERS, "checkpoint-vault-reader")
-        self._writer = ThreadPoolExecutor(1, "checkpoint-vault-writer")
+        self._readers, self._writer = Lane(_READERS), Lane(1)
         self._puts: deque[tuple[Callable[[], list[Draft]], Future[None]]] = deque()
 
     async def run(self, call: Callable[[], T]) -> T:
         """Return what `call` returns. It is not made if it is cancelled or times out before its turn."""
         self.require_open()
         future: Future[T] = Future()
-        _submit(self._readers, functools.partial(_settle, future, call))
+        self._readers.submit(functools.partial(_unless_cancelled, future, call))
         return await self._result(future)
 
     async def put(self, make_drafts: Callable[[], list[Draft]]) -> None:
@@ -48,8 +48,14 @@ class Workers:
         self.require_open()
         future: Future[None] = Future()
         self._puts.append((make_drafts, future))
-        _submit(self._writer, self._write_batch)
+        self._writer.submit(self._write_batch)
         await self._result(future)
+
+    async def confirm_key(self) -> None:
+        """Return once the root key counts as confirmed, or raise the provider's error. Its own time-out applies."""
+        self.require_open()
+        if answer := self.records.lease.renewal():
+            await asyncio.wrap_future(answer)
 
     def require_open(self) -> None:
         if self._closed:
@@ -58,8 +64,8 @@ class Workers:
     def close(self) -> None:
         """Finish the calls that were made, and refuse any more."""
         self._closed = True
-        self._writer.shutdown()
-        self._readers.shutdown()
+        self._writer.finish()
+        self._readers.finish()
 
     async def _result(self, future: Future[T]) -> T:
         backend = self.records.backend
@@ -109,18 +115,6 @@ class Workers:
         return draft
 
 
-def _submit(executor: ThreadPoolExecutor, job: Callable[[], None]) -> None:
-    """An executor takes no job once the interpreter is exiting, or if no thread can start. The caller does it then."""
-    try:
-        executor.submit(job)
-    except RuntimeError:
-        job()
-
-
-def _settle(future: Future[T], call: Callable[[], T]) -> None:
-    # A job that `_submit` did itself may still be queued.
-    if not future.done() and future.set_running_or_notify_cancel():
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
+def _unless_cancelled(future: Future[T], call: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        settle(future, call)

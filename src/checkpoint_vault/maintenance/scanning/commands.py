@@ -11,7 +11,7 @@ from ...detect import Detector, UnreadableError
 from ...errors import SetupError, VaultError
 from ...redaction import restoring
 from ...vault import Vault
-from ..access import command, protectors_of
+from ..access import command, opened_protectors
 from ..records import known_values
 from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
 from ..stored.source import Source, Stored
@@ -58,7 +58,7 @@ async def scan_storage(wrapper: object, workflow_names: Iterable[str] = ()) -> S
 
     `workflow_names` limits the checkpoints. A finding's `file` is a document's id, or a path in the store's folder.
     """
-    vault, names = protectors_of(wrapper)[0].vault, names_in(workflow_names)
+    vault, names = (await opened_protectors(wrapper))[0].vault, names_in(workflow_names)
     return await with_wrappers(wrapper, lambda survey: _scan(survey, vault, [], names))
 
 

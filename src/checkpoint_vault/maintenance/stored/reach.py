@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 from ...errors import SetupError, VaultError, raise_detached
 from ...stores import Protector
-from ...vault import Keys, Vault, records_of
-from ..access import Progress, Target, protectors_of, unlocked
-from ..records import application_scope, in_scope
+from ...vault import Keys, Vault, application_scope, records_of
+from ..access import Progress, Target, opened_protectors, unlocked
+from ..records import in_scope
 from .survey import Survey
 
 R = TypeVar("R")
@@ -71,7 +71,7 @@ def require_stores(folders: list[Path], app: App | None, scope: str | None, *, a
 
 async def with_wrappers(wrappers: object, plan: Callable[[Survey], R]) -> R:
     """Return what `plan` makes of the wrappers' stores. A cancellation stops it at its next call on a store."""
-    protectors, loop, stopped = protectors_of(wrappers), asyncio.get_running_loop(), threading.Event()
+    protectors, loop, stopped = await opened_protectors(wrappers), asyncio.get_running_loop(), threading.Event()
     scopes = {protector.scope for protector in protectors}
 
     def run(call: Coroutine[Any, Any, Any]) -> Any:
@@ -118,7 +118,7 @@ async def _protectors_from(app: App, vault: Vault, scope: str, to_close: list[ob
             )
         )
     to_close += wrappers
-    protectors = protectors_of(wrappers) if wrappers else []
+    protectors = await opened_protectors(wrappers) if wrappers else []
     for protector in protectors:
         _require_match(protector, vault, scope)
     return protectors
@@ -130,7 +130,7 @@ def _require_match(protector: Protector[Any], vault: Vault, scope: str) -> None:
             f"Asked for the scope {scope!r}, the --app function returned a {protector.store.kind} wrapper of the scope "
             f"{protector.scope!r}. Pass `scope=scope` to every wrapper."
         )
-    if records_of(protector.vault).keys.header.vault_id != records_of(vault).keys.header.vault_id:
+    if records_of(protector.vault).header.vault_id != records_of(vault).header.vault_id:
         raise SetupError("The --app function returned a wrapper on another vault. Use the vault that it is given.")
 
 

@@ -1,13 +1,17 @@
-"""Copies a vault's encrypted bytes to another back end."""
+"""`copy` moves a vault to another back end, or one scope's records to a vault of their own."""
 
+import shlex
 from dataclasses import dataclass, field
 
+from ..._text import printable
 from ...backends.sqlite import MEMORY
-from ...errors import SetupError, VaultUnavailableError
-from ...vault import Address, Keys, Records
+from ...errors import IntegrityError, SetupError, VaultUnavailableError
+from ...keys.protocol import KeyProvider
+from ...vault import Address, CheckedBackend, Draft, Keys, Records, draft_record, parse_header, read_label, resolve_keys
 from ..access import Progress, Target, backend_of, command, pages, unlocked
+from ..inspect.find import may_be_in
 from ..inspect.verify import authenticate
-from ..records import Problem
+from ..records import Problem, in_scope
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class CopyReport:
     records: int
     findings: list[Problem]
     folders: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -25,41 +30,120 @@ class CopyReport:
 
 
 @command("copy", count="records")
-def copy(vault: Target, to: Address, *, key: Keys | None = None, progress: Progress | None = None) -> CopyReport:
+def copy(
+    vault: Target,
+    to: Address,
+    *,
+    key: Keys | None = None,
+    scope: str | None = None,
+    new_key: Keys | None = None,
+    progress: Progress | None = None,
+) -> CopyReport:
     """Copy the vault to a location that has none, and check every record there. The source is not changed.
 
-    Run it again to finish after an interruption, or to add what workers have saved since.
+    With `scope` and `new_key`, only that scope and its Foundry scopes are copied, into a new vault under that root key.
+    The records keep their ids, so no store changes. Run it again to finish after an interruption, or to add what
+    workers have saved since.
     """
     if to == MEMORY:
         raise SetupError(f"A copy in {MEMORY} would be gone at once. Give a path or a URL.")
+    if (scope is None) != (new_key is None) or (scope is not None and not scope.strip()):
+        raise SetupError(
+            "A tenant's copy needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in Python). "
+            "To change the key of a whole vault, use `rotate --new-key`."
+        )
     with unlocked(vault, key) as records, backend_of(to) as destination:
-        source, header = records.backend, records.refresh().raw
-        if destination.is_same_place(source):
+        if destination.is_same_place(records.backend):
             raise SetupError(f"{destination} is the vault itself. Give another location.")
-        fresh = destination.read_header() != header
-        if fresh and not destination.swap_header(None, header):
-            raise SetupError(
-                f"{destination} holds another vault, or this one with other keys. Give a location that has none."
-            )
-        arrived = Records(destination, records.providers, create=False)
-        for page in pages(source, progress):
-            fitting = [(id_, record) for id_, record in page if len(record) <= destination.max_record_size]
-            there = {} if fresh else {id_: held for id_, _ in fitting if (held := destination.get(id_)) is not None}
-            destination.put({id_: record for id_, record in fitting if id_ not in there})
-            # The destination may be a live vault that is being repaired from a backup: only damage is written over.
-            differing = [(id_, there[id_], record) for id_, record in fitting if there.get(id_, record) != record]
-            destination.replace([change for change in differing if authenticate(arrived, *change[:2])])
-        findings: list[Problem] = []
-        count = 0
-        for record_id, record in source.walk():
-            count += 1
-            if (held := destination.get(record_id)) is None:
-                large = len(record) > destination.max_record_size
-                cause = "It is past the record size limit there." if large else "Stop the workers and copy again."
-                findings.append(Problem("missing-record", record_id, f"It did not arrive. {cause}"))
-            elif problem := authenticate(arrived, record_id, held):
-                findings.append(problem)
-        for side in (source, destination):
-            if side.require_header() != header:
-                raise VaultUnavailableError(f"The keys of {side} changed meanwhile. Copy again, to a new location.")
-        return CopyReport(str(destination), count, findings)
+        if scope is None:
+            return _copy_all(records, destination, progress)
+        return _copy_scope(records, destination, scope, resolve_keys(new_key), progress)
+
+
+def _copy_all(records: Records, destination: CheckedBackend, progress: Progress | None) -> CopyReport:
+    source, header = records.backend, records.refresh().raw
+    fresh = destination.read_header() != header
+    if fresh and not destination.swap_header(None, header):
+        raise SetupError(
+            f"{destination} holds another vault, or this one with other keys. Give a location that has none."
+        )
+    arrived = Records(destination, records.providers, create=False)
+    for page in pages(source, progress):
+        fitting = [(id_, record) for id_, record in page if len(record) <= destination.max_record_size]
+        there = {} if fresh else {id_: held for id_, _ in fitting if (held := destination.get(id_)) is not None}
+        destination.put({id_: record for id_, record in fitting if id_ not in there})
+        # The destination may be a live vault that is being repaired from a backup: only damage is written over.
+        differing = [(id_, there[id_], record) for id_, record in fitting if there.get(id_, record) != record]
+        destination.replace([change for change in differing if authenticate(arrived, *change[:2])])
+    findings: list[Problem] = []
+    count = 0
+    for record_id, record in source.walk():
+        count += 1
+        if (held := destination.get(record_id)) is None:
+            findings.append(_did_not_arrive(record_id, record, destination))
+        elif problem := authenticate(arrived, record_id, held):
+            findings.append(problem)
+    for side in (source, destination):
+        if side.require_header() != header:
+            raise VaultUnavailableError(f"The keys of {side} changed meanwhile. Copy again, to a new location.")
+    return CopyReport(str(destination), count, findings)
+
+
+def _copy_scope(
+    records: Records, destination: CheckedBackend, scope: str, keys: list[KeyProvider], progress: Progress | None
+) -> CopyReport:
+    """Encrypt the scope's records anew in the destination, and check them there."""
+    target = _vault_of_its_own(records, destination, scope, keys)
+    for page in pages(records.backend, progress):
+        ours = {id_: record for id_, record in page if may_be_in(scope, id_, record)}
+        # The destination may be in use by now, so only what it lacks or has damaged is written.
+        there = {id_ for id_, held in destination.get_many(list(ours)).items() if not authenticate(target, id_, held)}
+        drafts = (_draft_of(records, id_, record) for id_, record in ours.items() if id_ not in there)
+        if fitting := [draft for draft in drafts if draft and draft.size <= destination.max_record_size]:
+            target.write(fitting)
+    findings: list[Problem] = []
+    count = 0
+    for page in pages(records.backend, None):
+        ours = {id_: record for id_, record in page if may_be_in(scope, id_, record)}
+        arrived, count = destination.get_many(list(ours)), count + len(ours)
+        for id_, record in ours.items():
+            problem = authenticate(target, id_, arrived[id_]) if id_ in arrived else authenticate(records, id_, record)
+            if problem or id_ not in arrived:
+                findings.append(problem or _did_not_arrive(id_, record, destination))
+    notes = [
+        "Switch the tenant's workers to the new vault, and `verify` its stores there. Then erase it from the old "
+        "vault, with no folder and no --app, which would delete the live files:",
+        f"  checkpoint-vault erase --scope={shlex.quote(scope)} --vault {shlex.quote(str(records.backend))} --yes",
+        "Older backups of the old vault still hold this tenant, and open with the old vault's root key.",
+    ]
+    return CopyReport(str(destination), count, findings, notes=[] if findings else notes)
+
+
+def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: str, keys: list[KeyProvider]) -> Records:
+    """Create the scope's vault, or open the one that an earlier run made. Raises `SetupError` for any other vault."""
+    if not any(in_scope(label.owner.scope, scope) for label in records.every_label()):
+        raise SetupError(f"No record has the scope {scope!r}. Check it with `list`. For a new tenant, run `init`.")
+    if shared := {each.name for each in keys} & {entry.name for entry in records.header.root_keys}:
+        raise SetupError(f"{printable(min(shared))} is a root key of the old vault. Give the tenant a key of its own.")
+    raw = destination.read_header()
+    is_copy = raw is not None and parse_header(raw).vault_id == records.header.vault_id
+    if raw is not None and (is_copy or not all(may_be_in(scope, *each) for each in destination.walk())):
+        raise SetupError(
+            f"{destination} holds other scopes, or a copy of the old vault. Give a location that has none."
+        )
+    return Records(destination, keys, create=True, every_key=True)
+
+
+def _draft_of(records: Records, record_id: str, record: bytes) -> Draft | None:
+    """Return the record as it was before it was encrypted, or `None` if it is damaged or has just been deleted."""
+    try:
+        plaintext, label = records.decrypt(record_id, record), read_label(record_id, record)
+    except IntegrityError:
+        return None
+    return None if plaintext is None else draft_record(record_id, label.owner, label.location, plaintext, label.created)
+
+
+def _did_not_arrive(record_id: str, record: bytes, destination: CheckedBackend) -> Problem:
+    is_large = len(record) > destination.max_record_size
+    cause = "It is past the record size limit there." if is_large else "Stop the workers and copy again."
+    return Problem("missing-record", record_id, f"It did not arrive. {cause}")

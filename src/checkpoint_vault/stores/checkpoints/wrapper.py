@@ -13,7 +13,7 @@ from ..._framework import require_checkpoint_codec, types_allowed_by
 from ...config.declared import Config
 from ...errors import SetupError, StorageError, VaultError
 from ...redaction import Document
-from ...vault import Vault
+from ...vault import Vaults
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
@@ -32,7 +32,7 @@ class VaultedCheckpointStorage(Wrapper):
 
     Args:
         storage: Any checkpoint storage.
-        vault: An open `Vault`.
+        vault: An open `Vault`, or `ScopedVaults`.
         config: Credentials that come from configuration: environment variable names, or a mapping from a name to a
             value, a plain or async callable, or a source from `checkpoint_vault.config`. Only the name is kept.
         config_only: Refuse a secret that `config` does not name, instead of keeping its ciphertext.
@@ -57,7 +57,7 @@ class VaultedCheckpointStorage(Wrapper):
     def __init__(
         self,
         storage: CheckpointStorage,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,

@@ -129,7 +129,7 @@ class Files(Store[FilePath]):
 def _replace(files: Folder, path: Path, data: bytes, durable: bool) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    with private_temporary(path, data) as temporary:
+    with private_temporary(path, data, inherit=not files.private) as temporary:
         if not files.private:
             take_permissions(temporary, path)
         if durable or files.durable:

@@ -10,7 +10,7 @@ from ..._files import TEMPORARY_PREFIX
 from ..._framework import normalised_path, share_edit_locks
 from ...config.declared import Config
 from ...errors import IntegrityError, RecordMissingError, raise_detached
-from ...vault import Vault
+from ...vault import Vaults
 from ..folder.folder import ID_FILE
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
@@ -47,7 +47,7 @@ class VaultedFileStore(Wrapper, _Base):
     def __init__(
         self,
         store: AgentFileStore,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,
@@ -89,7 +89,8 @@ class VaultedFileStore(Wrapper, _Base):
             with own_errors(OSError, ValueError):
                 documents = [] if _is_ours(path) else await protector.load(FilePath(path))
         except (IntegrityError, RecordMissingError) as error:
-            await protector.check_vault()  # a damaged vault raises the same types
+            await protector.open()
+            await protector.vault.check()  # a damaged vault raises the same types
             logger.warning("The file %r cannot be restored. %s", path, error)
             if isinstance(error, IntegrityError):
                 raise_detached(FileIntegrityError(f"The file {path!r} cannot be restored. {error}"))

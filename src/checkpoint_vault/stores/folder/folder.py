@@ -45,13 +45,13 @@ def folder_identity(folder: Path) -> str:
         return ""
 
 
-def location_in(folder: Path, name: str) -> Location:
+def location_in(folder: Path, name: str, *, private: bool = True) -> Location:
     identity = folder_identity(folder)
     if not identity:
         # Without an identity the record is never collected, which is safe. The storage reports an unusable folder.
         with contextlib.suppress(OSError):
             if folder.is_dir():
-                create_private(folder / ID_FILE, secrets.token_hex(16).encode() + b"\n")
+                create_private(folder / ID_FILE, secrets.token_hex(16).encode() + b"\n", inherit=not private)
         identity = folder_identity(folder)
     return Location(identity, name)
 
@@ -112,7 +112,7 @@ class Folder:
         return self._find()
 
     def location(self, name: str) -> Location:
-        return location_in(self.path, name)
+        return location_in(self.path, name, private=self.private)
 
     def holds(self, name: str) -> bool:
         try:

@@ -10,7 +10,7 @@ from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
 from ..._framework import EXCLUDED, require_compaction_notes
 from ...config.declared import Config
 from ...errors import SetupError
-from ...vault import Vault
+from ...vault import Vaults
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
@@ -36,7 +36,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     def __init__(
         self,
         provider: HistoryProvider,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 from ..._extras import needs_extra
 from ...config.declared import Config
 from ...redaction import Body, Document, ObjectCodec, has_marker
-from ...vault import Vault
+from ...vault import Vault, Vaults
 from ..header import holder_for
 from ..json.store import JsonDocument, as_json
 from ..options import Detect, OnSaveError, Options, Scope
@@ -32,7 +32,7 @@ class VaultedSnapshotStore(Wrapper):
     def __init__(
         self,
         store: AGUIThreadSnapshotStore,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,
@@ -47,7 +47,7 @@ class VaultedSnapshotStore(Wrapper):
     ) -> None:
         require_methods(store, "snapshot store", "save", "get", "delete", "clear")
         options = Options.among(locals())
-        self._bare, self._store = store, _Snapshots(store, name)
+        self._bare, self._store, self._vault = store, _Snapshots(store, name), vault
         self._protector = Protector(self._store, vault, options)
 
     async def save(self, *, scope: str, thread_id: str, snapshot: AGUIThreadSnapshot) -> None:
@@ -70,7 +70,8 @@ class VaultedSnapshotStore(Wrapper):
         A wrapper that has a scope and `encrypt_state=True` deletes only its own. Any other then clears the store.
         """
         protector = self._protector.now(scope or "")
-        for label in await protector.labels():
+        can_list = bool(protector.scope) or isinstance(self._vault, Vault)  # with many vaults, a scope must choose one
+        for label in await protector.labels() if can_list else ():
             key = self._store.key_for(label.owner.id)
             if scope in (None, key.scope) and label.owner.scope == (protector.scope or key.scope):
                 await (protector if protector.scope else self._protector.now(key.scope)).delete(key)

@@ -6,7 +6,7 @@ from agent_framework import Content
 
 from ...errors import SetupError
 from ...redaction import Document, ObjectCodec, restoring
-from ...vault import Vault
+from ...vault import Vaults
 from ..history.messages import ContentDocument
 from ..options import Options
 from ..protector import Protector
@@ -17,7 +17,7 @@ from ..wrapper import Wrapper
 class VaultedApprovalStore(Wrapper):
     """A `FunctionApprovalStore`. The store's `KeyError` (unknown id) and `ValueError` (used id) come through."""
 
-    def __init__(self, store: object, vault: Vault, options: Options, name: str) -> None:
+    def __init__(self, store: object, vault: Vaults, options: Options, name: str) -> None:
         self._protector = Protector(_Approvals(store, name), vault, options)
 
     async def save_approval_request(self, approval_request_id: str, request: Content) -> None:

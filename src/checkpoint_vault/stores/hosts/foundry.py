@@ -15,7 +15,7 @@ from ...config.declared import Config, declare
 from ...detect import Detector
 from ...errors import SetupError, StorageError, UnprotectableError, raise_detached
 from ...redaction import ObjectCodec, Policy, Refusal, without_secrets
-from ...vault import Vault
+from ...vault import Vaults
 from ..checkpoints.document import CheckpointDocument
 from ..checkpoints.wrapper import VaultedCheckpointStorage
 from ..options import Detect, OnSaveError, Options, Scope, scope_now
@@ -46,14 +46,14 @@ class VaultedCheckpointStoreProvider(ShowsOptions, ContextScopedStoreProvider[Ch
     sandbox. `allowed_checkpoint_types` is also given to the default provider.
     """
 
-    def __new__(cls, vault: Vault, provider: object = None, **options: Any) -> Self:
+    def __new__(cls, vault: Vaults, provider: object = None, **options: Any) -> Self:
         # Hosts choose by `isinstance` which methods to call, so the wrapper has to be of the same kind as `provider`.
         native = cls is VaultedCheckpointStoreProvider and isinstance(provider, CheckpointStoreProvider | None)
         return cast(Self, object.__new__(_NativeProvider if native else cls))
 
     def __init__(
         self,
-        vault: Vault,
+        vault: Vaults,
         provider: ContextScopedStoreProvider[CheckpointStorage] | None = None,
         *,
         config: Config | None = None,
@@ -139,7 +139,7 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
 class _TurnStorage(VaultedCheckpointStorage):
     """The storage of one request. A host calls `load_with_hash` to bind its answer to the last checkpoint saved."""
 
-    def __init__(self, storage: CheckpointStorage, vault: Vault, **options: Any) -> None:
+    def __init__(self, storage: CheckpointStorage, vault: Vaults, **options: Any) -> None:
         super().__init__(storage, vault, **options)
         self._failure: Exception | None = None
         self.load_with_hash = self._load_for_binding
@@ -178,7 +178,7 @@ class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
 
     def __init__(
         self,
-        vault: Vault,
+        vault: Vaults,
         provider: StoreProvider[SessionStore] | None = None,
         *,
         config: Config | None = None,
@@ -230,7 +230,7 @@ class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
 class _VersionedSessions(VaultedSessionStore):
     """Keeps the way in which the host's store settles two requests that write one session."""
 
-    def __init__(self, store: SessionStore, vault: Vault, **options: Any) -> None:
+    def __init__(self, store: SessionStore, vault: Vaults, **options: Any) -> None:
         super().__init__(store, vault, **options)
         # Looking up the superseded record would turn the store's "create" into "overwrite".
         self._store.may_read_before_set = False
@@ -256,7 +256,7 @@ class VaultedApprovalStoreProvider(ShowsOptions, StoreProvider[FunctionApprovalS
 
     def __init__(
         self,
-        vault: Vault,
+        vault: Vaults,
         provider: StoreProvider[FunctionApprovalStore] | None = None,
         *,
         config: Config | None = None,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...config.declared import Config
-from ...vault import Vault
+from ...vault import Vaults
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
@@ -22,7 +22,7 @@ class VaultedJsonStore(Wrapper):
     def __init__(
         self,
         store: JsonStore,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,

@@ -7,7 +7,7 @@ from typing import Any
 from agent_framework import AgentSession, SessionStore
 
 from ...config.declared import Config
-from ...vault import Vault
+from ...vault import Vaults
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
@@ -31,7 +31,7 @@ class VaultedSessionStore(Wrapper, _Base):
     def __init__(
         self,
         store: SessionStore,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,

@@ -3,7 +3,7 @@
 from agent_framework import AgentSession, TodoItem, TodoStore
 
 from ...config.declared import Config
-from ...vault import Vault
+from ...vault import Vaults
 from ..options import Detect, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
@@ -23,7 +23,7 @@ class VaultedTodoStore(Wrapper, TodoStore):
     def __init__(
         self,
         store: TodoStore,
-        vault: Vault,
+        vault: Vaults,
         *,
         config: Config | None = None,
         config_only: bool = False,

@@ -1,0 +1,54 @@
+"""How long a vault may go on using its data keys after the key provider last gave them out."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from .._fork import watch_forks
+from .._threads import in_background
+from ..errors import SetupError
+
+
+class Lease:
+    """Lasts for `seconds` after each answer of the provider, or for ever if that is `None`.
+
+    Only a call renews it, so an idle vault asks nothing. In its second half, the call does not wait for the answer.
+    """
+
+    def __init__(self, seconds: float | None, ask: Callable[[], None]) -> None:
+        if seconds is not None and (type(seconds) not in (int, float) or not 0 < seconds < math.inf):
+            raise SetupError("`recheck` is a number of seconds above 0, or None.")
+        self._seconds, self._ask = seconds or math.inf, ask
+        self._confirmed = self._asked = _now()
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._answer: Future[None] | None = None
+
+    def confirm(self) -> None:
+        self._confirmed = _now()
+
+    def end(self) -> None:
+        self._confirmed = -math.inf
+
+    def renewal(self) -> Future[None] | None:
+        """Ask the provider if that is due. Return the answer to wait for, or `None` if the keys may be used now."""
+        if (age := _now() - self._confirmed) < self._seconds / 2:
+            return None
+        is_over = age >= self._seconds
+        with self._lock:
+            # While the lease lasts, a provider that is failing is not asked at every call.
+            may_ask = is_over or _now() - self._asked >= self._seconds / 10
+            if may_ask and (self._answer is None or self._answer.done()):
+                self._asked, self._answer = _now(), in_background(self._ask)
+            return self._answer if is_over else None
+
+
+def _now() -> float:
+    """Return a time that also counts while the machine is suspended, where the platform has one."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()
