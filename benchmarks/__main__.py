@@ -18,6 +18,7 @@ from .operations import operations
 from .processes import processes
 from .rotation import rotation
 from .scaling import scaling
+from .tenants import tenants
 from .workflows import variations, workflows
 
 GROUPS = {
@@ -36,6 +37,7 @@ GROUPS = {
         many_scopes,
         many_workflows,
         processes,
+        tenants,
         peer,
     )
 }

@@ -6,6 +6,7 @@ import gc
 import os
 import random
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pytest
 from agent_framework import FileCheckpointStorage, Message, SecretString, WorkflowCheckpoint
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
@@ -99,6 +101,19 @@ def workspace() -> Iterator[tuple[Path, Vault]]:
     root = Path(tempfile.mkdtemp(dir=_FILES.name))
     with Vault(root / "vault.db", key=f"file:{root}/root.key") as vault:
         yield root, vault
+
+
+@contextlib.contextmanager
+def running(server_class: Callable[[], Any]) -> Iterator[Any]:
+    """Start one of the tests' servers on loopback. If it is not installed, say so and yield None."""
+    try:
+        server = server_class()
+    except pytest.skip.Exception as missing:
+        print(f"Not measured: {missing}", file=sys.stderr)
+        yield None
+        return
+    with server:
+        yield server
 
 
 def wrapped(folder: Path, vault: Vault, **options: Any) -> VaultedCheckpointStorage:

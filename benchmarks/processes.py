@@ -2,31 +2,24 @@
 
 import asyncio
 import multiprocessing
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import pytest
 from agent_framework import FileCheckpointStorage, SecretString
 
 from checkpoint_vault import Vault
 from tests.servers.postgres import PostgresServer
 
-from .harness import Row, make_checkpoint, medians, save_new, timed_row, workspace, wrapped
+from .harness import Row, make_checkpoint, medians, running, save_new, timed_row, workspace, wrapped
 
 
 async def processes() -> list[Row]:
     with workspace() as (root, _):
         rows = [await _compare("SQLite", root, str(root / "vault.db"))]
-        try:
-            server = PostgresServer()
-        except pytest.skip.Exception as missing:
-            print(f"PostgreSQL is not measured: {missing}", file=sys.stderr)
-            return rows
-        with server:
-            return [*rows, await _compare("PostgreSQL", root, server.new_url())]
+        with running(PostgresServer) as server:
+            return [*rows, await _compare("PostgreSQL", root, server.new_url())] if server else rows
 
 
 async def _compare(name: str, root: Path, location: str) -> Row:

@@ -208,6 +208,8 @@ def test_options_that_a_pooler_drops_make_no_vault_in_public(postgres, pooler, c
 
     connect(url).swap_header(None, b"made in public by mistake")
     assert connect(misled).read_header() == b"made in public by mistake"
+    (used := connect(misled)).read_header()
+    assert str(used).endswith("?schema=public")  # the printed address opens the vault that is in use
     assert connect(url + "?options=-c%20search_path%3Dsecond,public").read_header() == b"made in public by mistake"
     connect(url + "?options=-csearch_path%3Dsecond").swap_header(None, b"second")
     with pytest.raises(SetupError, match="did not reach the server"):
@@ -250,6 +252,30 @@ def test_a_password_that_expires_is_asked_for_at_each_connection(postgres, url, 
     assert backend.get(A) == b"record"
     with pytest.raises(SetupError, match="give password= a function"):
         fixed.get(A)
+
+
+def test_an_expired_azure_token_is_no_outage(url, connect, monkeypatch):
+    """Only Azure's server sends this text, so it is raised in the driver's place."""
+
+    def refuse(**parameters):
+        raise psycopg.OperationalError("connection failed: FATAL:  The access token has expired. Acquire a new token.")
+
+    monkeypatch.setattr(psycopg, "connect", refuse)
+    with pytest.raises(SetupError, match="returns a fresh token"):
+        connect(url + "?application_name=new").get(A)
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
+def test_an_applications_own_url_works(url, connect, driver):
+    assert connect(url.replace("postgresql", f"postgresql+{driver}")).get(A) == b"record"
+
+
+@pytest.mark.parametrize(
+    ("query", "said"), [("ssl=require", "`ssl`.*sslmode=require"), ("pgbouncer=true", "`pgbouncer`")]
+)
+def test_another_drivers_parameter_is_named(url, connect, query, said):
+    with pytest.raises(SetupError, match=said):
+        connect(f"{url}?{query}")
 
 
 def test_a_password_function_that_fails_is_not_quoted(url, connect):

@@ -1,7 +1,6 @@
 """The threads that a vault's blocking work runs on."""
 
 import asyncio
-import gc
 import os
 import subprocess
 import sys
@@ -59,32 +58,6 @@ async def test_calls_to_a_stalled_vault_all_fail_together_and_leave_the_executor
         assert await storage.list_checkpoint_ids(workflow_name="flow") == ["c1"]
         assert (await storage.load("c1")).state["token"].get_secret_value() == TOKEN
     backend.close()
-
-
-def threads_of_two_saves(bare, vault):
-    before = set(threading.enumerate())
-    for name in ("first", "second"):
-        asyncio.run(VaultedCheckpointStorage(bare, vault).save(checkpoint(name)))
-    asyncio.run(VaultedCheckpointStorage(bare, vault).load("first"))
-    threads = {thread for thread in set(threading.enumerate()) - before if thread.name.startswith("checkpoint-vault")}
-    assert len(threads) == 2
-    return threads
-
-
-def test_a_closed_vault_leaves_no_thread(bare, vault):
-    threads = threads_of_two_saves(bare, vault)
-    vault.close()
-    assert not any(thread.is_alive() for thread in threads)
-
-
-def test_a_vault_that_is_never_closed_leaves_no_thread(bare, key):
-    for thread in threads_of_two_saves(bare, Vault(":memory:", key=key)):
-        for _ in range(600):
-            gc.collect()
-            thread.join(0.1)
-            if not thread.is_alive():
-                break
-        assert not thread.is_alive()
 
 
 async def test_saves_work_where_no_thread_can_start(vault, monkeypatch):

@@ -520,8 +520,21 @@ class Copy(Operation):
         scene.check(self.possible(finished=True), location=scene.spare)
 
 
+class CopyScope(Operation):
+    _moved = names("tenant", 1, KINDS)
+    kept = (*names("kept", 1, KINDS[:1]), *_moved)
+
+    def run(self, scene):
+        return maintenance.copy(scene.location, scene.spare, key=scene.key, scope="tenant", new_key=scene.new_key)
+
+    def check_finished(self, scene):
+        super().check_finished(scene)
+        possible = {name: {1 if name in self._moved else NO_RECORD} for name in self.kept}
+        scene.check(possible, location=scene.spare, key=scene.new_key)
+
+
 COMMANDS = [
-    *(each() for each in (Init, Rotate, RotateToNewKey, AddKey, RemoveKey, Backup, BackupFolders, Copy)),
+    *(each() for each in (Init, Rotate, RotateToNewKey, AddKey, RemoveKey, Backup, BackupFolders, Copy, CopyScope)),
     *(each() for each in (Expire, Erase, Prune, PruneStorage, Adopt, Replace)),
     *((Gc if kind_of(kind).is_folder else GcStorage)(kind) for kind in EVERY_KIND),
     *(Migrate(kind, encrypt) for kind in EVERY_KIND if kind_of(kind).is_folder for encrypt in (False, True)),

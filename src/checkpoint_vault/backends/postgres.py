@@ -93,9 +93,10 @@ class PostgresBackend(PostgresPool):
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
         def update(db: Any) -> int:
-            ids, expected, new = map(list, zip(*changes, strict=True))
-            self._count(db, _LOCK, ids)
-            return self._count(db, _REPLACE, ids, expected, new)
+            # A row that is inserted after this lock is left alone: the update would take it out of order.
+            locked = {id_ for (id_,) in db.execute(self._sql(_LOCK), [[change[0] for change in changes]])}
+            due = [change for change in changes if change[0] in locked]
+            return self._count(db, _REPLACE, *map(list, zip(*due, strict=True))) if due else 0
 
         return self._write(update) if changes else 0
 

@@ -37,6 +37,10 @@ class LocalKey(abc.ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name}>"
 
+    def forget(self) -> None:
+        """Drop the kept key, so that the next use reads its source again."""
+        self._key = None
+
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
         # Never the kept key: what it wrapped would be lost with this process if the source has changed.
         self._key = key = self._read()

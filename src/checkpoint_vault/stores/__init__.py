@@ -18,6 +18,7 @@ from .options import Options
 from .ownership import is_owner, owning_identity, why_kept
 from .protection import Protection
 from .protector import Protector
+from .scope_tags import ScopeTag, tag_in
 from .sessions.document import SessionDocument, session_of
 from .sessions.wrapper import VaultedSessionStore
 from .store import Store, record_of, storage_errors, text_of
@@ -36,6 +37,7 @@ __all__ = [
     "Options",
     "Protection",
     "Protector",
+    "ScopeTag",
     "SessionDocument",
     "Store",
     "TextDocument",
@@ -71,6 +73,7 @@ __all__ = [
     "stored_items",
     "stored_message",
     "stored_text",
+    "tag_in",
     "text_of",
     "why_kept",
 ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .._fork import watch_forks
 from ..errors import IntegrityError, RecordMissingError, RootKeyError, SetupError, VaultError, VaultUnavailableError
+from ..keys.local import LocalKey
 from ..keys.protocol import KeyProvider
 from .checked_backend import CheckedBackend
 from .header import Header, RootKeyEntry, parse_header
@@ -73,6 +74,9 @@ class Records:
     def _ask_provider(self) -> None:
         """Unlock the header again, to renew the lease. Other calls go on meanwhile, so the lock is taken only after."""
         raw, _ = self._read_header()
+        for provider in self.providers:
+            if isinstance(provider, LocalKey):  # or a key file that was removed would still count as confirmed
+                provider.forget()
         try:
             keys, entry = unlock(raw, self.providers)
         except RootKeyError:

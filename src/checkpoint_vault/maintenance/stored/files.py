@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...stores import open_regular
+from ...stores import open_regular, tag_in
 from .damage import advice_for
 from .documents import DAMAGED, MARKER, has_header, narrow, parse_stored
 from .source import Stored
@@ -63,6 +63,7 @@ def examine(path: Path) -> File | None:
         workflow=content["workflow_name"] if kind == "checkpoint" else "",
         previous=_previous_in(data) if kind == DAMAGED else document.previous,
         problem=advice_for(path, data) if kind == DAMAGED else "",
+        tag=tag_in(document.holders[0]) if document.holders else None,
         modified=status.st_mtime,
         version=(status.st_ino, status.st_mtime_ns, status.st_size),
     )

@@ -33,8 +33,9 @@ class FolderSource(Source):
     root: Path
 
     def __init__(self, root: Path, top: Path, files: list[File], below: list[File], backend: CheckedBackend) -> None:
+        super().__init__(backend)
         self.root, self.name, self.places = root, str(root), None
-        self.identity, self._top, self._backend = owning_identity(root), top.resolve(), backend
+        self.identity, self._top = owning_identity(root), top.resolve()
         self.token = folder_identity(root)[:TOKEN_SIZE]
         self._journals = [file for file in files if file.path.name.startswith(_JOURNAL)]
         self._files = {self._key(file.path): file for file in files if not file.path.name.startswith(_JOURNAL)}
@@ -56,7 +57,8 @@ class FolderSource(Source):
     ) -> Iterator[Stored]:
         for key, stored in self._stored.items():
             possible = [kind for kind in kinds or () if stored.kind in (kind, DAMAGED) and self._may_hold(kind, key)]
-            if (kinds is None or possible) and (not workflows or stored.workflow in (*workflows, "")):
+            is_asked = (kinds is None or possible) and (not workflows or stored.workflow in (*workflows, ""))
+            if is_asked and (every_scope or not self.is_elsewhere(stored)):
                 yield self._named(stored)
 
     def key_of(self, label: Label) -> str:
@@ -182,7 +184,8 @@ class FolderSource(Source):
         return self.is_whole and is_whole and self.mentions[record_id] == count and key not in self._set_aside
 
     def notes(self) -> list[str]:
-        return [f"{path} cannot be opened and could name any record, so all are kept." for path in self._unopened]
+        unopened = (f"{path} cannot be opened and could name any record, so all are kept." for path in self._unopened)
+        return [*super().notes(), *unopened]
 
     def _key(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

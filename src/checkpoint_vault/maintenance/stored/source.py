@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...stores import is_owner
-from ...vault import Label, original_owner
+from ...stores import ScopeTag, is_owner
+from ...vault import CheckedBackend, Label, original_owner
 from ..records import Problem
 from .documents import StoredDocument
 
@@ -33,6 +33,7 @@ class Stored:
     """Whether a store would load it where it lies, unlike a `.bak` file or an archived checkpoint."""
     ends_with_record: bool = False
     """Whether the last thing written to it has a record, whose label then tells when that was."""
+    tag: ScopeTag | None = None
     modified: float | None = None
     version: object = None
 
@@ -64,12 +65,27 @@ class Source(abc.ABC):
     is_whole = True
     """Whether every part of it could be opened."""
 
+    def __init__(self, backend: CheckedBackend) -> None:
+        self._backend = backend
+        self._elsewhere: set[str] = set()
+
     def covers(self, label: Label) -> bool:
         """Return True if the command was asked to work on this record's kind and scope in this store."""
         return self.places is None or original_owner(label)[:2] in self.places
 
     def owns(self, label: Label) -> bool:
         return is_owner(self.identity, label) and self.covers(label)
+
+    def is_elsewhere(self, stored: Stored) -> bool:
+        """Return True for another scope's document whose record is not in this vault, such as a moved tenant's."""
+        tag = stored.tag
+        if tag is None or self.places is None or any(tag.is_of(scope) for _, scope in self.places):
+            return False
+        if stored.key not in self._elsewhere and self._backend.get(tag.record_id) is not None:
+            return False
+        self.is_shared = True
+        self._elsewhere.add(stored.key)
+        return True
 
     @abc.abstractmethod
     def documents(
@@ -139,4 +155,5 @@ class Source(abc.ABC):
 
     def notes(self) -> list[str]:
         """Return what an operator should know about how far this store's word can be taken."""
-        return []
+        count = len(self._elsewhere)
+        return [f"Left out, as other scopes' whose records are not in this vault: {count:,} documents."] if count else []

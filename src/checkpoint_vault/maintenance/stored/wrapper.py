@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import SetupError, StorageError, VaultError, raise_detached
 from ...redaction import Document, records_referred_to
-from ...stores import Protector, record_of, storage_errors, text_of
+from ...stores import Protector, record_of, storage_errors, tag_in, text_of
 from ...vault import Label, original_owner, records_of
 from ..kinds import KINDS, session_id_of
 from ..records import Problem
@@ -37,6 +37,7 @@ class WrapperSource(Source):
     def __init__(
         self, protector: Protector[Any], run: Run, labels: list[Label], others: Container[tuple[str, str]]
     ) -> None:
+        super().__init__(records_of(protector.vault).backend)
         self._protector, self._store, self._run = protector, protector.store, run
         self._labels, self._others = labels, others
         self._records = records_of(protector.vault)
@@ -67,7 +68,7 @@ class WrapperSource(Source):
                     keys[key] = None
                 else:
                     self.is_shared = True
-        yield from map(self._look, sorted(keys))
+        yield from (each for each in map(self._look, sorted(keys)) if every_scope or not self.is_elsewhere(each))
 
     def unreadable(self) -> list[Stored]:
         """Return what has been read so far, and did not load."""
@@ -145,7 +146,7 @@ class WrapperSource(Source):
                 self._run(self._store.make_durable(self._store.key_for(key)))
 
     def notes(self) -> list[str]:
-        notes = [] if self.identity else [_UNNAMED]
+        notes = super().notes() if self.identity else [*super().notes(), _UNNAMED]
         return notes if self.can_list or self.records_every_save else [*notes, _CANNOT_LIST.format(self.kind)]
 
     def _id_of(self, key: str) -> str:
@@ -185,6 +186,7 @@ class WrapperSource(Source):
             records=frozenset().union(*needed),
             previous=None if previous is None else text_of(previous),
             ends_with_record=bool(needed[-1]),
+            tag=tag_in(documents[0].body[documents[0].holder]),
             version=(len(documents), documents[0].routing.get("timestamp")),
         )
 

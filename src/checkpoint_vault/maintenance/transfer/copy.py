@@ -1,13 +1,14 @@
 """`copy` moves a vault to another back end, or one scope's records to a vault of their own."""
 
+import contextlib
 import shlex
 from dataclasses import dataclass, field
 
 from ..._text import printable
 from ...backends.sqlite import MEMORY
-from ...errors import IntegrityError, SetupError, VaultUnavailableError
+from ...errors import IntegrityError, KeyDeniedError, SetupError, VaultUnavailableError
 from ...keys.protocol import KeyProvider
-from ...vault import Address, CheckedBackend, Draft, Keys, Records, draft_record, parse_header, read_label, resolve_keys
+from ...vault import Address, CheckedBackend, Draft, Keys, Records, draft_record, entry_of, parse_header, read_label, resolve_keys
 from ..access import Progress, Target, backend_of, command, pages, unlocked
 from ..inspect.find import may_be_in
 from ..inspect.verify import authenticate
@@ -123,8 +124,10 @@ def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: str,
     """Create the scope's vault, or open the one that an earlier run made. Raises `SetupError` for any other vault."""
     if not any(in_scope(label.owner.scope, scope) for label in records.every_label()):
         raise SetupError(f"No record has the scope {scope!r}. Check it with `list`. For a new tenant, run `init`.")
-    if shared := {each.name for each in keys} & {entry.name for entry in records.header.root_keys}:
-        raise SetupError(f"{printable(min(shared))} is a root key of the old vault. Give the tenant a key of its own.")
+    for key in keys:
+        with contextlib.suppress(KeyDeniedError):  # a service may deny what another key wrapped
+            if entry_of(records.header, key):
+                raise SetupError(f"{printable(key.name)} opens the old vault too. Give the tenant a key of its own.")
     raw = destination.read_header()
     is_copy = raw is not None and parse_header(raw).vault_id == records.header.vault_id
     if raw is not None and (is_copy or not all(may_be_in(scope, *each) for each in destination.walk())):
