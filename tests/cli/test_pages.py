@@ -32,6 +32,7 @@ REFERENCE = (ROOT / "docs/commands.md").read_text("utf-8")
 RUNBOOK = (ROOT / "docs/runbook.md").read_text("utf-8")
 LEAKED = "the leaked value"
 LONG_AGO = 10**9
+MOVING = "Moving a tenant to its own key"
 
 
 class Service:
@@ -77,6 +78,12 @@ class Service:
 
             self.use(scope, work)
 
+    def loads_from_its_own_vault(self, scope):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CHECKPOINT_VAULT_URL", os.environ["NEW_VAULT_URL"])
+            patch.setenv("CHECKPOINT_VAULT_KEY", f"file:{scope}.key")
+            return [message.text for message in self.use(scope, lambda *s: s[2].get_messages("c0"))] == [f"Use {LEAKED}"]
+
     def traces(self):
         """The names of all files and Redis keys, and the scope and id of every record."""
         rows = maintenance.list_records(os.environ["CHECKPOINT_VAULT_URL"]).records
@@ -91,6 +98,7 @@ OUTCOMES = {
         == "its successor"
     ),
     "Erasing a tenant": lambda service: "acme" not in service.traces(),
+    MOVING: lambda service: "('acme', " not in service.traces() and service.loads_from_its_own_vault("acme"),
     "Keeping 30 days": lambda service: "idle" not in service.traces(),
     "Restoring": lambda service: "later" not in service.traces(),
     "Containers": lambda service: service.traces().count("('acme', 'idle')") == 2,  # the session's and the message's
@@ -156,7 +164,7 @@ def test_a_procedure_runs_and_leaves_the_other_data_loading(follow, service, mon
     vault = os.environ["CHECKPOINT_VAULT_URL"]
     if title == "A leaked token":
         service.use("acme", lambda checkpoints, *_: checkpoints.save(checkpoint("leaky", {"k": SecretString(LEAKED)})))
-    if title == "Erasing a tenant":
+    if title in ("Erasing a tenant", MOVING):
         del service.names["acme"]
     if title in ("Keeping 30 days", "Containers"):
         with monkeypatch.context() as patch:

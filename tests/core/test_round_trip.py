@@ -27,6 +27,7 @@ from pydantic import SecretBytes, SecretStr
 from checkpoint_vault import RestoreError, UnprotectableError, VaultedCheckpointStorage
 from checkpoint_vault.maintenance.migration.equality import same
 from checkpoint_vault.redaction import references
+from checkpoint_vault.vault import records_of
 from tests.core import models
 from tests.core.models import Box, Node
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, checkpoint, error_chain_text, records, round_trip
@@ -203,13 +204,13 @@ async def test_reserved_keys_come_back_as_user_data(any_storage, metadata, state
 
 
 @pytest.mark.parametrize("extra", [{}, {"k": SecretString("another-secret")}], ids=["no secret", "secret"])
-async def test_text_shaped_like_a_real_reference_is_not_looked_up(storage, bare, vault_path, monkeypatch, extra):
+async def test_text_shaped_like_a_real_reference_is_not_looked_up(storage, bare, vault, monkeypatch, extra):
     await storage.save(checkpoint())
     real = await bare.load("c1")
     state = {"text": real.state["token"], real.state["token"]: Box(real.state["token"]), "dict": real.metadata}
     await storage.save(checkpoint(state=state | extra))
-    asked, get = [], storage._protector._records.backend.get
-    monkeypatch.setattr(storage._protector._records.backend, "get", lambda id_: asked.append(id_) or get(id_))
+    asked, get = [], records_of(vault).backend.get
+    monkeypatch.setattr(records_of(vault).backend, "get", lambda id_: asked.append(id_) or get(id_))
     assert (await storage.load("c1")).state == state | extra
     assert real.metadata[MARKER]["record"] not in asked
 

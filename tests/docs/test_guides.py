@@ -15,6 +15,7 @@ from tests.support.data import assert_no_cleartext
 from tests.support.pages import GUIDES
 
 CREDENTIALS = {
+    "own-key.md": ["PIN of"],
     "pause-and-resume.md": ["sk-example-123"],
     "production.md": ["my PIN is"],
     "tenants.md": ["token-of-"],

@@ -24,6 +24,7 @@ def checkpoint_before_record(monkeypatch, folder):
 
 def record_deleted_first(monkeypatch, folder):
     async def delete(self, id_):
+        await self.open()
         self._records.backend.delete(list(await self.store.records_of(id_)))
         await asyncio.sleep(0.01)
         return await self.store.remove(id_)
@@ -55,6 +56,7 @@ def old_record_removed_first(monkeypatch, folder):
     save = Protector.save
 
     async def hasty(self, id_, *documents):
+        await self.open()
         self._records.backend.delete(list(await self.store.records_of(id_)))
         return await save(self, id_, *documents)
 

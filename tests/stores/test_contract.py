@@ -11,7 +11,7 @@ from agent_framework import FileHistoryProvider, Message
 from checkpoint_vault import IntegrityError, RecordMissingError, Vault, VaultedHistoryProvider
 from checkpoint_vault.maintenance import rotate
 from checkpoint_vault.stores import protector_of
-from checkpoint_vault.vault import read_label
+from checkpoint_vault.vault import read_label, records_of
 from tests.support.data import MARKER, holds, records, sql
 from tests.support.platforms import is_private, needs_posix
 
@@ -103,7 +103,7 @@ async def test_a_repeated_message_costs_no_other(vault, folder):
 
 
 async def test_a_text_too_large_for_a_record(place, vault, monkeypatch):
-    monkeypatch.setattr(protector_of(place.wrap(vault))._records.backend, "max_record_size", 4096)
+    monkeypatch.setattr(records_of(vault).backend, "max_record_size", 4096)
     store, token = place.wrap(vault), github_token()
     await place.put(store, "one", text := f"{token} " + "long " * 2000)
     assert await place.get(store, "one") == text
