@@ -44,7 +44,7 @@ def recall() -> None:
     detector, tried, found = Detector(), Counter(), Counter()
     for name, text in samples(random.Random(2030), rounds=20):
         tried[name] += 1
-        found[name] += bool(detector.findings(text))
+        found[name] += bool(detector.matches(text))
     for title, names in {"alone": ALONE, "beside a name": NAMED, "in all": tried}.items():
         hits, count = sum(found[name] for name in names), sum(tried[name] for name in names)
         print(f"Recall {title}: {hits / count:.1%} of {count:,} samples in {len(names)} formats")

@@ -125,7 +125,7 @@ class _Masker:
     def __init__(self, indexes: Sequence[Index], parts: object) -> None:
         detector, texts = Detector(), set(named_texts(_as_data(parts, 0, {})))
         self._indexes = indexes
-        self._found = {each.credential for text, hint in texts for each in detector.findings(text, hint)}
+        self._found = {each.credential for text, hint in texts for each in detector.matches(text, hint)}
         self._texts: dict[str, str] = {}
         self._copies: dict[int, tuple[object, object]] = {}
 

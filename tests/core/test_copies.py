@@ -20,7 +20,7 @@ class Scheme(enum.StrEnum):
 
 register_checkpoint_type(Scheme)
 
-COPIES = {
+COPY_KINDS = {
     "str": HEADER,
     "the bare value": TOKEN,
     "bytes": HEADER.encode(),
@@ -34,11 +34,11 @@ COPIES = {
 }
 
 
-@pytest.mark.parametrize("case", COPIES)
+@pytest.mark.parametrize("case", COPY_KINDS)
 async def test_a_copy_comes_back_as_the_same_plain_value(any_storage, tmp_path, case):
-    _, loaded = await round_trip(any_storage, [SecretString(TOKEN), COPIES[case]])
-    assert type(loaded) is type(COPIES[case])
-    assert repr(loaded) == repr(COPIES[case])
+    _, loaded = await round_trip(any_storage, [SecretString(TOKEN), COPY_KINDS[case]])
+    assert type(loaded) is type(COPY_KINDS[case])
+    assert repr(loaded) == repr(COPY_KINDS[case])
     assert_no_cleartext(tmp_path)
 
 

@@ -52,7 +52,7 @@ def b64(text):
     return base64.b64encode(text.encode()).decode()
 
 
-COPIES = {
+COPY_KINDS = {
     **{f"basic, user of {n}": (K, "Basic " + b64("svc12"[:n] + ":" + K)) for n in (3, 4, 5)},
     "echo": (K, b64(K + "\n")),
     "url-safe": (K + "~~~", base64.urlsafe_b64encode(f"{K}~~~".encode()).decode()),
@@ -109,9 +109,9 @@ def place(request, folder, vault):
     return Place(request.param, folder, vault)
 
 
-@pytest.mark.parametrize("case", COPIES)
+@pytest.mark.parametrize("case", COPY_KINDS)
 async def test_a_copy_of_a_known_value(place, case):
-    secret, copy = COPIES[case]
+    secret, copy = COPY_KINDS[case]
     state = {"k": SecretString(secret), "note": copy, "chat": [Message("user", [copy])]}
     loaded = await place.round_trip(state, detect=False)
     assert (loaded["note"], loaded["chat"][0].text) == (copy, copy)

@@ -21,7 +21,7 @@ from checkpoint_vault import SetupError
 from checkpoint_vault.detect import (
     SUSPICION,
     Detector,
-    Finding,
+    Match,
     Guess,
     Guesses,
     Hint,
@@ -40,7 +40,7 @@ WORDS = "correct horse battery"
 
 
 def credentials(text, hint=Hint.NONE):
-    return [finding.credential for finding in Detector().findings(text, hint)]
+    return [finding.credential for finding in Detector().matches(text, hint)]
 
 
 def test_recall():
@@ -62,7 +62,7 @@ def test_each_prefix_finds_its_token_and_no_mention_of_it(prefix):
         "<c43>",
     ]
     tokens = [prefix + fill(ending, random.Random(3)) for ending in endings]
-    assert any(Detector().findings(f"Use {token} now") == [Finding(rules.TOKENS[prefix][0], token)] for token in tokens)
+    assert any(Detector().matches(f"Use {token} now") == [Match(rules.TOKENS[prefix][0], token)] for token in tokens)
     assert credentials(f"They start with {prefix}, as in {prefix}... or {prefix}{'x' * 40}") == []
 
 

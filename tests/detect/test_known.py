@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkpoint_vault.detect import KNOWN_VALUE, Detector, Finding, Hint, Index, KnownValues, cache, known
+from checkpoint_vault.detect import KNOWN_VALUE, Detector, Match, Hint, Index, KnownValues, cache, known
 from tests.scan.samples import noise
 
 K = 'p@ss/w0rd+Zq81"x'
@@ -75,7 +75,7 @@ def test_every_spelling(others, secret):
     for selected in picked(values, *texts.values(), *near), picked(KnownValues(), *texts.values(), own=[secret]):
         assert [name for name, text in texts.items() if selected.get(text) is not True] == []
         assert selected.keys().isdisjoint(near)
-    assert all(Detector([values], False).findings(text) == [Finding(KNOWN_VALUE, text)] for text in texts.values())
+    assert all(Detector([values], False).matches(text) == [Match(KNOWN_VALUE, text)] for text in texts.values())
 
 
 @pytest.mark.parametrize("size", range(4, 24))

@@ -18,7 +18,7 @@ from tests.maintenance.helpers import At, hooked
 from tests.support.data import TOKEN, checkpoint, flipped, marker_of, records, set_record
 
 K, NEW = 'p@ss/w0rd+Zq81"x', "n3w-Zq82-value"
-COPIES = {
+COPY_KINDS = {
     "header": f"Bearer {K}",
     "basic": "Basic " + base64.b64encode(f"svc:{K}".encode()).decode(),
     "url": f"https://h/?k={quote(K, safe='')}",
@@ -79,13 +79,13 @@ def test_a_damaged_record_is_named_by_all_three(site):
 def test_find_sees_secrets_and_encoded_copies(site, encrypt_state):
     site.store(checkpoint("wrapped", {"k": SecretString(K)}), encrypt_state=encrypt_state)
     site.store(checkpoint("bytes", {"k": SecretBytes(K.encode())}), encrypt_state=encrypt_state)
-    site.store(*(checkpoint(name, {"k": SecretString(text)}) for name, text in COPIES.items()))
+    site.store(*(checkpoint(name, {"k": SecretString(text)}) for name, text in COPY_KINDS.items()))
     report = find(site, SecretString(K + "\n"))
-    assert (report.ok, report.unsearched, ids(report.records)) == (False, 0, sorted(["bytes", "wrapped", *COPIES]))
+    assert (report.ok, report.unsearched, ids(report.records)) == (False, 0, sorted(["bytes", "wrapped", *COPY_KINDS]))
     assert find(site, "in no record").records == []
 
 
-@pytest.mark.parametrize(("value", "copies"), [(K, COPIES), ("48213", {"pin": "pin 48213", "whole": "48213"})])
+@pytest.mark.parametrize(("value", "copies"), [(K, COPY_KINDS), ("48213", {"pin": "pin 48213", "whole": "48213"})])
 def test_find_searches_encrypted_state_in_the_folders_given(site, value, copies):
     states = {name: {"text": text} for name, text in (copies | {"clean": "1482130"}).items()}
     site.store(*(checkpoint(name, state) for name, state in states.items()), encrypt_state=True)
@@ -138,8 +138,8 @@ def test_replace_changes_wrapped_secrets_in_the_vault_alone(site, encrypt_state)
     states = {
         "one": {"k": SecretString(K)},
         "line": {"k": SecretString(K + "\n")},
-        "both": {"k": (SecretBytes(K.encode()),), "header": COPIES["header"]},
-        "inside": {"k": SecretString(COPIES["header"])},
+        "both": {"k": (SecretBytes(K.encode()),), "header": COPY_KINDS["header"]},
+        "inside": {"k": SecretString(COPY_KINDS["header"])},
     }
     site.store(*(checkpoint(name, state) for name, state in states.items()), encrypt_state=encrypt_state)
     before, rows = site.snapshot(), maintenance.list_records(site.vault, key=site.key).records
@@ -151,8 +151,8 @@ def test_replace_changes_wrapped_secrets_in_the_vault_alone(site, encrypt_state)
     assert done.unsearched == 4 * encrypt_state
     assert ids(find(site, K, site.folder).records) == ["both", "inside"]
     assert encrypt_state or ids(done.stale_copies) == ["both", "inside"]
-    assert [secret_in(site, name) for name in ("one", "line", "inside")] == [NEW, NEW + "\n", COPIES["header"]]
-    assert site.load("both").state == {"k": (SecretBytes(NEW.encode()),), "header": COPIES["header"]}
+    assert [secret_in(site, name) for name in ("one", "line", "inside")] == [NEW, NEW + "\n", COPY_KINDS["header"]]
+    assert site.load("both").state == {"k": (SecretBytes(NEW.encode()),), "header": COPY_KINDS["header"]}
     assert all(site.snapshot()[site.file(name)] == before[site.file(name)] for name in states)
     assert maintenance.list_records(site.vault, key=site.key).records == rows
     assert old not in (site.root / "vault.db").read_bytes()

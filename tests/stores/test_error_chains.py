@@ -21,7 +21,7 @@ from checkpoint_vault import (
 from checkpoint_vault.cli.values import read_value
 from checkpoint_vault.config import from_callable
 from checkpoint_vault.keys.address import resolve_key
-from checkpoint_vault.stores.header import parse_header
+from checkpoint_vault.stores.marker_line import parse_marker_line
 from tests.faults.kinds import CANARY, EVERY_KIND
 from tests.support.data import MARKER, TOKEN, checkpoint, error_chain_text
 
@@ -57,7 +57,7 @@ async def test_the_error_that_the_caller_is_handling_is_left_whole(vault, tmp_pa
 
 def test_a_damaged_first_line():
     with pytest.raises(IntegrityError) as raised:
-        parse_header(f'{{"{MARKER}": {TOKEN}')
+        parse_marker_line(f'{{"{MARKER}": {TOKEN}')
     assert TOKEN not in error_chain_text(raised.value)
 
 

@@ -9,16 +9,16 @@ from collections.abc import Collection, Iterable, Mapping
 
 from .._text import utf8
 from ..errors import ConfigMissingError, SetupError
-from .source import Cache, ConfigValue, Reader, Source, plain_value
+from .source import Cache, ConfigValue, Reader, ConfigSource, plain_value
 from .sources import EnvSource, from_env
 
-Config = Iterable[str] | Mapping[str, ConfigValue | Reader | Source]
+Config = Iterable[str] | Mapping[str, ConfigValue | Reader | ConfigSource]
 
 _MAX_LOADED = 1024
 _caches: "weakref.WeakKeyDictionary[Reader, Cache]" = weakref.WeakKeyDictionary()
 
 
-def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | Source]:
+def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | ConfigSource]:
     """Check a `config` argument and return it as a mapping."""
     if isinstance(config, Mapping):
         names = list(config)
@@ -41,7 +41,7 @@ class Declared:
         self._loaded = OrderedDict() if loaded is None else loaded
         self._own_caches: dict[str, Cache] = {}
         for name, source in self._config.items():
-            if not callable(source) and not isinstance(source, Source):
+            if not callable(source) and not isinstance(source, ConfigSource):
                 plain_value(name, source)
 
     def for_scope(self, loaded: OrderedDict[tuple[object, str, bytes], None]) -> "Declared":
@@ -79,7 +79,7 @@ class Declared:
 
     def _origin(self, name: str) -> object:
         """Return what another wrapper has too if it reads this name from the same place, and only then."""
-        if isinstance(source := self._config[name], Source):
+        if isinstance(source := self._config[name], ConfigSource):
             return EnvSource if isinstance(source, EnvSource) else source
         return self._cache(name)
 
@@ -96,8 +96,8 @@ class Declared:
     async def _value(self, name: str, fresh: bool, or_last: bool) -> str | bytes | None:
         source = self._config[name]
         if callable(source):
-            source = Source(source, self._cache(name))
-        if not isinstance(source, Source):
+            source = ConfigSource(source, self._cache(name))
+        if not isinstance(source, ConfigSource):
             return plain_value(name, source)
         try:
             return await source.value(name, fresh=fresh)

@@ -33,7 +33,7 @@ class Cache:
             self.reading = None
 
 
-class Source:
+class ConfigSource:
     """Reads a value off the event loop. Saves may use the cache; loads never do."""
 
     def __init__(self, read: Reader, cache: Cache) -> None:

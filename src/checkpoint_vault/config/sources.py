@@ -10,10 +10,10 @@ from .._files import user_path
 from .._text import decode_saved
 from ..errors import SetupError
 from ..keys.os_keyring import read_keyring
-from .source import CACHE_SECONDS, Cache, ConfigValue, Source
+from .source import CACHE_SECONDS, Cache, ConfigValue, ConfigSource
 
 
-class EnvSource(Source):
+class EnvSource(ConfigSource):
     """Needs neither a thread nor a cache."""
 
     def __init__(self) -> None:
@@ -23,12 +23,12 @@ class EnvSource(Source):
         return os.environ.get(name) or None
 
 
-def from_env(*names: str) -> dict[str, Source]:
+def from_env(*names: str) -> dict[str, ConfigSource]:
     """Read environment variables, at every save and load."""
     return dict.fromkeys(names, EnvSource())
 
 
-def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, Source]:
+def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, ConfigSource]:
     """Read `folder/<name>` at every save and load, as Docker and Kubernetes mount secrets.
 
     Text loses its byte order mark and its final line ends and blank lines. A file that is not text is taken as it is.
@@ -43,18 +43,18 @@ def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, Source]
 
 def from_keyring(
     service: str, *names: str, cache_seconds: float = CACHE_SECONDS, timeout: float = 5
-) -> dict[str, Source]:
+) -> dict[str, ConfigSource]:
     """Read the OS keyring's entries for `service`, each name being a user name. A prompt has `timeout` seconds."""
     return from_callable(lambda name: read_keyring(service, name, timeout=timeout), *names, cache_seconds=cache_seconds)
 
 
 def from_callable(
     read: Callable[[str], ConfigValue | Awaitable[ConfigValue]], *names: str, cache_seconds: float = CACHE_SECONDS
-) -> dict[str, Source]:
+) -> dict[str, ConfigSource]:
     """Call `read(name)`, plain or async: at every load, and for saves once in `cache_seconds`."""
     if not names:
         raise SetupError("A config source needs the names to read. Pass them after its first argument.")
-    return {name: Source(functools.partial(read, name), Cache(cache_seconds)) for name in names}
+    return {name: ConfigSource(functools.partial(read, name), Cache(cache_seconds)) for name in names}
 
 
 def _read_file(path: Path) -> str | bytes | None:

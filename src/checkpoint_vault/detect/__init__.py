@@ -1,8 +1,8 @@
-"""Text in, findings out: the one detector behind saves, masks, `scan` and `migrate`. It knows no framework."""
+"""Text in, matches out: the one detector behind saves, masks, `scan` and `migrate`. It knows no framework."""
 
 from . import limits
 from .cache import SUSPICION, Guess, Guesses
-from .detector import KNOWN_VALUE, Detect, Detector, Finding, Selected
+from .detector import KNOWN_VALUE, Detect, Detector, Match, Selected
 from .embedded import named_texts
 from .index import SHORTEST, Index
 from .known import KnownValues
@@ -36,7 +36,7 @@ __all__ = [
     "Budget",
     "Detect",
     "Detector",
-    "Finding",
+    "Match",
     "Global",
     "Guess",
     "Guesses",

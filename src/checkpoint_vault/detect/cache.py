@@ -34,7 +34,7 @@ def remember(cache: dict[int, _T], results: Mapping[int, _T], most: int = 0) -> 
 class Guess(NamedTuple):
     """Why a text moves, where that is not certain.
 
-    It has findings with these `credentials`, or holds a credential that was found elsewhere, or `is_suspicion`.
+    It has matches with these `credentials`, or holds a credential that was found elsewhere, or `is_suspicion`.
     """
 
     credentials: tuple[Text, ...] = ()

@@ -1,6 +1,6 @@
 """Decides which texts hold a credential, at two strengths.
 
-A *finding* is precise: `scan` reports it, masks use it, and its credential is remembered. A *suspicion* only makes a
+A *match* is precise: `scan` reports it, masks use it, and its credential is remembered. A *suspicion* only makes a
 save move that one text. Both are *guesses*, as against a copy of a known value, which is certain.
 """
 
@@ -16,7 +16,7 @@ from .embedded import embedded_in
 from .encodings import without_colours
 from .known import KnownValues, holders_of
 from .names import Hint
-from .shapes import SHORTEST_TEXT, credentials_in, is_ordinary_word, is_reference
+from .shapes import SHORTEST_TEXT, credentials_in, is_ordinary_word, looks_like_reference
 from .suspicion import is_suspicious
 
 KNOWN_VALUE = "vault-value"
@@ -32,7 +32,7 @@ _UNSEARCHED = object()
 
 
 @dataclass(frozen=True)
-class Finding:
+class Match:
     """A credential in a text. For a known value it is the whole text; from JSON or a pickle it is decoded."""
 
     kind: str
@@ -44,8 +44,8 @@ class Detector:
 
     Args:
         known: The values whose copies are certain.
-        detect: `False` for no guesses, `"precise"` for findings only, or more shapes as regular expressions.
-        guessed: Earlier findings' credentials, whose copies are guesses too. `select` adds to it.
+        detect: `False` for no guesses, `"precise"` for matches only, or more shapes as regular expressions.
+        guessed: Earlier matches' credentials, whose copies are guesses too. `select` adds to it.
         cache: Where `select` keeps what the rules made of each text.
         suspects: `False` leaves out suspicions, whatever `detect` is.
     """
@@ -75,7 +75,7 @@ class Detector:
 
         A credential that is found in one text also selects the other texts that hold it.
         """
-        keyed = {fingerprint(text): text for text in texts if len(text) > 48 or not is_reference(text)}
+        keyed = {fingerprint(text): text for text in texts if len(text) > 48 or not looks_like_reference(text)}
         selected: Selected = {}
         for key, text in keyed.items() if self._finds else ():
             key ^= self._name + (hint := texts[text]) * _HINT_STEP
@@ -100,27 +100,27 @@ class Detector:
         """Return True if `select` would not have to apply the rules to this text again."""
         return fingerprint(text) ^ (self._name + hint * _HINT_STEP) in self._cache.results
 
-    def findings(self, text: Text, hint: Hint = Hint.NONE) -> list[Finding]:
+    def matches(self, text: Text, hint: Hint = Hint.NONE) -> list[Match]:
         """Return each credential in `text`, which stands under a name with `hint`. A suspicion is none."""
-        if is_reference(text):
+        if looks_like_reference(text):
             return []
-        found = self._findings(text, self._layers(text, hint)) if self._finds else []
-        return [*found, Finding(KNOWN_VALUE, text)] if any(known.holds(text) for known in self._known) else found
+        found = self._matches(text, self._layers(text, hint)) if self._finds else []
+        return [*found, Match(KNOWN_VALUE, text)] if any(known.holds(text) for known in self._known) else found
 
     def _guess(self, text: Text, hint: Hint) -> Guess | None:
         layers = list(self._layers(text, hint))
-        if findings := self._findings(text, layers):
-            credentials = (each.credential for each in findings if len(each.credential) <= _LONGEST_CREDENTIAL)
+        if matches := self._matches(text, layers):
+            credentials = (each.credential for each in matches if len(each.credential) <= _LONGEST_CREDENTIAL)
             return Guess(tuple(each for each in credentials if not is_ordinary_word(_as_str(each)))[:_MOST_CREDENTIALS])
         return SUSPICION if self.suspects and any(is_suspicious(*layer) for layer in layers) else None
 
-    def _findings(self, whole: Text, layers: Iterable[tuple[str, Hint]]) -> list[Finding]:
+    def _matches(self, whole: Text, layers: Iterable[tuple[str, Hint]]) -> list[Match]:
         kinds: dict[str, str] = {}
         for text, hint in layers:
             own = [("pattern", match[0]) for pattern in self._patterns for match in pattern.finditer(text) if match[0]]
             for kind, credential in (*own, *credentials_in(text, hint)):
                 kinds.setdefault(credential, kind)
-        return [Finding(kind, text if isinstance(whole, str) else _as_bytes(text)) for text, kind in kinds.items()]
+        return [Match(kind, text if isinstance(whole, str) else _as_bytes(text)) for text, kind in kinds.items()]
 
     def _layers(self, whole: Text, hint: Hint) -> Iterator[tuple[str, Hint]]:
         """Yield the text without colour codes, and then the texts in JSON or pickles inside it, each with its hint."""
@@ -128,7 +128,7 @@ class Detector:
         for _ in range(_DEEPEST):
             inner: dict[Text, Hint] = {}
             for value, its_hint in level.items():
-                if value and not is_reference(value):
+                if value and not looks_like_reference(value):
                     yield (_as_str(value) if its_hint is Hint.SECRET else without_colours(_as_str(value))), its_hint
                 for part, part_hint in embedded_in(value) if its_hint is not Hint.SECRET else ():
                     if part_hint or len(part) >= SHORTEST_TEXT or self._patterns:

@@ -66,7 +66,7 @@ class KnownValues:
 
     def add_secrets(self, values: Iterable[Text]) -> None:
         """Find these from now on, and the parts of them that travel alone."""
-        self._add(values, parts_of)
+        self._add(values, pieces_of)
 
     def add_copies(self, values: Iterable[Text], longest: int = 2**31) -> None:
         """Find these whole: inside a text, or only as all of one if they are very short or longer than `longest`."""
@@ -180,7 +180,7 @@ def holders_of(secrets: Mapping[int, Text], texts: Mapping[int, Text]) -> list[i
     return known.holders(texts, {})
 
 
-def parts_of(secret: bytes) -> Collection[bytes]:
+def pieces_of(secret: bytes) -> Collection[bytes]:
     """Return the secret without the white space around it, and the pieces of it that travel alone."""
     bare = secret.strip()
     parts = {bare} if len(bare) >= SHORTEST else {bare, secret}

@@ -8,7 +8,7 @@ from .cache import Text
 from .detector import Detector
 from .encodings import decodings
 from .index import SHORTEST, SHORTEST_WORD, Index, place_of
-from .known import parts_of
+from .known import pieces_of
 
 MASK = "[REDACTED]"
 WITHHELD = "<withheld: this text could not be masked>"
@@ -30,7 +30,7 @@ _detector = Detector()
 
 
 def mask(text: str, indexes: Sequence[Index], also: Collection[Text] = ()) -> str:
-    """Return `text` with `MASK` in place of each finding, and of each value of 8 bytes or more in the `indexes`.
+    """Return `text` with `MASK` in place of each match, and of each value of 8 bytes or more in the `indexes`.
 
     `also` has credentials that were found beside the text. An encoded copy is replaced with the smallest piece that
     holds it. If anything fails, all of the text is withheld.
@@ -39,8 +39,8 @@ def mask(text: str, indexes: Sequence[Index], also: Collection[Text] = ()) -> st
         if text in also:
             return MASK
         data = utf8(text)
-        credentials = [*also, *(each.credential for each in _detector.findings(text))]
-        found = {part for each in credentials for part in parts_of(utf8(each))}
+        credentials = [*also, *(each.credential for each in _detector.matches(text))]
+        found = {part for each in credentials for part in pieces_of(utf8(each))}
         shortest = SHORTEST_WORD if any(len(each) < SHORTEST for each in found) else SHORTEST
         needles = found.union(*(_known_in(each, indexes) for each in decodings(data, SHORTEST)))
         if not needles:

@@ -17,9 +17,9 @@ class Hint(enum.IntEnum):
     NONE = 0
     FAINT = 1  # a common word such as `key`: a text that could be a credential is a suspicion
     NEAR = 2  # the same, and also for all that is nested under the name
-    LIKELY = 3  # `token` also names pieces of words, so only a text that looks generated is a finding
-    CERTAIN = 4  # a finding, unless it is a placeholder or an ordinary word
-    SECRET = 5  # the inside of a secret class: a finding, unless it is empty
+    LIKELY = 3  # `token` also names pieces of words, so only a text that looks generated is a match
+    CERTAIN = 4  # a match, unless it is a placeholder or an ordinary word
+    SECRET = 5  # the inside of a secret class: a match, unless it is empty
 
 
 LONGEST_NAME = 100

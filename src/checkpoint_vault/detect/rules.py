@@ -1,4 +1,4 @@
-"""What a finding looks like, as tables. shapes.py applies them.
+"""What a match looks like, as tables. shapes.py applies them.
 
 Every pattern runs in linear time: a repeat is bounded, or starts only where a run of its characters starts, or is
 followed by nothing that can fail. None is possessive or atomic, because Python 3.11.2 matches those wrongly.

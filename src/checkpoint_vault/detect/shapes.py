@@ -17,7 +17,7 @@ _PIECE, _MARGIN = 2**17, 2**14
 
 
 def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
-    """Return the kind and the text of each finding."""
+    """Return the kind and the text of each match."""
     if hint is Hint.SECRET:
         return [("secret-object", text)]
     found = []
@@ -54,7 +54,7 @@ def is_placeholder(text: str) -> bool:
     return len(text) <= _LONGEST_PLACEHOLDER and rules.PLACEHOLDER.fullmatch(text) is not None
 
 
-def is_reference(text: str | bytes) -> bool:
+def looks_like_reference(text: str | bytes) -> bool:
     return isinstance(text, str) and text[:6] == "vault:" and rules.REFERENCE.fullmatch(text) is not None
 
 

@@ -9,9 +9,9 @@ _TAG = b"L1"
 SEALED_SIZE = KEY_SIZE + OVERHEAD
 
 
-def seal(key: bytes, header: bytes, data_key: bytes, context: bytes) -> bytes:
-    """Return header, nonce and ciphertext. The header and `context` are authenticated."""
-    return header + Cipher(key).encrypt(data_key, header + context)
+def seal(key: bytes, prefix: bytes, data_key: bytes, context: bytes) -> bytes:
+    """Return prefix, nonce and ciphertext. The prefix and `context` are authenticated."""
+    return prefix + Cipher(key).encrypt(data_key, prefix + context)
 
 
 def unseal(key: bytes, wrapped: bytes, context: bytes) -> bytes | None:

@@ -19,7 +19,7 @@ from .env import is_variable_name, read_variable
 from .local import SEALED_SIZE, seal, unseal, wrong_key
 
 _TAG = b"P1"
-_HEADER = struct.Struct(">2sIBB16s")  # tag, memory in KiB, passes, lanes, salt
+_PREFIX = struct.Struct(">2sIBB16s")  # tag, memory in KiB, passes, lanes, salt
 _COSTS = (64 * 1024, 3, 4)
 # Stored costs are untrusted until the work is done, so the work is bounded.
 _ALLOWED_COSTS = (range(19 * 1024, 256 * 1024 + 1), range(2, 11), range(1, 17))
@@ -52,13 +52,13 @@ class PassphraseKey:
         return f"<{type(self).__name__} {self.name}>"
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
-        header = _HEADER.pack(_TAG, *_COSTS, secrets.token_bytes(16))
-        return seal(_derive(self._passphrase(confirm=True), header), header, data_key, context)
+        prefix = _PREFIX.pack(_TAG, *_COSTS, secrets.token_bytes(16))
+        return seal(_derive(self._passphrase(confirm=True), prefix), prefix, data_key, context)
 
     def unwrap(self, wrapped: bytes, context: bytes) -> bytes:
-        if len(wrapped) != _HEADER.size + SEALED_SIZE or not wrapped.startswith(_TAG):
+        if len(wrapped) != _PREFIX.size + SEALED_SIZE or not wrapped.startswith(_TAG):
             raise wrong_key(self.name)
-        _, *costs, _ = _HEADER.unpack_from(wrapped)
+        _, *costs, _ = _PREFIX.unpack_from(wrapped)
         if not all(cost in allowed for cost, allowed in zip(costs, _ALLOWED_COSTS, strict=True)):
             raise wrong_key(self.name, " Its stored Argon2id costs are out of bounds.")
         data_key = unseal(_derive(self._passphrase(confirm=False), wrapped), wrapped, context)
@@ -121,8 +121,8 @@ def _normalise(passphrase: str) -> bytes:
     return utf8(text)
 
 
-def _derive(passphrase: bytes, header: bytes) -> bytes:
-    _, memory, passes, lanes, salt = _HEADER.unpack_from(header)
+def _derive(passphrase: bytes, prefix: bytes) -> bytes:
+    _, memory, passes, lanes, salt = _PREFIX.unpack_from(prefix)
     try:
         argon2 = Argon2id(salt=salt, length=KEY_SIZE, iterations=passes, lanes=lanes, memory_cost=memory)
     except UnsupportedAlgorithm as error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
-from ..redaction import BASES, COPIES, decode_contents
+from ..redaction import BASES, COPY_KINDS, decode_contents
 from ..vault import FOUNDRY_SUFFIX, CheckedBackend, Label, Records, Vault, memory_of, read_label, read_scope, records_of
 from .access import iso
 
@@ -97,7 +97,7 @@ def known_values(vault: Vault | Records) -> KnownValues:
         except IntegrityError:
             continue
         known.add_secrets(entry.value for entry in entries if entry.config is None and entry.kind in BASES)
-        copies = [entry for entry in entries if entry.kind in COPIES]
+        copies = [entry for entry in entries if entry.kind in COPY_KINDS]
         texts = (text for entry in copies for text in (entry.guess.credentials if entry.guess else [entry.value]))
         # A short one, such as a guessed password, also occurs by chance in what other runs stored.
         known.add_copies(text for text in texts if len(text) >= 8)

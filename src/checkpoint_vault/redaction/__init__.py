@@ -1,17 +1,17 @@
 """Objects in, references out, and back. No I/O.
 
-A save calls `snapshot` and then `redact`; a load calls `restore`. The other names are the stored formats, for the
+A save calls `freeze` and then `redact`; a load calls `restore`. The other names are the stored formats, for the
 maintenance commands.
 """
 
 from .document import Body, Document, PlainDocument
 from .entries import (
     BASES,
-    COPIES,
+    COPY_KINDS,
     ENCODED,
     MAX_SECRET_SIZE,
     PACKED,
-    Contents,
+    RecordContents,
     Entry,
     decode_contents,
     encode_contents,
@@ -28,7 +28,7 @@ from .objects import ObjectCodec, plain_scalar
 from .payload import open_payload
 from .policy import Mode, Policy
 from .reach import ATOMS, attributes_of, parts_of
-from .redact import Frozen, Redacted, redact, snapshot, without_secrets
+from .redact import Frozen, Redacted, redact, freeze, without_secrets
 from .references import (
     MARKER_FORMAT,
     MARKER_KEY,
@@ -42,12 +42,12 @@ from .references import (
 )
 from .refusal import Refusal
 from .restore import records_referred_to, restore, restoring
-from .snapshot import Seen, Snapshot
+from .capture import CapturedObject, CapturedBody
 
 __all__ = [
     "ATOMS",
     "BASES",
-    "COPIES",
+    "COPY_KINDS",
     "ENCODED",
     "MARKER_FORMAT",
     "MARKER_KEY",
@@ -55,7 +55,7 @@ __all__ = [
     "PACKED",
     "REFERENCE",
     "Body",
-    "Contents",
+    "RecordContents",
     "Document",
     "Entry",
     "Frozen",
@@ -68,9 +68,9 @@ __all__ = [
     "Policy",
     "Redacted",
     "Refusal",
-    "Seen",
+    "CapturedObject",
     "SessionCodec",
-    "Snapshot",
+    "CapturedBody",
     "attributes_of",
     "decode_contents",
     "detach",
@@ -91,7 +91,7 @@ __all__ = [
     "restoring",
     "reveal",
     "secret_entry",
-    "snapshot",
+    "freeze",
     "value_of",
     "without_secrets",
 ]

@@ -19,10 +19,10 @@ from .refusal import Refusal
 
 BASES: dict[str, type] = {"SecretString": SecretString, "SecretStr": SecretStr, "SecretBytes": SecretBytes}
 MAX_SECRET_SIZE = 1024 * 1024
-COPIES = ("str", "bytes")
+COPY_KINDS = ("str", "bytes")
 PACKED = "packed"
 ENCODED = "encoded"
-KINDS = ("SecretString", "SecretStr", "SecretBytes", *COPIES, PACKED, ENCODED)
+KINDS = ("SecretString", "SecretStr", "SecretBytes", *COPY_KINDS, PACKED, ENCODED)
 """A kind is stored as its place here."""
 
 _START = struct.Struct(">IIB")
@@ -55,7 +55,7 @@ class Entry:
 
 
 @dataclass(slots=True)
-class Contents:
+class RecordContents:
     """`placed` counts the references that stand in the stored data itself, so that a lost reference is noticed."""
 
     entries: list[Entry]
@@ -168,7 +168,7 @@ def _class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def encode_contents(contents: Contents) -> bytes:
+def encode_contents(contents: RecordContents) -> bytes:
     key = contents.payload_key or b""
     parts = [_START.pack(len(contents.entries), contents.placed, len(key)), key]
     for entry in contents.entries:
@@ -177,7 +177,7 @@ def encode_contents(contents: Contents) -> bytes:
     return b"".join(parts)
 
 
-def decode_contents(plaintext: bytes) -> Contents:
+def decode_contents(plaintext: bytes) -> RecordContents:
     try:
         count, placed, key_size = _START.unpack_from(plaintext)
         at = _START.size + key_size
@@ -191,7 +191,7 @@ def decode_contents(plaintext: bytes) -> Contents:
             raise ValueError
     except (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         raise_detached(IntegrityError("A record decrypts to something other than entries. Restore it from a backup."))
-    return Contents(entries, placed, key or None)
+    return RecordContents(entries, placed, key or None)
 
 
 def _details(entry: Entry) -> bytes:

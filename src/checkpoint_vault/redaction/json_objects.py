@@ -16,7 +16,7 @@ from .objects import ObjectCodec
 from .packs import make_pack, open_pack
 from .references import EntryTable
 from .refusal import Refusal
-from .snapshot import Seen, Snapshot
+from .capture import CapturedObject, CapturedBody
 
 _NO_TREE = object()
 _SCALARS = (str, int, float, bool, type(None))
@@ -28,28 +28,28 @@ class SessionCodec(ObjectCodec):
     is_json = True
     writes_trees = False
 
-    def capture(self, value: object, snapshot: Snapshot) -> Seen:
+    def capture(self, value: object, captured: CapturedBody) -> CapturedObject:
         # The codec warns of each secret that it meets, and here that is no fault.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "AgentSession state value", RuntimeWarning)
-            return _Encoded(value, snapshot)
+            return _Encoded(value, captured)
 
-    def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
-        keys = {seen for _, seen in snapshot.odd_keys}
+    def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
+        keys = {obj for _, obj in captured.odd_keys}
         references = {}
-        for seen in cast(Sequence[_Encoded], objects):
-            if seen.latent or table.is_sensitive(seen):
-                if seen in keys:
+        for obj in cast(Sequence[_Encoded], objects):
+            if obj.latent or table.is_sensitive(obj):
+                if obj in keys:
                     raise Refusal.of(
-                        seen.original, "holds a secret, and this store keeps keys only as text. Use another key."
+                        obj.original, "holds a secret, and this store keeps keys only as text. Use another key."
                     )
-                if not (seen.secrets or seen.latent or self.writes_trees) and seen.hides_a_copy(table):
-                    raise seen.refusal()
-                references[cast(Seen, seen)] = seen.enter(table)
+                if not (obj.secrets or obj.latent or self.writes_trees) and obj.hides_a_copy(table):
+                    raise obj.refusal()
+                references[cast(CapturedObject, obj)] = obj.enter(table)
         return references
 
-    def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
-        return reference or seen.value
+    def stored(self, obj: CapturedObject, reference: str | None, table: EntryTable) -> object:
+        return reference or obj.value
 
 
 class JsonCodec(SessionCodec):
@@ -57,25 +57,25 @@ class JsonCodec(SessionCodec):
 
     writes_trees = True
 
-    def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
-        return reference or cast(_Encoded, seen).json_tree(lambda value: value)
+    def stored(self, obj: CapturedObject, reference: str | None, table: EntryTable) -> object:
+        return reference or cast(_Encoded, obj).json_tree(lambda value: value)
 
 
-class _Encoded(Seen):
+class _Encoded(CapturedObject):
     """An object, with the texts and secrets of both its recipe and its tree."""
 
-    def __init__(self, value: object, snapshot: Snapshot) -> None:
+    def __init__(self, value: object, captured: CapturedBody) -> None:
         # Only a message is copied: another object's pickle hooks could lose what its codec keeps.
-        seen = Seen(value, snapshot, copying=type(value) is Message).look()
-        super().__init__(value, snapshot)
-        self.value, self.texts, self.secrets, self.latent = seen.value, seen.texts, seen.secrets, seen.latent
+        obj = CapturedObject(value, captured, copying=type(value) is Message).look()
+        super().__init__(value, captured)
+        self.value, self.texts, self.secrets, self.latent = obj.value, obj.texts, obj.secrets, obj.latent
         self._tree = _tree_of(value)
         self._unwraps = False
         self._tree_texts: list[str | bytes] = []
         if self.secrets:
             self._keep_secrets()
         if self._tree is not _NO_TREE:
-            in_tree = Seen(self._tree, snapshot).look()
+            in_tree = CapturedObject(self._tree, captured).look()
             self._tree_texts = in_tree.texts
             self.texts += in_tree.texts
             self.secrets += in_tree.secrets
@@ -119,7 +119,7 @@ class _Encoded(Seen):
             except Exception:
                 raise self.refusal() from None
             self._tree = _mapped(tree, lambda part: table.originals.get(part, part) if type(part) is str else part)
-            mangled = any(type(text) is str and table.prefix in text for text in Seen(self._tree).look().texts)
+            mangled = any(type(text) is str and table.prefix in text for text in CapturedObject(self._tree).look().texts)
             if mangled or not _survives(self._tree, expected):
                 raise self.refusal()
         self._unwraps = not _census(self._tree) >= expected
@@ -149,7 +149,7 @@ def _survives(tree: object, secrets: Counter[Entry]) -> bool:
 
 def _census(value: object) -> Counter[Entry]:
     """Count how often each secret occurs."""
-    return Counter(map(secret_entry, Seen(value).look().secrets))
+    return Counter(map(secret_entry, CapturedObject(value).look().secrets))
 
 
 def _tree_of(value: object) -> object:

@@ -9,7 +9,7 @@ from .objects import ObjectCodec, enter_pack
 from .reach import ATOMS, parts_of, recipe_of
 from .references import EntryTable
 from .refusal import Refusal, too_deep
-from .snapshot import Seen, Snapshot
+from .capture import CapturedObject, CapturedBody
 
 
 class MemoryCodec(ObjectCodec):
@@ -26,19 +26,19 @@ class MemoryCodec(ObjectCodec):
             reason = f"cannot be copied ({type(error).__name__}). Store plain data there."
         raise Refusal(reason, _is_uncopyable)
 
-    def capture(self, value: object, snapshot: Snapshot) -> Seen:
-        seen = Seen(value, snapshot)
-        seen.copies = snapshot.visited
-        return seen.look()
+    def capture(self, value: object, captured: CapturedBody) -> CapturedObject:
+        obj = CapturedObject(value, captured)
+        obj.made = captured.visited
+        return obj.look()
 
-    def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
+    def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
         if not any(map(table.is_sensitive, objects)):
             return {}
-        clean = _clean_objects([seen.value for seen in objects], table)
-        named = {seen for _, seen in snapshot.odd_keys if table.is_sensitive(seen)}
-        sensitive = [seen for seen in objects if id(seen.value) not in clean or seen in named]
-        values = [seen.value for seen in sensitive]
-        shared = {*map(id, filter(_may_be_shared, clean.values())), *map(id, snapshot.containers)}
+        clean = _clean_objects([obj.value for obj in objects], table)
+        named = {obj for _, obj in captured.odd_keys if table.is_sensitive(obj)}
+        sensitive = [obj for obj in objects if id(obj.value) not in clean or obj in named]
+        values = [obj.value for obj in sensitive]
+        shared = {*map(id, filter(_may_be_shared, clean.values())), *map(id, captured.containers)}
         references = enter_pack(values, table, shared - set(map(id, values))) if values else []
         return dict(zip(sensitive, references, strict=True))
 

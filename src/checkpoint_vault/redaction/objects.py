@@ -11,7 +11,7 @@ from .entries import PACKED, Entry, is_secret
 from .packs import cannot_restore, digest_of, make_pack, open_pack
 from .reach import held_by
 from .references import EntryTable
-from .snapshot import Seen, Snapshot
+from .capture import CapturedObject, CapturedBody
 
 ENVELOPES = (WorkflowMessage, WorkflowEvent)
 """A storage may rely on finding these in a checkpoint, so an empty one stays, with the reference as its `data`."""
@@ -30,34 +30,34 @@ class ObjectCodec:
         """For a codec with `deep_copies`: return the copy that the store would make."""
         raise NotImplementedError
 
-    def capture(self, value: object, snapshot: Snapshot) -> Seen:
+    def capture(self, value: object, captured: CapturedBody) -> CapturedObject:
         """Look at an object, before the first `await`."""
-        seen = Seen(value, snapshot, copying=True).look()
+        obj = CapturedObject(value, captured, copying=True).look()
         if isinstance(value, str | int | float) and not any(map(is_secret, held_by(value, set()))):
             # The framework writes an enum member or other subclass of these as its plain value.
-            seen.plain = plain_scalar(value)
-            seen.as_text = seen.plain if isinstance(seen.plain, str) else ""
-            seen.texts.append(seen.as_text)
-        return seen
+            obj.plain = plain_scalar(value)
+            obj.as_text = obj.plain if isinstance(obj.plain, str) else ""
+            obj.texts.append(obj.as_text)
+        return obj
 
-    def references(self, objects: Sequence[Seen], snapshot: Snapshot, table: EntryTable) -> dict[Seen, str]:
+    def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
         """Enter the objects that hold a secret or a copy in `table`, and return their references."""
         references = {}
-        for seen in filter(table.is_sensitive, objects):
+        for obj in filter(table.is_sensitive, objects):
             # Clean messages travel beside the pack, where the storage pickles them at a third of the cost.
-            clean = {id(message) for message, texts in seen.separable_messages() if not table.has_any(texts)}
-            [references[seen]] = enter_pack([seen.value], table, clean - {id(seen.value)})
+            clean = {id(message) for message, texts in obj.separable_messages() if not table.has_any(texts)}
+            [references[obj]] = enter_pack([obj.value], table, clean - {id(obj.value)})
         return references
 
-    def stored(self, seen: Seen, reference: str | None, table: EntryTable) -> object:
+    def stored(self, obj: CapturedObject, reference: str | None, table: EntryTable) -> object:
         """Return what the store is given in the object's place."""
-        if reference is None or type(seen.value) not in ENVELOPES:
-            return reference or seen.value
-        envelope: Any = copy.copy(seen.value)
+        if reference is None or type(obj.value) not in ENVELOPES:
+            return reference or obj.value
+        envelope: Any = copy.copy(obj.value)
         envelope.data = None
         if isinstance(envelope, WorkflowMessage):
             envelope.original_request_info_event = None
-        rest = Seen(envelope).look()
+        rest = CapturedObject(envelope).look()
         if rest.secrets or any(map(table.must_move, rest.texts)):
             return reference
         envelope.data = reference

@@ -21,7 +21,7 @@ from .objects import ObjectCodec
 from .reach import PROTOCOL
 from .references import EntryTable
 from .refusal import Refusal, too_deep
-from .snapshot import Snapshot
+from .capture import CapturedBody
 
 PAYLOAD_FORMAT = 1
 _RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
@@ -84,19 +84,19 @@ def pickle_body(body: Body, table: EntryTable, allowed: Iterable[str]) -> bytes:
     except Refusal:
         raise
     except Exception:
-        snapshot = Snapshot(body, ObjectCodec())
+        captured = CapturedBody(body, ObjectCodec())
     # As in the framework's codec, an enum member or the like needs no permission where its plain value will do.
-    for holder, key, seen in snapshot.places:
-        holder[key] = seen.plain if seen.plain is not seen.original and failure_of(seen.original) else seen.original
+    for holder, key, obj in captured.places:
+        holder[key] = obj.plain if obj.plain is not obj.original and failure_of(obj.original) else obj.original
     try:
-        return _checked_pickle(snapshot.body, table, allowed)
+        return _checked_pickle(captured.body, table, allowed)
     except Refusal:
         raise
     except Exception as error:
         failure = error
-    for seen in snapshot.objects.values():
-        if its_failure := failure_of(seen.plain):
-            raise _unloadable(seen.original, its_failure)
+    for obj in captured.objects.values():
+        if its_failure := failure_of(obj.plain):
+            raise _unloadable(obj.original, its_failure)
     raise _unloadable(body.get("state"), failure)
 
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from .._text import utf8
 from ..detect import SHORTEST, Detector, Hint, KnownValues
 from ..vault import ScopeMemory
-from .entries import COPIES, Contents
+from .entries import COPY_KINDS, RecordContents
 from .objects import ObjectCodec
 
-Config = Mapping[str, str | bytes]
+ConfigValues = Mapping[str, str | bytes]
 _LONGEST_COPY = 2**16
 """A longer copy is recognised only as a whole, by its fingerprint."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mode:
-    """What `snapshot` needs to know. None of it depends on the vault, which may not be open yet."""
+    """What `freeze` needs to know. None of it depends on the vault, which may not be open yet."""
 
     codec: ObjectCodec
     encrypt_state: bool = False
@@ -54,14 +54,14 @@ class Policy(Mode):
             self.memory.guessed.add_secrets(value for value in encoded if 0 < len(value) < SHORTEST)
         return long
 
-    def remember(self, records: Collection[Contents], config: Config) -> None:
+    def remember(self, records: Collection[RecordContents], config: ConfigValues) -> None:
         """Keep what a load gives out protected at later saves. A guess stays a guess, and a suspicion is forgotten."""
         memory = self.memory
         memory.has_records |= bool(records)
         entries = [entry for contents in records for entry in contents.entries]
         self.remember_secrets([*(entry.value for entry in entries if entry.is_secret), *config.values()])
         copies: dict[str | bytes, Hint] = {}
-        for entry in (entry for entry in entries if entry.kind in COPIES):
+        for entry in (entry for entry in entries if entry.kind in COPY_KINDS):
             if entry.guess is None:
                 copies[entry.value] = Hint.NONE
             elif entry.guess.credentials:

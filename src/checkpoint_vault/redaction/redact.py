@@ -12,16 +12,16 @@ from .._framework import digests_among
 from .._text import utf8
 from ..detect import Detector
 from .document import Body, Document
-from .entries import Contents, Entry, encode_contents, reveal
+from .entries import RecordContents, Entry, encode_contents, reveal
 from .json_objects import JsonCodec
 from .objects import ObjectCodec
 from .payload import json_body, pickle_body, seal_payload
-from .policy import Config, Mode, Policy
+from .policy import ConfigValues, Mode, Policy
 from .reach import ATOMS
 from .references import EntryTable, Marker, attach, has_marker, is_reference
 from .refusal import Refusal
 from .selection import Selection
-from .snapshot import Seen, Snapshot
+from .capture import CapturedObject, CapturedBody
 
 logger = logging.getLogger("checkpoint_vault")
 
@@ -35,16 +35,16 @@ _LEFT_READABLE = (
 
 @dataclass(frozen=True)
 class Frozen:
-    """A document as it was when its save was called: as a `snapshot`, or `pickled` with its secrets in `table`."""
+    """A document as it was when its save was called: as a `captured`, or `pickled` with its secrets in `table`."""
 
     document: Document
-    snapshot: Snapshot | None = None
+    captured: CapturedBody | None = None
     pickled: bytes = field(default=b"", repr=False)
     table: EntryTable | None = None
 
     def secrets(self) -> list[str | bytes]:
         """Return the values of its wrapped secrets."""
-        held = self.table.originals.values() if self.table else self.snapshot.secrets if self.snapshot else ()
+        held = self.table.originals.values() if self.table else self.captured.secrets if self.captured else ()
         return list(dict.fromkeys(map(reveal, (*held, *self.document.unstored_secrets))))
 
 
@@ -58,21 +58,21 @@ class Redacted:
     is_changed: bool = True
 
 
-def snapshot(document: Document, mode: Mode) -> Frozen:
+def freeze(document: Document, mode: Mode) -> Frozen:
     """Take hold of `document`, so that the caller may change it afterwards. Raises `Refusal`."""
     document.check()
     if not mode.encrypt_state:
-        return Frozen(document, Snapshot(document.body, mode.codec))
+        return Frozen(document, CapturedBody(document.body, mode.codec))
     if not document.is_pickled:
-        return Frozen(document, Snapshot(document.body, ObjectCodec() if document.is_plain else JsonCodec()))
-    searched = Snapshot(document.body, ObjectCodec()) if mode.config_only else None
+        return Frozen(document, CapturedBody(document.body, ObjectCodec() if document.is_plain else JsonCodec()))
+    searched = CapturedBody(document.body, ObjectCodec()) if mode.config_only else None
     table = EntryTable()
     return Frozen(document, searched, pickle_body(document.body, table, mode.allowed_types), table)
 
 
-async def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
+async def redact(frozen: Frozen, policy: Policy, config: ConfigValues) -> Redacted:
     """Return the stored form. `config` has today's value of each config name. Raises `Refusal`."""
-    document, held = frozen.document, frozen.snapshot
+    document, held = frozen.document, frozen.captured
     own = policy.remember_secrets([*frozen.secrets(), *config.values()])
     _check_routing(document.routing, own)
     if policy.config_only and held:
@@ -89,16 +89,16 @@ async def redact(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
     if redacted is None:
         return _too_large(dataclasses.replace(document, body=held.body), policy, config, own)
     if redacted.is_changed and not document.fits(redacted.body):
-        return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
+        return _encrypted(freeze(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     return redacted
 
 
 def without_secrets(document: Document, policy: Policy) -> Body:
     """Return a stored form in which only the wrapped secrets have moved, for a check. Raises `Refusal`."""
-    frozen = snapshot(document, policy)
-    if policy.encrypt_state or frozen.snapshot is None:
+    frozen = freeze(document, policy)
+    if policy.encrypt_state or frozen.captured is None:
         return _encrypted(frozen, policy, {}).body
-    selection = Selection(frozen.snapshot, policy.certain, policy.remember_secrets(frozen.secrets())).search()
+    selection = Selection(frozen.captured, policy.certain, policy.remember_secrets(frozen.secrets())).search()
     return (_with_references(document, selection, policy, {}) or _encrypted(frozen, policy, {})).body
 
 
@@ -106,12 +106,12 @@ async def _searched(selection: Selection) -> Selection:
     return await asyncio.to_thread(selection.search) if selection.size > _SEARCHED_IN_A_THREAD else selection.search()
 
 
-def _too_large(document: Document, policy: Policy, config: Config, own: list[str | bytes]) -> Redacted:
+def _too_large(document: Document, policy: Policy, config: ConfigValues, own: list[str | bytes]) -> Redacted:
     """Encrypt whole a document whose moving texts do not fit a record. If that fails, the guesses stay readable."""
     try:
-        return _encrypted(snapshot(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
+        return _encrypted(freeze(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     except Refusal:
-        certain = Selection(Snapshot(document.body, policy.codec), policy.certain, own).search()
+        certain = Selection(CapturedBody(document.body, policy.codec), policy.certain, own).search()
         if (redacted := _with_all_that_can_move(document, certain, policy, config)) is None:
             raise
     logger.warning(_LEFT_READABLE)
@@ -119,31 +119,31 @@ def _too_large(document: Document, policy: Policy, config: Config, own: list[str
 
 
 def _with_all_that_can_move(
-    document: Document, selection: Selection, policy: Policy, config: Config
+    document: Document, selection: Selection, policy: Policy, config: ConfigValues
 ) -> Redacted | None:
     """Do as `_with_references`, but leave an object that cannot be rebuilt, if only a guess wants it moved."""
     try:
         return _with_references(document, selection, policy, config)
     except Refusal:
         if not (
-            stuck := [seen for seen in selection.objects_on_a_guess() if not _can_move(seen, selection, policy.codec)]
+            stuck := [obj for obj in selection.objects_on_a_guess() if not _can_move(obj, selection, policy.codec)]
         ):
             raise
     redacted = _with_references(document, selection, policy, config, left=stuck)
-    if any(selection.has_finding(seen.texts) for seen in stuck):
+    if any(selection.has_match(obj.texts) for obj in stuck):
         logger.warning(_LEFT_READABLE)
     return redacted
 
 
 def _with_references(
-    document: Document, selection: Selection, policy: Policy, config: Config, left: Collection[Seen] = ()
+    document: Document, selection: Selection, policy: Policy, config: ConfigValues, left: Collection[CapturedObject] = ()
 ) -> Redacted | None:
     """Put references in place of what must move. Return `None`, and change nothing, if the record is too large."""
-    if selection.found or selection.snapshot.secrets or policy.has_seen_secrets():
+    if selection.found or selection.captured.secrets or policy.has_seen_secrets():
         selection.suspect(digests_among(selection.texts))
     plan = _Plan(selection, policy, selection.objects_on_a_guess(), left)
     table = plan.table
-    plaintext = encode_contents(Contents(_entries(table, policy, config), plan.placed)) if plan.placed else b""
+    plaintext = encode_contents(RecordContents(_entries(table, policy, config), plan.placed)) if plan.placed else b""
     if len(plaintext) > policy.max_plaintext:
         return None
     body = plan.apply()
@@ -160,82 +160,82 @@ def _with_references(
 class _Plan:
     """Enters in `table` all that must move, but for the objects that are `left`. `placed` counts the references.
 
-    The snapshot is unchanged until `apply`, so a refusal can point into it, and another plan can be made.
+    The captured body is unchanged until `apply`, so a refusal can point into it, and another plan can be made.
     """
 
     def __init__(
-        self, selection: Selection, policy: Policy, guesses: Collection[Seen] = (), left: Collection[Seen] = ()
+        self, selection: Selection, policy: Policy, guesses: Collection[CapturedObject] = (), left: Collection[CapturedObject] = ()
     ) -> None:
-        snapshot = self._snapshot = selection.snapshot
+        captured = self._captured = selection.captured
         table = self.table = EntryTable(selection, config_only=policy.config_only)
-        references: dict[Seen, str] = {}
+        references: dict[CapturedObject, str] = {}
         objects = []
-        for seen in snapshot.objects.values():
+        for obj in captured.objects.values():
             # On a guess, what the store writes as text moves as that text. A pack would need its class to be allowed.
-            as_text = seen.as_text is not None and seen in guesses
-            if reference := table.reference_for(seen.as_text if as_text else seen.plain):
-                references[seen] = reference
-            elif not as_text and seen not in left:
-                objects.append(seen)
-        self._stored: dict[Seen, object] = dict(references)
+            as_text = obj.as_text is not None and obj in guesses
+            if reference := table.reference_for(obj.as_text if as_text else obj.plain):
+                references[obj] = reference
+            elif not as_text and obj not in left:
+                objects.append(obj)
+        self._stored: dict[CapturedObject, object] = dict(references)
         if objects:
-            references |= policy.codec.references(objects, snapshot, table)
-        for _, _, seen in snapshot.places:
-            if seen not in self._stored:
-                self._stored[seen] = policy.codec.stored(seen, references.get(seen), table)
-        moving = filter(selection.found.__contains__, dict.fromkeys(snapshot.texts)) if selection.found else ()
+            references |= policy.codec.references(objects, captured, table)
+        for _, _, obj in captured.places:
+            if obj not in self._stored:
+                self._stored[obj] = policy.codec.stored(obj, references.get(obj), table)
+        moving = filter(selection.found.__contains__, dict.fromkeys(captured.texts)) if selection.found else ()
         self._texts: dict[object, str | None] = {text: table.reference_for(text) for text in moving}
-        self._keys = {id(seen.original): references[seen] for _, seen in snapshot.odd_keys if seen in references}
+        self._keys = {id(obj.original): references[obj] for _, obj in captured.odd_keys if obj in references}
         self.placed = len({*references.values(), *self._texts.values()})
 
     def apply(self) -> Body:
         """Put the references in place, and return the body."""
-        snapshot, texts, keys = self._snapshot, self._texts, self._keys
+        captured, texts, keys = self._captured, self._texts, self._keys
         holder: Any
-        for holder in [snapshot.body, *snapshot.containers] if texts else ():
+        for holder in [captured.body, *captured.containers] if texts else ():
             for key, item in holder.items() if type(holder) is dict else enumerate(holder):
                 if type(item) is str and item in texts:
                     holder[key] = texts[item]
-        for holder, key, seen in snapshot.places:
-            holder[key] = self._stored[seen]
-        for holder in snapshot.containers if keys or texts else ():
+        for holder, key, obj in captured.places:
+            holder[key] = self._stored[obj]
+        for holder in captured.containers if keys or texts else ():
             if type(holder) is dict and (keys or not texts.keys().isdisjoint(holder)):
                 pairs = [(texts.get(k, k) if type(k) is str else keys.get(id(k), k), v) for k, v in holder.items()]
                 holder.clear()
                 holder.update(pairs)
-        return snapshot.body
+        return captured.body
 
 
-def _can_move(seen: Seen, selection: Selection, codec: ObjectCodec) -> bool:
+def _can_move(obj: CapturedObject, selection: Selection, codec: ObjectCodec) -> bool:
     try:
-        codec.references([seen], selection.snapshot, EntryTable(selection))
+        codec.references([obj], selection.captured, EntryTable(selection))
     except Refusal:
         return False
     return True
 
 
-def _encrypted(frozen: Frozen, policy: Policy, config: Config) -> Redacted:
+def _encrypted(frozen: Frozen, policy: Policy, config: ConfigValues) -> Redacted:
     """Leave nothing of the body but one payload. Its key and the wrapped secrets go into the record."""
     document, table, data, placed = frozen.document, frozen.table, frozen.pickled, 0
     if table is not None:
         entries = _entries(table, policy, config)
     else:
-        held = cast(Snapshot, frozen.snapshot)
+        held = cast(CapturedBody, frozen.captured)
         only_secrets = Selection(held, Detector(detect=False), []).search()
         plan = _Plan(only_secrets, dataclasses.replace(policy, codec=cast(ObjectCodec, held.codec)))
         table, placed = plan.table, plan.placed
         if table.packs:  # a JSON payload has no place for them
-            holders = {id(seen.original) for seen in held.objects.values() if seen.secrets} - set(map(id, held.secrets))
+            holders = {id(obj.original) for obj in held.objects.values() if obj.secrets} - set(map(id, held.secrets))
             reason = "holds a secret and is not JSON data. Use a dict or list."
             raise Refusal(reason, lambda value: id(value) in holders)
         entries, data = _entries(table, policy, config), json_body(document, plan.apply())
     key, payload = seal_payload(data, table.record_id, document.authenticated())
     body = document.stand_in(f"{table.prefix}0")
     body[document.holder] = attach(body[document.holder], Marker(table.record_id, payload=payload))
-    return Redacted(body, table.record_id, encode_contents(Contents(entries, placed, key)))
+    return Redacted(body, table.record_id, encode_contents(RecordContents(entries, placed, key)))
 
 
-def _entries(table: EntryTable, policy: Policy, config: Config) -> list[Entry]:
+def _entries(table: EntryTable, policy: Policy, config: ConfigValues) -> list[Entry]:
     """Return the entries in slot order. A secret that is, or was loaded as, one config name's value is that name."""
     today = {name: utf8(value) for name, value in config.items()}
     entries = []
@@ -265,11 +265,11 @@ def _why_unnamed(names: list[str]) -> str:
 
 
 def _refuse_copies(selection: Selection) -> None:
-    found, snapshot = selection.found, selection.snapshot
+    found, captured = selection.found, selection.captured
     if found:
         # What the session codec makes of an object is nowhere in the document, so the object is named.
-        objects = snapshot.objects.values() if snapshot.codec.is_json else ()
-        holders = {id(seen.original) for seen in objects if not found.keys().isdisjoint(seen.texts)}
+        objects = captured.objects.values() if captured.codec.is_json else ()
+        holders = {id(obj.original) for obj in objects if not found.keys().isdisjoint(obj.texts)}
         what = "contains a secret" if None in found.values() else "looks like a credential"
         raise Refusal(
             f"is a plain value that {what}, and config_only=True stores no secret. Keep the secret wrapped in the "
@@ -283,8 +283,8 @@ def _check_routing(routing: Body, own: list[str | bytes]) -> None:
     needles = list(map(utf8, own))
     for value in routing.values():
         if type(value) not in ATOMS:
-            seen = None if isinstance(value, str) else Seen(value).look()
-            text = b"\0".join(map(utf8, seen.texts if seen else [value]))
-            if (seen and seen.secrets) or any(map(text.__contains__, needles)):
+            obj = None if isinstance(value, str) else CapturedObject(value).look()
+            text = b"\0".join(map(utf8, obj.texts if obj else [value]))
+            if (obj and obj.secrets) or any(map(text.__contains__, needles)):
                 reason = "holds a secret, and this field is always stored readable. Put the secret in the state."
                 raise Refusal.of(value, reason)

@@ -13,7 +13,7 @@ from .document import Body, Document
 from .entries import Entry, copy_entry, is_secret, secret_entry
 from .refusal import Refusal
 from .selection import Selection
-from .snapshot import Seen
+from .capture import CapturedObject
 
 MARKER_FORMAT = 1
 MAX_SECRETS = 100_000
@@ -57,12 +57,12 @@ class EntryTable:
         return (type(value) is str or type(value) is bytes) and bool(self._selection and self._selection.has(value))
 
     def has_any(self, texts: list[str | bytes]) -> bool:
-        """Whether one of these texts of the snapshot must move."""
+        """Whether one of these texts of the captured body must move."""
         found = self._selection and self._selection.found
         return bool(found and not found.keys().isdisjoint(texts))
 
-    def is_sensitive(self, seen: Seen) -> bool:
-        return bool(seen.secrets) or self.has_any(seen.texts)
+    def is_sensitive(self, obj: CapturedObject) -> bool:
+        return bool(obj.secrets) or self.has_any(obj.texts)
 
     def reference_for(self, value: object) -> str | None:
         """Return the reference that stands for a secret or a copy of one, and `None` for any other value."""

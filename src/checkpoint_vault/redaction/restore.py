@@ -6,18 +6,18 @@ from typing import Any
 from .._text import printable, utf8
 from ..errors import ConfigMissingError, IntegrityError, RestoreError, VaultError, raise_detached
 from .document import Body, Document
-from .entries import ENCODED, PACKED, Contents, Entry, value_of
+from .entries import ENCODED, PACKED, RecordContents, Entry, value_of
 from .json_objects import decode_object
 from .objects import ENVELOPES
 from .packs import digest_of, open_pack
 from .payload import open_payload, unpickle_body
 from .policy import Policy
 from .references import REFERENCE, Marker, reference_prefix, with_body
-from .snapshot import Container
+from .capture import Container
 
 
 def restore(
-    stored: Document, marker: Marker, contents: Contents, policy: Policy, config: Mapping[str, str | bytes]
+    stored: Document, marker: Marker, contents: RecordContents, policy: Policy, config: Mapping[str, str | bytes]
 ) -> Document:
     """Return the document that was saved. `stored` is without its `marker`, and `contents` are that record's.
 
@@ -49,7 +49,7 @@ def records_referred_to(body: Body) -> set[str]:
 class _Values:
     """Makes the value of each of a record's slots, for one load. With `shares`, an object is made only once."""
 
-    def __init__(self, marker: Marker, contents: Contents, config: Mapping[str, str | bytes], *, shares: bool) -> None:
+    def __init__(self, marker: Marker, contents: RecordContents, config: Mapping[str, str | bytes], *, shares: bool) -> None:
         self.prefix = reference_prefix(marker.record or "")
         self.contents = contents
         self._config = config

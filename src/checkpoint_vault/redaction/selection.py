@@ -4,27 +4,27 @@ from collections.abc import Iterable
 
 from ..detect import SUSPICION, Detector, Guess, Hint
 from .entries import reveal
-from .snapshot import Seen, Snapshot
+from .capture import CapturedObject, CapturedBody
 
 LARGE_TEXT, MOST_SEARCHED = 2**14, 2**20
 """New texts of the first size or more are not searched if they add up to the second: encrypting them is far cheaper."""
 
 
 class Selection:
-    """The `texts` of a snapshot, and in `found` those that must move. `own` has the document's secrets.
+    """The `texts` of a captured body, and in `found` those that must move. `own` has the document's secrets.
 
     With `skips_large`, large new texts move on a guess without being searched. Nothing is searched before `search`,
     which touches only texts, so that it can run in a thread.
     """
 
     def __init__(
-        self, snapshot: Snapshot, detector: Detector, own: list[str | bytes], *, skips_large: bool = False
+        self, captured: CapturedBody, detector: Detector, own: list[str | bytes], *, skips_large: bool = False
     ) -> None:
-        self.snapshot = snapshot
-        self.texts = snapshot.all_texts()
+        self.captured = captured
+        self.texts = captured.all_texts()
         # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
-        visible = set(map(id, snapshot.secrets))
-        latent = [reveal(each) for seen in snapshot.objects.values() for each in seen.latent if id(each) not in visible]
+        visible = set(map(id, captured.secrets))
+        latent = [reveal(each) for obj in captured.objects.values() for each in obj.latent if id(each) not in visible]
         self._detector, self._own, self._latent = detector, own + latent, latent
         self.size = sum(map(len, self.texts))
         """How many characters are to be searched."""
@@ -54,14 +54,14 @@ class Selection:
             self.found |= self._detector.select({text: Hint.NONE}, self._own)
         return text in self.found
 
-    def objects_on_a_guess(self) -> set[Seen]:
+    def objects_on_a_guess(self) -> set[CapturedObject]:
         """Return the objects that hold a selected text, but no secret and no certain copy of one."""
         if not self.found:
             return set()
         certain = {text for text, guess in self.found.items() if guess is None}
-        selected = (seen for seen in self.snapshot.objects.values() if not self.found.keys().isdisjoint(seen.texts))
-        return {seen for seen in selected if not seen.secrets and certain.isdisjoint(seen.texts)}
+        selected = (obj for obj in self.captured.objects.values() if not self.found.keys().isdisjoint(obj.texts))
+        return {obj for obj in selected if not obj.secrets and certain.isdisjoint(obj.texts)}
 
-    def has_finding(self, texts: Iterable[str | bytes]) -> bool:
+    def has_match(self, texts: Iterable[str | bytes]) -> bool:
         """Return True if one of these texts must move on more than a suspicion."""
         return any(self.found.get(text, SUSPICION) is not SUSPICION for text in texts)

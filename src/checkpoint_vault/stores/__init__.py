@@ -9,7 +9,7 @@ from .files.store import FilePath
 from .files.wrapper import VaultedFileStore
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
 from .folder.folder import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
-from .header import is_header
+from .marker_line import is_marker_line
 from .history.formats import encode_history, parse_history
 from .history.store import stored_message
 from .history.wrapper import VaultedHistoryProvider
@@ -53,7 +53,7 @@ __all__ = [
     "checkpoint_store",
     "encode_history",
     "folder_identity",
-    "is_header",
+    "is_marker_line",
     "is_owner",
     "kind_of",
     "location_in",

@@ -68,8 +68,8 @@ def _gaps(its: Options, wanted: Options) -> list[str]:
 def _rules(options: Options) -> set[object]:
     detect = not options.config_only if options.detect is None else options.detect
     if isinstance(detect, bool | str):
-        return {"findings", "suspicions"} if detect is True else {"findings"} if detect else set()
-    return {"findings", "suspicions", *detect}
+        return {"matches", "suspicions"} if detect is True else {"matches"} if detect else set()
+    return {"matches", "suspicions", *detect}
 
 
 def _parts_of(value: Any) -> Iterator[tuple[str, object]]:

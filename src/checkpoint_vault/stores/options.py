@@ -7,7 +7,7 @@ from typing import Any, Self
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..config.declared import Config, Declared, declare
-from ..detect import Detect as Guessing
+from ..detect import Detect
 from ..detect import Detector, KnownValues
 from ..errors import SetupError, raise_detached
 from ..redaction import Mode, ObjectCodec, Policy
@@ -15,7 +15,7 @@ from ..vault import Memory
 from .refresh import Refresh
 
 OnSaveError = Callable[[WorkflowCheckpointException, str], object]
-Detect = Guessing | None
+DetectOption = Detect | None
 Scope = str | Callable[[], str]
 
 _LABEL_ROOM = 2048
@@ -37,7 +37,7 @@ class Options:
     scope: Scope = ""
     verify_saves: bool = False
     on_save_error: OnSaveError | None = None
-    detect: Detect = None
+    detect: DetectOption = None
     refresh: Refresh | None = None
     also_known: Sequence[KnownValues] = ()
 

@@ -10,7 +10,7 @@ from ..config.declared import Config
 from ..errors import SetupError
 from ..vault import Vaults, require_open
 from .check import weak_stores
-from .options import Detect, OnSaveError, Options, Scope
+from .options import DetectOption, OnSaveError, Options, Scope
 from .recognise import kind_of_store
 from .refresh import Refresh
 from .wrapper import ShowsOptions
@@ -49,7 +49,7 @@ class Protection:
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         durable: bool = False,
     ) -> None:

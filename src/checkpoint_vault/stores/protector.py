@@ -28,7 +28,7 @@ from ..redaction import (
     records_referred_to,
     redact,
     restore,
-    snapshot,
+    freeze,
 )
 from ..vault import Draft, Label, Owner, Vault, Vaults, draft_record, memory_of, require_open, vault_for, workers_of
 from .options import Options, scope_now
@@ -203,8 +203,8 @@ class Protector(Generic[K]):
         roots = [root for each in documents for root in (each.routing, each.body)]
         try:
             mode = self.options.mode(self.store.codec)
-            frozen = [snapshot(document, mode) for document in documents]  # before the first `await`
-            roots += [each.snapshot.body for each in frozen if each.snapshot]
+            frozen = [freeze(document, mode) for document in documents]  # before the first `await`
+            roots += [each.captured.body for each in frozen if each.captured]
             return await self._redact(frozen)
         except Refusal as error:
             refusal = error  # an error that is raised in this block would be linked to it, and so to the secret

@@ -7,13 +7,13 @@ from typing import Any
 
 from .._text import utf8
 from ..errors import RestoreError, raise_detached
-from ..redaction import Contents, Entry, is_secret, reveal, secret_entry, value_of
+from ..redaction import RecordContents, Entry, is_secret, reveal, secret_entry, value_of
 from ..vault import Owner
 
 Refresh = Callable[[Any, Owner], object]
 
 
-async def refresh_secrets(records: Iterable[Contents], owner: Owner, refresh: Refresh) -> None:
+async def refresh_secrets(records: Iterable[RecordContents], owner: Owner, refresh: Refresh) -> None:
     """Call `refresh` once for each distinct secret that is stored by value, and put its answers in `records`."""
     answers: dict[Entry, Entry] = {}
     for contents in records:

@@ -23,7 +23,7 @@ class ScopeMemory:
     Attributes:
         secrets: Its wrapped secrets and config values.
         copies: The loaded texts that held a secret which is not known any more.
-        guessed: The credentials of findings, and secrets so short that a match is only a guess.
+        guessed: The credentials of matches, and secrets so short that a match is only a guess.
         loaded_config: For `config.Declared`: each source, name and value that a load gave out.
         has_records: Whether a save or load of it has had a record.
     """

@@ -50,7 +50,7 @@ class Vault:
         return value
 
     def mask(self, text: str) -> str:
-        """Return `text` with `[REDACTED]` in place of each finding, and of each value that any scope knows.
+        """Return `text` with `[REDACTED]` in place of each match, and of each value that any scope knows.
 
         Show the result to operators only: what is masked tells a tenant that its guess is another tenant's secret.
         """

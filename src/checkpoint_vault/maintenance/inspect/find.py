@@ -13,7 +13,7 @@ from ..records import RecordInfo, RecordRow, in_scope, scope_of
 from ..stored.reach import App, surveyed, with_wrappers
 from ..stored.source import Verdict
 from ..stored.survey import Survey
-from ..stored.walk import Folder, require_folders
+from ..stored.walk import FolderPath, require_folders
 from .list import Emit, plaintext_of
 from .sought import Sought, Value
 
@@ -38,7 +38,7 @@ class FindReport:
 def find(
     vault: Target,
     value: Value,
-    folders: Folder | Iterable[Folder] = (),
+    folders: FolderPath | Iterable[FolderPath] = (),
     *,
     key: Keys | None = None,
     app: App | None = None,

@@ -3,7 +3,7 @@
 import dataclasses
 
 from ...errors import SetupError, raise_detached
-from ...redaction import MAX_SECRET_SIZE, Contents, Entry, decode_contents, encode_contents
+from ...redaction import MAX_SECRET_SIZE, RecordContents, Entry, decode_contents, encode_contents
 from ...vault import Keys, Label, rewrite
 from ..access import Progress, Target, command, pages, unlocked
 from ..records import RecordInfo, RecordRow
@@ -80,7 +80,7 @@ def replace(
     return ReplaceReport(dry_run, replaced, stale, unsearched, sought.infos(damaged))
 
 
-def _with_new_value(contents: Contents, sought: Sought, new: bytes) -> Contents:
+def _with_new_value(contents: RecordContents, sought: Sought, new: bytes) -> RecordContents:
     def changed(entry: Entry) -> Entry:
         if not entry.is_secret or not sought.equals(entry.value):
             return entry

@@ -32,7 +32,7 @@ from ..access import Target, unlocked
 from ..records import known_values, stored_label
 from ..stored.documents import DAMAGED, StoredDocument, parse_stored
 from ..stored.files import read_file
-from ..stored.walk import Folder, may_be_database
+from ..stored.walk import FolderPath, may_be_database
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Note(str):
     """Our own text, in place of something that is not shown."""
 
 
-def show(vault: Target, file: Folder, *, key: Keys | None = None) -> ShowReport:
+def show(vault: Target, file: FolderPath, *, key: Keys | None = None) -> ShowReport:
     """Return a store's file as a tree, encrypted state included, without secrets, copies or what the detector finds.
 
     Encrypted state can still show a credential of no known shape that no record holds.

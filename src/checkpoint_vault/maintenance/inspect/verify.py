@@ -15,7 +15,7 @@ from ..records import Problem, describe, label_of
 from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
 from ..stored.source import Source, Stored, Verdict
 from ..stored.survey import Survey, earlier_identity_note
-from ..stored.walk import Folder, require_folders
+from ..stored.walk import FolderPath, require_folders
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class VerifyReport:
 @command("verify", count="records", instead="verify_storage")
 def verify(
     vault: Target,
-    folder: Folder | Iterable[Folder] | None = None,
+    folder: FolderPath | Iterable[FolderPath] | None = None,
     *,
     key: Keys | None = None,
     grace: timedelta = timedelta(0),

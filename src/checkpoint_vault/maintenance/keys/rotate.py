@@ -100,7 +100,7 @@ def rotate(
             return _with_new_key(keys, successors if keys.header == before else _successors(keys.header, given, wanted))
 
         keys = _with_new_key(records.keys, []) if dry_run else records.change_header(begin)
-        walk = _Walk(backend, keys, write=not dry_run)
+        walk = _Pass(backend, keys, write=not dry_run)
         walk.finish(progress)
         damaged, dropped = walk.damaged, []
         if drop_damaged:
@@ -191,7 +191,7 @@ def _without(keys: Keyset, doomed: set[int]) -> Keyset:
     return Keyset.build(dataclasses.replace(keys.header, data_keys=data_keys), keys.keys)
 
 
-class _Walk:
+class _Pass:
     """Moves records up to the primary data key of `keys`, and never down: a later rotation's records are left alone."""
 
     def __init__(self, backend: CheckedBackend, keys: Keyset, *, write: bool) -> None:

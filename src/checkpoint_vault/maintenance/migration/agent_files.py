@@ -19,7 +19,7 @@ from ...stores import (
     TodoList,
     TodosDocument,
     encode_history,
-    is_header,
+    is_marker_line,
     open_regular,
     parse_document,
     parse_history,
@@ -140,7 +140,7 @@ def text_files(folder: Path, paths: list[Path], *, is_file_store: bool) -> dict[
 def _is_index(path: Path) -> bool:
     with contextlib.suppress(OSError), open_regular(path) as file:
         start = file.read(64).decode(errors="replace")
-        return start.startswith(_INDEX_TITLE) or is_header(start)
+        return start.startswith(_INDEX_TITLE) or is_marker_line(start)
     return False
 
 

@@ -12,7 +12,7 @@ from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 from ..._files import private_temporary, retry_if_locked, sync, take_owner
 from ..._framework import encode_checkpoint_value, session_file_name
 from ...errors import UnprotectableError, VaultError
-from ...redaction import MARKER_KEY, Document, JsonCodec, ObjectCodec, Refusal, Seen, record_named_by, restoring
+from ...redaction import MARKER_KEY, Document, JsonCodec, ObjectCodec, Refusal, CapturedObject, record_named_by, restoring
 from ...stores import (
     CheckpointDocument,
     SessionDocument,
@@ -63,7 +63,7 @@ class _CheckpointFile(FileRewrite):
             return True
         # An empty `SecretString` is nothing for a scan to find, and still keeps the checkpoint from loading.
         with contextlib.suppress(VaultError, Refusal, RecursionError):
-            return bool(Seen(self.decode(self.data)[0].body).look().secrets)
+            return bool(CapturedObject(self.decode(self.data)[0].body).look().secrets)
         return False
 
 

@@ -23,11 +23,11 @@ from ...vault import Keys, Vault
 from ..access import Progress, Target, command
 from ..records import Problem, known_values
 from ..scanning import scan
-from ..stored.walk import Folder, Type, require_folder, walk
+from ..stored.walk import FolderPath, Type, require_folder, walk
 from .agent_files import history_rewrite, text_files, text_rewrite, todos_rewrite
 from .documents import rewrite_of
 from .report import MigrateReport
-from .rewrite import Migration, credentials_in
+from .rewrite import Migration, credentials_to_remember
 
 _LEFTOVER = (
     "It holds cleartext and is not a checkpoint, session, history, todo list or memory that can be rewritten. If it is "
@@ -42,7 +42,7 @@ _NOT_TEXT = (
 @command("migrate", count="migrated", instead="migrate_storage")
 def migrate(
     vault: Target,
-    folder: Folder,
+    folder: FolderPath,
     *,
     key: Keys | None = None,
     encrypt_state: bool = False,
@@ -77,9 +77,9 @@ def migrate(
         texts = text_files(root, paths, is_file_store=files)
         candidates = [path for path in paths if path in texts or (path.suffix in (*SUFFIXES, ".jsonl") and not files)]
         known = known_values(opened)
-        known.add_copies(each for data in _contents(candidates) for each in credentials_in(data))
+        known.add_copies(each for data in _contents(candidates) for each in credentials_to_remember(data))
         allowed = {*allowed_checkpoint_types, *(name for module in modules for name in _types_of(module))}
-        run = _Run(Migration(opened, scope, encrypt_state, dry_run, known, allowed, modules), root, texts)
+        run = _Migration(Migration(opened, scope, encrypt_state, dry_run, known, allowed, modules), root, texts)
         for path in paths:
             if path.name.startswith(TEMPORARY_PREFIX) and not dry_run:
                 with contextlib.suppress(OSError):  # left by a run that was killed; it holds no cleartext
@@ -92,7 +92,7 @@ def migrate(
     return MigrateReport(dry_run, run.migrated, run.unchanged, list(run.failed.values()), run.tightened)
 
 
-class _Run:
+class _Migration:
     def __init__(self, migration: Migration, root: Path, texts: dict[Path, Path]) -> None:
         self.migrated: list[str] = []
         self.unchanged = 0

@@ -20,7 +20,7 @@ from .equality import same
 _SHORTEST = 8
 
 
-def credentials_in(data: bytes) -> set[str | bytes]:
+def credentials_to_remember(data: bytes) -> set[str | bytes]:
     """A credential that shows in one document is then recognised in all, whatever it looks like there."""
     values: set[str | bytes] = set()
     with contextlib.suppress(UnreadableError):

@@ -25,7 +25,7 @@ from ..records import Problem, known_values
 from .documents import checkpoint_file, has_payload
 from .legacy import decode_checkpoint
 from .report import MigrateReport
-from .rewrite import Migration, Rewrite, credentials_in
+from .rewrite import Migration, Rewrite, credentials_to_remember
 
 
 @command("migrate", count="migrated")
@@ -62,7 +62,7 @@ async def migrate_storage(
 
     for checkpoint_id in ids:
         with contextlib.suppress(WorkflowCheckpointException):
-            known.add_copies(credentials_in((await read(checkpoint_id)).data))
+            known.add_copies(credentials_to_remember((await read(checkpoint_id)).data))
     for checkpoint_id in ids:
         try:
             rewrite = await read(checkpoint_id)

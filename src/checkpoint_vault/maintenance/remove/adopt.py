@@ -13,7 +13,7 @@ from ..records import Problem, RecordInfo, describe
 from ..stored.folder import FolderSource
 from ..stored.reach import surveyed
 from ..stored.survey import Survey
-from ..stored.walk import Folder, require_folder
+from ..stored.walk import FolderPath, require_folder
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class AdoptReport:
 @command("adopt", count="adopted")
 def adopt(
     vault: Target,
-    folder: Folder,
+    folder: FolderPath,
     *,
     key: Keys | None = None,
     recursive: bool = False,

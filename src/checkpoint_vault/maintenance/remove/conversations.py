@@ -17,7 +17,7 @@ _Key = tuple[str | None, str]
 
 
 @dataclass
-class _Conversation:
+class _ConversationParts:
     parts: list[Part] = field(default_factory=list)
     newest: float = 0
     """The latest activity that is known."""
@@ -29,7 +29,7 @@ def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconci
     """Return the parts of each conversation in which nothing is newer than the cut-off, of whatever kind."""
     if retention.before is None or retention.kinds.isdisjoint(CONVERSATION):
         return []
-    conversations: defaultdict[_Key, _Conversation] = defaultdict(_Conversation)
+    conversations: defaultdict[_Key, _ConversationParts] = defaultdict(_ConversationParts)
     owned: defaultdict[tuple[Source, str], dict[str, Label]] = defaultdict(dict)
     for record_id, label, owners in survey.owned():
         if (session_id := session_id_of(label.owner.kind, label.owner.id)) is not None:
@@ -49,7 +49,7 @@ def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconci
             for key in _keys_of(part, scopes):
                 _add(conversations[key], part, named, retention)
 
-    by_session: defaultdict[str, list[_Conversation]] = defaultdict(list)
+    by_session: defaultdict[str, list[_ConversationParts]] = defaultdict(list)
     for (_, session_id), conversation in conversations.items():
         by_session[session_id].append(conversation)
     idle = []
@@ -85,7 +85,7 @@ def _keys_of(part: Part, scopes: set[str]) -> set[_Key]:
     return {(next(iter(scopes)) if len(scopes) == 1 else None, session_id), *keys}
 
 
-def _add(conversation: _Conversation, part: Part, named: dict[str, Label], retention: Retention) -> None:
+def _add(conversation: _ConversationParts, part: Part, named: dict[str, Label], retention: Retention) -> None:
     source, stored = part.source, part.stored
     is_due = stored.kind in retention.kinds or bool(stored.problem)
     if stored.is_absent:

@@ -14,7 +14,7 @@ from ..stored.documents import WHOLE_FILE
 from ..stored.reach import App, surveyed, with_wrappers
 from ..stored.source import Source, Stored
 from ..stored.survey import Survey
-from ..stored.walk import Folder, require_folders
+from ..stored.walk import FolderPath, require_folders
 from ..stored.wrapper import describe_store
 from .reconciler import CleanupReport, Reconciler
 
@@ -25,7 +25,7 @@ _TEMPORARY = (".tmp", ".corrupt")
 def erase(
     vault: Target,
     scope: str,
-    folders: Folder | Iterable[Folder] = (),
+    folders: FolderPath | Iterable[FolderPath] = (),
     *,
     key: Keys | None = None,
     app: App | None = None,

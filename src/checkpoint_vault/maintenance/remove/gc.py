@@ -12,7 +12,7 @@ from ..stored.folder import FolderSource
 from ..stored.reach import App, require_stores, surveyed, with_wrappers
 from ..stored.source import Verdict
 from ..stored.survey import Survey
-from ..stored.walk import Folder, require_folders
+from ..stored.walk import FolderPath, require_folders
 from ..stored.wrapper import Exists, WrapperSource
 from .reconciler import CleanupReport, Reconciler
 
@@ -20,7 +20,7 @@ from .reconciler import CleanupReport, Reconciler
 @command("gc", count="removable", instead="gc_storage")
 def gc(
     vault: Target,
-    folder: Folder | Iterable[Folder] | None = None,
+    folder: FolderPath | Iterable[FolderPath] | None = None,
     *,
     key: Keys | None = None,
     grace: timedelta = timedelta(hours=1),

@@ -11,7 +11,7 @@ from ..records import Problem
 from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
 from ..stored.source import Source
 from ..stored.survey import Survey
-from ..stored.walk import Folder, require_folders
+from ..stored.walk import FolderPath, require_folders
 from .conversations import idle_conversations
 from .reconciler import CleanupReport, Reconciler
 from .retention import Part, Retention
@@ -21,7 +21,7 @@ from .runs import due_checkpoints
 @command("prune", count="documents", instead="prune_storage")
 def prune(
     vault: Target,
-    folder: Folder | Iterable[Folder] | None = None,
+    folder: FolderPath | Iterable[FolderPath] | None = None,
     *,
     key: Keys | None = None,
     keep: int | None = None,

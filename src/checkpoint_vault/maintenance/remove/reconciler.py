@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import IntegrityError
-from ...redaction import Contents, encode_contents
+from ...redaction import RecordContents, encode_contents
 from ...vault import Label, Records, as_tombstone, is_tombstone, key_number, rewrite
 from ..access import Progress, batches, pages
 from ..records import Problem, RecordInfo, describe, label_of
@@ -94,7 +94,7 @@ class Reconciler:
         """Destroy these records' secrets, and keep their labels."""
 
         def emptied(label: Label, plaintext: bytes) -> tuple[Label, bytes] | None:
-            return None if is_tombstone(label) else (as_tombstone(label), encode_contents(Contents([])))
+            return None if is_tombstone(label) else (as_tombstone(label), encode_contents(RecordContents([])))
 
         for page in batches(self._records.backend, record_ids):
             stored, keys = dict(page), self._records.refresh()

@@ -76,7 +76,7 @@ def _scan(survey: Survey, vault: Vault, paths: list[Path], workflows: Collection
         for stored in source.documents(["checkpoint"] if source.root else None, workflows, every_scope=True):
             if stored.is_absent:
                 continue
-            shown = "<withheld>" if detector.findings(stored.shown) else stored.shown
+            shown = "<withheld>" if detector.matches(stored.shown) else stored.shown
             try:
                 for hit in find_hits(_bytes_of(source, stored), detector):
                     findings.add(Finding(shown, hit.path, hit.kind))

@@ -7,8 +7,8 @@ from ..._text import utf8
 from ...detect import KNOWN_VALUE, Budget, Detector, Finding, Hint, LimitError, UnreadableError, limits
 from ...errors import raise_detached
 from ..stored.formats import decode_file
-from .places import Censor, Place, Step
-from .walk import Visit, Walk, may_embed
+from .places import Censor, Place, StepKind
+from .search import Visit, Search, may_embed
 
 SECRET_OBJECT = "secret-object"  # noqa: S105
 _BY_NAME = (SECRET_OBJECT, "named-value", "assignment")
@@ -79,7 +79,7 @@ class Search:
             raise LimitError(limits.TOO_LARGE)
         budget = Budget()
         decoded = decode_file(data, budget, may_be_text=may_be_text)
-        walk = Walk(budget, lambda text: bool(self._findings_in(text, Hint.NONE)))
+        walk = Search(budget, lambda text: bool(self._findings_in(text, Hint.NONE)))
         for visit in walk.texts(decoded.records[0] if len(decoded.records) == 1 else decoded.records):
             self._examine(visit)
         rest = decoded.rest
@@ -116,7 +116,7 @@ class Search:
 
     def _findings_in(self, value: str | bytes, hint: Hint) -> list[Finding]:
         if (value, hint) not in self._findings:
-            self._findings[value, hint] = self._detector.findings(value, hint)
+            self._findings[value, hint] = self._detector.matches(value, hint)
         return self._findings[value, hint]
 
 
@@ -128,4 +128,4 @@ def _line(text: str | bytes, finding: Finding) -> Place | None:
     if not isinstance(text, str) or not isinstance(finding.credential, str) or finding.kind == KNOWN_VALUE:
         return None
     at = text.find(finding.credential)
-    return None if at < 0 else Place(None, Step.PART, f"line {text.count(chr(10), 0, at) + 1}")
+    return None if at < 0 else Place(None, StepKind.PART, f"line {text.count(chr(10), 0, at) + 1}")

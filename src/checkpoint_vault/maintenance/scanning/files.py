@@ -25,7 +25,7 @@ FILE_NAME = "file-name"
 
 def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> ScanReport:
     """Search the files, and the folders with all that is below them."""
-    run = _Run(vault, detector)
+    run = _Scan(vault, detector)
     for path in given:
         if not os.path.lexists(path):
             raise SetupError(f"{run.shown(path)} does not exist. Give a file or a folder of stored state.")
@@ -37,7 +37,7 @@ def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> Sc
     return run.report()
 
 
-class _Run:
+class _Scan:
     def __init__(self, vault: Vault | None, detector: Detector) -> None:
         self._detector = detector
         self._vault_files = [] if vault is None else records_of(vault).backend.files()

@@ -10,7 +10,7 @@ _HEAD, _TAIL = 8, 24  # the steps shown of a longer path
 _LONGEST_KEY = 80
 
 
-class Step(enum.Enum):
+class StepKind(enum.Enum):
     INDEX = enum.auto()
     ITEM = enum.auto()
     ATTRIBUTE = enum.auto()
@@ -22,7 +22,7 @@ class Place:
 
     __slots__ = ("depth", "head", "key", "parent", "step")
 
-    def __init__(self, parent: "Place | None", step: Step, key: object) -> None:
+    def __init__(self, parent: "Place | None", step: StepKind, key: object) -> None:
         self.parent, self.step = parent, step
         # Any other key would keep its whole pickle alive until the report is written.
         self.key = key if isinstance(key, (str, bytes)) or (isinstance(key, int) and key.bit_length() <= 64) else None
@@ -49,7 +49,7 @@ class Censor:
 
     def recognises(self, name: str | bytes) -> bool:
         """Whether `name` holds a credential on its own evidence, whatever else was found."""
-        return bool(self._detector.findings(name))
+        return bool(self._detector.matches(name))
 
     def path(self, place: Place | None) -> str:
         if place is None:
@@ -68,9 +68,9 @@ class Censor:
 
     def _step(self, place: Place) -> str:
         key = place.key
-        if place.step is Step.INDEX:
+        if place.step is StepKind.INDEX:
             return f"[{key!r}]"
-        if place.step is Step.PART:
+        if place.step is StepKind.PART:
             return f".<{key!s}>"
         if key is None:
             return "[<object>]"
@@ -80,6 +80,6 @@ class Censor:
             return f"[{key}]"
         if len(key) > _LONGEST_KEY:
             return f"[{key[:_LONGEST_KEY]!r}...]"
-        if isinstance(key, str) and key.isidentifier() and (place.step is Step.ATTRIBUTE or place.parent is None):
+        if isinstance(key, str) and key.isidentifier() and (place.step is StepKind.ATTRIBUTE or place.parent is None):
             return f".{printable(key)}"
         return f"[{key!r}]"

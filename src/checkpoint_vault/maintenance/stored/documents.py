@@ -9,7 +9,7 @@ from typing import Any
 
 from ...detect import Budget, Table
 from ...errors import VaultError
-from ...redaction import MARKER_KEY, Contents, decode_contents, has_marker, open_payload, read_marker, record_named_by
+from ...redaction import MARKER_KEY, RecordContents, decode_contents, has_marker, open_payload, read_marker, record_named_by
 from ...stores import kind_of, looks_like_checkpoint, parse_document, record_in
 from ...vault import Records, is_tombstone, read_label
 from ..kinds import KINDS
@@ -21,7 +21,7 @@ WHOLE_FILE = ("checkpoint", "session")
 """The kinds whose file is one document with one marker, and shows what it is even without one."""
 # A marker as JSON and MessagePack spell it, for a file that no longer parses.
 _MARKER_BYTES = re.compile(MARKER + rb".{1,80}?record.{1,8}?([0-9a-f]{32})", re.DOTALL)
-_HEADER = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
+_MARKER_LINE = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class StoredDocument:
         previous = self.content.get("previous_checkpoint_id") if self.kind == "checkpoint" else None
         return previous if isinstance(previous, str) else None
 
-    def open(self, holder: dict[str, Any], records: Records) -> tuple[Contents, bytes | None] | None:
+    def open(self, holder: dict[str, Any], records: Records) -> tuple[RecordContents, bytes | None] | None:
         """Return the contents of a marker's record and its decrypted payload, or `None` if the vault lacks the record.
 
         Raises `IntegrityError` if either fails authentication.
         """
         marker = read_marker(holder)
         if marker.record is None:
-            return Contents([]), None
+            return RecordContents([]), None
         record = records.backend.get(marker.record)
         if record is None or (plaintext := records.decrypt(marker.record, record)) is None:
             return None
@@ -65,9 +65,9 @@ class StoredDocument:
 def parse_stored(data: bytes) -> StoredDocument | None:
     """Tell the format by content, since a file may have any name. Return `None` for somebody else's JSON."""
     try:
-        if header := _HEADER.match(data):
-            text = data[header.end() :].decode("utf-8", "surrogatepass")
-            return stored_document("file", content := json.loads(header[1]) | {"text": text}, [content])
+        if marker_line := _MARKER_LINE.match(data):
+            text = data[marker_line.end() :].decode("utf-8", "surrogatepass")
+            return stored_document("file", content := json.loads(marker_line[1]) | {"text": text}, [content])
         return document_of(_decode(data))
     except (ValueError, TypeError, RecursionError, VaultError):
         names = _MARKER_BYTES.findall(narrow(data))
@@ -94,9 +94,9 @@ def document_of(content: Any) -> StoredDocument | None:
     return stored_document(kind, content, holders) if holders or kind != "items" else None
 
 
-def has_header(data: bytes) -> bool:
+def has_marker_line(data: bytes) -> bool:
     """Whether a file starts as a protected text file does."""
-    return _HEADER.match(data) is not None
+    return _MARKER_LINE.match(data) is not None
 
 
 def narrow(data: bytes) -> bytes:

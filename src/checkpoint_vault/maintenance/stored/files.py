@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...stores import open_regular, tag_in
 from .damage import advice_for
-from .documents import DAMAGED, MARKER, has_header, narrow, parse_stored
+from .documents import DAMAGED, MARKER, has_marker_line, narrow, parse_stored
 from .source import Stored
 
 SUFFIXES = (".json", ".jsonl", ".msgpack")
@@ -67,7 +67,7 @@ def examine(path: Path) -> File | None:
         modified=status.st_mtime,
         version=(status.st_ino, status.st_mtime_ns, status.st_size),
     )
-    return File(path, mentions | document.records, stored, is_marked, has_header(data))
+    return File(path, mentions | document.records, stored, is_marked, has_marker_line(data))
 
 
 def unopened(path: Path, error: OSError) -> File:

@@ -13,7 +13,7 @@ from ..._files import user_path
 from ...errors import SetupError
 from .filenames import is_database
 
-Folder = str | os.PathLike[str]
+FolderPath = str | os.PathLike[str]
 
 SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 SQLITE_PAGE = 512
@@ -33,13 +33,13 @@ class Type(enum.Enum):
     """A folder that cannot be listed, or a name that cannot be examined."""
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     path: Path
     type: Type
     error: OSError | None = None
 
 
-def require_folder(folder: Folder) -> Path:
+def require_folder(folder: FolderPath) -> Path:
     if not isinstance(folder, str | os.PathLike):
         raise SetupError(f"Expected the path of a folder, not a {type(folder).__name__}.")
     path = Path(user_path(folder, "The folder's path"))
@@ -48,14 +48,14 @@ def require_folder(folder: Folder) -> Path:
     return path
 
 
-def require_folders(folders: Folder | Iterable[Folder] | None) -> list[Path]:
+def require_folders(folders: FolderPath | Iterable[FolderPath] | None) -> list[Path]:
     if folders is None:
         return []
     is_several = isinstance(folders, Iterable) and not isinstance(folders, str | os.PathLike)
     return list(map(require_folder, folders if is_several else [folders]))  # type: ignore[arg-type]
 
 
-def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool = True) -> Iterator[Entry]:
+def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool = True) -> Iterator[FolderEntry]:
     """Yield everything under `root` but the folders that are entered, a folder's own entries before those below it.
 
     A folder that a link also leads to is entered once, under its own name if it has one below `root`.
@@ -73,22 +73,22 @@ def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool =
             continue
         except OSError as error:
             if folder.name != "lost+found":  # root's own, at the top of most volumes
-                yield Entry(folder, Type.UNREADABLE, error)
+                yield FolderEntry(folder, Type.UNREADABLE, error)
             continue
         for path in map(folder.joinpath, names):
             try:
                 status = path.stat()
             except OSError as error:
-                yield Entry(path, Type.SPECIAL if error.errno in _LEADS_NOWHERE else Type.UNREADABLE, error)
+                yield FolderEntry(path, Type.SPECIAL if error.errno in _LEADS_NOWHERE else Type.UNREADABLE, error)
                 continue
             if not stat.S_ISDIR(status.st_mode):
-                yield Entry(path, Type.VAULT if os.path.join(real, path.name) in vault else _type_of(path, status))
+                yield FolderEntry(path, Type.VAULT if os.path.join(real, path.name) in vault else _type_of(path, status))
             elif not os.path.islink(path):
                 pending.append(path)
             elif follow_links:
                 linked.append(path)
             else:
-                yield Entry(path, Type.LINKED_FOLDER)
+                yield FolderEntry(path, Type.LINKED_FOLDER)
 
 
 def may_be_database(path: Path, status: os.stat_result) -> bool:

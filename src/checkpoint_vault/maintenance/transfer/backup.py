@@ -24,7 +24,7 @@ from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
 from ..stored.documents import DAMAGED, MARKER, parse_stored
 from ..stored.files import SQLITE_MAGIC, read_file
-from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, Folder, Type, require_folders, walk
+from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, FolderPath, Type, require_folders, walk
 from .copy import CopyReport
 
 _REREADS = 200
@@ -37,7 +37,7 @@ def backup(
     vault: Target,
     path: str | os.PathLike[str],
     *,
-    folders: Folder | Iterable[Folder] = (),
+    folders: FolderPath | Iterable[FolderPath] = (),
     progress: Progress | None = None,
 ) -> CopyReport:
     """Write a new SQLite vault at `path` that opens with today's root keys. Needs no key, and workers may run.
@@ -65,23 +65,23 @@ def backup(
                     private_temporary(target) as temporary,
                     tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as workspace,
                 ):
-                    snapshot = _Snapshot(source, Path(workspace) / "folders")
-                    if snapshot.write(temporary, roots, progress):
+                    attempt = _Attempt(source, Path(workspace) / "folders")
+                    if attempt.write(temporary, roots, progress):
                         if roots:
-                            _put_in_place(snapshot.copies, copies, target)
+                            _put_in_place(attempt.copies, copies, target)
                         if not publish(temporary, target):
                             raise _taken(target)
                         if roots:
                             (copies / _UNFINISHED).unlink()
                             sync(copies)
                         made = [str(copies / root.name) for root in roots]
-                        return CopyReport(str(target), snapshot.records, snapshot.findings, made)
+                        return CopyReport(str(target), attempt.records, attempt.findings, made)
         except OSError as error:
             raise SetupError(f"{target} cannot be written: {error.strerror}. Give another path.") from error
         raise VaultUnavailableError(f"The keys of {source} keep changing. Back it up when rotation ends.")
 
 
-class _Snapshot:
+class _Attempt:
     def __init__(self, source: CheckedBackend, copies: Path) -> None:
         self.copies = copies
         self.records = 0

@@ -14,7 +14,7 @@ from ...config.declared import Config
 from ...errors import SetupError, StorageError, VaultError
 from ...redaction import Document
 from ...vault import Vaults
-from ..options import Detect, OnSaveError, Options, Scope
+from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import require_methods, storage_errors
@@ -45,7 +45,7 @@ class VaultedCheckpointStorage(Wrapper):
         verify_saves: Read each checkpoint back, for storages that accept what they cannot load.
         on_save_error: Called, or awaited, with the error and the checkpoint id before the error is raised.
         detect: Whether to protect text that only looks like a credential. By default, unless `config_only`.
-            `"precise"` moves findings, and nothing on suspicion. A list of regular expressions adds shapes.
+            `"precise"` moves matches, and nothing on suspicion. A list of regular expressions adds shapes.
         refresh: Called, or awaited, at load with each stored secret and its owner. Returns a replacement or `None`.
         name: Tells this storage from others that share the vault and are not folders.
         durable: Sync a file storage's file and folder before a save returns.
@@ -68,7 +68,7 @@ class VaultedCheckpointStorage(Wrapper):
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
         durable: bool = False,

@@ -3,7 +3,7 @@
 import json
 
 from ...redaction import Document, PlainDocument, record_named_by
-from ..header import holder_for, is_header, parse_header
+from ..marker_line import holder_for, is_marker_line, parse_marker_line
 
 
 class TextDocument(PlainDocument):
@@ -11,15 +11,15 @@ class TextDocument(PlainDocument):
 
     @classmethod
     def to_save(cls, path: str, text: str) -> "TextDocument":
-        return cls({"path": path}, {"text": text, cls.holder: holder_for(is_header(text))})
+        return cls({"path": path}, {"text": text, cls.holder: holder_for(is_marker_line(text))})
 
     @classmethod
     def parse(cls, stored: str) -> "TextDocument":
         """Raises a `VaultError` for a damaged marker."""
-        if not is_header(stored):
+        if not is_marker_line(stored):
             return cls({}, {"text": stored, cls.holder: {}})
         line, _, text = stored.partition("\n")
-        holder = parse_header(line)
+        holder = parse_marker_line(line)
         return cls({}, {"text": text.strip() if record_named_by(holder) else text, cls.holder: holder})
 
 

@@ -12,7 +12,7 @@ from ...config.declared import Config
 from ...errors import IntegrityError, RecordMissingError, raise_detached
 from ...vault import Vaults
 from ..folder.folder import ID_FILE
-from ..options import Detect, OnSaveError, Options, Scope
+from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import own_errors, require_methods
@@ -57,7 +57,7 @@ class VaultedFileStore(Wrapper, _Base):
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
         durable: bool = False,

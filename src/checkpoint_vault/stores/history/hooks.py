@@ -14,13 +14,13 @@ from typing import Any
 from agent_framework import Content, Message
 
 from ...errors import SetupError
-from ...redaction import Seen, is_reference
+from ...redaction import CapturedObject, is_reference
 
 _STORAGE = ("get_messages", "save_messages")
 _ROUTED = (*_STORAGE, "clear")
 
 
-def routed(provider: object, wrapper: object) -> Any:
+def redirected(provider: object, wrapper: object) -> Any:
     """Return a `self` for the provider's methods: the provider, but for the three methods that are `wrapper`'s.
 
     The wrapper gives `get_messages` and `save_messages` the provider itself. So if their code runs with this `self`, a
@@ -28,7 +28,7 @@ def routed(provider: object, wrapper: object) -> Any:
     """
     cls: type = type(provider)
 
-    class Routed:
+    class Redirected:
         def __getattribute__(self, name: str) -> Any:
             _refuse_inside_storage(cls)
             value = getattr(provider, name)  # `__class__` too, so `isinstance` and `super()` work
@@ -45,8 +45,8 @@ def routed(provider: object, wrapper: object) -> Any:
             setattr(provider, name, value)
 
     # The framework notes in each loaded message the name of the class that it came from.
-    Routed.__name__ = type(provider).__name__
-    return Routed()
+    Redirected.__name__ = type(provider).__name__
+    return Redirected()
 
 
 def _refuse_inside_storage(cls: type) -> None:
@@ -108,7 +108,7 @@ def _refuse_kept_methods(value: Any, provider: object) -> None:
 def watching_state(state: dict[str, Any], context: Any) -> Iterator[None]:
     """Undo and refuse a hook that puts the run's own messages into the state, where the wrapper puts copies.
 
-    An `InMemoryHistoryProvider` never uses `self` when it saves, so `routed` cannot stop it.
+    An `InMemoryHistoryProvider` never uses `self` when it saves, so `redirected` cannot stop it.
     """
     before = {name: copy.copy(value) for name, value in state.items()}
     yield
@@ -131,7 +131,7 @@ def guarded(method: MethodType) -> Callable[..., Any]:
     saves = "save_messages" in inspect.unwrap(method.__func__).__code__.co_names
 
     def check_arguments(arguments: object) -> None:
-        reached = () if saves else Seen(arguments).look().copies.values()
+        reached = () if saves else CapturedObject(arguments).look().copies.values()
         if any(isinstance(value, Message | Content) for value, _ in reached):
             raise SetupError(
                 f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "
@@ -139,7 +139,7 @@ def guarded(method: MethodType) -> Callable[..., Any]:
             )
 
     def checked(result: object) -> Any:
-        if any(type(text) is str and is_reference(text) for text in Seen(result).look().texts):
+        if any(type(text) is str and is_reference(text) for text in CapturedObject(result).look().texts):
             raise SetupError(
                 f"The provider's {method.__name__}() returns messages as they are stored, with references. Make it "
                 "read through self.get_messages(), or use get_messages()."

@@ -9,7 +9,7 @@ from typing import Any
 from agent_framework import Content, Message
 
 from ..._framework import EXCLUDED, has_plain_messages
-from ...redaction import ATOMS, Body, Document, PlainDocument, Refusal, Seen, is_secret, restoring
+from ...redaction import ATOMS, Body, Document, PlainDocument, Refusal, CapturedObject, is_secret, restoring
 
 _KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")
@@ -142,8 +142,8 @@ def _data_of(message: Message | Content) -> tuple[Body, list[object]]:
             return placeholder
         else:
             with contextlib.suppress(Refusal, RecursionError):
-                seen = Seen(value).look()
-                unstored.extend(seen.secrets + seen.latent)
+                obj = CapturedObject(value).look()
+                unstored.extend(obj.secrets + obj.latent)
         return value
 
     def show(value: Any) -> Any:

@@ -11,11 +11,11 @@ from ..._framework import EXCLUDED, require_compaction_notes
 from ...config.declared import Config
 from ...errors import SetupError
 from ...vault import Vaults
-from ..options import Detect, OnSaveError, Options, Scope
+from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..wrapper import Wrapper
-from .hooks import guarded, routed, watching_state
+from .hooks import guarded, redirected, watching_state
 from .messages import MessageDocument
 from .store import Conversation, history_store
 
@@ -46,7 +46,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
         durable: bool = False,
@@ -55,7 +55,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         require_compaction_notes()
         options = Options.among(locals())
         self._provider = provider
-        self._routed = routed(provider, self)
+        self._redirected = redirected(provider, self)
         self._store = history_store(provider, name, private=private_files, durable=durable)
         self._protector = Protector(self._store, vault, options)
 
@@ -88,12 +88,12 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         """Run the provider's hook, which loads through this wrapper."""
         if isinstance(self._provider, InMemoryHistoryProvider):
             _refuse_summaries(agent, self.source_id)
-        await self._routed.before_run(agent=agent, session=session, context=context, state=state)
+        await self._redirected.before_run(agent=agent, session=session, context=context, state=state)
 
     async def after_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's hook, which saves through this wrapper."""
         with watching_state(state, context) if self._store.is_in_session else contextlib.nullcontext():
-            await self._routed.after_run(agent=agent, session=session, context=context, state=state)
+            await self._redirected.after_run(agent=agent, session=session, context=context, state=state)
 
     @property
     def scope(self) -> Scope:
@@ -116,7 +116,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     async def _own_sessions(self) -> list[str]:
         """Return those of the provider's `list_sessions` that are the caller's."""
         protector, own = self._protector.now(), []
-        for session_id in await self._routed.list_sessions():
+        for session_id in await self._redirected.list_sessions():
             end = await self._store.read_end(Conversation(session_id), 1)
             own += [session_id] if end and await protector.owns(end[-1]) else []
         return own
@@ -124,10 +124,10 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        value = getattr(self._routed, name)
+        value = getattr(self._redirected, name)
         if name == "list_sessions" and self._protector.options.is_shared:
             return self._own_sessions
-        return guarded(value) if inspect.ismethod(value) and value.__self__ is self._routed else value
+        return guarded(value) if inspect.ismethod(value) and value.__self__ is self._redirected else value
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_") or callable(getattr(type(self), name, None)):

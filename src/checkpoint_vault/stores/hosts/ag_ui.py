@@ -8,9 +8,9 @@ from ..._extras import needs_extra
 from ...config.declared import Config
 from ...redaction import Body, Document, ObjectCodec, has_marker
 from ...vault import Vault, Vaults
-from ..header import holder_for
+from ..marker_line import holder_for
 from ..json.store import JsonDocument, as_json
-from ..options import Detect, OnSaveError, Options, Scope
+from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import Store, require_methods, storage_errors
@@ -41,7 +41,7 @@ class VaultedSnapshotStore(Wrapper):
         scope: Scope = "",
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
     ) -> None:

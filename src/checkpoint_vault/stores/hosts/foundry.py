@@ -18,7 +18,7 @@ from ...redaction import ObjectCodec, Policy, Refusal, without_secrets
 from ...vault import Vaults
 from ..checkpoints.document import CheckpointDocument
 from ..checkpoints.wrapper import VaultedCheckpointStorage
-from ..options import Detect, OnSaveError, Options, Scope, scope_now
+from ..options import DetectOption, OnSaveError, Options, Scope, scope_now
 from ..refresh import Refresh
 from ..sessions.wrapper import VaultedSessionStore
 from ..wrapper import ShowsOptions, protector_of
@@ -65,7 +65,7 @@ class VaultedCheckpointStoreProvider(ShowsOptions, ContextScopedStoreProvider[Ch
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
         durable: bool = False,
@@ -189,7 +189,7 @@ class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
         durable: bool = False,
@@ -266,7 +266,7 @@ class VaultedApprovalStoreProvider(ShowsOptions, StoreProvider[FunctionApprovalS
         scope: Scope = "",
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
     ) -> None:

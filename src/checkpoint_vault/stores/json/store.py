@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ...errors import StorageError
 from ...redaction import ATOMS, Body, Document, ObjectCodec, PlainDocument, Refusal, has_marker, is_secret, plain_scalar
 from ..files.document import TextDocument
-from ..header import holder_for, is_header
+from ..marker_line import holder_for, is_marker_line
 from ..store import Store
 
 
@@ -25,7 +25,7 @@ class JsonDocument(PlainDocument):
 
     @classmethod
     def to_save(cls, id_: str, value: object) -> "JsonDocument":
-        holder = holder_for(has_marker(value) or is_header(value))
+        holder = holder_for(has_marker(value) or is_marker_line(value))
         return cls({"id": id_}, {"value": as_json(value), cls.holder: holder}, isinstance(value, str))
 
     def check(self) -> None:
@@ -56,9 +56,9 @@ class JsonValues(Store[str]):
     async def _read(self, key: str) -> list[Document]:
         stored = await self._store.get(key)
         body: Body = {"value": stored, JsonDocument.holder: {}}
-        text = TextDocument.parse(stored).body if is_header(stored) else {}
+        text = TextDocument.parse(stored).body if is_marker_line(stored) else {}
         if "value" in text.get(TextDocument.holder, ()) or (
-            isinstance(stored, bytes) and is_header(stored.decode("latin-1"))
+            isinstance(stored, bytes) and is_marker_line(stored.decode("latin-1"))
         ):
             raise StorageError(
                 f"The wrapped store gave back {key!r} as encoded text or bytes. Make its get() return what its set() "

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...config.declared import Config
 from ...vault import Vaults
-from ..options import Detect, OnSaveError, Options, Scope
+from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import require_methods
@@ -31,7 +31,7 @@ class VaultedJsonStore(Wrapper):
         scope: Scope = "",
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
     ) -> None:

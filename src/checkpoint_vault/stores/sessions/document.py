@@ -8,7 +8,7 @@ from typing import Any
 from agent_framework import AgentSession
 
 from ..._framework import SESSION_FIELDS
-from ...redaction import Body, Document, ObjectCodec, Refusal, Snapshot, is_secret
+from ...redaction import Body, Document, ObjectCodec, Refusal, CapturedBody, is_secret
 
 _BODY = ("state", "service_session_id")
 _FIELDS_KEY = "__checkpoint_vault_fields__"
@@ -33,9 +33,9 @@ class SessionDocument(Document):
         session = copy.copy(session)
         _move_new_fields(session)
         with contextlib.suppress(Refusal):  # `redact` meets it again, and names the place
-            own = Snapshot({name: item for name, item in vars(session).items() if name not in _BODY}, ObjectCodec())
-            for holder, key, seen in own.places:
-                holder[key] = seen.original
+            own = CapturedBody({name: item for name, item in vars(session).items() if name not in _BODY}, ObjectCodec())
+            for holder, key, obj in own.places:
+                holder[key] = obj.original
             vars(session).update(own.body)
         return cls.of(session_id, session)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from agent_framework import TodoItem
 
 from ...redaction import MARKER_KEY, Body, Document, PlainDocument, Refusal, restoring
-from ..header import holder_for, is_header, parse_header
+from ..marker_line import holder_for, is_marker_line, parse_marker_line
 
 _KNOWN = frozenset({"id", "title", "description", "is_complete"})
 
@@ -23,7 +23,7 @@ class TodosDocument(PlainDocument):
     def parse(cls, items: Sequence[TodoItem], next_id: int = 1) -> "TodosDocument":
         """Return the document of stored items. Raises a `VaultError` for a damaged marker."""
         marker = next(filter(_is_marker, items), None)
-        holder = parse_header(str(marker.description)) if marker else {}
+        holder = parse_marker_line(str(marker.description)) if marker else {}
         return cls({}, {"items": [_data_of(item) for item in items if item is not marker], cls.holder: holder}, next_id)
 
     def check(self) -> None:
@@ -57,7 +57,7 @@ def stored_items(document: Document) -> list[TodoItem]:
 
 
 def _is_marker(item: TodoItem) -> bool:
-    return item.title == MARKER_KEY and is_header(item.description)
+    return item.title == MARKER_KEY and is_marker_line(item.description)
 
 
 def _data_of(item: TodoItem) -> Body:

@@ -4,7 +4,7 @@ from agent_framework import AgentSession, TodoItem, TodoStore
 
 from ...config.declared import Config
 from ...vault import Vaults
-from ..options import Detect, OnSaveError, Options, Scope
+from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
 from ..store import require_methods, storage_errors
@@ -33,7 +33,7 @@ class VaultedTodoStore(Wrapper, TodoStore):
         private_files: bool = True,
         verify_saves: bool = False,
         on_save_error: OnSaveError | None = None,
-        detect: Detect = None,
+        detect: DetectOption = None,
         refresh: Refresh | None = None,
         name: str = "",
         durable: bool = False,

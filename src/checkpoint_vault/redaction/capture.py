@@ -43,23 +43,23 @@ _ONLY_STR, _TEXTS = frozenset({str}), frozenset({str, bytes})
 
 
 class Codec(Protocol):
-    """What a snapshot needs to know of a store. objects.py has the implementations."""
+    """What a captured body needs to know of a store. objects.py has the implementations."""
 
     deep_copies: bool
     is_json: bool
 
     def deep_copy(self, body: Body) -> Body: ...
 
-    def capture(self, value: object, snapshot: "Snapshot") -> "Seen": ...
+    def capture(self, value: object, captured: "CapturedBody") -> "CapturedObject": ...
 
 
-class _Walk:
+class _Capture:
     """Copies plain dicts and lists. It notes their `texts`, and in `named` those that stand under a telling name."""
 
-    def __init__(self, within: "_Walk | None") -> None:
+    def __init__(self, within: "_Capture | None") -> None:
         self.texts: list[str | bytes] = []
         self.named: dict[str | bytes, Hint] = within.named if within else {}
-        self.copies: dict[int, tuple[object, Any]] = {}  # holding the original keeps its id from being used again
+        self.made: dict[int, tuple[object, Any]] = {}  # holding the original keeps its id from being used again
         self.repeats = 0  # how often something was met again, and so not walked
         self._plain_names: set[str] = within._plain_names if within else set()
         self._has_plain_messages: bool = within._has_plain_messages if within else has_plain_messages()
@@ -74,11 +74,11 @@ class _Walk:
         raise NotImplementedError
 
     def _container(self, source: Any) -> Any:
-        if known := self.copies.get(id(source)):
+        if known := self.made.get(id(source)):
             self.repeats += 1
             return known[1]
         holder = source if self._in_place else source.copy()
-        self.copies[id(source)] = source, holder
+        self.made[id(source)] = source, holder
         if not holder:
             return holder
         texts = self.texts
@@ -123,14 +123,14 @@ class _Walk:
     def _name(self, value: object, hint: Hint) -> None:
         """Note `hint` for a text, or for the texts in a container or object, as far as the hint is handed down."""
         pending = [(value, hint)] if hint else []
-        seen: dict[tuple[int, Hint], object] = {}
+        visited: dict[tuple[int, Hint], object] = {}
         while pending:
             value, hint = pending.pop()
             if isinstance(value, str | bytes | bytearray):
                 text = str.__str__(value) if isinstance(value, str) else bytes(value)
                 self.named[text] = max(hint, self.named.get(text, hint))
-            elif hint and (id(value), hint) not in seen and not is_secret(value):
-                seen[id(value), hint] = value
+            elif hint and (id(value), hint) not in visited and not is_secret(value):
+                visited[id(value), hint] = value
                 if isinstance(value, SEQUENCES):
                     pending += ((item, hint) for item in value)
                 elif type(value) is dict:
@@ -139,7 +139,7 @@ class _Walk:
                     pending += ((part, Hint.NEAR) for part in parts_of(value))
 
 
-class Seen(_Walk):
+class CapturedObject(_Capture):
     """One object and all that it reaches. `value` is its copy; without `copying`, or if none can be made, the object.
 
     `secrets` has each occurrence of a secret. `latent` ones are in the attributes of objects that choose their own
@@ -147,7 +147,7 @@ class Seen(_Walk):
     are set where the store writes less than the object: an enum member's value, or a key's text.
     """
 
-    def __init__(self, original: object, within: _Walk | None = None, *, copying: bool = False) -> None:
+    def __init__(self, original: object, within: _Capture | None = None, *, copying: bool = False) -> None:
         super().__init__(within)
         self.original = self.value = original
         self.plain = original
@@ -160,7 +160,7 @@ class Seen(_Walk):
         self._repeated_messages = 0
         self._searched_for_latent: set[int] = set()
 
-    def look(self) -> "Seen":
+    def look(self) -> "CapturedObject":
         """Walk the object, and return `self`."""
         try:
             [self.value] = self._container([self.original])
@@ -170,11 +170,11 @@ class Seen(_Walk):
             if not self._copying:
                 reason = f"cannot be searched ({type(error).__name__}). Store plain data there."
                 raise Refusal.of(self.original, reason) from None
-            return Seen(self.original, self).look()
+            return CapturedObject(self.original, self).look()
         if not self._copying:
             self.value = self.original
         elif self._ran_hooks:  # which can have put something into the copy
-            again = Seen(self.value, self).look()
+            again = CapturedObject(self.value, self).look()
             self.texts += again.texts
             self.secrets += again.secrets
         return self
@@ -189,7 +189,7 @@ class Seen(_Walk):
         cls: type = type(value)
         if cls is bytes:
             self.texts.append(value)
-        elif known := self.copies.get(id(value)):
+        elif known := self.made.get(id(value)):
             self.repeats += 1
             self._repeated_messages += cls is Message
             return known[1]
@@ -210,19 +210,19 @@ class Seen(_Walk):
         elif isinstance(recipe, Recipe):
             # Arguments come first, as in pickle, and may lead back to the object.
             make, arguments = self._container([recipe.make, list(recipe.arguments)])
-            if id(value) not in self.copies:
+            if id(value) not in self.made:
                 self._note_class(value, recipe)
                 made = self._remember(value, make(*arguments) if self._copying else value)
                 rest = self._container(list(recipe[2:]))
                 if made is not value:
                     rebuild(made, Recipe(make, arguments, *rest))
-            return self.copies[id(value)][1]
+            return self.made[id(value)][1]
         return value
 
     def _message(self, value: Message | Content) -> object:
         """Most of a checkpoint is these two. This is their recipe, at a fraction of the cost of their pickle hooks."""
         made = object.__new__(type(value))
-        self.copies[id(value)] = value, made
+        self.made[id(value)] = value, made
         texts = self.texts
         start, before = len(texts), (self.repeats, len(self.secrets))
         fields = made.__dict__ = value.__dict__ | {"raw_representation": None}
@@ -248,7 +248,7 @@ class Seen(_Walk):
         return self._messages if is_tree else []
 
     def _remember(self, value: object, made: object) -> Any:
-        return self.copies.setdefault(id(value), (value, made))[1]
+        return self.made.setdefault(id(value), (value, made))[1]
 
     def _note_class(self, value: object, recipe: Recipe) -> None:
         cls: type = type(value)
@@ -266,15 +266,15 @@ class Seen(_Walk):
                 self._name(part[name], attribute_hint(cls.__name__, name, slots=len(part) if part is slots else 0))
 
 
-class Snapshot(_Walk):
-    """A private copy of `body`. Its plain dicts and lists are `containers`; every other value in them has a `Seen`."""
+class CapturedBody(_Capture):
+    """A private copy of `body`. Its plain dicts and lists are `containers`; every other value in them has a `CapturedObject`."""
 
     def __init__(self, body: Body, codec: Codec) -> None:
         super().__init__(None)
         self.codec = codec
-        self.objects: dict[tuple[int, bool], Seen] = {}
-        self.places: list[tuple[Container, Any, Seen]] = []
-        self.odd_keys: list[tuple[dict[Any, Any], Seen]] = []
+        self.objects: dict[tuple[int, bool], CapturedObject] = {}
+        self.places: list[tuple[Container, Any, CapturedObject]] = []
+        self.odd_keys: list[tuple[dict[Any, Any], CapturedObject]] = []
         self.visited: dict[int, tuple[object, Any]] = {}
         """For a codec that looks at what objects share only once."""
         self._in_place, self._typed_dicts_are_objects = codec.deep_copies, codec.is_json
@@ -289,34 +289,34 @@ class Snapshot(_Walk):
                     self.body[name] = self._other(value, self.body, name)
             except RecursionError:
                 raise too_deep(body[name]) from None
-        self.containers: list[Container] = [holder for _, holder in self.copies.values()]
-        self.secrets = [secret for seen in self.objects.values() for secret in seen.secrets]
+        self.containers: list[Container] = [holder for _, holder in self.made.values()]
+        self.secrets = [secret for obj in self.objects.values() for secret in obj.secrets]
 
     def all_texts(self) -> dict[str | bytes, Hint]:
         """Return every distinct text, in objects too, with the most telling name that it stands under."""
-        texts = dict.fromkeys(chain(self.texts, *(seen.texts for seen in self.objects.values())), Hint.NONE)
+        texts = dict.fromkeys(chain(self.texts, *(obj.texts for obj in self.objects.values())), Hint.NONE)
         return texts | {text: hint for text, hint in self.named.items() if text in texts}
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
-        self.places.append((holder, key, seen := self._seen(value, is_key=False)))
-        return seen.value
+        self.places.append((holder, key, obj := self._object_for(value, is_key=False)))
+        return obj.value
 
-    def _seen(self, value: object, *, is_key: bool) -> Seen:
+    def _object_for(self, value: object, *, is_key: bool) -> CapturedObject:
         if (place := (id(value), is_key)) not in self.objects:
-            self.objects[place] = Seen(value, self).look() if is_secret(value) else self.codec.capture(value, self)
+            self.objects[place] = CapturedObject(value, self).look() if is_secret(value) else self.codec.capture(value, self)
         return self.objects[place]
 
     def _odd_keys(self, holder: dict[Any, Any]) -> None:
         self.texts += [key for key in holder if type(key) is str]
         for key in holder:
             if type(key) is not str and type(key) not in ATOMS:
-                self.odd_keys.append((holder, seen := self._seen(key, is_key=True)))
-                seen.texts.append(_key_text(key))  # storages write `str(key)`, which can show what its recipe does not
-                seen.as_text = None if self.codec.deep_copies else _key_text(key)
+                self.odd_keys.append((holder, obj := self._object_for(key, is_key=True)))
+                obj.texts.append(_key_text(key))  # storages write `str(key)`, which can show what its recipe does not
+                obj.as_text = None if self.codec.deep_copies else _key_text(key)
         if self.codec.is_json:
             texts = [_key_text(key) for key in holder if not is_secret(key)]
             if len(set(texts)) < len(texts):
-                source = next(source for source, made in self.copies.values() if made is holder)
+                source = next(source for source, made in self.made.values() if made is holder)
                 raise Refusal.of(source, "has keys that are equal as text, so the store would drop one. Use str keys.")
 
 

@@ -23,7 +23,7 @@ from ...detect import (
 )
 from ...redaction import MARKER_FORMAT, MARKER_KEY
 from ..stored.formats import decode_json, marker_text
-from .places import Place, Step
+from .places import Place, StepKind
 
 _WANTED = (str, bytes, list, tuple, dict, Table, Instance)
 _RECORD_ID = re.compile(r"[0-9a-f]{32}")
@@ -38,11 +38,11 @@ class Visit(NamedTuple):
     pickled: bool = False
     secret: bool = False  # `value` is the content of a secret object
 
-    def down(self, value: object, step: Step, key: object, hint: Hint = Hint.NONE) -> "Visit":
+    def down(self, value: object, step: StepKind, key: object, hint: Hint = Hint.NONE) -> "Visit":
         return Visit(value, Place(self.place, step, key), hint, self.holder, self.pickled)
 
 
-class Walk:
+class Search:
     """Goes breadth first, so an object that a pickle shares is searched once, at its shortest path.
 
     It enters an application's text only if `has_findings` in it, to tell where they are. So it finds nothing in a text
@@ -94,13 +94,13 @@ class Walk:
         self._budget.spend(len(items))
         for index, (item, hint) in enumerate(zip(items, hints_in_sequence(items, at.hint), strict=True)):
             if isinstance(item, _WANTED):
-                yield at.down(item, Step.INDEX, index, hint)
+                yield at.down(item, StepKind.INDEX, index, hint)
 
-    def _pairs(self, at: Visit, pairs: Sequence[tuple[object, object]], step: Step) -> Iterator[Visit]:
+    def _pairs(self, at: Visit, pairs: Sequence[tuple[object, object]], step: StepKind) -> Iterator[Visit]:
         self._budget.spend(len(pairs))
         for (key, value), hint in zip(pairs, hints_in_mapping(pairs, at.hint), strict=True):
             if isinstance(key, _WANTED):
-                yield at.down(key, Step.PART, "key")
+                yield at.down(key, StepKind.PART, "key")
             if isinstance(value, _WANTED):
                 yield at.down(value, step, key, hint)
 
@@ -119,7 +119,7 @@ class Walk:
         elif _is_marker(at.place, table):
             yield from self._marker(at, table)
             return
-        yield from self._pairs(at, pairs, Step.ITEM)
+        yield from self._pairs(at, pairs, StepKind.ITEM)
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
         if marker.get("format") != MARKER_FORMAT:
@@ -132,10 +132,10 @@ class Walk:
             and not (key == "record" and isinstance(value, str) and _RECORD_ID.fullmatch(value))
             and not (key == "packs" and value is packs and isinstance(packs, list))
         ]
-        yield from self._pairs(at, others, Step.ITEM)
+        yield from self._pairs(at, others, StepKind.ITEM)
         for index, pack in enumerate(packs if isinstance(packs, list) else ()):
             self._budget.spend(1)
-            inside = at.down(packs, Step.ITEM, "packs").down(pack, Step.INDEX, index)
+            inside = at.down(packs, StepKind.ITEM, "packs").down(pack, StepKind.INDEX, index)
             types = self._field(self._field(pack, "types"), PICKLE_KEY)
             classes = next(iter(self._unpickle(inside, types, required=types is not None)), None)
             roots = self._unpickle(inside, self._field(pack, "pickle"), classes if isinstance(classes, list) else ())
@@ -150,15 +150,15 @@ class Walk:
         parts = Parts(instance, self._budget)
         for value in parts.secret:
             yield at._replace(value=value, secret=True)
-        yield from self._pairs(at, parts.attributes, Step.ATTRIBUTE)
-        yield from self._pairs(at, instance.pairs, Step.ITEM)
+        yield from self._pairs(at, parts.attributes, StepKind.ATTRIBUTE)
+        yield from self._pairs(at, instance.pairs, StepKind.ITEM)
         yield from self._sequence(at, instance.items)
         # A subclass of str or tuple is allocated from its content, so the name above it still applies.
-        yield at.down(parts.arguments, Step.PART, "args", at.hint if parts.allocated else Hint.NONE)
-        yield at.down(instance.keywords, Step.PART, "kwargs")
-        yield at.down(parts.maker, Step.PART, "class")
+        yield at.down(parts.arguments, StepKind.PART, "args", at.hint if parts.allocated else Hint.NONE)
+        yield at.down(instance.keywords, StepKind.PART, "kwargs")
+        yield at.down(parts.maker, StepKind.PART, "class")
         for state in parts.unnamed:
-            yield at.down(state, Step.PART, "state")
+            yield at.down(state, StepKind.PART, "state")
 
     def _embedded(self, at: Visit, value: str | bytes) -> Iterator[Visit]:
         """Look inside text that is itself JSON, as a tool call's arguments are, or itself a pickle."""
@@ -198,7 +198,7 @@ def _roots(at: Visit, roots: list[object]) -> Iterator[Visit]:
     if roots:
         at = at._replace(pickled=True)
         yield at._replace(value=roots[0])
-        yield at.down(roots[1:], Step.PART, "discarded")
+        yield at.down(roots[1:], StepKind.PART, "discarded")
 
 
 def may_embed(value: object) -> bool:
@@ -217,4 +217,4 @@ def _is_marker(place: Place | None, table: Table) -> bool:
         return True
     # A checkpoint's `metadata` or a session's `state`, alone in the file or in an exported list.
     above = place.parent.parent
-    return place.parent.key in ("metadata", "state") and (above is None or above.step is Step.INDEX)
+    return place.parent.key in ("metadata", "state") and (above is None or above.step is StepKind.INDEX)

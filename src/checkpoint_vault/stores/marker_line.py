@@ -9,7 +9,7 @@ from ..redaction import MARKER_KEY
 _START = "{" + json.dumps(MARKER_KEY)
 
 
-def is_header(text: object) -> bool:
+def is_marker_line(text: object) -> bool:
     """Whether `text` starts as a marker does. An editor may have put a byte order mark before it."""
     return isinstance(text, str) and text.startswith((_START, "\ufeff" + _START))
 
@@ -19,8 +19,8 @@ def holder_for(looks_marked: bool) -> dict[str, Any]:
     return {MARKER_KEY: None} if looks_marked else {}
 
 
-def parse_header(line: str) -> dict[str, Any]:
-    """Raises `IntegrityError` unless `line`, which `is_header`, is whole."""
+def parse_marker_line(line: str) -> dict[str, Any]:
+    """Raises `IntegrityError` unless `line`, which `is_marker_line`, is whole."""
     try:
         return dict(json.loads(line.removeprefix("\ufeff")))
     except (ValueError, RecursionError):
