@@ -1,4 +1,7 @@
-"""Operations on a vault and its stores. Each returns a report: a dataclass of plain data, with `ok`."""
+"""The maintenance commands, as functions that work on a vault and its stores.
+
+Each returns a report: a dataclass of plain data with an `ok` property.
+"""
 
 from .inspect.find import find, find_storage
 from .inspect.list import list_records

@@ -1,4 +1,7 @@
-"""What operations share: each is audited, and takes an open `Vault` or a location. Only `init` creates a vault."""
+"""Helpers that the commands share: auditing, opening the vault, and reading its records in pages.
+
+A command takes an open `Vault` or a vault's location. Only `init` creates a vault.
+"""
 
 import contextlib
 import functools
@@ -20,7 +23,7 @@ Progress = Callable[[float], object]
 """Called now and then with the share of the work that is done, from 0 to 1."""
 
 Page = list[tuple[str, bytes]]
-"""Records with their ids."""
+"""A batch of encrypted records, as (record id, record) pairs."""
 
 _BATCH = 500
 
@@ -31,7 +34,14 @@ _STORE_METHODS = ("list_checkpoints", "set", "get_messages", "load_state", "file
 
 
 def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F], F]:
-    """Audit each call as `action`, with the report's field `count`. `instead` is the function that takes a store."""
+    """Return a decorator that reports each call of a command to the audit log.
+
+    Args:
+        action: The command's name in the audit log.
+        count: The field of the command's report whose value, or length, is logged as the count.
+        instead: For a command that takes paths, the name of its `*_storage` form. A call that passes a store object
+            then raises `SetupError`, which points to that form.
+    """
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
@@ -68,13 +78,16 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
 
 
 def protectors_of(wrappers: object) -> list[Protector[Any]]:
-    """Return the `Protector` of a wrapper, or of each in a list, in the scope that applies now."""
+    """Return the `Protector` of a wrapper, or of each wrapper in a list, bound to its current scope."""
     given = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
     return [each.now() for each in dict.fromkeys(map(protector_of, given))]
 
 
 async def opened_protectors(wrappers: object) -> list[Protector[Any]]:
-    """Do as `protectors_of`, and open their vault. Raises `SetupError` unless they all have the same one."""
+    """Return the wrappers' protectors, with their vault opened.
+
+    Raises `SetupError` unless they all use the same vault.
+    """
     protectors = protectors_of(wrappers)
     for protector in protectors:
         await protector.open()
@@ -93,6 +106,7 @@ def _is_store(value: object) -> bool:
 
 @contextlib.contextmanager
 def backend_of(vault: Target) -> Iterator[CheckedBackend]:
+    """Yield the vault's back end, which needs no key. If it is opened here, it is closed afterwards."""
     if isinstance(vault, Vault):
         yield records_of(vault).backend
     else:
@@ -101,11 +115,13 @@ def backend_of(vault: Target) -> Iterator[CheckedBackend]:
 
 
 def providers_of(vault: Target, key: Keys | None) -> list[KeyProvider]:
+    """Return the key providers for `key`. Without `key`, an open `Vault` supplies its own."""
     return list(records_of(vault).providers) if isinstance(vault, Vault) and key is None else resolve_keys(key)
 
 
 @contextlib.contextmanager
 def unlocked(vault: Target, key: Keys | None) -> Iterator[Records]:
+    """Yield the vault's `Records`, unlocked with `key`. Without `key`, an open `Vault` is used as it is."""
     if isinstance(vault, Vault) and key is None:
         yield records_of(vault)
     else:
@@ -115,7 +131,10 @@ def unlocked(vault: Target, key: Keys | None) -> Iterator[Records]:
 
 
 def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[Page]:
-    """Record ids are random, so the last id of a page tells how far the walk has come without a count."""
+    """Yield the vault's records a page at a time, and report progress after each page.
+
+    Record ids are random and come in order, so a page's last id shows the progress without counting the records.
+    """
     for page in backend.pages():
         yield page
         if progress is not None:
@@ -126,20 +145,27 @@ def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[Page]:
 
 
 def batches(backend: CheckedBackend, record_ids: Iterable[str]) -> Iterator[Page]:
-    """Yield those of the records that exist, in order, and few enough at a time for one short transaction."""
+    """Yield the records with these ids, sorted by id, in batches small enough for one short transaction.
+
+    Ids that have no record are skipped.
+    """
     ids = sorted(record_ids)
     for at in range(0, len(ids), _BATCH):
         yield sorted(backend.get_many(ids[at : at + _BATCH]).items())
 
 
 def ago(age: timedelta, name: str) -> float:
+    """Return the Unix time `age` ago. Raises `SetupError` for an invalid age, calling the argument `name`."""
     if not isinstance(age, timedelta) or age < timedelta(0):
         raise SetupError(f"`{name}` must be a timedelta that is not negative.")
     return time.time() - age.total_seconds()
 
 
 def describe_age(age: timedelta, before: float) -> str:
-    """Spell out an age and its cut-off, so that `6m` that was meant as six months is noticed."""
+    """Return a sentence that spells out an age and its cut-off time.
+
+    This lets an operator who meant `6m` as six months notice that it means six minutes.
+    """
     words, rest = [], int(age.total_seconds())
     for unit, seconds in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
         count, rest = divmod(rest, seconds)

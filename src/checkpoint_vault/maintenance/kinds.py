@@ -8,14 +8,16 @@ from ..stores import CHECKPOINT_ROUTING
 
 
 class Kind(NamedTuple):
+    """What the commands need to know about one kind of store, such as checkpoints or histories."""
+
     expires: bool
-    """Whether `expire` takes it by default: it is written once, or replaced whole at each use."""
+    """Whether `expire` removes this kind by default. Its documents are written once, or replaced whole at each use."""
     file_name: str | None = None
-    """The pattern of a document's path in the framework's own folder, if `prune` can remove it by age."""
+    """A regular expression for a document's path in the framework's own folder, if `prune` can remove it by age."""
     session_of: Callable[[str], str] | None = None
-    """Gives the session id in a document's id, if the kind is part of a conversation."""
+    """A function that extracts the session id from a document's id, if this kind is part of a conversation."""
     routing: tuple[str, ...] = ()
-    """The fields of its file that its encrypted state is bound to."""
+    """The routing fields that are authenticated together with a document's encrypted state."""
 
 
 KINDS = {
@@ -34,7 +36,7 @@ CONVERSATION = [name for name, kind in KINDS.items() if kind.session_of]
 
 
 def require_kinds(given: str | Iterable[str], allowed: Iterable[str]) -> set[str]:
-    """Return the kinds as a set. Raises `SetupError` for none, or for one that is not `allowed`."""
+    """Return the given kinds as a set. Raises `SetupError` if there are none, or if any is not in `allowed`."""
     kinds = {given} if isinstance(given, str) else set(given)
     if not kinds or not kinds.issubset(allowed):
         raise SetupError(f"A `kind` must be one of: {', '.join(allowed)}.")
@@ -42,6 +44,6 @@ def require_kinds(given: str | Iterable[str], allowed: Iterable[str]) -> set[str
 
 
 def session_id_of(kind: str, id_: str) -> str | None:
-    """Return the session that a document belongs to, or `None` if its kind is no part of a conversation."""
+    """Return the id of the session that a document belongs to, or `None` if its kind is not part of a conversation."""
     session_of = KINDS[kind].session_of if kind in KINDS else None
     return session_of(id_) if session_of else None

@@ -1,4 +1,4 @@
-"""Records as reports name them."""
+"""How reports describe records and findings, and helpers that read the records' labels and values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class RecordInfo:
-    """`owner` is what the record's label says, such as `checkpoint 'c1' of workflow 'w'`."""
+    """A short description of a record in a report: the record's id, and the document that it was written for.
+
+    `owner` comes from the record's label, and reads like `checkpoint 'c1' of workflow 'w'`.
+    """
 
     record: str
     owner: str
@@ -22,7 +25,10 @@ class RecordInfo:
 
 @dataclass(frozen=True, slots=True)
 class RecordRow:
-    """A record's label, as fields. `id` is its owner's, and `saved` is a time in ISO 8601."""
+    """One record in a listing, with the parts of its label as separate fields.
+
+    `record` is the record's id, `id` is its document's id, and `saved` is a time in ISO 8601.
+    """
 
     record: str
     kind: str
@@ -34,7 +40,13 @@ class RecordRow:
 
 @dataclass(frozen=True)
 class Problem:
-    """A finding, such as `damaged-record` or `damaged-file`. `subject` is a record id, a path or a document's id."""
+    """A finding: one item in a command's report that needs attention.
+
+    Attributes:
+        kind: The type of finding, such as `damaged-record` or `damaged-file`.
+        subject: What the finding is about, such as a record id, a path or a document's id.
+        detail: What is wrong, and usually what to do about it.
+    """
 
     kind: str
     subject: str
@@ -46,17 +58,18 @@ def row_of(record_id: str, label: Label) -> RecordRow:
 
 
 def in_scope(its: str, scope: str) -> bool:
-    """Whether `its` is `scope`, or a scope that the Foundry providers derive from it."""
+    """Return True if the scope `its` is `scope`, or a scope that the Foundry providers derive from `scope`."""
     return its == scope or its.startswith(scope + FOUNDRY_SUFFIX)
 
 
 def some_of(names: Sequence[str]) -> str:
-    """Return the first few names, and how many more there are."""
+    """Return text for a message that lists the first few names, and says how many more there are."""
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
     return ", ".join(map(repr, names[:_NAMED])) + more
 
 
 def scope_of(record_id: str, record: bytes) -> str | None:
+    """Return the scope in a record's label, not yet authenticated, or `None` if it cannot be read."""
     try:
         return read_scope(record_id, record)
     except (IntegrityError, FormatVersionError):
@@ -64,6 +77,7 @@ def scope_of(record_id: str, record: bytes) -> str | None:
 
 
 def label_of(record_id: str, record: bytes) -> Label | None:
+    """Return a record's label, not yet authenticated, or `None` if it cannot be read."""
     try:
         return read_label(record_id, record)
     except (IntegrityError, FormatVersionError):
@@ -71,7 +85,7 @@ def label_of(record_id: str, record: bytes) -> Label | None:
 
 
 def stored_label(backend: CheckedBackend, record_id: str) -> Label | None:
-    """Return the label, not yet authenticated, or `None` if the record is missing or the label cannot be read."""
+    """Fetch a record and return its label, not yet authenticated, or `None` if it is missing or unreadable."""
     record = backend.get(record_id)
     return None if record is None else label_of(record_id, record)
 
@@ -82,9 +96,10 @@ def describe(record_id: str, record: bytes) -> RecordInfo:
 
 
 def known_values(vault: Vault | Records) -> KnownValues:
-    """Return the secrets, copies and found credentials in the vault's records, and all that a `Vault` object knows.
+    """Decrypt the vault's records, and return the values in them as a `KnownValues` to search other text with.
 
-    Records that `verify` would name are left out.
+    The values are the secrets, their plain-text copies, and the credentials that the detector found. For a `Vault`
+    object, the values that it remembers are included too. Damaged records are skipped; `verify` reports them.
     """
     known = KnownValues()
     for index in memory_of(vault).indexes() if isinstance(vault, Vault) else ():
@@ -99,6 +114,6 @@ def known_values(vault: Vault | Records) -> KnownValues:
         known.add_secrets(entry.value for entry in entries if entry.config is None and entry.kind in BASES)
         copies = [entry for entry in entries if entry.kind in COPY_KINDS]
         texts = (text for entry in copies for text in (entry.guess.credentials if entry.guess else [entry.value]))
-        # A short one, such as a guessed password, also occurs by chance in what other runs stored.
+        # Skip short texts, such as a guessed password: they also occur by chance in what other runs stored.
         known.add_copies(text for text in texts if len(text) >= 8)
     return known

@@ -22,7 +22,14 @@ PAYLOAD_KEY_SIZE_AT = 8  # where a record's plaintext gives the size of its payl
 
 @dataclasses.dataclass(frozen=True)
 class FindReport:
-    """`count` records hold the value. So may `damaged` ones, and the encrypted state of `unsearched` others."""
+    """The result of `find`: the records that hold the value, and those that could not be searched.
+
+    Attributes:
+        records: The records that hold the value. Empty if they were passed to `emit` instead.
+        count: How many records hold the value.
+        unsearched: How many other records belong to encrypted state that was not searched, and may hold the value.
+        damaged: Records that fail authentication, and may hold the value.
+    """
 
     records: list[RecordRow]
     count: int
@@ -46,10 +53,10 @@ def find(
     emit: Emit | None = None,
     progress: Progress | None = None,
 ) -> FindReport:
-    """Return the records that hold `value`, a str, bytes or secret: as a secret or inside a copy, encoded too.
+    """Find the records that hold `value`, either as a secret or inside a plain-text copy, even in encoded form.
 
-    Encrypted state is in the documents, so it is searched only under `folders` and in the stores that `app` gives.
-    `scope` limits the search to one scope and its Foundry scopes.
+    `value` is a str, bytes or a secret. Encrypted state is stored in the documents, so it is searched only under
+    `folders` and in the stores that `app` returns. `scope` limits the search to one scope and its Foundry scopes.
     """
     sought, roots = Sought(value), require_folders(folders)
     with surveyed(vault, key, roots, recursive=True, app=app, scope=scope) as survey:
@@ -61,7 +68,10 @@ def find(
 
 @command("find", count="count")
 async def find_storage(wrapper: object, value: Value) -> FindReport:
-    """Do what `find` does for a wrapper, or a list of them, and for the records of its store and scope."""
+    """Find the records of a wrapper's store and scope that hold `value`, searching their encrypted state too.
+
+    This is `find` for a wrapper, or a list of wrappers.
+    """
     sought = Sought(value)
 
     def plan(survey: Survey) -> FindReport:
@@ -73,12 +83,13 @@ async def find_storage(wrapper: object, value: Value) -> FindReport:
 
 
 def may_be_in(scope: str, record_id: str, record: bytes) -> bool:
-    """Return True for a record of the scope, or one whose scope cannot be read."""
+    """Return True if the record is in the scope, or if its scope cannot be read."""
     its = scope_of(record_id, record)
     return its is None or in_scope(its, scope)
 
 
 def plaintexts_of(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> dict[str, bytes]:
+    """Decrypt the records and return their plaintexts by id. Add those that fail authentication to `damaged`."""
     return {id_: plaintext for id_, record in page if (plaintext := plaintext_of(records, id_, record, damaged))}
 
 
@@ -98,7 +109,7 @@ def _find(survey: Survey, sought: Sought, records: Iterable[Page], emit: Emit | 
 
 
 def _search_state(survey: Survey, sought: Sought) -> Iterator[tuple[str, bool]]:
-    """Yield each record whose encrypted state could be read, with whether that holds the value."""
+    """Search the documents' encrypted state, and yield (record id, holds the value) for each that can be decrypted."""
     for source in survey.sources:
         for stored in source.documents():
             document = source.read(stored) if stored.records else None
@@ -110,7 +121,7 @@ def _search_state(survey: Survey, sought: Sought) -> Iterator[tuple[str, bool]]:
 
 
 def _has_no_document(survey: Survey, record_id: str) -> bool:
-    """Return True if the record's store shows that its encrypted state is gone, as a trimmed message's is."""
+    """Return True if the record's store shows that its document is gone, so there is no encrypted state to search."""
     label = survey.labels.get(record_id)
     verdicts = {owner.verdict(record_id, label, math.inf) for owner in survey.owners(label)} if label else set()
     return bool(verdicts) and verdicts <= {Verdict.DROPPED, Verdict.TRIMMED}

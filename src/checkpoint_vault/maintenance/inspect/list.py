@@ -11,12 +11,18 @@ from ..kinds import KINDS
 from ..records import RecordInfo, RecordRow, describe, in_scope, label_of, row_of
 
 Emit = Callable[[list[RecordRow]], object]
-"""Given the rows a page at a time, which the report then leaves out, so that memory does not grow with the vault."""
+"""A callback that gets the rows a page at a time. The report then omits them, so that memory use stays bounded."""
 
 
 @dataclass(frozen=True)
 class ListReport:
-    """`count` records match. `damaged` ones fail authentication, and may match."""
+    """The result of `list_records`: the records that pass the filters.
+
+    Attributes:
+        records: One row for each such record. Empty if the rows were passed to `emit` instead.
+        count: How many records pass the filters.
+        damaged: Records that fail authentication, and might have passed the filters.
+    """
 
     records: list[RecordRow]
     count: int
@@ -39,7 +45,10 @@ def list_records(
     emit: Emit | None = None,
     progress: Progress | None = None,
 ) -> ListReport:
-    """Return the authenticated labels that match every filter given. A `scope` includes its Foundry scopes."""
+    """List the records whose labels pass every filter that is given.
+
+    Each listed record is authenticated. A `scope` includes its Foundry scopes.
+    """
     if kind not in (None, *KINDS):
         raise SetupError(f"`kind` must be one of: {', '.join(KINDS)}.")
     before = float("inf") if older_than is None else ago(older_than, "older_than")
@@ -65,7 +74,11 @@ def list_records(
 
 
 def plaintext_of(records: Records, record_id: str, record: bytes, damaged: list[RecordInfo]) -> bytes | None:
-    """Return `None` for a record that has just been deleted, or that fails authentication and is added to `damaged`."""
+    """Decrypt a record and return its plaintext.
+
+    Return `None` if the record has just been deleted, or if it fails authentication. In the second case it is also
+    added to `damaged`.
+    """
     try:
         return records.decrypt(record_id, record)
     except (IntegrityError, FormatVersionError):

@@ -13,10 +13,14 @@ from .sought import Sought, Value, bytes_of, texts_of
 
 @dataclasses.dataclass(frozen=True)
 class ReplaceReport:
-    """The secret was `replaced` in these records, or with `dry_run` would be.
+    """The result of `replace`: where the secret was replaced, and where the old value may remain.
 
-    `stale_copies` hold the old value in plain text, inside another secret or beside the new value, and keep it. So may
-    `damaged` records, and the encrypted state of `unsearched` ones.
+    Attributes:
+        replaced: The records in which the secret was replaced, or with `dry_run` would be.
+        stale_copies: The records that keep the old value: as a plain-text copy, inside another secret, or as a secret
+            beside one that already has the new value.
+        unsearched: How many records belong to encrypted state, which is not searched and may hold the old value.
+        damaged: Records that fail authentication, and may hold the old value.
     """
 
     dry_run: bool
@@ -41,9 +45,10 @@ def replace(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> ReplaceReport:
-    """Put `new_value` in place of each wrapped secret that is `value`. No document changes, and workers may run.
+    """Replace each wrapped secret that equals `value` with `new_value`, in the vault's records.
 
-    Plain copies are never rewritten: whoever put the old value in a text would be given the new one.
+    No document changes, and workers may keep running. Plain-text copies are never rewritten, because whoever put the
+    old value in a text would be given the new one.
     """
     sought, new = Sought(value), bytes_of(new_value, "new_value")
     if sought.equals(new):
@@ -81,6 +86,7 @@ def replace(
 
 
 def _with_new_value(contents: RecordContents, sought: Sought, new: bytes) -> RecordContents:
+    """Return a record's contents with `new` in place of each secret that equals the sought value."""
     def changed(entry: Entry) -> Entry:
         if not entry.is_secret or not sought.equals(entry.value):
             return entry
@@ -91,7 +97,7 @@ def _with_new_value(contents: RecordContents, sought: Sought, new: bytes) -> Rec
             raise_detached(SetupError("The secret is text, and the new value is not UTF-8. Give text."))
         if entry.value == sought.exact:  # a random key may end in a byte that looks like white space
             return dataclasses.replace(entry, value=new)
-        # One of the two was read from a file. The secret keeps its own final line break, or its lack of one.
+        # The two differ in white space, as when one came from a file. Keep the white space around the stored secret.
         return dataclasses.replace(entry, value=entry.value.replace(entry.value.strip(), new.strip()))
 
     entries = list(map(changed, contents.entries))
@@ -102,4 +108,5 @@ def _with_new_value(contents: RecordContents, sought: Sought, new: bytes) -> Rec
 
 
 def _is_stale(entry: Entry, sought: Sought, new: bytes) -> bool:
+    """Return True if the entry still holds the old value, other than as part of the new secret."""
     return any(sought.is_in(text) and not (entry.is_secret and text.strip() == new.strip()) for text in texts_of(entry))

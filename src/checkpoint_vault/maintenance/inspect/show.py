@@ -37,7 +37,10 @@ from ..stored.walk import FolderPath, may_be_database
 
 @dataclass(frozen=True)
 class ShowReport:
-    """`document` is JSON data. An object is a dict of its `__class__` and the attributes that are not `None`."""
+    """The result of `show`: the document as JSON data, with its secrets withheld.
+
+    A Python object appears as a dict of its `__class__` and its attributes that are not `None`.
+    """
 
     document: Any
 
@@ -47,14 +50,16 @@ class ShowReport:
 
 
 class _Note(str):
-    """Our own text, in place of something that is not shown."""
+    """A placeholder that `show` puts where a value is not shown, such as `<withheld: secret>`."""
 
 
 def show(vault: Target, file: FolderPath, *, key: Keys | None = None) -> ShowReport:
-    """Return a store's file as a tree, encrypted state included, without secrets, copies or what the detector finds.
+    """Return the content of a store's file as plain data, with its encrypted state decrypted and secrets withheld.
 
-    Encrypted state can still show a credential of no known shape that no record holds.
-    Raises `SetupError` for any other file, and `RecordMissingError` or `IntegrityError` as a load would.
+    Plain-text copies of secrets are withheld too, and so is whatever the detector flags. Encrypted state can still
+    reveal a credential that has no known shape and is in no record.
+
+    Raises `SetupError` for a file that no store wrote, and `RecordMissingError` or `IntegrityError` as a load would.
     """
     with audited("show") as event, unlocked(vault, key) as records:
         document = _read(Path(user_path(file, "The file's path")), records)
@@ -89,7 +94,11 @@ def _read(path: Path, records: Records) -> StoredDocument:
 
 
 class _Builder:
-    """Turns stored data into dicts, lists, bytes and scalars. `secrets` gathers values that the vault may not have."""
+    """Turns a stored document into a tree of dicts, lists, bytes and scalars, with placeholders for its secrets.
+
+    `secrets` collects the secret values that it comes across and that the vault may not have, so that `show` can
+    withhold their copies too.
+    """
 
     def __init__(self, document: StoredDocument, records: Records) -> None:
         self.secrets: list[str | bytes] = []
@@ -147,11 +156,12 @@ class _Builder:
             self._above.remove(id(node))
 
     def _text(self, text: str) -> object:
-        self._budget.unpack(len(text))  # a pickle can name one long string a million times
+        self._budget.unpack(len(text))  # a pickle can refer to one long string a million times
         found = REFERENCE.fullmatch(text)
         return self._slot(found[1], int(found[2])) if found and found[1] in self._entries else text
 
     def _slot(self, record_id: str, slot: int) -> object:
+        """Return what to show for one entry of a record: the object that it holds, or a placeholder for a secret."""
         entry = self._entries[record_id][slot]
         if entry.kind == ENCODED:
             return self.build(json.loads(entry.value.decode("utf-8", "surrogatepass")))
@@ -174,7 +184,7 @@ class _Builder:
         others = {"__args__": parts.arguments, "__kwargs__": instance.keywords}
         others |= {"__state__": parts.unnamed, "__items__": instance.items}
         named: list[tuple[object, object]] = [pair for pair in others.items() if pair[1]]
-        named += [pair for pair in parts.attributes if pair[1] is not None]  # a message's content has some 35
+        named += [pair for pair in parts.attributes if pair[1] is not None]  # a message's content has about 35
         return self._mapping([("__class__", parts.maker), *named, *instance.pairs])
 
     def _mapping(self, pairs: list[tuple[object, object]]) -> dict[str | bytes, Any]:
@@ -201,7 +211,10 @@ class _Builder:
 
 
 def _as_data(tree: object) -> object:
-    """Return the tree with each object as a list of its parts, so that a name above it reaches its items too."""
+    """Return the tree in the form that the detector searches, without the placeholders.
+
+    Each object becomes a list of its parts, so that the name of the field that holds it applies to its items too.
+    """
     if isinstance(tree, dict):
         fields = {name: _as_data(value) for name, value in tree.items()}
         return [fields, fields.pop("__args__", None), fields.pop("__items__", None)] if "__class__" in tree else fields
@@ -209,6 +222,7 @@ def _as_data(tree: object) -> object:
 
 
 def _censored(tree: object, selected: Collection[str | bytes]) -> Any:
+    """Return the tree with placeholders for the `selected` texts, and with each bytes value replaced by its size."""
     if isinstance(tree, bytes):
         return f"<{len(tree):,} bytes>"
     if isinstance(tree, str):
@@ -224,5 +238,8 @@ def _censored(tree: object, selected: Collection[str | bytes]) -> Any:
 
 
 def _unused(name: str, mapping: Collection[object]) -> str:
-    """Withheld keys look alike, and must not hide one another's values."""
+    """Return `name`, with a number added if `mapping` already has that key.
+
+    Withheld keys all look the same, and would otherwise overwrite one another's values.
+    """
     return type(name)(f"{name} #{len(mapping) + 1}") if name in mapping else name

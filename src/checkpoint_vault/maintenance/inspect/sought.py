@@ -16,11 +16,12 @@ Value = object
 """A `str`, `bytes` or secret object."""
 
 WITHHELD = "<withheld>"
-_SHORTEST = 8  # bytes; a shorter value counts only as a word of its own
+_SHORTEST = 8  # bytes; a shorter value is found only where it is a whole word
 _BATCH = 64
 
 
 def bytes_of(value: Value, name: str) -> bytes:
+    """Return the argument `name`, a str, bytes or secret, as bytes. Raises `SetupError` if it is blank or invalid."""
     revealed = reveal(value) if is_secret(value) else value
     if not isinstance(revealed, str | bytes) or not revealed.strip():
         raise SetupError(f"`{name}` must be a str, bytes or a secret, and not empty.")
@@ -28,12 +29,15 @@ def bytes_of(value: Value, name: str) -> bytes:
 
 
 def texts_of(entry: Entry) -> list[bytes]:
-    """Return its value, and the text in a secret subclass's own attributes."""
+    """Return an entry's texts to search: its value, and any strings in a secret subclass's own attributes."""
     return [entry.value, *(utf8(item) for _, _, item in entry.attributes if isinstance(item, str))]
 
 
 class Sought:
-    """Matches the value without the white space around it, with either line ending, plainly or encoded."""
+    """The value that `find` or `replace` looks for, with methods to search for it and to keep it out of reports.
+
+    The search ignores white space around the value, accepts either line ending, and finds encoded forms too.
+    """
 
     def __init__(self, value: Value) -> None:
         self.exact = bytes_of(value, "value")
@@ -51,26 +55,35 @@ class Sought:
         return self.equals(text) or self._known.holds(text)
 
     def holders(self, plaintexts: Mapping[str, bytes]) -> set[str]:
-        """Return the ids of the records that hold the value. Entries stand in a plaintext as they are."""
+        """Return the ids of the records that hold the value.
+
+        Entries appear unchanged in a record's plaintext, so most plaintexts can be searched without being decoded.
+        """
         found = {id_ for id_, plaintext in plaintexts.items() if self._bare in plaintext}
         others = [(id_, plaintext.rstrip(b"\0") + b"\0") for id_, plaintext in plaintexts.items() if id_ not in found]
         for at in range(0, len(others), _BATCH):
             batch = dict(others[at : at + _BATCH])
             if self._known.holds(b"".join(batch.values())):
                 found.update(id_ for id_, plaintext in batch.items() if self._known.holds(plaintext))
-        if self._is_short:  # it may stand between entries by chance
+        if self._is_short:  # a short value may occur by chance in the bytes between entries
             entries = ((id_, entry) for id_ in found for entry in decode_contents(plaintexts[id_]).entries)
             return {id_ for id_, entry in entries if any(map(self.is_in, texts_of(entry)))}
         return found
 
     def is_in_payload(self, payload: bytes) -> bool:
-        """Search decrypted state: a pickle, which keeps strings as they are, or JSON."""
+        """Return True if a document's decrypted state, a pickle or JSON, holds the value.
+
+        A pickle keeps strings unchanged, so its bytes can be searched directly unless the value is short.
+        """
         if payload.startswith(b"\x80") and not self._is_short:
             return self._known.holds(payload)
         return self._is_in_any(_texts_in(payload))
 
     def rows(self, records: Iterable[tuple[str, bytes]]) -> list[RecordRow]:
-        """A session's id may be the very token that leaked."""
+        """Return a report row for each record, withholding any scope, workflow or id that contains the value.
+
+        The value must not appear in the report, and a session's id may itself be the token that leaked.
+        """
         rows = [row_of(id_, read_label(id_, record)) for id_, record in records]
         if not self._is_in_any({text for row in rows for text in (row.scope, row.workflow, row.id)}):
             return rows
@@ -80,18 +93,21 @@ class Sought:
         ]
 
     def infos(self, infos: list[RecordInfo]) -> list[RecordInfo]:
+        """Return the record descriptions, withholding any owner that contains the value."""
         return [RecordInfo(info.record, self.shown(info.owner)) for info in infos]
 
     def shown(self, text: str) -> str:
+        """Return `text`, or `<withheld>` if it contains the value."""
         return WITHHELD if self.is_in(utf8(text)) else text
 
     def _is_in_any(self, texts: Iterable[str | bytes]) -> bool:
-        """One search of many texts costs far less than one of each."""
+        """Return True if any of the texts holds the value. They are joined, as one search costs far less than many."""
         encoded = [utf8(text) for text in texts]
         return any(map(self.equals, encoded)) or self._known.holds(b"\0".join(encoded))
 
 
 def _texts_in(payload: bytes) -> Iterator[str | bytes]:
+    """Yield the strings and bytes in a pickle or in JSON, without unpickling anything."""
     if payload.startswith(b"\x80"):
         yield from (argument for _, argument, _ in pickletools.genops(payload) if isinstance(argument, str | bytes))
         return

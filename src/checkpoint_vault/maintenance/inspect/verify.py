@@ -20,9 +20,14 @@ from ..stored.walk import FolderPath, require_folders
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """`files` counts documents, and `unknown` the records that no document which loads accounts for.
+    """The result of `verify`: how much was checked, and what is wrong.
 
-    `earlier_identity` counts the records that were written for a folder before it was restored or copied.
+    Attributes:
+        records: How many records were checked.
+        files: How many documents were checked.
+        earlier_identity: How many records were written for a folder before it was restored or copied.
+        unknown: How many records may or may not be needed: no document that could be loaded refers to them, but their
+            documents may still exist.
     """
 
     records: int
@@ -51,8 +56,8 @@ def verify(
 ) -> VerifyReport:
     """Authenticate every record, and check the stores against the vault.
 
-    The stores are the folders, with `recursive` those below them, and those that `app` gives. A record younger than
-    `grace` is not called an orphan: beside running workers, its document may be on its way.
+    The stores are the folders, with `recursive` the stores below them, and the stores that `app` returns. A record
+    younger than `grace` is not reported as orphaned, because a running worker may be about to write its document.
     """
     roots, before = require_folders(folder), ago(grace, "grace")
     require_stores(roots, app, scope)
@@ -64,9 +69,10 @@ def verify(
 async def verify_storage(
     wrapper: object, workflow_names: Iterable[str] = (), *, grace: timedelta = timedelta(0)
 ) -> VerifyReport:
-    """Do what `verify` does for a wrapper, or a list of them, and for the records of its store and scope.
+    """Authenticate the records of a wrapper's store and scope, and check the store against them.
 
-    It checks all checkpoints of those records' workflows, and of `workflow_names`.
+    This is `verify` for a wrapper, or a list of wrappers. It checks all checkpoints of those records' workflows, and of
+    the workflows in `workflow_names`.
     """
     before, names = ago(grace, "grace"), names_in(workflow_names)
 
@@ -78,7 +84,7 @@ async def verify_storage(
 
 
 def authenticate(records: Records, record_id: str, record: bytes) -> Problem | None:
-    """Return a finding for a record that does not decrypt to entries."""
+    """Decrypt and decode a record. Return a finding if that fails, or else `None`."""
     try:
         if (plaintext := records.decrypt(record_id, record)) is not None:
             decode_contents(plaintext)
@@ -99,7 +105,7 @@ def _check(survey: Survey, records: Iterable[Page], workflows: list[str], before
         verdicts = {owner.verdict(record_id, label, before) for owner in owners}
         unknown += Verdict.UNKNOWN in verdicts and Verdict.NEEDED not in verdicts
         if verdicts == {Verdict.DROPPED} and record_id not in damaged:
-            findings.append(Problem("orphaned-record", record_id, f"Was for {label.owner}. `gc` removes it."))
+            findings.append(Problem("orphaned-record", record_id, f"No longer used by {label.owner}. Run `gc`."))
 
     paths: dict[Path, None] = {}
     for source in survey.sources:
@@ -118,7 +124,10 @@ def _check(survey: Survey, records: Iterable[Page], workflows: list[str], before
     notes = list(dict.fromkeys(note for source in survey.sources for note in source.notes()))
     notes += (earlier_identity_note(folder, its) for folder, its in earlier.items())
     if unknown:
-        notes.append(f"Records that no document which loads accounts for: {unknown:,}. They do no harm.")
+        notes.append(
+            f"Records that may or may not still be needed: {unknown:,}. No document that could be loaded refers to "
+            "them, but their documents may still exist. They do no harm."
+        )
     if survey.folders and not files:
         notes.append(f"{survey.folders[0].root} has no stored document directly in it. Check the path.")
     return VerifyReport(count, files, list(dict.fromkeys(findings)), notes, sum(earlier.values()), unknown)
@@ -133,12 +142,13 @@ def _check_document(records: Records, source: Source, stored: Stored) -> Iterato
     for record_id in sorted(stored.records):
         label = label_of(record_id, found[record_id]) if record_id in found else None
         if record_id not in found:
-            if record_id in source.look_again(stored).records:  # or a worker has just deleted or overwritten it
+            if record_id in source.look_again(stored).records:  # if not, a worker just deleted or overwrote it
                 yield Problem("missing-record", stored.shown, f"It needs record {record_id}, and will not load.")
         elif label and is_tombstone(label):
             yield Problem("missing-record", stored.shown, "Its secrets were erased. Run `erase` again, with its store.")
         elif label and not source.was_written_for(stored, label):
-            yield Problem("foreign-record", stored.shown, f"It names the record of {label.owner}, and will not load.")
+            detail = f"It refers to the record of {label.owner}, and will not load."
+            yield Problem("foreign-record", stored.shown, detail)
 
 
 def _check_mode(path: Path) -> Problem | None:

@@ -10,6 +10,8 @@ from .status import RootKeyInfo, root_keys_of
 
 @dataclass(frozen=True)
 class InitReport:
+    """The result of `init`: the vault's location and root keys. `created` is False if the vault already existed."""
+
     location: str
     created: bool
     root_keys: list[RootKeyInfo]
@@ -21,6 +23,8 @@ class InitReport:
 
 @dataclass(frozen=True)
 class KeygenReport:
+    """The result of `keygen`: the new root key as text, which is left out of the `repr`."""
+
     key: str = field(repr=False)
 
     @property
@@ -36,7 +40,7 @@ def keygen() -> KeygenReport:
 
 @command("init")
 def init(vault: Address, *, key: Keys | None = None) -> InitReport:
-    """Create a vault. One that exists is left as it is, and must open with `key`."""
+    """Create a vault. If the vault already exists, leave it unchanged and check that `key` opens it."""
     providers = resolve_keys(key)
     with backend_of(vault) as backend:
         records = Records(backend, providers, create=True, every_key=True)

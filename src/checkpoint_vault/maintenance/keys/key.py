@@ -1,4 +1,4 @@
-"""Adding, removing and listing root keys. Only the header is rewritten."""
+"""The commands that add, remove and list root keys. They rewrite only the vault's header, and no records."""
 
 import dataclasses
 
@@ -12,7 +12,11 @@ from .status import RootKeyInfo, root_keys_of
 
 @dataclasses.dataclass(frozen=True)
 class KeysReport:
-    """`root_keys` are the vault's afterwards. `created_keys` names the key files or keyring entries that were made."""
+    """The result of `list_keys`, `add_key` or `remove_key`: the vault's root keys, and how they changed.
+
+    `root_keys` are the keys that the vault has after the command. `created_keys` lists the key files or keyring entries
+    that the command created.
+    """
 
     root_keys: list[RootKeyInfo]
     added: list[RootKeyInfo]
@@ -49,9 +53,10 @@ def add_key(vault: Target, new_key: str | KeyProvider, *, key: Keys | None = Non
 
 @command("key remove", count="removed")
 def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysReport:
-    """Remove the root key with the id or name `which`. Whoever has used it knows the data keys until `rotate`.
+    """Remove the root key with the id or name `which`.
 
-    One of the keys given must still open the vault afterwards, which proves that the caller is not locked out.
+    Anyone who has used that key may still know the data keys, until `rotate` replaces them. So that the caller is not
+    locked out, this raises `SetupError` unless one of the keys given still opens the vault afterwards.
     """
     with unlocked(vault, key) as records:
 
@@ -63,7 +68,7 @@ def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysRep
                 raise SetupError(f"{doomed} is the last root key and cannot be removed. Add another one first.")
             if not any(entry_of(header, provider) for provider in records.providers):
                 raise SetupError(
-                    f"Nothing shows that the vault would still open without {doomed}. Give a key that stays, with "
+                    f"None of the keys given would open the vault without {doomed}. Give a key that stays, with "
                     f"--key: {' or '.join(map(str, remaining))}."
                 )
             return Keyset.build(header, keys.keys)
@@ -75,6 +80,7 @@ def remove_key(vault: Target, which: str, *, key: Keys | None = None) -> KeysRep
 
 
 def compare_keys(before: Header, after: Header, created: list[str]) -> KeysReport:
+    """Return a report of the root keys that were added and removed between two versions of the header."""
     old, new = ({key.id: key for key in root_keys_of(header)} for header in (before, after))
     added, removed = [new[id_] for id_ in new if id_ not in old], [old[id_] for id_ in old if id_ not in new]
     return KeysReport(list(new.values()), added, removed, created)

@@ -1,10 +1,10 @@
-"""Rotation: a new data key for every record, and optionally new root keys.
+"""`rotate` re-encrypts every record under a new data key, and can replace the root keys too.
 
-Three steps, each safe to stop after or to run beside another rotation:
+It has three steps. It is safe to stop after any of them, or to run beside another rotation:
 
 1. One header change brings in the new data key and the new root keys, and keeps the old data keys.
 2. Each older record is re-encrypted by compare-and-swap, until a whole walk finds nothing left to do.
-3. A second header change destroys the old data keys. `Records.write` sees to records that arrive meanwhile.
+3. A second header change destroys the old data keys. `Records.write` handles records that are saved meanwhile.
 """
 
 import dataclasses
@@ -43,10 +43,16 @@ _Successors = list[tuple[KeyProvider, RootKeyEntry | None]]
 
 @dataclasses.dataclass(frozen=True)
 class RotateReport:
-    """With `dry_run`, what would happen.
+    """The result of `rotate`: what changed, or with `dry_run` what would change.
 
-    `damaged` records fail authentication; their data keys are in `kept_data_keys`. `stranded` ones were under an
-    already destroyed key: they are left from saves that never finished.
+    Attributes:
+        data_key: The number of the new data key.
+        rotated: How many records were re-encrypted.
+        damaged: Records that fail authentication. Their data keys are kept, and listed in `kept_data_keys`.
+        dropped: Records that were deleted because of `drop_damaged`.
+        stranded: Records under a data key that was already destroyed. They are left from saves that never finished.
+        root_keys: The names of the vault's root keys after the rotation.
+        created_keys: The key files or keyring entries that were created.
     """
 
     dry_run: bool
@@ -83,8 +89,8 @@ def rotate(
         key: The vault's root keys. All of them are needed, here or in `new_key`.
         new_key: The root keys that the vault has afterwards. A `file:` or `keyring:` key is made if it is absent.
         dry_run: Authenticate and report, but write nothing.
-        drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed, and stranded
-            ones that are over an hour old.
+        drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed. Also delete
+            records that are over an hour old and whose data key was already destroyed.
         progress: Called with the share of the records that is done.
     """
     given = providers_of(vault, key)
@@ -127,7 +133,10 @@ def rotate(
 
 
 def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[KeyProvider]) -> _Successors:
-    """Return the providers that wrap the new data key, each with the entry that it has now."""
+    """Return the key providers that will wrap the new data key, each with its current header entry, if it has one.
+
+    Raises `SetupError` if one of the vault's root keys was not given, or if `wanted` would replace no key.
+    """
     old, new = ([(provider, entry_of(header, provider)) for provider in group] for group in (given, wanted))
     for entry in header.root_keys:
         if not any(entry == its for _, its in old + new):
@@ -144,7 +153,10 @@ def _successors(header: Header, given: Sequence[KeyProvider], wanted: Sequence[K
 
 
 def _left_out(entry: RootKeyEntry, given: Sequence[KeyProvider], wanted: Sequence[KeyProvider]) -> SetupError:
-    """Return the error for a root key that no provider opens: its address was not given, or holds another key now."""
+    """Return the error for a root key of the vault that none of the given providers holds.
+
+    Either the key's address was not given, or the address now holds a different key.
+    """
     keep = "with --new-key to keep it, or with --key to replace it" if wanted else "with --key"
     tried = {provider.name for provider in (*given, *wanted)}
     if ":" in os.environ.get(KEY_VARIABLE, ""):  # it holds an address, and so no key
@@ -162,13 +174,19 @@ def _left_out(entry: RootKeyEntry, given: Sequence[KeyProvider], wanted: Sequenc
 
 
 def _is_newer(provider: KeyProvider, header: Header, given: Sequence[KeyProvider]) -> bool:
-    """Whether none of `given` opens what `provider` wraps now, as with a key's address and one of its old versions."""
+    """Return True if `provider` now wraps with a key that none of the `given` providers can unwrap.
+
+    That happens when `provider` is a key's address, and `given` has only an old version of that key.
+    """
     trial = enrol(dataclasses.replace(header, root_keys=()), new_key(), provider)
     return not any(entry_of(trial, old) for old in given)
 
 
 def _would_create(provider: KeyProvider, header: Header) -> bool:
-    """Try `provider` on a throwaway data key, so that a dry run fails where the real one would."""
+    """Return True if a real rotation would create this provider's key, because the key does not exist yet.
+
+    The provider is tried on a throwaway data key, so that a dry run fails where the real one would.
+    """
     try:
         enrol(dataclasses.replace(header, root_keys=()), new_key(), provider)
     except KeyMissingError:
@@ -179,6 +197,7 @@ def _would_create(provider: KeyProvider, header: Header) -> bool:
 
 
 def _with_new_key(keys: Keyset, successors: _Successors) -> Keyset:
+    """Return the keyset with a new primary data key added, wrapped by each of the `successors`."""
     number, data_key = keys.header.primary + 1, new_key()
     header = Header(keys.header.vault_id, (), keys.header.data_keys | {number: int(time.time())})
     for provider, entry in successors:
@@ -192,7 +211,11 @@ def _without(keys: Keyset, doomed: set[int]) -> Keyset:
 
 
 class _Pass:
-    """Moves records up to the primary data key of `keys`, and never down: a later rotation's records are left alone."""
+    """Walks the vault and re-encrypts older records under the primary data key of `keys`.
+
+    Records that a later rotation has already moved to a newer key are left alone. `needed` collects the data keys that
+    must be kept for damaged records, and `abandoned` the stranded records that are old enough to delete.
+    """
 
     def __init__(self, backend: CheckedBackend, keys: Keyset, *, write: bool) -> None:
         self.rotated = 0
@@ -205,6 +228,10 @@ class _Pass:
         self._write = write
 
     def finish(self, progress: Progress | None) -> None:
+        """Walk the vault until no record needs re-encrypting. A dry run walks it once.
+
+        Raises `VaultUnavailableError` if records under an old data key keep appearing.
+        """
         for _ in range(ATTEMPTS):
             if not self._once(progress) or not self._write:
                 return
@@ -215,7 +242,7 @@ class _Pass:
         )
 
     def _once(self, progress: Progress | None) -> bool:
-        """Walk every record, and say whether any needed re-encrypting."""
+        """Walk the vault once, re-encrypting older records, and return True if there were any."""
         self.damaged, self.stranded, self.abandoned, self.needed = [], [], [], set()
         done, found = lead_for(self._keys.header.primary), False
         for page in pages(self._backend, progress):
@@ -231,6 +258,7 @@ class _Pass:
         return found
 
     def _set_aside(self, record_id: str, record: bytes) -> None:
+        """Classify a record that could not be re-encrypted: damaged, stranded, or moved by a later rotation."""
         try:
             number = key_number(record_id, record)
         except IntegrityError:

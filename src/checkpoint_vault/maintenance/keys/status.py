@@ -11,6 +11,8 @@ from ..access import Target, backend_of, command, iso
 
 @dataclass(frozen=True)
 class RootKeyInfo:
+    """A root key as reports show it, without the key itself. `added` is a time in ISO 8601."""
+
     id: str
     name: str
     added: str
@@ -18,6 +20,11 @@ class RootKeyInfo:
 
 @dataclass(frozen=True)
 class DataKeyInfo:
+    """A data key as `status` shows it.
+
+    `records` counts the records that are encrypted under it. The `primary` key is the one that encrypts new records.
+    """
+
     number: int
     created: str
     age_seconds: int
@@ -27,7 +34,11 @@ class DataKeyInfo:
 
 @dataclass(frozen=True)
 class StatusReport:
-    """Nothing in it is authenticated. `other_records` are damaged, or under a data key that the vault does not have."""
+    """The result of `status`: the vault's keys and record counts.
+
+    None of this is authenticated, because `status` uses no key. `other_records` counts the records that are damaged, or
+    are encrypted under a data key that the vault does not have.
+    """
 
     location: str
     format: int

@@ -1,4 +1,4 @@
-"""`adopt` gives a restored folder the records that were written for its original."""
+"""`adopt` makes a restored folder the owner of the records that were written for the original folder."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -18,9 +18,13 @@ from ..stored.walk import FolderPath, require_folder
 
 @dataclass(frozen=True)
 class AdoptReport:
-    """Of `records`, `adopted` were taken over, or with `dry_run` would be. `damaged` ones fail authentication.
+    """The result of `adopt`: how many records the folders took over, and what could not be adopted.
 
-    `findings` names the stores that were passed over, or could not be adopted.
+    Attributes:
+        records: How many records the vault has.
+        adopted: How many records were taken over, or with `dry_run` would be.
+        damaged: Records that were not adopted because they fail authentication.
+        findings: The stores that were skipped, or could not be adopted.
     """
 
     dry_run: bool
@@ -45,10 +49,11 @@ def adopt(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> AdoptReport:
-    """Make the folder the owner of the records that were written for its original, or for it before a `chown`.
+    """Make a restored, copied or `chown`ed folder the owner of the records that were written for the original.
 
-    This declares that the folder replaces its original: `gc` on it then removes what only the original names. With
-    `recursive`, each store below it is adopted too, but none that has a copy among them.
+    This declares that the folder replaces the original. Afterwards, `gc` on the folder removes records that only the
+    original refers to. With `recursive`, each store below the folder is adopted too, except for stores that are
+    duplicates of each other.
     """
     root = require_folder(folder)
     with surveyed(vault, key, [root], recursive=recursive, progress=progress) as survey:
@@ -85,7 +90,8 @@ def _plan(survey: Survey) -> tuple[dict[FolderSource, list[str]], list[Problem]]
     refused = {folder: Problem("linked-file", folder.name, _why_linked(folder)) for folder in due if _is_linked(folder)}
     for folder, others in twins.items():
         detail = (
-            f"It and {', '.join(sorted(others))} are copies of one store. Move the copy away, or adopt one by name."
+            f"It and {', '.join(sorted(others))} are duplicates of one store. Move the duplicate away, or run "
+            "`adopt` on only the folder that is in use."
         )
         refused[folder] = Problem("copied-store", folder.name, detail)
     findings = [*survey.passed_over(), *sorted(refused.values(), key=lambda problem: problem.subject)]
@@ -93,6 +99,7 @@ def _plan(survey: Survey) -> tuple[dict[FolderSource, list[str]], list[Problem]]
 
 
 def _relabel(folder: FolderSource, label: Label, plaintext: bytes) -> tuple[Label, bytes] | None:
+    """Return the record relabelled with the folder's current identity, or `None` if it already has that."""
     location = location_in(folder.root, label.location.file)
     if not location.folder:
         raise SetupError(f"{folder.root / ID_FILE} is damaged or cannot be written. Remove it, or check the folder.")
@@ -100,11 +107,12 @@ def _relabel(folder: FolderSource, label: Label, plaintext: bytes) -> tuple[Labe
 
 
 def _is_linked(folder: FolderSource) -> bool:
+    """Return True if the folder's id file is a symbolic link or has a hard link, so that the folder owns no records."""
     return bool(folder.token) and folder.identity is None
 
 
 def _why_linked(folder: FolderSource) -> str:
     return (
-        f"{folder.root / ID_FILE} is a link, or has one elsewhere, so two folders would share the records. Replace it "
-        "with a copy of itself."
+        f"{folder.root / ID_FILE} is a link, or has a hard link elsewhere, so two folders would share the records. "
+        "Replace it with an ordinary file that has the same content."
     )

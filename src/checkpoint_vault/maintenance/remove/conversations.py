@@ -1,4 +1,7 @@
-"""Finds the conversations that have been idle for too long. One is all that has the same scope and session id."""
+"""Finds the conversations that have been idle for long enough for `prune` to remove them.
+
+A conversation is all the documents that have the same scope and session id.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,20 +16,26 @@ from .reconciler import Reconciler
 from .retention import Part, Retention
 
 _Key = tuple[str | None, str]
-"""A scope and a session id. The scope is `None` for a file that has no record, in a folder that does not tell it."""
+"""Identifies a conversation by scope and session id. The scope is `None` if no record or folder shows it."""
 
 
 @dataclass
 class _ConversationParts:
+    """The documents of one conversation, and what is known about when it was last used."""
+
     parts: list[Part] = field(default_factory=list)
     newest: float = 0
-    """The latest activity that is known."""
+    """The Unix time of the latest known activity."""
     doubts: list[Problem] = field(default_factory=list)
-    """Why it must be kept even if all that is known of it is old."""
+    """Reasons to keep the conversation even if all its known activity is old."""
 
 
 def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconciler) -> list[list[Part]]:
-    """Return the parts of each conversation in which nothing is newer than the cut-off, of whatever kind."""
+    """Return the documents of each conversation that has had no activity since the cut-off time.
+
+    Activity in any kind of document counts, including kinds that are not being pruned. An idle conversation that is not
+    safe to remove is left out, and the reason is added to the findings of `reconciler`.
+    """
     if retention.before is None or retention.kinds.isdisjoint(CONVERSATION):
         return []
     conversations: defaultdict[_Key, _ConversationParts] = defaultdict(_ConversationParts)
@@ -42,7 +51,7 @@ def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconci
         scopes = {label.owner.scope for labels in documents.values() for label in labels.values()}
         source.is_shared |= not all(source.covers(label) for labels in documents.values() for label in labels.values())
         for stored, named in documents.items():
-            if named and not any(map(source.covers, named.values())):  # another tenant's
+            if named and not any(map(source.covers, named.values())):  # the document is another tenant's
                 continue
             own = {id_: its for id_, its in owned[source, stored.key].items() if _is_same_scope(its, named)}
             part = Part(source, stored, own | named)
@@ -73,7 +82,10 @@ def _is_same_scope(label: Label, named: dict[str, Label]) -> bool:
 
 
 def _keys_of(part: Part, scopes: set[str]) -> set[_Key]:
-    """Return the conversations that a document belongs to. `scopes` are those of all the documents in its store."""
+    """Return the keys of the conversations that a document belongs to.
+
+    `scopes` are the scopes of all the documents in the same store. They decide the scope of a file without a record.
+    """
     source, stored = part.source, part.stored
     keys = {(its.owner.scope, session_id_of(its.owner.kind, its.owner.id) or "") for its in part.labels.values()}
     if keys and (stored.records or stored.is_absent):
@@ -86,11 +98,12 @@ def _keys_of(part: Part, scopes: set[str]) -> set[_Key]:
 
 
 def _add(conversation: _ConversationParts, part: Part, named: dict[str, Label], retention: Retention) -> None:
+    """Add a document to its conversation, with its last activity and any reason to keep the conversation."""
     source, stored = part.source, part.stored
     is_due = stored.kind in retention.kinds or bool(stored.problem)
     if stored.is_absent:
-        # Its records are left from a run that was killed, or the store hides the document. If every save makes a
-        # record, their age shows that the document was due either way.
+        # Either a killed `prune` left these records behind, or the store hides the document. If every save makes a
+        # record, the records' age shows that the document was old enough to remove in both cases.
         is_due &= bool(part.labels) and isinstance(source, WrapperSource) and source.records_every_save
     conversation.parts.append(part._replace(is_due=is_due))
     times = [label.created for label in part.labels.values()]
@@ -101,21 +114,24 @@ def _add(conversation: _ConversationParts, part: Part, named: dict[str, Label], 
 
 
 def _doubt(source: Source, stored: Stored, named: dict[str, Label]) -> Problem | None:
-    """Return why the document's scope or last activity cannot be proved."""
+    """Return a finding if the document's scope or last activity is uncertain, or else `None`.
+
+    `named` has the labels of the records that the document refers to.
+    """
     if stored.problem:
         kind, why = "damaged-file", stored.problem
     elif len(named) < len(stored.records) or any(map(is_tombstone, named.values())):
         kind, why = "missing-record", "The vault does not have its record. Check that this is the right vault."
     elif len({label.owner for label in named.values()}) > 1:
-        kind, why = "shared-file", "It names the records of more than one scope or session."
+        kind, why = "shared-file", "It refers to the records of more than one scope or session."
     elif not all(source.was_written_for(stored, label) for label in named.values()):
-        kind, why = "foreign-record", "It names the record of another document."
+        kind, why = "foreign-record", "It refers to the record of another document."
     elif stored.modified is None and not stored.ends_with_record:
         kind, why = "no-record", f"It is in {source.name}, and its newest part has no record to tell its age."
     elif not named and not stored.id:
-        kind, why = "no-record", "It has no record, and its name does not tell its session."
+        kind, why = "no-record", "It has no record, and its name does not show its session id."
     elif not named and source.is_shared:
-        kind, why = "no-record", "It has no record that tells its scope, and another scope uses this store too."
+        kind, why = "no-record", "It has no record to show its scope, and another scope uses this store too."
     else:
         return None
     return Problem(kind, stored.shown, why)

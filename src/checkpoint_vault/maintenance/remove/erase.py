@@ -1,4 +1,4 @@
-"""`erase` removes all that one scope has stored: its documents, and then its records."""
+"""`erase` removes what one scope has stored: first its documents, and then its records."""
 
 import dataclasses
 from collections import defaultdict
@@ -32,11 +32,14 @@ def erase(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the documents that name a record of `scope` or of its Foundry scopes, and destroy all of its secrets.
+    """Remove the documents of `scope`, and destroy all of its secrets. Its Foundry scopes are included.
 
-    The documents are those under `folders`, and in the stores that `app` gives. A record whose document is not reached
-    leaves a tombstone and a finding, so that a later run can finish. With no folder and no `app`, every record and
-    tombstone of the scope is removed. Raises `SetupError` for an empty scope.
+    A document belongs to the scope if it refers to one of the scope's records. The command looks for documents under
+    `folders`, and in the stores that `app` returns.
+
+    If a record's document is not reached, the record is replaced by a tombstone (its label, without its secrets) and a
+    finding is reported, so that a later run can finish the job. With no folder and no `app`, every record and tombstone
+    of the scope is removed. Raises `SetupError` for an empty scope.
     """
     _require_scope(scope)
     roots = require_folders(folders)
@@ -52,10 +55,10 @@ def erase(
 
 @command("erase", count="removable")
 async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupReport:
-    """Remove the documents of a wrapper's scope from its store, and then their records. It takes a list too.
+    """Remove the documents of a wrapper's scope from its store, and then their records.
 
-    A document that the store cannot delete loses its secrets all the same, and is named in a finding.
-    The records of the scope's other stores stay. `erase` is the command that reaches them all.
+    `wrapper` may also be a list of wrappers. If the store cannot delete a document, the document's secrets are still
+    destroyed, and it is reported in a finding. Records in the scope's other stores stay: use `erase` to reach them all.
     """
     scopes = [protector.scope for protector in protectors_of(wrapper)]
     for scope in scopes:
@@ -72,17 +75,19 @@ async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupRepo
 
 def _require_scope(scope: object) -> None:
     if not isinstance(scope, str) or not scope.strip():
-        raise SetupError("The scope is empty, which is that of every wrapper without one. Give the tenant's scope.")
+        raise SetupError("The scope is empty, and all wrappers without a scope share that. Give the tenant's scope.")
 
 
 class _Erasure:
+    """One run of `erase`: removes the scopes' documents, then their records, and builds the report."""
+
     def __init__(self, survey: Survey, scopes: list[str], dry_run: bool) -> None:
         self.reconciler = Reconciler(survey.records, dry_run=dry_run)
         self._survey, self._scopes = survey, scopes
         self._removed: dict[str, Label] = {}
-        """The records that the removed documents named."""
+        """The labels of the records that the removed documents referred to, by record id."""
         self._ownerless: set[tuple[Owner, Location]] = set()
-        """The removed documents whose records have no store's identity that could be checked."""
+        """The removed documents whose records' labels have no store identity that can be checked."""
         self._kept_records: set[str] = set()
         self._kept_documents: set[tuple[Source, str]] = set()
         self._unrecorded: list[str] = []
@@ -101,7 +106,7 @@ class _Erasure:
                 source.sync()
 
     def remove_records(self, progress: Progress | None) -> None:
-        """Remove the scope's records whose documents were reached, and leave tombstones for the others."""
+        """Remove the scope's records whose documents were reached, and mark the rest for tombstones."""
         unseen = dict(self._removed)
 
         def is_due(record_id: str, label: Label) -> bool:
@@ -118,15 +123,15 @@ class _Erasure:
                 missed[original_owner(label).kind, label.location.folder].add(label.owner.id)
         for (kind, identity), ids in sorted(missed.items()):
             detail = (
-                f"It was not given, and holds {some_of(sorted(ids))}. Their secrets are destroyed. Run `erase` again "
-                "with its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
+                f"This store was not given, and holds {some_of(sorted(ids))}. Their secrets are destroyed. Run `erase` "
+                "again with its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
             )
             self.reconciler.findings.append(
                 Problem("not-reached", f"the {kind} store {describe_store(identity)}", detail)
             )
 
     def remove_owned_records(self) -> None:
-        """Do as `remove_records`, but only with the records that the surveyed stores own."""
+        """Remove the surveyed stores' own records whose documents were reached, and mark the rest for tombstones."""
         owned = {
             id_: label for id_, label in (self._survey.labels | self._removed).items() if self._survey.owners(label)
         }
@@ -137,13 +142,14 @@ class _Erasure:
             self.reconciler.findings.append(Problem("foreign-record", label.owner.id, why_kept(label)))
 
     def finish(self) -> CleanupReport:
+        """Write the tombstones, compact the back end, and return the report."""
         reconciler = self.reconciler
         reconciler.leave_tombstones([id_ for id_, label in self._tombstones.items() if not is_tombstone(label)])
         if not reconciler.dry_run:
-            self._survey.records.backend.compact()  # also if nothing was left to remove, as a killed run may not have
+            self._survey.records.backend.compact()  # even with nothing to remove: a killed run may have missed it
         seen = f" These were seen and kept: {some_of(self._unrecorded)}." if self._unrecorded else ""
         reconciler.notes += [
-            f"Not reached: documents that never had a record, since nothing tells their scope.{seen}",
+            f"Documents that never had a record are not erased, because their scope is unknown.{seen}",
             "Backups of the vault still hold these records, and open until their root key is destroyed.",
         ]
         if not self._survey.sources:
@@ -163,6 +169,7 @@ class _Erasure:
         return (original_owner(label), label.location) in self._ownerless
 
     def _remove_if_ours(self, source: Source, stored: Stored) -> None:
+        """Remove the document if it belongs to an erased scope, or report why it has to stay."""
         stored = source.look_again(stored) if stored.records else stored  # another tenant may have reused the id
         labels = self._survey.labels_of(stored.records)
         ours = {id_: label for id_, label in labels.items() if self._is_ours(label) and source.covers(label)}
@@ -180,20 +187,24 @@ class _Erasure:
             self.reconciler.documents.append(stored.shown)
             self._removed |= ours
             for label in ours.values():
-                # A subclass's files have no folder's identity. Nor does a store that was named after it wrote them.
+                # The label has no identity if a subclass wrote the file, or if the store got its `name=` only later.
                 if not label.location.folder or (source.root and label.location.folder.startswith("name:")):
                     self._ownerless.add((original_owner(label), label.location))
 
     def _why_kept(
         self, source: Source, stored: Stored, labels: dict[str, Label], ours: dict[str, Label]
     ) -> Problem | None:
+        """Return a finding if a document that refers to the scope's records must not be removed, or else `None`.
+
+        `labels` are those of all the records that the document refers to, and `ours` the ones in the erased scopes.
+        """
         if _only_quotes(stored, next(iter(ours.values()))):
             return Problem("shared-file", stored.shown, "It quotes a record of the scope, and may be a log or archive.")
         if len(ours) < len(labels):
-            return Problem("shared-file", stored.shown, "It also names records of another scope.")
+            return Problem("shared-file", stored.shown, "It also refers to records of another scope.")
         if source.root is None and not all(source.was_written_for(stored, _as_saved(each)) for each in ours.values()):
             return Problem(
-                "foreign-record", stored.shown, "It names the record of another document. Check whose it is."
+                "foreign-record", stored.shown, "It refers to the record of another document. Check whose it is."
             )
         records = self._survey.records.backend.get_many(list(ours))
         if not all(self.reconciler.is_trusted(id_, record) for id_, record in records.items()):
@@ -203,32 +214,40 @@ class _Erasure:
         return source.obstacle(stored)
 
     def _report_unrecorded(self, source: Source, documents: list[Stored]) -> None:
-        """A document without a record is probably the tenant's if its own wrapper sees no other tenant's there."""
+        """Report the documents that are kept because they have no record to show their scope.
+
+        Such a document is probably the tenant's if it was reached through the tenant's wrapper, and no other tenant's
+        document was seen in the store. It then gets a finding. Otherwise it is only listed in a note.
+        """
         for stored in documents:
             if source.places is None or source.is_shared:
                 self._unrecorded.append(stored.shown)
             else:
                 detail = (
-                    f"It is in {source.name}, and has no record that tells its scope. Delete it if it is the tenant's."
+                    f"It is in {source.name}, and has no record to show its scope. Delete it if it is the tenant's."
                 )
                 self.reconciler.findings.append(Problem("no-record", stored.shown, detail))
 
 
 def _as_saved(label: Label) -> Label:
+    """Return the label with its original owner, undoing the change that a tombstone makes."""
     return label._replace(owner=original_owner(label))
 
 
 def _why_unknown(stored: Stored) -> Problem | None:
-    """Return a finding for a live document whose scope cannot be told."""
+    """Return a finding if a document's scope is unknown because the document is damaged or its record is missing.
+
+    Files that no store would load, such as a `.bak` file, get no finding.
+    """
     if stored.is_live and stored.problem:
-        return Problem("damaged-file", stored.shown, f"Its scope cannot be told. {stored.problem}")
+        return Problem("damaged-file", stored.shown, f"Its scope is unknown. {stored.problem}")
     if stored.is_live and stored.records:
-        return Problem("missing-record", stored.shown, "The vault lacks its record, so its scope cannot be told.")
+        return Problem("missing-record", stored.shown, "The vault lacks its record, so its scope is unknown.")
     return None
 
 
 def _only_quotes(stored: Stored, label: Label) -> bool:
-    """Return True if no store can have written the document for the record with this label."""
+    """Return True if the file only quotes the record, as a log might, and cannot be the record's own document."""
     if stored.problem:
         name = stored.key.rpartition("/")[2]
         return not (stored.is_live or name.endswith(_TEMPORARY) or name.startswith(TEMPORARY_PREFIX))

@@ -25,8 +25,9 @@ def expire(
 ) -> CleanupReport:
     """Remove the records that were saved more than `older_than` ago. Their documents will no longer load.
 
-    By default it takes checkpoints, sessions and approvals. Histories, files and todos are taken only if `kinds` names
-    them, because they stay in use long after they were written, and one lost record fails a whole history.
+    By default this applies to checkpoints, sessions and approvals. Other kinds, such as histories, files and todos,
+    expire only if they are listed in `kinds`. They stay in use long after they were written, and one lost record makes
+    a whole history fail to load.
     """
     before = ago(older_than, "older_than")
     taken = require_kinds(EXPIRING if kinds is None else kinds, KINDS)

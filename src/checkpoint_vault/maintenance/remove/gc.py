@@ -30,10 +30,13 @@ def gc(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the records that a store owns and no longer names, and the temporary files of killed saves.
+    """Remove the records that their store no longer refers to, and the temporary files left by killed saves.
 
-    `grace` must outlast any save, because a record is written before its document. The stores are the folders, with
-    `recursive` those below them, and those that `app` gives for `scope` or for every scope.
+    The stores to clean are the folders, with `recursive` the stores below them, and the stores that `app` returns for
+    `scope` or for every scope. A record is removed only through the store that owns it.
+
+    Anything newer than `grace` is kept. `grace` must be longer than any save takes, because a record is written before
+    its document.
     """
     roots, before = require_folders(folder), ago(grace, "grace")
     require_stores(roots, app, scope, at_least_one=True)
@@ -45,10 +48,11 @@ def gc(
 async def gc_storage(
     wrapper: object, *, exists: Exists | None = None, grace: timedelta = timedelta(hours=1), dry_run: bool = True
 ) -> CleanupReport:
-    """Do what `gc` does for a wrapper, or a list of them, in its scope.
+    """Remove the records that a wrapper's store no longer refers to, in the wrapper's scope.
 
-    A load can fail for a document that still exists, so its record is kept and counted as `unknown`, unless
-    `exists(id)`, plain or async, returns `False`. The framework's own folders need no `exists`.
+    This is `gc` for a wrapper, or a list of wrappers. A load can fail for a document that still exists, so its record
+    is kept and counted as `unknown`, unless `exists(id)`, plain or async, returns `False`. The framework's own folders
+    need no `exists`.
     """
     before = ago(grace, "grace")
     if exists is not None and not callable(exists):
@@ -57,7 +61,7 @@ async def gc_storage(
     def plan(survey: Survey) -> CleanupReport:
         stores = [source for source in survey.sources if isinstance(source, WrapperSource)]
         if exists is not None and len(stores) > 1:
-            raise SetupError("`exists` answers for one store. Give it with one wrapper at a time.")
+            raise SetupError("`exists` can check only one store. Give it with one wrapper at a time.")
         for source in stores:
             source.exists = exists
         return _collect(survey, before, dry_run)
@@ -66,6 +70,7 @@ async def gc_storage(
 
 
 def _collect(survey: Survey, before: float, dry_run: bool) -> CleanupReport:
+    """Remove the surveyed stores' unneeded records and temporary files that predate `before`, and return the report."""
     reconciler = Reconciler(survey.records, dry_run=dry_run)
     due: dict[str, Label] = {}
     for record_id, label, owners in survey.owned():
@@ -85,7 +90,7 @@ def _collect(survey: Survey, before: float, dry_run: bool) -> CleanupReport:
             for owner in survey.owners(label):
                 owner.make_durable(label)
     reconciler.remove(due)
-    # A temporary file is no document. It goes last, so that a run that is killed can still find its record.
+    # Temporary files go last: if this run is killed, the next one needs them to find their records.
     for path in (path for files in leftovers.values() for path in files):
         if not dry_run:
             retry_if_locked(path.unlink)(missing_ok=True)
@@ -96,12 +101,13 @@ def _collect(survey: Survey, before: float, dry_run: bool) -> CleanupReport:
 
 
 def _explain(survey: Survey, reconciler: Reconciler) -> None:
-    """Report what kept the stores from showing which records are no longer needed."""
+    """Add notes and findings to the report that explain why records had to be kept."""
     if reconciler.unknown:
         reconciler.notes.append(
-            f"Records that no document which loads accounts for: {reconciler.unknown:,}. They are kept. `gc_storage` "
-            "removes them if its `exists=` says that their documents are gone. A trimmed message's goes once the "
-            "newest message of its history has a record."
+            f"Records that may or may not still be needed: {reconciler.unknown:,}. No document that could be loaded "
+            "refers to them, but their documents may still exist, so they are kept. To remove them, call `gc_storage` "
+            "with an `exists=` function that confirms that the documents are gone. The record of a message that was "
+            "trimmed from a history is removed once the newest message in that history has a record."
         )
     reconciler.take_over(survey)
     for source in survey.sources:
@@ -118,6 +124,6 @@ def _explain(survey: Survey, reconciler: Reconciler) -> None:
     )
     if survey.count and len(survey.folders) == len(survey.sources) > 0 and not any(in_use):
         reconciler.notes.append(
-            f"{survey.sources[0].name} proves nothing about any record: it is empty, is a copy, or no record was "
-            "written for it."
+            f"{survey.sources[0].name} cannot show which records are unused: it is empty, it is a copy of another "
+            "folder, or no record was written for it. Check the path."
         )

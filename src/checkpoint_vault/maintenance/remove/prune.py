@@ -34,19 +34,21 @@ def prune(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove old checkpoints or idle conversations, and then the records that their stores own and no longer name.
+    """Remove old checkpoints or idle conversations, and then the records that only those documents needed.
+
+    A record is removed only through the store that owns it.
 
     Args:
         vault: An open `Vault` or a location.
         folder: A store's folder, or several.
         key: A root key of the vault.
-        keep: Keep only the last so many checkpoints of each run.
-        older_than: Remove the runs whose last checkpoint is older, unless that waits for a reply, and the
-            conversations in which nothing is newer.
+        keep: How many of each run's latest checkpoints to keep.
+        older_than: Remove the runs whose last checkpoint is older than this, unless it is waiting for a reply. Also
+            remove the conversations that have been idle for this long.
         include_paused: With `older_than`, remove the waiting runs too.
         kinds: Any of `checkpoint`, `session`, `history`, `todos` and `snapshot`.
         recursive: Also prune the stores below the folders.
-        app: Gives the wrappers of a scope, as `app(vault, scope)`. Their stores are pruned too.
+        app: A function, `app(vault, scope)`, that returns a scope's wrappers. Their stores are pruned too.
         scope: The one scope to ask `app` for. By default it is asked for each scope that has records.
         dry_run: Report, but remove nothing.
         progress: Called with the share of the records that is done.
@@ -68,9 +70,10 @@ async def prune_storage(
     kinds: Iterable[str] = ("checkpoint",),
     dry_run: bool = True,
 ) -> CleanupReport:
-    """Do what `prune` does for a wrapper, or a list of them, in its scope.
+    """Remove old checkpoints or idle conversations from a wrapper's store, and then their records.
 
-    `workflow_names` limits the checkpoints. Without it, a storage is asked for the workflows that have records.
+    This is `prune` for a wrapper, or a list of wrappers, in the wrapper's scope. `workflow_names` limits it to the
+    checkpoints of those workflows. By default it covers the workflows that have records.
     """
     names = names_in(workflow_names)
     return await with_wrappers(
@@ -88,7 +91,7 @@ def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: 
     planned: defaultdict[Source, list[str]] = defaultdict(list)
     for part in (part for group in groups for part in group if part.is_due):
         planned[part.source] += (id_ for id_, label in part.labels.items() if part.source.owns(label))
-    # Each store's records that may go, starting with those whose documents a killed run removed.
+    # The records that may be removed, by store. It starts with those whose documents a killed `prune` removed.
     freed = {
         source: survey.labels_of(source.note_removal(planned[source], dry_run=dry_run)) for source in survey.sources
     }
@@ -100,7 +103,7 @@ def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: 
             source.sync()
         due |= {id_: label for id_, label in labels.items() if id_ not in needed and _may_go(source, id_, label)}
     reconciler.remove(due)
-    # A removal that reported an error may have landed, and the next run then needs the note.
+    # A removal that reported an error may still have taken effect. The next run then needs the journal, so keep it.
     if not dry_run and all(problem.kind != "not-removed" for problem in reconciler.findings):
         for source in survey.sources:
             source.end_removal()
@@ -109,11 +112,14 @@ def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: 
 
 
 def _remove_groups(groups: list[list[Part]], freed: dict[Source, dict[str, Label]], reconciler: Reconciler) -> set[str]:
-    """Remove each group of documents that has not changed, and return the records of the documents that stay."""
+    """Remove each group of documents that is unchanged since it was read.
+
+    Return the ids of the records that the documents which were not removed still need.
+    """
     needed: set[str] = set()
     kept: set[tuple[Source, str | None]] = set()
     for group in groups:
-        # What follows a checkpoint that stays must stay too, or `get_latest` would resume from the earlier one.
+        # If a checkpoint stays, the later ones must stay too, or `get_latest` would resume from the earlier one.
         may_go = all((part.source, part.stored.previous) not in kept for part in group) and (
             reconciler.dry_run or all(part.source.look_again(part.stored) == part.stored for part in group)
         )

@@ -1,4 +1,7 @@
-"""Removes the records that a command has found due, and gathers its report. Wrappers remove their own by themselves."""
+"""Removes the records that a cleanup command has selected, and builds the command's report.
+
+A wrapper that deletes a document removes its record by itself, without this module.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,22 +17,26 @@ from ..stored.survey import Survey, earlier_identity_note
 _LISTED = 1000
 
 IsDue = Callable[[str, Any], bool]
-"""Given a record's id and its label, or the part of that which `read` returns."""
+"""Decides whether to remove a record. It gets the record's id, and what `read` returned: by default, the label."""
 Read = Callable[[str, bytes], object]
 
 
 @dataclass(frozen=True)
 class CleanupReport:
-    """Of `records`, `removable` were removed, or with `dry_run` would be. `listed` names the first 1,000 of those.
+    """The result of `gc`, `prune`, `erase` or `expire`: what was removed, and what had to stay.
 
     Attributes:
-        damaged: Records that were due but fail authentication, so that their labels were not trusted.
-        documents: The paths or ids of the documents that go with the records.
+        records: How many records the vault had.
+        removable: How many records were removed, or with `dry_run` would be.
+        listed: The first 1,000 of the removable records.
+        damaged: Records that were selected for removal but kept, because they fail authentication and so their labels
+            cannot be trusted.
+        documents: The paths or ids of the documents that were removed, or with `dry_run` would be.
         findings: What the command had to keep or could not reach, and why.
-        unknown: How many records were kept as nothing tells whether their documents exist.
+        unknown: How many records were kept because it is not known whether their documents exist.
         earlier_identity: How many records were written for a folder before it was restored or copied.
         tombstones: How many of the scope's records `erase` left as labels without a secret, for a later run.
-        left: How many records `expire` left although they are old enough, by kind.
+        left: How many records `expire` kept although they are old enough, by kind.
     """
 
     dry_run: bool
@@ -51,7 +58,11 @@ class CleanupReport:
 
 
 class Reconciler:
-    """The caller removes the documents first, and adds to the report's fields."""
+    """Removes records from the vault for a cleanup command, and collects the command's `CleanupReport`.
+
+    It authenticates each record before removing it, and changes nothing in a dry run. It never removes documents: the
+    command does that first, and adds to `documents`, `findings` and `notes` itself.
+    """
 
     def __init__(self, records: Records, *, dry_run: bool) -> None:
         self.dry_run = dry_run
@@ -65,7 +76,7 @@ class Reconciler:
         self._damaged: list[RecordInfo] = []
 
     def take_over(self, survey: Survey) -> None:
-        """Put in the report what the survey counted, and the stores that it passed over."""
+        """Add the survey's counts and notes to the report, with a finding for each store that was skipped."""
         self._count, self._unlabelled = survey.count, survey.unlabelled
         self.findings += survey.passed_over()
         self.notes += dict.fromkeys(note for source in survey.sources for note in source.notes())
@@ -74,7 +85,7 @@ class Reconciler:
             self.notes.append(earlier_identity_note(folder, count))
 
     def walk(self, is_due: IsDue, progress: Progress | None, read: Read = label_of) -> None:
-        """Go through the whole vault, and remove the records that are due."""
+        """Go through the whole vault, and remove the records for which `is_due` returns True."""
         for page in pages(self._records.backend, progress):
             labels = [(record_id, record, read(record_id, record)) for record_id, record in page]
             self._count += len(page)
@@ -83,7 +94,11 @@ class Reconciler:
             self._delete(self._trusted(due))
 
     def remove(self, labels: Mapping[str, Label]) -> None:
-        """Remove these records, unless their labels have changed. One that a wrapper has just removed counts too."""
+        """Remove the records with these ids, except any whose label has changed since it was read.
+
+        A record that is already gone is counted as removed, because a wrapper may just have deleted it with its
+        document.
+        """
         gone = dict(labels)
         for page in batches(self._records.backend, labels):
             self._delete(self._trusted((id_, record) for id_, record in page if label_of(id_, record) == gone.pop(id_)))
@@ -91,7 +106,7 @@ class Reconciler:
             self._note(RecordInfo(record_id, str(gone[record_id].owner)))
 
     def leave_tombstones(self, record_ids: Collection[str]) -> None:
-        """Destroy these records' secrets, and keep their labels."""
+        """Replace these records with tombstones, which keep the label and hold no secrets."""
 
         def emptied(label: Label, plaintext: bytes) -> tuple[Label, bytes] | None:
             return None if is_tombstone(label) else (as_tombstone(label), encode_contents(RecordContents([])))
@@ -106,7 +121,10 @@ class Reconciler:
                 rewrite(self._records, sound, emptied)
 
     def is_trusted(self, record_id: str, record: bytes) -> bool:
-        """Return True if the label is authentic, or if the record's data key is destroyed and nothing can be lost."""
+        """Return True if it is safe to remove the record on the basis of its label.
+
+        That is so if the record passes authentication, or if its data key was destroyed and so nothing can be lost.
+        """
         try:
             self._records.decrypt(record_id, record)
         except IntegrityError:
@@ -130,7 +148,7 @@ class Reconciler:
         )
 
     def _trusted(self, due: Iterable[tuple[str, bytes]]) -> list[str]:
-        """Return the ids of the records whose labels can be trusted, and report them all."""
+        """Return the ids of the records that are safe to remove. Report those as removable, and the rest as damaged."""
         ids = []
         for record_id, record in due:
             if self.is_trusted(record_id, record):

@@ -1,4 +1,4 @@
-"""The rule that `prune` is given, and what its two planners return."""
+"""The retention rule of `prune`, and the `Part` that `runs.py` and `conversations.py` return for each document."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,11 @@ from ..stored.source import Source, Stored
 
 
 class Part(NamedTuple):
-    """A document with its records. One that is not due stays, and must only be unchanged for the others to go."""
+    """A document that `prune` has considered, with its store and the labels of its records.
+
+    If `is_due` is True, the document is to be removed. Otherwise it stays, but the rest of its conversation is removed
+    only if this document has not changed.
+    """
 
     source: Source
     stored: Stored
@@ -23,6 +27,16 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Retention:
+    """The rule that decides what `prune` removes.
+
+    Attributes:
+        kinds: The kinds of document to prune.
+        keep: How many of each run's latest checkpoints to keep, or `None` for no limit.
+        age: The `older_than` argument, if it was given.
+        before: The cut-off that `age` gives, as a Unix time.
+        include_paused: Whether to remove old runs that are waiting for a reply too.
+    """
+
     kinds: set[str]
     keep: int | None
     age: timedelta | None
@@ -31,7 +45,11 @@ class Retention:
 
     @classmethod
     def of(cls, keep: int | None, age: timedelta | None, include_paused: bool, kinds: Iterable[str]) -> "Retention":
-        """Raises `SetupError` for a rule that says nothing about one of the kinds."""
+        """Check the arguments of `prune`, and build the rule from them.
+
+        Raises `SetupError` if an argument is invalid, or does not fit the kinds: `keep` applies only to checkpoints,
+        and every other kind needs an age.
+        """
         chosen = require_kinds(kinds, PRUNABLE)
         if keep is None and age is None:
             raise SetupError("Say what to prune: give --keep, --older-than or both (`keep`, `older_than` in Python).")

@@ -1,6 +1,6 @@
 """Finds the checkpoints that a retention rule removes.
 
-A run is a last checkpoint and its chain of `previous_checkpoint_id`.
+A run is a checkpoint that no other follows, and the earlier ones reached from it through `previous_checkpoint_id`.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -21,13 +21,16 @@ from .retention import Part, Retention
 _T = TypeVar("_T")
 
 _UNREADABLE = (FormatVersionError, IntegrityError, RecordMissingError, StorageError)
-"""What a checkpoint that cannot be read raises, as opposed to a vault that cannot be reached."""
+"""The errors that mean that one checkpoint cannot be read, as opposed to the whole vault being unreachable."""
 
 _PENDING = "pending_request_info_events"
 
 
 class _Link(NamedTuple):
-    """One checkpoint of a run. `saved` is `None` where it cannot be read, or is another scope's."""
+    """One checkpoint of a run: the id of the previous checkpoint, and the time when this one was saved.
+
+    `saved` is `None` if the checkpoint cannot be read, or belongs to another scope.
+    """
 
     previous: str | None
     saved: float | None = None
@@ -49,25 +52,29 @@ def due_checkpoints(
             reconciler.notes.append(f"The storage lists no checkpoint of the workflow {name!r}. Check the name.")
     if not seen and not workflows and survey.sources:
         reconciler.notes.append(
-            f"No checkpoint is directly in {survey.sources[0].name}. Check the path, or give --kind."
+            f"No checkpoint was found directly in {survey.sources[0].name}. Check the path, or give --kind."
         )
 
 
 def _due_in(
     source: Source, documents: list[Stored], survey: Survey, retention: Retention, reconciler: Reconciler
 ) -> Iterator[Part]:
+    """Yield the checkpoints to remove from one store, and report any that are unreadable or of uncertain scope."""
     parts = {stored.id: Part(source, stored, survey.labels_of(stored.records)) for stored in documents}
-    if source.root and source.places is not None and not source.is_shared:  # other workflows' files tell that too
+    if source.root and source.places is not None and not source.is_shared:  # check other workflows' files too
         others = (survey.labels_of(stored.records).values() for stored in source.documents())
         source.is_shared = not all(source.covers(label) for labels in others for label in labels)
 
     def ask(stored: Stored, question: Callable[[StoredDocument], _T]) -> _T | None:
-        """Return the answer for a checkpoint, or `None`, with a finding, if it cannot be read."""
+        """Read a checkpoint and return `question(document)`, or `None` if it is gone or cannot be read.
+
+        A checkpoint that cannot be read gets a finding.
+        """
         try:
             document = None if stored.problem else source.read(stored)
             if document and document.kind == "checkpoint":
                 return question(document)
-            why = source.look_again(stored).problem  # there is none if a worker has just deleted it
+            why = source.look_again(stored).problem  # empty if a worker has just deleted the checkpoint
         except _UNREADABLE as error:
             why = "" if source.look_again(stored).is_absent else str(error)
         if why:
@@ -87,14 +94,15 @@ def _due_in(
         if part.labels or not source.is_shared:
             yield part
         else:
-            detail = "It has no record that tells its scope, and another scope uses this store too."
+            detail = "It has no record to show its scope, and another scope uses this store too."
             reconciler.findings.append(Problem("no-record", part.stored.shown, detail))
 
 
 def _choose(links: Mapping[str, _Link], retention: Retention, waits: Callable[[str], bool]) -> list[str]:
-    """Return the ids to remove, each before those that follow it, so that a run that is half removed keeps its end.
+    """Return the ids of the checkpoints to remove, with each run's earliest first.
 
-    Runs that were resumed from one checkpoint share their beginning, which stays while one of them keeps it.
+    In that order, a run that is only partly removed still has its latest checkpoint. Runs that were resumed from the
+    same checkpoint share their earlier checkpoints, which stay as long as any of those runs keeps them.
     """
     followed = {link.previous for link in links.values()}
     reached: dict[str, None] = {}
@@ -103,14 +111,14 @@ def _choose(links: Mapping[str, _Link], retention: Retention, waits: Callable[[s
         run = [id_ for id_ in _chain(last, links) if links[id_].saved is not None]
         reached |= dict.fromkeys(reversed(run))
         if (saved := links[last].saved) is None:
-            kept.update(run)  # nothing tells how old the run is, or whether it waits
+            kept.update(run)  # the run's age is unknown, and so is whether it is waiting for a reply
         elif retention.before is None or saved >= retention.before or (not retention.include_paused and waits(last)):
             kept.update(run[: retention.keep])
     return [id_ for id_ in reached if id_ not in kept]
 
 
 def _saved_at(document: StoredDocument, checkpoint_id: str, records: Records) -> float:
-    """Return the checkpoint's time. Raises a `VaultError` for one that would not load from this vault."""
+    """Return the checkpoint's timestamp as a Unix time. Raises a `VaultError` if it would not load from this vault."""
     content = document.content
     try:
         moment = datetime.fromisoformat(content["timestamp"])
@@ -125,12 +133,12 @@ def _saved_at(document: StoredDocument, checkpoint_id: str, records: Records) ->
     for record_id in document.records:
         label = stored_label(records.backend, record_id)
         if label and (label.owner.workflow, label.owner.id) != (content["workflow_name"], checkpoint_id):
-            raise IntegrityError("It names the record of another checkpoint.")
+            raise IntegrityError("It refers to the record of another checkpoint.")
     return saved
 
 
 def _waits_for_reply(document: StoredDocument, records: Records) -> bool:
-    """Whether the checkpoint has a pending request. Raises a `VaultError` if that cannot be told."""
+    """Return True if the checkpoint has a pending request. Raises a `VaultError` if its state cannot be opened."""
     for holder in document.holders:
         if (opened := document.open(holder, records)) is None:
             raise RecordMissingError("The vault no longer has its record.")
@@ -142,6 +150,7 @@ def _waits_for_reply(document: StoredDocument, records: Records) -> bool:
 
 
 def _chain(last: str, links: Mapping[str, _Link]) -> list[str]:
+    """Return the ids of the run that ends with the checkpoint `last`, latest first."""
     chain: dict[str, None] = {}
     current: str | None = last
     while current is not None and current in links and current not in chain:

@@ -1,4 +1,4 @@
-"""Tells an operator how to mend a file that does not parse. In a history, most messages can usually be kept."""
+"""Tells an operator how to repair a file that does not parse. In a history, most messages can usually be kept."""
 
 from pathlib import Path
 
@@ -9,11 +9,13 @@ _SHOWN = 5
 
 
 def advice_for(path: Path, data: bytes) -> str:
+    """Return a message that says what is wrong with a file that does not parse, and how to repair it."""
     advice = _for_lines(data) if path.suffix == ".jsonl" else _for_entries(data) if path.suffix == ".msgpack" else ""
     return advice or "It cannot be read as plain JSON. Restore it or delete it."
 
 
 def _for_lines(data: bytes) -> str:
+    """Return repair advice for a history in JSON Lines, or `""` if no messages can be singled out to keep."""
     lines = data.rstrip().split(b"\n")
     damaged = [number for number, line in enumerate(lines, 1) if line.strip() and not _is_history(line)]
     if not damaged or len(damaged) == len(lines):
@@ -21,10 +23,11 @@ def _for_lines(data: bytes) -> str:
     if damaged == [len(lines)]:
         return _cut_to(data.rstrip().rindex(b"\n") + 1, "line")
     numbers = ", ".join(map(str, damaged[:_SHOWN])) + (" and more" if damaged[_SHOWN:] else "")
-    return f"It has a damaged message in line {numbers}. Restore it, or remove only that: the other messages are whole."
+    return f"It has a damaged message in line {numbers}. Restore the file, or remove each such line to keep the rest."
 
 
 def _for_entries(data: bytes) -> str:
+    """Return repair advice for a MessagePack history whose last entry is cut short, or else `""`."""
     whole = 0
     while whole < (end := whole + _LENGTH_SIZE + int.from_bytes(data[whole : whole + _LENGTH_SIZE])) <= len(data):
         whole = end
@@ -33,7 +36,7 @@ def _for_entries(data: bytes) -> str:
 
 def _cut_to(size: int, what: str) -> str:
     return (
-        f"Its last {what} is cut short, as a crash during a save leaves it. The earlier messages are whole: keep them "
+        f"Its last {what} is cut short, probably by a crash during a save. The earlier messages are intact: keep them "
         f"by cutting the file to {size} bytes (`truncate -s {size}`)."
     )
 

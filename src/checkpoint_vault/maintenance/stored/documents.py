@@ -18,7 +18,7 @@ from .formats import decode_file
 MARKER = MARKER_KEY.encode()
 DAMAGED = "damaged"
 WHOLE_FILE = ("checkpoint", "session")
-"""The kinds whose file is one document with one marker, and shows what it is even without one."""
+"""The kinds whose file is a single document with a single marker, and is recognisable even without the marker."""
 # A marker as JSON and MessagePack spell it, for a file that no longer parses.
 _MARKER_BYTES = re.compile(MARKER + rb".{1,80}?record.{1,8}?([0-9a-f]{32})", re.DOTALL)
 _MARKER_LINE = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
@@ -26,10 +26,15 @@ _MARKER_LINE = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
 
 @dataclass(frozen=True)
 class StoredDocument:
-    """A document's content. `holders` are the dicts in it that have a marker, and `records` what those name.
+    """A stored document parsed into plain data, with the markers that were found in it.
 
-    `kind` is a kind of store, `items` for other JSON with markers in it, or `damaged`. A damaged file has no content,
-    and its `records` are those that its bytes still show. `routing` is what its encrypted state is bound to.
+    Attributes:
+        kind: A kind of store, `items` for other JSON with markers in it, or `damaged`.
+        content: The parsed data, or `None` for a damaged file.
+        holders: The dicts in `content` that have a marker.
+        records: The ids of the records that the markers refer to. For a damaged file, the ids that can still be found
+            in its bytes.
+        routing: The values of the routing fields that are authenticated together with the encrypted state.
     """
 
     kind: str
@@ -44,9 +49,10 @@ class StoredDocument:
         return previous if isinstance(previous, str) else None
 
     def open(self, holder: dict[str, Any], records: Records) -> tuple[RecordContents, bytes | None] | None:
-        """Return the contents of a marker's record and its decrypted payload, or `None` if the vault lacks the record.
+        """Decrypt the record that the marker in `holder` refers to, and return its contents and the decrypted payload.
 
-        Raises `IntegrityError` if either fails authentication.
+        The payload is `None` if the state is not encrypted. The whole result is `None` if the vault lacks the record or
+        has only its tombstone. Raises `IntegrityError` if the record or the payload fails authentication.
         """
         marker = read_marker(holder)
         if marker.record is None:
@@ -63,7 +69,11 @@ class StoredDocument:
 
 
 def parse_stored(data: bytes) -> StoredDocument | None:
-    """Tell the format by content, since a file may have any name. Return `None` for somebody else's JSON."""
+    """Parse a file's bytes as a store's document. Return `None` for valid data that no store wrote.
+
+    The format is detected from the content, since a file may have any name. A file that does not parse gives a document
+    of the kind `damaged`.
+    """
     try:
         if marker_line := _MARKER_LINE.match(data):
             text = data[marker_line.end() :].decode("utf-8", "surrogatepass")
@@ -75,7 +85,10 @@ def parse_stored(data: bytes) -> StoredDocument | None:
 
 
 def document_of(content: Any) -> StoredDocument | None:
-    """Raise `ValueError` or a `VaultError` where the records that `content` names cannot be told."""
+    """Return parsed data as a `StoredDocument` of the right kind, or `None` if no store wrote it.
+
+    Raises `ValueError` or a `VaultError` if the data is too damaged to tell which records it refers to.
+    """
     if kind := kind_of(content):
         record_in(content)
         holder = content["metadata" if kind == "checkpoint" else "state"]
@@ -95,18 +108,19 @@ def document_of(content: Any) -> StoredDocument | None:
 
 
 def has_marker_line(data: bytes) -> bool:
-    """Whether a file starts as a protected text file does."""
+    """Return True if the file starts with a marker line, as a protected text file does."""
     return _MARKER_LINE.match(data) is not None
 
 
 def narrow(data: bytes) -> bytes:
-    """Make the ASCII in a file that was saved as UTF-16 searchable."""
+    """Strip the zero bytes from UTF-16 data, so that its ASCII text can be searched. Other data is unchanged."""
     return data.replace(b"\0", b"") if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else data
 
 
 def stored_document(
     kind: str, content: Any, candidates: list[dict[str, Any]], routing: Iterable[object] = ()
 ) -> StoredDocument:
+    """Build a `StoredDocument` whose holders are those of the `candidates` that have a marker."""
     holders = [holder for holder in candidates if has_marker(holder)]
     return StoredDocument(kind, content, holders, frozenset(filter(None, map(record_named_by, holders))), list(routing))
 
@@ -133,7 +147,10 @@ def _plain(node: object) -> Any:
 
 
 def _open_todo_marker(content: Any) -> None:
-    """A todo list's marker is JSON text, in the description of an item that is there for nothing else."""
+    """Move a todo list's marker out of its placeholder item, to the top level of `content`.
+
+    The marker is stored as JSON text in the description of an item that exists only to carry it.
+    """
     if not isinstance(content, dict) or not isinstance(items := content.get("items"), list):
         return
     for place, item in enumerate(items):
@@ -144,7 +161,10 @@ def _open_todo_marker(content: Any) -> None:
 
 
 def _outermost_holders(item: object) -> list[dict[str, Any]]:
-    """A marker that lies deeper than another is the user's data, such as a tool's result."""
+    """Return the least deeply nested dicts in `item` that have a marker.
+
+    A marker that is nested deeper than another is the user's data, such as a tool's result.
+    """
     level = [item]
     while level:
         if holders := [value for value in level if isinstance(value, dict) and MARKER_KEY in value]:

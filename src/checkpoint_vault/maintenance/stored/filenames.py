@@ -1,4 +1,7 @@
-"""Which files are stored state, told by name: opening and closing a SQLite file drops this process's locks on it."""
+"""Classifies files by their names alone, without opening them.
+
+Opening and closing a SQLite file would drop this process's locks on it.
+"""
 
 import base64
 import re
@@ -15,6 +18,7 @@ _ENCODED_ID = re.compile(r"~[a-z]+-([a-z2-7]+)")
 
 
 def is_stored(name: str) -> bool:
+    """Return True if the file name looks like a store's document, or a temporary or backup version of one."""
     return name.startswith(TEMPORARY_PREFIX) or bool(_STORED.search(name))
 
 
@@ -27,11 +31,12 @@ def is_text(name: str) -> bool:
 
 
 def may_be_empty(name: str) -> bool:
+    """Return True if the file name is that of a JSON Lines history, which is valid even when empty."""
     return bool(_HISTORY.search(name))
 
 
 def spellings(name: str) -> Iterator[str | bytes]:
-    """The name, its stem, and the session id in it if the framework wrote that as base32."""
+    """Yield the forms of a file name to check for secrets: the name, its stem, and any base32 id in it, decoded."""
     yield name
     yield name.lstrip(".").partition(".")[0]
     for encoded in _ENCODED_ID.findall(name):

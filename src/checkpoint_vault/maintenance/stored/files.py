@@ -1,4 +1,4 @@
-"""Examines one file: which record ids it has in it, and which store's document it is."""
+"""Examines one file, to find the record ids in it and the kind of document that it holds."""
 
 import base64
 import contextlib
@@ -22,14 +22,19 @@ _PREVIOUS = re.compile(rb'"previous_checkpoint_id":\s*("(?:[^"\\]|\\.)*")')
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`mentions` is all that could be a record id in it. `stored` is `None` for a file that no store wrote."""
+    """What `examine` found out about one file.
+
+    `mentions` has every string in the file that looks like a record id. `stored` describes its document, and is `None`
+    for a file that no store wrote.
+    """
 
     path: Path
     mentions: frozenset[str] = frozenset()
     stored: Stored | None = None
     is_marked: bool = False
+    """Whether the marker's key occurs anywhere in the file."""
     is_text: bool = False
-    """Whether it starts as a file store's protected file does."""
+    """Whether the file starts with a marker line, as a file store's protected file does."""
     is_unopened: bool = False
 
 
@@ -39,7 +44,10 @@ def read_file(path: Path) -> bytes:
 
 
 def examine(path: Path) -> File | None:
-    """Return `None` for a file that is absent. Its `stored` has no key yet, as that depends on the store's folder."""
+    """Read a file and return what it holds, or `None` if the file does not exist.
+
+    The result's `stored.key` is left empty, because the key depends on which store's folder the file is in.
+    """
     try:
         status = path.stat()  # before the reads, so that a write between them shows as a change later
         mentions, is_marked = _skim(path)
@@ -71,18 +79,19 @@ def examine(path: Path) -> File | None:
 
 
 def unopened(path: Path, error: OSError) -> File:
+    """Return the `File` for a path that could not be opened. It counts as a damaged document."""
     problem = f"It cannot be opened: {error.strerror}. Fix that, and run the command again."
     return File(path, stored=Stored("", str(path), DAMAGED, _id_of(path, DAMAGED), problem=problem), is_unopened=True)
 
 
 def id_in(name: str) -> str | None:
-    """Return the id that the framework made this name of a file or folder from, or `None` if that cannot be told."""
+    """Return the id that the framework encoded in a file's or folder's name, or `None` if it cannot be recovered."""
     if not name.startswith("~"):
         return name
     encoded = name.partition("-")[2]
     try:
         return base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True).decode()
-    except ValueError:  # a long id is named by its hash
+    except ValueError:  # for a long id, the name holds only a hash
         return None
 
 
@@ -91,7 +100,7 @@ def is_todo_name(path: Path) -> bool:
 
 
 def _id_of(path: Path, kind: str) -> str:
-    """Return the id that the file's name tells, or `""`. A todo list's is given only as far as its session id."""
+    """Return the document id that the file's path shows, or `""`. For a todo list, that is only `<session id>/`."""
     if kind == "checkpoint" or (kind == DAMAGED and not path.name.startswith(("~", "todos."))):
         return path.stem
     if kind == "todos" or (kind == DAMAGED and is_todo_name(path)):
@@ -100,6 +109,7 @@ def _id_of(path: Path, kind: str) -> str:
 
 
 def _previous_in(data: bytes) -> str | None:
+    """Return the `previous_checkpoint_id` in the bytes of a damaged checkpoint, if it can still be found."""
     with contextlib.suppress(ValueError):
         if found := _PREVIOUS.search(data):
             return str(json.loads(found[1]))
@@ -107,7 +117,10 @@ def _previous_in(data: bytes) -> str | None:
 
 
 def _skim(path: Path) -> tuple[frozenset[str], bool]:
-    """Return all that could be a record id in a file of any size or state, and whether it has a marker's key."""
+    """Return the strings in a file that look like record ids, and whether the file contains the marker's key.
+
+    The file is read in chunks and not parsed, so it may be large or damaged.
+    """
     ids: set[str] = set()
     is_marked = False
     with open_regular(path) as file:

@@ -1,4 +1,4 @@
-"""A store's folder as a `Source`, and what its files show about records."""
+"""`FolderSource`: reads a store's folder as files, and works out which records those files still need."""
 
 import contextlib
 import dataclasses
@@ -18,16 +18,17 @@ from .files import SUFFIXES, File, examine, is_todo_name, read_file
 from .source import Source, Stored, Verdict
 
 TOKEN_SIZE = 32
-"""The start of a folder's identity that a copy or a restore keeps: the content of its id file."""
+"""The length of a folder's token: the content of its id file, and the part of its identity that survives copying."""
 _JOURNAL = ".checkpoint-vault-pruned-"
-"""Starts the name of a file with the ids of records whose documents `prune` has removed, or is about to."""
+"""The name prefix of a journal: a file that lists the records whose documents `prune` has removed, or is about to."""
 _FRAMEWORKS_TEMPORARY = re.compile(r"\.(.*[.-])?[0-9a-f]{32}\.tmp")
 
 
 class FolderSource(Source):
-    """The folder `root`, as one pass saw it. `top` is the folder that the command was given: `root`, or one above it.
+    """A store whose documents are read directly from the files in the folder `root`, as one walk found them.
 
-    `files` are this store's. `below` are those of other stores inside it, which only keep the records that they name.
+    `top` is the folder that the command was given: `root`, or a folder above it. `files` are this store's files.
+    `below` are the files of other stores nested inside it, and serve only to keep the records that they refer to.
     """
 
     root: Path
@@ -44,7 +45,7 @@ class FolderSource(Source):
         self.is_whole = not self._unopened
         self._stored = {key: stored for key, file in self._files.items() if (stored := self._as_stored(file))}
         self._is_file_store = self._holds_only_text()
-        if self._is_file_store:  # where a file of any name and content may be the agent's own
+        if self._is_file_store:  # an agent may write files of any name and content, so only a marker shows a document
             self._stored = {key: each for key, each in self._stored.items() if self._is_marked_or_unopened(key)}
         self._has_documents = any(not stored.problem for stored in self._stored.values())
         # FileSessionStore moves a damaged session aside as `.<name>.<hex>.corrupt`.
@@ -82,11 +83,18 @@ class FolderSource(Source):
         return is_in_place and label.owner.workflow == stored.workflow
 
     def speaks_for(self, label: Label) -> bool:
-        """Return True if the folder owns the record and is in use. An emptied folder's files may just be away."""
+        """Return True if this folder's files can be trusted to show whether the record is still needed.
+
+        The folder must own the record, and must not be empty: an empty folder's files may only have been moved for a
+        while.
+        """
         return self.owns(label) and (self._has_documents or (label.owner.kind == "file" and bool(self._files)))
 
     def has_earlier_identity(self, record_id: str, label: Label) -> bool:
-        """Return True if the record was written for this folder before a restore or a `chown`, or for its original."""
+        """Return True if the record was written for this folder before the folder's identity changed.
+
+        A restore or a `chown` changes the identity. For a copied folder, the earlier identity is that of the original.
+        """
         written_for, key = label.location
         if written_for in ("", self.identity) or written_for.startswith("name:") or not self.covers(label):
             return False
@@ -119,7 +127,8 @@ class FolderSource(Source):
     def obstacle(self, stored: Stored) -> Problem | None:
         if (self.root / stored.key).resolve().is_relative_to(self._top):
             return None
-        return Problem("linked-file", stored.shown, "A link leads to it, outside the folder. Give its own folder.")
+        detail = "It is outside the folder, and was reached through a link. Give the folder that it is really in."
+        return Problem("linked-file", stored.shown, detail)
 
     def remove(self, stored: Stored, *, dry_run: bool) -> Problem | None:
         path = self.root / stored.key
@@ -154,7 +163,7 @@ class FolderSource(Source):
             path = self.root / f"{_JOURNAL}{secrets.token_hex(8)}"
             # On a full disk the files must go all the same. If this run is then killed, `gc` removes their records.
             with contextlib.suppress(OSError):
-                write_new(path, "\n".join(record_ids).encode())  # a torn one only names fewer records
+                write_new(path, "\n".join(record_ids).encode())  # a partial write only lists fewer records
                 sync(path)
                 sync(self.root)
             self._journals.append(File(path))
@@ -177,14 +186,18 @@ class FolderSource(Source):
         return found
 
     def was_never_stored(self, record_id: str, label: Label, leftovers: Collection[Path]) -> bool:
-        """Return True if only `leftovers` name the record, and what stands in its document's place is whole."""
+        """Return True if the record is left from a save that never finished.
+
+        That is so if only the temporary files in `leftovers` refer to the record, and the file at its document's path,
+        if there is one, is not damaged.
+        """
         key = label.location.file
         count = sum(record_id in self._files[self._key(path)].mentions for path in leftovers)
         is_whole = key not in self._stored or not self._stored[key].problem
         return self.is_whole and is_whole and self.mentions[record_id] == count and key not in self._set_aside
 
     def notes(self) -> list[str]:
-        unopened = (f"{path} cannot be opened and could name any record, so all are kept." for path in self._unopened)
+        unopened = (f"{path} cannot be opened and may need any record, so all are kept." for path in self._unopened)
         return [*super().notes(), *unopened]
 
     def _key(self, path: Path) -> str:
@@ -203,13 +216,17 @@ class FolderSource(Source):
         return dataclasses.replace(stored, key=key, is_live=is_live)
 
     def _named(self, stored: Stored) -> Stored:
-        """Through a wrapper, a checkpoint is known by its id."""
+        """Return the document with the name that reports show for it.
+
+        A checkpoint that was reached through a wrapper is shown by its id, and not by its path.
+        """
         by_id = self.places is not None and self._may_hold("checkpoint", stored.key)
         if by_id and all(kind == "checkpoint" for kind, _ in self.places or ()):
             return dataclasses.replace(stored, shown=stored.key.removesuffix(".json"))
         return stored
 
     def _may_hold(self, kind: str, key: str) -> bool:
+        """Return True if the command works on this kind here, and the file at `key` could be of that kind."""
         is_asked = self.places is None or any(kind == its for its, _ in self.places)
         is_text = key in self._files and self._files[key].is_text
         return is_asked and not is_text and re.fullmatch(KINDS[kind].file_name or "(?!)", key) is not None
@@ -226,12 +243,14 @@ class FolderSource(Source):
         )
 
     def _is_unnamed(self, record_id: str, label: Label) -> bool:
+        """Return True if it is certain that no file in the folder refers to the record."""
         return self.is_whole and self.mentions[record_id] <= 0 and label.location.file not in self._set_aside
 
     def _is_overwritten(self, record_id: str, label: Label) -> bool:
-        """Return True if a later save has taken the record's place.
+        """Return True if a later save has overwritten the record's document, so that the record is no longer needed.
 
-        That needs proof, because damage can leave a file that parses and names no record, or a wrong one.
+        This takes evidence of the later save, because a damaged file can still parse and refer to no record, or to the
+        wrong one.
         """
         if (seen := self._stored.get(label.location.file)) is None:
             return False

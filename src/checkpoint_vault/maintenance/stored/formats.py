@@ -1,4 +1,4 @@
-"""Decodes a file by its content: JSON, JSON lines, MessagePack, length-prefixed MessagePack records, or text."""
+"""Decodes a file by its content: JSON, JSON lines, MessagePack, length-prefixed MessagePack values, or text."""
 
 import codecs
 import json
@@ -24,7 +24,11 @@ _WIDTH = dict(zip(b"\xc4\xc5\xc6\xc7\xc8\xc9\xd9\xda\xdb\xdc\xdd\xde\xdf", (1, 2
 
 @dataclass(repr=False)
 class Decoded:
-    """A file's records. `rest` is its plain text or, if `problem` is set, what could not be decoded."""
+    """The result of decoding a file: the values that were read, and what was left over.
+
+    `records` are the file's top-level JSON or MessagePack values, not vault records. `rest` is the file's plain text
+    or, if `problem` says why decoding stopped, the part that could not be decoded.
+    """
 
     records: list[object] = field(default_factory=list)
     problem: str = ""
@@ -32,7 +36,10 @@ class Decoded:
 
 
 def decode_file(data: bytes, budget: Budget, *, may_be_text: bool = False) -> Decoded:
-    """With `may_be_text`, text that is not JSON is no problem."""
+    """Detect a file's format from its bytes, and decode as much of it as possible.
+
+    With `may_be_text`, text that is not JSON is returned as `rest`, and does not count as a problem.
+    """
     if data and (0x80 <= data[0] <= 0x9F or 0xDC <= data[0] <= 0xDF):
         return _msgpack(data, budget, prefixed=False)
     if len(data) > 4 and data[0] <= 4 and data[4] >= 0x80:
@@ -44,17 +51,17 @@ def decode_file(data: bytes, budget: Budget, *, may_be_text: bool = False) -> De
         decoded = decode_json(data.decode("utf-16" if wide else "utf-8-sig", "replace"), budget)
         decoded.problem = "it is not UTF-8, UTF-16 with a byte order mark, or MessagePack"
         return decoded
-    if _MARKER_TEXT.match(text):  # a protected memory file has it as its first line
+    if _MARKER_TEXT.match(text):  # a protected memory file starts with a marker line
         first, _, rest = text.partition("\n")
         if records := marker_text(first, budget):
             return Decoded(records, rest=rest)
     decoded = decode_json(text, budget)
-    # The pickles in damaged JSON would go unsearched.
+    # Damaged JSON with a pickle in it is never treated as plain text, or the pickle would go unsearched.
     return Decoded(rest=text) if decoded.problem and may_be_text and f'"{PICKLE_KEY}"' not in text else decoded
 
 
 def marker_text(text: str, budget: Budget) -> list[object]:
-    """Decode text that is a JSON object with a marker and nothing else. Any other text gives no records."""
+    """Decode text that is a JSON object with a marker and nothing else. Return an empty list for any other text."""
     if not _MARKER_TEXT.match(text):
         return []
     budget.unpack(len(text))
@@ -118,7 +125,10 @@ def _msgpack(data: bytes, budget: Budget, *, prefixed: bool) -> Decoded:
 
 
 def _count_msgpack(data: bytes, budget: Budget) -> None:
-    """Charge for every value before msgspec builds any: one byte can become a list."""
+    """Count the values in MessagePack data against the budget, without building them.
+
+    This runs before msgspec decodes the data, because a single byte can become a whole list in memory.
+    """
     position, pending = 0, 1
     budget.spend(1)
     while pending:

@@ -1,6 +1,6 @@
-"""The two ways to a command's stores: folders and `--app` for a blocking command, and wrappers for an async one.
+"""Builds a command's `Survey`: from folders and `--app` for a blocking command, or from wrappers for an async one.
 
-Planners are ordinary blocking code. Each call on a wrapped store is handed to the event loop that the store lives on.
+The commands' own logic is ordinary blocking code. Each call on a wrapped store is handed to that store's event loop.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from .survey import Survey
 R = TypeVar("R")
 
 App = Callable[[Vault, str], object]
-"""Given the vault and a scope, returns the application's wrappers for that scope. It may be async."""
+"""A function, plain or async, that takes the vault and a scope, and returns the application's wrappers for it."""
 
 
 @contextlib.contextmanager
@@ -37,7 +37,10 @@ def surveyed(
     scope: str | None = None,
     progress: Progress | None = None,
 ) -> Iterator[Survey]:
-    """Yield the survey of the folders, and of the stores that `app` gives for `scope`, or for every scope."""
+    """Open the vault, and yield a `Survey` of the folders and of the stores that `app` returns.
+
+    `app` is called for `scope`, or by default for each scope that has records. Its wrappers are closed afterwards.
+    """
     with contextlib.ExitStack() as stack:
         if app is None:
             survey = Survey(stack.enter_context(unlocked(vault, key)))
@@ -62,7 +65,11 @@ def surveyed(
 
 
 def require_stores(folders: list[Path], app: App | None, scope: str | None, *, at_least_one: bool = False) -> None:
-    """Raise `SetupError` for a command that would see no store, or whose `scope` would not limit all that it sees."""
+    """Check the arguments that choose a command's stores.
+
+    Raises `SetupError` if `at_least_one` store is needed and none is given. Also raises it if `scope` comes with
+    folders or without `app`, because `scope` limits only the stores of `app`.
+    """
     if at_least_one and not folders and app is None:
         raise SetupError("Give a store's FOLDER, or --app (`folder` or `app` in Python).")
     if scope is not None and (folders or app is None):
@@ -70,7 +77,10 @@ def require_stores(folders: list[Path], app: App | None, scope: str | None, *, a
 
 
 async def with_wrappers(wrappers: object, plan: Callable[[Survey], R]) -> R:
-    """Return what `plan` makes of the wrappers' stores. A cancellation stops it at its next call on a store."""
+    """Survey the wrappers' stores, call `plan` with the survey in a worker thread, and return its result.
+
+    If the caller is cancelled, `plan` stops at its next call on a store.
+    """
     protectors, loop, stopped = await opened_protectors(wrappers), asyncio.get_running_loop(), threading.Event()
     scopes = {protector.scope for protector in protectors}
 
@@ -99,11 +109,16 @@ async def with_wrappers(wrappers: object, plan: Callable[[Survey], R]) -> R:
 
 
 def names_in(workflow_names: Iterable[str]) -> list[str]:
+    """Return one workflow name, or several, as a list without duplicates."""
     return [workflow_names] if isinstance(workflow_names, str) else list(dict.fromkeys(workflow_names))
 
 
 async def _protectors_from(app: App, vault: Vault, scope: str, to_close: list[object]) -> list[Protector[Any]]:
-    """Call `app`, and return its wrappers' protectors. A `scope` function is asked now, while `app`'s context holds."""
+    """Call `app` for one scope, and return the protectors of the wrappers that it returns.
+
+    The wrappers are added to `to_close`. If a wrapper's `scope` is a function, it is called now, while the context that
+    `app` set up still applies.
+    """
     try:
         given = app(vault, scope)
         given = await given if inspect.isawaitable(given) else given
@@ -135,7 +150,10 @@ def _require_match(protector: Protector[Any], vault: Vault, scope: str) -> None:
 
 
 async def _close(wrappers: list[object]) -> None:
-    """Close the stores' connections while their event loop still runs. The command's result no longer depends on it."""
+    """Close the stores' connections while their event loop still runs.
+
+    Errors are ignored, because the command's result no longer depends on the stores.
+    """
     for wrapper in wrappers:
         with contextlib.suppress(Exception):
             close = getattr(wrapper, "aclose", None) or getattr(wrapper, "close", None)

@@ -1,4 +1,4 @@
-"""A store as the commands see it. Each command has one planner, which takes folders and wrappers alike."""
+"""`Source`: the interface through which a command works on a store, whether that is a folder or a wrapper."""
 
 import abc
 import enum
@@ -14,45 +14,52 @@ from .documents import StoredDocument
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """What a store had under one id when it was read, without the content. Two are equal if it has not changed."""
+    """A description of one document as it was when it was read, without its content.
+
+    Commands compare two descriptions of the same document to check that it has not changed.
+    """
 
     key: str
-    """Where the store keeps it: its path below the folder, or its name in the store."""
+    """Where the store keeps the document: its path below the folder, or its name in the store."""
     shown: str
-    """How reports name it."""
+    """The path or id that reports show for the document."""
     kind: str
     id: str
     records: frozenset[str] = frozenset()
+    """The ids of the records that the document refers to."""
     workflow: str = ""
     previous: str | None = None
     """A checkpoint's `previous_checkpoint_id`."""
     problem: str = ""
-    """Why it cannot be read, and what to do about that."""
+    """Why the document cannot be read, and what to do about that."""
     is_absent: bool = False
     is_live: bool = True
-    """Whether a store would load it where it lies, unlike a `.bak` file or an archived checkpoint."""
+    """Whether a store would load the document from where it is, unlike a `.bak` file or an archived checkpoint."""
     ends_with_record: bool = False
-    """Whether the last thing written to it has a record, whose label then tells when that was."""
+    """Whether the document's newest part has a record. That record's label then gives the time of the last write."""
     tag: ScopeTag | None = None
     modified: float | None = None
     version: object = None
 
 
 class Verdict(enum.Enum):
-    """What a store shows about one of its records."""
+    """A store's answer to whether one of its records is still needed."""
 
     NEEDED = enum.auto()
-    """A document names it, or it is too early to tell."""
+    """The record must stay: a document refers to it or may do so, or it is too early to tell."""
     DROPPED = enum.auto()
-    """Its document was deleted or overwritten."""
+    """The record's document was deleted or overwritten."""
     TRIMMED = enum.auto()
-    """Its message was dropped from the start of a history, which is routine."""
+    """The record's message was dropped from the start of a history, which is routine."""
     UNKNOWN = enum.auto()
-    """No document that loads names it, and nothing shows that its document is gone."""
+    """No document that could be loaded refers to the record, but its document may still exist."""
 
 
 class Source(abc.ABC):
-    """One store. Every method blocks."""
+    """One store as a command sees it: lists, reads and removes documents, and says which records they still need.
+
+    Every method blocks.
+    """
 
     name: str
     identity: str | None
@@ -61,9 +68,9 @@ class Source(abc.ABC):
     root: Path | None = None
     """The folder, if the documents are read as files."""
     is_shared = False
-    """Whether a document of a scope outside `places` has been seen in it."""
+    """Whether a document of a scope outside `places` has been seen in the store."""
     is_whole = True
-    """Whether every part of it could be opened."""
+    """Whether every part of the store could be opened."""
 
     def __init__(self, backend: CheckedBackend) -> None:
         self._backend = backend
@@ -74,6 +81,7 @@ class Source(abc.ABC):
         return self.places is None or original_owner(label)[:2] in self.places
 
     def owns(self, label: Label) -> bool:
+        """Return True if the record was written for this store, and the command works on its kind and scope."""
         return is_owner(self.identity, label) and self.covers(label)
 
     def is_elsewhere(self, stored: Stored) -> bool:
@@ -91,10 +99,11 @@ class Source(abc.ABC):
     def documents(
         self, kinds: Collection[str] | None = None, workflows: Collection[str] = (), *, every_scope: bool = False
     ) -> Iterator[Stored]:
-        """Yield all that can be reached, or with `kinds` the live documents that may be of those kinds.
+        """Yield the documents that can be reached in this store.
 
-        `workflows` limits the checkpoints. What the vault knows to be another scope's may be left out, unless
-        `every_scope`.
+        With `kinds`, yield only the documents that the store would load and that may be of those kinds. `workflows`
+        limits the checkpoints to those workflows. Documents that are known to belong to another scope may be left out,
+        unless `every_scope` is set.
         """
 
     @abc.abstractmethod
@@ -103,57 +112,67 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def look_again(self, stored: Stored) -> Stored:
-        """Return what the store has under that key now."""
+        """Read the document again, and return its current description. That has `is_absent` set if it is gone."""
 
     @abc.abstractmethod
     def read(self, stored: Stored) -> StoredDocument | None:
-        """Return the content as it is now, or `None` if it is gone or cannot be opened."""
+        """Return the document's current content, or `None` if it is gone or cannot be opened."""
 
     @abc.abstractmethod
     def was_written_for(self, stored: Stored, label: Label) -> bool:
-        """Return True if a record that the document names is its own, so that it will load."""
+        """Return True if the record with this label was written for this document. If not, the document cannot load."""
 
     @abc.abstractmethod
     def verdict(self, record_id: str, label: Label, before: float) -> Verdict:
-        """Judge a record that the store owns. What happened at the time `before` or later does not count yet."""
+        """Return whether a record that this store owns is still needed.
+
+        Writes at or after the Unix time `before` are too recent to show that a record is no longer needed.
+        """
 
     @abc.abstractmethod
     def make_durable(self, label: Label) -> None:
-        """Sync the document of a record that is about to go, so that no power cut brings back one that needs it."""
+        """Flush the deletion or overwrite of a record's document to disk, before the record is removed.
+
+        Otherwise a power cut could bring back a document that needs the record.
+        """
 
     @abc.abstractmethod
     def obstacle(self, stored: Stored) -> Problem | None:
-        """Return why the document cannot be removed, if that is known beforehand."""
+        """Return a finding if it is known in advance that the document cannot be removed, or else `None`."""
 
     @abc.abstractmethod
     def remove(self, stored: Stored, *, dry_run: bool) -> Problem | None:
-        """Remove the document, or return why that failed. It is durable after `sync`."""
+        """Remove the document, and return `None`, or a finding if that failed. The removal is durable after `sync`."""
 
     def plain_files(self) -> list[Stored]:
         """Return the files of an agent's file store that have no record, which `documents` may leave out."""
         return []
 
     def sync(self) -> None:
-        """Make every removal durable, those of a killed run too."""
+        """Make all removals durable, including those of an earlier run that was killed."""
         return
 
     def is_released(self, record_id: str, label: Label) -> bool:
-        """Return True if nothing that is left in the store names this record of a removed document."""
+        """Return True if, now that the record's document is removed, nothing left in the store refers to the record."""
         return True
 
     def note_removal(self, record_ids: Collection[str], *, dry_run: bool) -> Collection[str]:
-        """Note that these records' documents are about to go. Return the ids that a killed run had noted."""
+        """Write a journal of the records whose documents are about to be removed, in case this run is killed.
+
+        Return the record ids in the journals that earlier runs left behind. Only a folder keeps journals.
+        """
         return ()
 
     def end_removal(self) -> None:
-        """Drop what `note_removal` kept, now that the records are gone."""
+        """Delete the journals that `note_removal` wrote, now that their records are gone."""
         return
 
     def leftovers(self, before: float) -> Mapping[Path, frozenset[str]]:
-        """Return the temporary files that killed saves left before that time, each with the records that it names."""
+        """Return the temporary files that killed saves left before the time `before`, each with its record ids."""
         return {}
 
     def notes(self) -> list[str]:
-        """Return what an operator should know about how far this store's word can be taken."""
+        """Return notes for the report about what the command could not see or be sure of in this store."""
         count = len(self._elsewhere)
-        return [f"Left out, as other scopes' whose records are not in this vault: {count:,} documents."] if count else []
+        note = f"Skipped, as they belong to other scopes whose records are not in this vault: {count:,} documents."
+        return [note] if count else []

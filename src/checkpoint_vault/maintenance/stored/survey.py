@@ -1,4 +1,4 @@
-"""What one command sees: its stores, and the labels of the records that concern them, from one pass over the vault."""
+"""`Survey`: what a command knows about its stores and their records."""
 
 import os
 from collections import defaultdict
@@ -17,7 +17,11 @@ from .wrapper import Run, WrapperSource
 
 
 class Survey:
-    """Add the folders, read the labels, and then add the wrappers, which need the labels as their index."""
+    """The stores that one command works on, and the labels of the relevant records, read in one pass over the vault.
+
+    Build it in this order: `add_folder`, `read_labels`, `add_wrappers`. The wrappers come last because they need the
+    labels to know which ids to read.
+    """
 
     def __init__(self, records: Records) -> None:
         self.records = records
@@ -42,7 +46,10 @@ class Survey:
         self._passed_over |= {os.path.realpath(source.root): source for source in below}
 
     def read_labels(self, wants_scope: Callable[[str], bool], progress: Progress | None) -> None:
-        """Keep the labels of the wanted scopes, and of the records that a folder names or may own."""
+        """Count the vault's records, and keep the labels that the command needs.
+
+        Those are the labels in the wanted scopes, and those of records that a folder refers to or may own.
+        """
         for page in pages(self.records.backend, progress):
             self.count += len(page)
             for record_id, record in page:
@@ -52,7 +59,10 @@ class Survey:
                     self.labels[record_id] = label
 
     def add_wrappers(self, protectors: Iterable[Protector[Any]], run: Run) -> None:
-        """Add the wrappers' stores. One of the framework's own folders is read as files, in the wrapper's scope."""
+        """Add the wrappers' stores. A store that is one of the framework's own folders is read directly, as files.
+
+        Such a folder is still limited to the wrapper's kind and scope.
+        """
         by_scope: defaultdict[str, list[Label]] = defaultdict(list)
         for label in self.labels.values():
             by_scope[label.owner.scope].append(label)
@@ -70,15 +80,15 @@ class Survey:
                 folder.places.add((protector.store.kind, scope))
 
     def passed_over(self) -> list[Problem]:
-        """Return a finding for each store below a folder that the command does not work on."""
+        """Return a finding for each store that was skipped because it is nested inside a folder that was given."""
         return [
-            Problem("passed-over", source.name, "It is a store of its own. Give that folder, or add --recursive.")
+            Problem("passed-over", source.name, "Skipped, as it is a separate store. Give it too, or add --recursive.")
             for real, source in self._passed_over.items()
             if real not in self._folders
         ]
 
     def owners(self, label: Label) -> list[Source]:
-        """Return the stores that own the record. Wrappers without a name cannot be told apart, so there may be many."""
+        """Return the stores that own the record. There may be several, as wrappers without a name look the same."""
         identity = label.location.folder
         candidates = [*self._owners.get((identity, None), ()), *self._owners.get((identity, label.owner.scope), ())]
         return [source for source in candidates if source.owns(label)]
@@ -90,12 +100,19 @@ class Survey:
                 yield record_id, label, owners
 
     def claimants(self, record_id: str, label: Label) -> list[FolderSource]:
-        """Return the folders that name the record, or have the id file that it was written for or a copy of that."""
+        """Return the folders that might own the record, or might have been copied from its owner.
+
+        Such a folder has a document that refers to the record, or an id file with the token that is in the record's
+        label.
+        """
         by_token = self._by_token.get(label.location.folder[:TOKEN_SIZE], ())
         return list(dict.fromkeys([*by_token, *self._by_record.get(record_id, ())]))
 
     def earlier_identities(self) -> dict[FolderSource, int]:
-        """Count, by folder, the records that no store here owns, and that the folder's original was the owner of."""
+        """Count, for each folder, the records that were written for it before it was restored, copied or `chown`ed.
+
+        Records that one of the surveyed stores owns are not counted.
+        """
         counts: defaultdict[FolderSource, int] = defaultdict(int)
         for record_id, label in self.labels.items():
             for folder in () if self.owners(label) else self.claimants(record_id, label):
@@ -104,7 +121,7 @@ class Survey:
         return counts
 
     def labels_of(self, record_ids: Iterable[str]) -> dict[str, Label]:
-        """Return the labels of those records that exist. They are not authenticated."""
+        """Return the labels of these records by id, leaving out missing records. The labels are not authenticated."""
         wanted = sorted(record_ids)
         unread = [record_id for record_id in wanted if record_id not in self.labels]
         late = self.records.labels(unread) if unread else {}
@@ -122,6 +139,6 @@ class Survey:
 
 def earlier_identity_note(folder: FolderSource, count: int) -> str:
     return (
-        f"Records of an earlier identity of {folder.root}: {count:,}. It was restored or copied, or its owner or mode "
-        "was set. They are never removed through it until `checkpoint-vault adopt` takes them over."
+        f"Records written for {folder.root} before it was restored or copied, or its owner or mode was set: {count:,}. "
+        "The folder does not own them, so they are kept. If it replaces the original, run `checkpoint-vault adopt`."
     )

@@ -14,10 +14,10 @@ _AT_THE_TOP = ("checkpoint", "session", "history")
 
 
 def stores_under(top: Path, backend: CheckedBackend) -> list[FolderSource]:
-    """Return `top` as a store, and then each store below it.
+    """Return a `FolderSource` for `top`, followed by one for each store below it.
 
-    A folder is a store if it has an id file. One that has never needed a record has none, so a folder with documents
-    directly in it counts too, unless it lies inside a store, as an archive does.
+    A folder is a store if it has an id file. A store that has never needed a record has no id file, so a folder with
+    documents directly in it counts too, unless it is inside another store, as an archive is.
     """
     files: list[File] = []
     roots: set[Path] = set()

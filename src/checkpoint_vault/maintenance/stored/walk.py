@@ -1,4 +1,4 @@
-"""The walk over a folder that every command uses. It opens no file."""
+"""Walks a folder for the commands, and classifies what is in it without opening any file."""
 
 import contextlib
 import enum
@@ -22,10 +22,12 @@ _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # deleted since, or
 
 
 class Type(enum.Enum):
+    """What a path that `walk` yields is. Only a `FILE` is safe to open."""
+
     FILE = enum.auto()
     VAULT = enum.auto()
     DATABASE = enum.auto()
-    """It may be a SQLite file. Opening and closing it would drop this process's locks on it."""
+    """Possibly a SQLite file. Opening and closing it would drop this process's locks on it."""
     LINKED_FOLDER = enum.auto()
     SPECIAL = enum.auto()
     """A pipe, a device or a broken link."""
@@ -56,9 +58,10 @@ def require_folders(folders: FolderPath | Iterable[FolderPath] | None) -> list[P
 
 
 def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool = True) -> Iterator[FolderEntry]:
-    """Yield everything under `root` but the folders that are entered, a folder's own entries before those below it.
+    """Yield an entry for everything under `root`, except for the folders that the walk enters.
 
-    A folder that a link also leads to is entered once, under its own name if it has one below `root`.
+    A folder's own entries come before those of its subfolders. A folder that can also be reached through a link is
+    entered only once, by its real path if that is below `root`.
     """
     vault = {os.path.realpath(path) + end for path in vault_files for end in ("", *SQLITE_COMPANIONS)}
     pending, linked, seen = [root], list[Path](), set()
@@ -92,7 +95,10 @@ def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool =
 
 
 def may_be_database(path: Path, status: os.stat_result) -> bool:
-    """Return True for a file that has a database's name and size, or has the size and is open in this process."""
+    """Return True if the file may be a SQLite database or its journal, and so must not be opened.
+
+    That is so if it has a database's name and size, or has such a size and is already open in this process.
+    """
     if status.st_size % SQLITE_PAGE:
         return path.name.endswith(SQLITE_COMPANIONS) and is_database(path.name)
     if is_database(os.path.realpath(path)):

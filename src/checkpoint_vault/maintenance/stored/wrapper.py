@@ -1,4 +1,4 @@
-"""A store that is reached through its wrapper, such as a database, as a `Source`."""
+"""`WrapperSource`: reads a store that is not a plain folder, such as a database, through its wrapper."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Container, Coroutine, Iterator
@@ -19,20 +19,22 @@ Exists = Callable[[str], bool | Awaitable[bool]]
 
 _UNNAMED = "The wrapper has no `name=`, so the records of every unnamed store of its kind and scope count as its own."
 _CANNOT_LIST = (
-    "A {} store cannot list its documents, and saves one without a record if it has no secret. Those were not reached, "
-    "nor was any scope that has no record at all. With encrypt_state=True, every document has a record."
+    "A {} store cannot list its documents, so they are found through their records. A document with no secret has no "
+    "record and was not reached, nor was any scope that has no record at all. With encrypt_state=True, every document "
+    "has a record."
 )
 
 
 class WrapperSource(Source):
-    """Most stores cannot list what they hold, so the `labels` of the wrapper's scope say which ids to read.
+    """A store whose documents are read and removed through its wrapper, in the wrapper's scope.
 
-    A label is only a hint: its document may be gone, or another tenant may have reused the id. `others` has the kind
-    and id in every other label that the command has read.
+    Most stores cannot list what they hold, so the ids to read come from `labels`, the labels of the scope's records. A
+    label is only a hint: its document may be gone, or another tenant may have reused the id. `others` has the kind and
+    document id of each label that the command has read, and is used to recognise other scopes' documents.
     """
 
     exists: Exists | None = None
-    """The application's own word on whether an id has a document."""
+    """The application's function that says whether the store has a document with a given id."""
 
     def __init__(
         self, protector: Protector[Any], run: Run, labels: list[Label], others: Container[tuple[str, str]]
@@ -71,7 +73,7 @@ class WrapperSource(Source):
         yield from (each for each in map(self._look, sorted(keys)) if every_scope or not self.is_elsewhere(each))
 
     def unreadable(self) -> list[Stored]:
-        """Return what has been read so far, and did not load."""
+        """Return the documents that have failed to load so far."""
         return [stored for stored in self._seen.values() if stored.problem]
 
     def key_of(self, label: Label) -> str:
@@ -191,19 +193,23 @@ class WrapperSource(Source):
         )
 
     def _is_listed(self, key: str, workflow: str) -> bool:
-        """An earlier listing is trusted only for what it lacks, since a worker may have deleted the document since."""
+        """Return True if the store lists this key now.
+
+        An earlier listing that lacks the key is trusted. One that has the key is fetched again, because a worker may
+        have deleted the document since.
+        """
         return (workflow not in self._listings or key in self._listings[workflow]) and key in self._list(workflow)
 
 
 def describe_store(identity: str) -> str:
-    """Return the words that tell an operator which store has this identity."""
+    """Return a phrase for messages that identifies a store, such as `named 'chats'`."""
     if identity.startswith("name:"):
         return f"named {identity.removeprefix('name:')!r}"
     return f"whose .checkpoint-vault-id starts with {identity[:8]}" if identity else "without a name"
 
 
 def _needed_by(document: Document) -> frozenset[str]:
-    """Return the records that a document needs. One that has lost its marker still has its references."""
+    """Return the ids of the records that a document needs: from its marker, or without that from its references."""
     return frozenset([record_id] if (record_id := record_of(document)) else records_referred_to(document.body))
 
 
@@ -215,6 +221,7 @@ def _as_stored_document(kind: str, documents: list[Document]) -> StoredDocument:
 
 
 async def _ask(exists: Exists, id_: str) -> bool:
+    """Call the application's `exists` function, plain or async, and check that it returns a bool."""
     try:
         answer = exists(id_)
         answer = await answer if inspect.isawaitable(answer) else answer
