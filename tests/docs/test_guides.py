@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -15,10 +16,12 @@ from tests.support.data import assert_no_cleartext
 from tests.support.pages import GUIDES
 
 CREDENTIALS = {
+    "leave.md": ["sk-example-123", "my PIN is", "Renew the key", "hunter2"],
     "own-key.md": ["PIN of"],
     "pause-and-resume.md": ["sk-example-123"],
     "production.md": ["my PIN is"],
     "tenants.md": ["token-of-"],
+    "web-service.md": ["access-"],
     "whole-agent.md": ["hunter2-example"],
 }
 
@@ -37,6 +40,8 @@ def services(request, tmp_path_factory, monkeypatch):
 def test_a_guide(guide, tmp_path, request):
     if guide.name == "production.md":
         request.getfixturevalue("services")
+    if guide.name == "web-service.md":
+        pytest.importorskip("fastapi")
     found = re.findall(r"^```(python|sh)\n(.*?)^```", guide.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
     assert found
     for language, blocks in itertools.groupby(found, lambda block: block[0]):
@@ -46,4 +51,6 @@ def test_a_guide(guide, tmp_path, request):
         for command in commands:
             run = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
             assert run.returncode == 0, run.stdout + run.stderr
+    if guide.name == "leave.md":
+        shutil.rmtree(tmp_path / "new")  # the exported data, which the guide itself checks
     assert_no_cleartext(tmp_path, *CREDENTIALS[guide.name])

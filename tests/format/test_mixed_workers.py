@@ -1,7 +1,9 @@
-"""A worker of release 0.1 and one of today share a vault and its folders."""
+"""A worker of an earlier release and one of today share a vault and its folders."""
 
 import asyncio
+import contextlib
 import io
+import itertools
 import json
 import os
 import subprocess
@@ -16,7 +18,6 @@ from tests.scan.samples import KEY
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint
 from tests.support.pages import ROOT
 
-RELEASE = "1f679fe"
 OLD_WORKER = """
 import asyncio, json, sys
 from agent_framework import FileCheckpointStorage, FileSessionStore, SecretString, WorkflowCheckpoint
@@ -40,27 +41,79 @@ async def work(step, name):
 for line in sys.stdin:
     print(json.dumps(asyncio.run(work(*line.split()))), flush=True)
 """
+STORES = """
+import agent_framework as af
+import checkpoint_vault as cv
+
+def stores(vault, mode, scope):
+    pairs = [
+        (cv.VaultedCheckpointStorage, af.FileCheckpointStorage),
+        (cv.VaultedSessionStore, af.FileSessionStore),
+        (cv.VaultedHistoryProvider, af.FileHistoryProvider),
+        (cv.VaultedFileStore, af.FileSystemAgentFileStore),
+        (cv.VaultedTodoStore, af.TodoFileStore),
+    ]
+    options = {"scope": scope, "encrypt_state": mode == "encrypted"}
+    return [wrapper(bare(f"data/{mode}/{scope}/{bare.__name__}"), vault, **options) for wrapper, bare in pairs]
+
+async def save(vault, mode, scope, name):
+    checkpoints, sessions, history, files, todos = stores(vault, mode, scope)
+    session, text = af.AgentSession(session_id=name), f"DB_PASSWORD=hunter2-{scope}-{name}"
+    session.state = {"k": af.SecretString(f"{scope}-{name}-secret")}
+    await checkpoints.save(af.WorkflowCheckpoint("flow", "graph", name, state=session.state))
+    await sessions.set(name, session)
+    await history.save_messages("chat", [af.Message("user", [text], author_name=name)])
+    await files.write(f"{name}.md", text)
+    await todos.save_state(session, [af.TodoItem(1, text)], next_id=2, source_id="todo")
+
+async def load(vault, mode, scope, name):
+    checkpoints, sessions, history, files, todos = stores(vault, mode, scope)
+    session = await sessions.get(name)
+    return [
+        *(each.state["k"].get_secret_value() for each in (await checkpoints.load(name), session)),
+        *(each.text for each in await history.get_messages("chat") if each.author_name == name),
+        await files.read(f"{name}.md"),
+        (await todos.load_items(session, source_id="todo"))[0].title,
+    ]
+"""
+SERVE = """
+import asyncio, json, sys
+from checkpoint_vault import maintenance
+
+assert not hasattr(cv, "Protection")
+vault = cv.Vault("vault.db", key="file:root.key")
+for step, *place in map(str.split, sys.stdin):
+    answer = maintenance.rotate(vault).rotated if step == "rotate" else asyncio.run(globals()[step](vault, *place))
+    print(json.dumps(answer), flush=True)
+"""
 
 
 @pytest.fixture
-def old_worker(tmp_path, tmp_path_factory):
-    try:
-        archive = subprocess.check_output(["git", "archive", "--format=zip", RELEASE, "src"], cwd=ROOT)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"needs git, and a clone that has the commit {RELEASE}")
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(release := tmp_path_factory.mktemp("release"))
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(release / "src")}, "text": True}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", OLD_WORKER], **pipes, **options) as process:
+def worker_of(tmp_path, tmp_path_factory):
+    """Start a program on the source of a release, and return a function that sends it a line and reads its answer."""
+
+    def start(commit, program):
+        try:
+            archive = subprocess.check_output(["git", "archive", "--format=zip", commit, "src"], cwd=ROOT)
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip(f"needs git, and a clone that has the commit {commit}")
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(release := tmp_path_factory.mktemp("release"))
+        options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(release / "src")}, "text": True}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = processes.enter_context(subprocess.Popen([sys.executable, "-c", program], **pipes, **options))
 
         def ask(step, name="-"):
             print(step, name, file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
-        yield ask
+        return ask
+
+    with contextlib.ExitStack() as processes:
+        yield start
 
 
-def test_each_loads_what_the_other_saves_through_rotations(old_worker, bare, tmp_path, vault_path, key):
+def test_release_0_1_and_today_load_what_the_other_saves_through_rotations(worker_of, bare, tmp_path, vault_path, key):
+    old_worker = worker_of("1f679fe", OLD_WORKER)
     chat = [Message("user", [f"use {KEY}"]), Message("assistant", ["done"])]
     state = {"k": SecretString(TOKEN), "clean": [Message("user", ["a"]), Message("user", ["b"])], "chat": chat}
     expected = [TOKEN, ["a", "b"], [f"use {KEY}", "done"]]
@@ -83,3 +136,22 @@ def test_each_loads_what_the_other_saves_through_rotations(old_worker, bare, tmp
             assert asyncio.run(storage.load(name)).state == {"k": SecretString(name.upper())}
         assert asyncio.run(storage.load("encrypted")).state["chat"][0].text == f"use {KEY}"
     assert_no_cleartext(tmp_path, TOKEN, KEY)
+
+
+def test_release_0_2_shares_every_store_with_today(worker_of, tmp_path, vault_path, key):
+    old_worker = worker_of("e24d27e", STORES + SERVE)
+    today = {}
+    with Vault(vault_path, key=key) as vault, contextlib.chdir(tmp_path):
+        exec(STORES, today)
+        places = [(mode, scope) for mode in ("default", "encrypted") for scope in ("acme", "globex")]
+        for mode, scope in places:
+            old_worker("save", f"{mode} {scope} old")
+            asyncio.run(today["save"](vault, mode, scope, "new"))
+        for rotate in (lambda: maintenance.rotate(vault).rotated, lambda: old_worker("rotate")):
+            assert rotate() == maintenance.status(vault).records > 0
+            for (mode, scope), name in itertools.product(places, ("old", "new")):
+                expected = [f"{scope}-{name}-secret"] * 2 + [f"DB_PASSWORD=hunter2-{scope}-{name}"] * 3
+                assert asyncio.run(today["load"](vault, mode, scope, name)) == expected
+                assert old_worker("load", f"{mode} {scope} {name}") == expected
+        assert maintenance.verify(vault, [tmp_path / "data"], recursive=True).ok
+    assert_no_cleartext(tmp_path, "hunter2-", "-secret")

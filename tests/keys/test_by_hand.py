@@ -1,4 +1,4 @@
-"""Opens wrapped keys from the description in docs/keys.md alone, and holds the example provider to the contract."""
+"""Opens wrapped keys from the description in docs/format.md alone, and holds the example provider to the contract."""
 
 import os
 import runpy
