@@ -7,7 +7,7 @@ Why this use of it is safe:
   counter for a fork, a restored backup or a second machine to repeat.
 - Random nonces are good for 2^32 encryptions under one key, where the chance of any repeat is below 2^-32. A payload's
   key is used once and a root key a few times a rotation. Only a data key is used often, and rotation replaces it.
-- Associated data is a required argument. Each caller binds the ciphertext to its place, so a moved one does not open.
+- Associated data is a required argument. Each caller binds the ciphertext to its place: moved, it fails to decrypt.
 - The 128-bit tag is checked before any plaintext is returned.
 
 GCM does not hide lengths, so records and payloads are padded before they come here. Nor does it commit to a key: that
@@ -36,7 +36,7 @@ class Cipher:
         self._gcm = AESGCM(key)
 
     def encrypt(self, plaintext: bytes, associated: bytes) -> bytes:
-        """Return `OVERHEAD` more bytes than `plaintext` has. `associated` is authenticated, and not stored."""
+        """Encrypt `plaintext`, which grows by `OVERHEAD` bytes. `associated` is authenticated but not stored."""
         nonce = os.urandom(_NONCE_SIZE)
         return nonce + self._gcm.encrypt(nonce, plaintext, associated)
 

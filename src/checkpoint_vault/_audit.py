@@ -1,4 +1,4 @@
-"""The one place that reports what was done: a log record, a span and a metric. Ids, counts and durations only."""
+"""Reports each operation as a log record, a span and a metric, with only ids, counts and durations."""
 
 import contextlib
 import logging
@@ -24,9 +24,10 @@ ATTRIBUTES = ("action", "outcome", *_DETAILS, "seconds")
 
 @dataclass(slots=True)
 class Event:
-    """One operation, reported when its `with` block ends. The block may fill in what it learns on the way.
+    """A context manager that reports one operation when its `with` block ends.
 
-    A listener that raises is ignored. Of an error, only the class name is reported: its text may hold a secret.
+    The block may set fields as it learns them. An exception from a log handler, tracer or meter is ignored. If the
+    operation fails, only the error's class name is reported, because its text may hold a secret.
     """
 
     action: str
@@ -57,7 +58,8 @@ class Event:
                 report(outcome, seconds)
 
     def _log(self, outcome: str, seconds: float) -> None:
-        # The root logger lets every WARNING through unasked, and the caller gets the error itself anyway.
+        # Log only if the application asked for audit logs. Otherwise the root logger's default level would let each
+        # failure through as a WARNING, although the caller already gets the error.
         if (LOGGER.isEnabledFor(logging.INFO) or LOGGER.level or LOGGER.handlers) and LOGGER.hasHandlers():
             details = self._details()
             text = "".join(f" {name}={value!r}" for name, value in details.items() if value)

@@ -19,7 +19,10 @@ _THREADS = KeptThreads(THREAD_NAME)
 
 
 def check_timeout(seconds: object) -> float:
-    """Return a number, or the text of one from an address, as seconds. The error does not show what was given."""
+    """Return a time-out as a float. It may be given as a number, or as text taken from an address.
+
+    Raises `SetupError` if it is not a number or is out of range. The message does not repeat the value.
+    """
     try:
         if isinstance(seconds, int | float | str) and 0 < float(seconds) <= _MAX_TIMEOUT:
             return float(seconds)
@@ -36,10 +39,10 @@ def call_within(timeout: float, call: Callable[[float], R], late: Callable[[], V
 def call_each(
     timeout: float, call: Callable[[T, float], R], items: Sequence[T], late: Callable[[], VaultError], threads: int = 1
 ) -> list[R]:
-    """Return `call(item, deadline)` for each item, in any order. A deadline is a value of `time.monotonic()`.
+    """Run `call(item, deadline)` for each item on up to `threads` threads, and return the results in any order.
 
-    The first error is raised, or `late()` once no item has finished for `timeout` seconds. Calls that are under way
-    are then abandoned, and no more are started.
+    A deadline is a value of `time.monotonic()`. The first error is raised, or `late()` once no item has finished for
+    `timeout` seconds. Calls that are under way are then abandoned, and no more are started.
     """
     waiting = list(reversed(items))
     finished: queue.SimpleQueue[R | BaseException] = queue.SimpleQueue()

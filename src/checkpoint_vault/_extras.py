@@ -1,4 +1,4 @@
-"""Turns a missing optional dependency into a message that names the extra."""
+"""Turns a missing optional dependency into an error that says which extra to install."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from .errors import SetupError
 
 @contextlib.contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
-    """Wrap the imports of a service client."""
+    """Turn an `ImportError` in the `with` block into a `SetupError` that says to install `extra`."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Creates files that are private from birth and appear whole or not at all."""
+"""Helpers for private, durable files: only the owner has access from the start, and a file appears complete."""
 
 import contextlib
 import errno
@@ -24,17 +24,17 @@ else:
     LOCK_PAUSES: tuple[float, ...] = ()
 
     def retry_if_locked(call: T) -> T:
-        """Only on Windows can `PermissionError` mean that another program holds the file for a moment."""
+        """Return `call` unchanged. Only on Windows can `PermissionError` mean that a file is briefly locked."""
         return call
 
 
 TEMPORARY_PREFIX = ".checkpoint-vault-tmp-"
-# How mounts say that they do not do a thing, as against failing at it.
+# The error codes by which a file system says that it does not support an operation, rather than that it failed.
 _NOT_OFFERED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.ENOTTY, errno.EBADF, errno.EPERM, errno.EACCES}
 
 
 def user_path(path: str | os.PathLike[str], what: str) -> str:
-    """Expand `~`, and refuse what no file can be called."""
+    """Return `path` with `~` expanded. Raises `SetupError`, which starts with `what`, for an invalid character."""
     with contextlib.suppress(ValueError):
         if b"\0" not in os.fsencode(path):
             return os.path.expanduser(path)
@@ -42,7 +42,10 @@ def user_path(path: str | os.PathLike[str], what: str) -> str:
 
 
 def why_wide(path: Path) -> str:
-    """Return who else has access and how to end that, or `""` for a private file or folder. Raises `OSError`."""
+    """Return a message that says who else can access `path` and how to fix that, or `""` if it is private.
+
+    Raises `OSError` if the permissions cannot be read.
+    """
     if sys.platform == "win32":
         return _windows.why_wide(path)
     mode = path.stat().st_mode
@@ -52,7 +55,7 @@ def why_wide(path: Path) -> str:
 
 @retry_if_locked
 def sync(path: Path) -> None:
-    """Make a file's content durable, or a folder's list of names where its mount and platform can."""
+    """Flush a file's content to disk, or a folder's entries if the file system and platform support that."""
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):  # opening a named pipe would wait for a writer
         return
@@ -68,14 +71,20 @@ def sync(path: Path) -> None:
 
 
 def sync_folders(root: Path) -> None:
-    """Make every removal under `root` durable. A run that was killed may have left one unsynced in any folder."""
+    """Flush `root` and every folder under it to disk, so that removed files stay removed after a crash.
+
+    All are flushed because an earlier run that was killed may have left an unflushed removal in any of them.
+    """
     for folder, _, _ in os.walk(root):
         with contextlib.suppress(FileNotFoundError):
             sync(Path(folder))
 
 
 def sync_parents(folder: Path) -> None:
-    """Make `folder` itself durable. Whoever made it and those above it, perhaps a killed run, may not have."""
+    """Flush the parents of `folder` on the same file system, so that `folder` still exists after a crash.
+
+    The process that created these folders may have been killed before it flushed them.
+    """
     folder = folder.resolve()
     for parent in folder.parents:
         if parent.stat().st_dev != folder.stat().st_dev:
@@ -101,7 +110,7 @@ def make_private_folders(folder: Path) -> None:
 
 @contextlib.contextmanager
 def private_temporary(beside: Path, data: bytes = b"", *, inherit: bool = False) -> Iterator[Path]:
-    """Yield a new private file with `data` in the folder of `beside`, and remove it afterwards if it is still there."""
+    """Yield a new private file with `data`, in the same folder as `beside`. Remove it afterwards if it remains."""
     path = beside.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
         write_new(path, data, inherit=inherit)
@@ -111,7 +120,7 @@ def private_temporary(beside: Path, data: bytes = b"", *, inherit: bool = False)
 
 
 def publish(temporary: Path, path: Path) -> bool:
-    """Durably give `temporary`'s content the name `path` unless that name is taken, and say whether it was free."""
+    """Durably give the content of `temporary` the name `path`. Return False, and change nothing, if `path` exists."""
     sync(temporary)
     try:
         if sys.platform == "win32":
@@ -126,7 +135,7 @@ def publish(temporary: Path, path: Path) -> bool:
 
 
 def create_private(path: Path, data: bytes, *, inherit: bool = False) -> bool:
-    """Durably create `path` as a private file with `data` unless it exists, and say whether this call made it."""
+    """Durably create `path` as a private file with `data`. Return False if it already exists."""
     make_private_folders(path.parent)
     with private_temporary(path, data, inherit=inherit) as temporary:
         return publish(temporary, path)
@@ -150,7 +159,10 @@ def take_permissions(path: Path, original: Path) -> None:
 
 
 def take_owner(path: Path, original: Path) -> None:
-    """Let `path` replace `original` without locking its owner out. Raises `PermissionError` if it cannot."""
+    """Give `path` the owner of `original`, so that replacing `original` does not lock that owner out.
+
+    On Windows, this only checks that the current user owns `original`. Raises `PermissionError` on failure.
+    """
     if sys.platform == "win32":
         _windows.require_own(original)
     elif path.stat().st_uid != (status := original.lstat()).st_uid:
@@ -171,7 +183,8 @@ def _link(temporary: Path, path: Path) -> None:
 def write_new(path: Path, data: bytes, *, inherit: bool = False) -> None:
     """Write a new private file, without syncing it. Raises `FileExistsError` if the name is taken.
 
-    With `inherit`, which is for `private_files=False`, Windows is given no owner or access list, and uses the folder's.
+    On Windows, `inherit` makes the file take the folder's access list and the default owner. That is for
+    `private_files=False`.
     """
     if sys.platform == "win32":
         with open(path, "xb") if inherit else open(_windows.create_file(path), "wb") as file:
@@ -183,7 +196,10 @@ def write_new(path: Path, data: bytes, *, inherit: bool = False) -> None:
 
 
 def _undo_umask(path: Path, mode: int) -> None:
-    """A umask can take the owner's own bits. Nothing else calls for `chmod`, which some mounts refuse."""
+    """Set `mode` if the umask removed some of the owner's own permissions.
+
+    `chmod` is called only in that case, because some file systems refuse it.
+    """
     if path.stat().st_mode & mode != mode:
         path.chmod(mode)
 

@@ -24,7 +24,10 @@ _held: "list[Lock]" = []
 
 
 def watch_forks(member: ForkAware, *, hold: "Lock | None" = None) -> None:
-    """Call `member.after_fork()` in every child. `hold` is taken around the fork, so its work is never cut in two."""
+    """Arrange for `member.after_fork()` to be called in every forked child.
+
+    The lock `hold` is held during each fork, so a child never inherits work that is half done under that lock.
+    """
     with _registry:
         _members[member] = hold
 

@@ -1,6 +1,12 @@
-"""Everything private that this package takes from the framework. CI runs it on the oldest and the newest version.
+"""Access to the private functions, attributes and constants of Microsoft Agent Framework.
 
-Nothing is read at import, so the commands that work on the vault alone run under any version.
+CI tests this module on the oldest and the newest supported version. Private names are looked up on first use, not at
+import, so the commands that work on the vault alone run under any version.
+
+Other modules also depend on details that the framework does not promise. `stores/` and `maintenance/` rely on its file
+layouts; `stores/folder/plain.py` tests a store's layout before its files are used directly. `stores/` recognises some
+of its classes and methods by name, and `stores/hosts/foundry.py` reproduces the host's checkpoint hash. `redaction/`
+and `detect/` know the fields of its messages and secret types.
 """
 
 import contextlib
@@ -18,7 +24,7 @@ from agent_framework import Content, Message
 
 from .errors import SetupError
 
-# These three stand in stored files, which must stay readable whatever the framework calls them later.
+# These three keys appear in stored files, which must stay readable whatever the framework calls them later.
 PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
 EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
@@ -50,7 +56,10 @@ _confirmed: set[object] = set()
 
 
 def private(name: str, expected: object = None) -> Any:
-    """Return the framework's `module:attribute`. Raise `SetupError` if it is gone, or is not `expected`."""
+    """Look up and cache the framework's `module:attribute`.
+
+    Raises `SetupError` if it no longer exists, or if `expected` is given and its value differs.
+    """
     if name not in _found:
         try:
             found = pkgutil.resolve_name(name)
@@ -66,19 +75,22 @@ def private(name: str, expected: object = None) -> Any:
 
 
 def require_checkpoint_codec() -> None:
-    """Raise `SetupError` now if a later save or load of a checkpoint would miss a private name."""
+    """Raise `SetupError` now if the framework lacks a private name that checkpoint saves and loads need."""
     for name, expected in _CHECKPOINT_NEEDS.items():
         private(name, expected)
 
 
 def require_compaction_notes() -> None:
-    """Raise `SetupError` if compaction marks messages by other keys, which an encrypted message would hide."""
+    """Raise `SetupError` unless the framework's compaction still marks messages with `COMPACTION_NOTES`.
+
+    A load carries only those keys over from the stored message, so encryption would hide marks under other keys.
+    """
     for name, expected in zip(("EXCLUDED", "EXCLUDE_REASON", "GROUP_ANNOTATION"), COMPACTION_NOTES, strict=True):
         private(f"agent_framework._compaction:{name}_KEY", expected)
 
 
 def has_plain_messages() -> bool:
-    """Return True if a message and its contents are no more than their `__dict__`, without `raw_representation`.
+    """Return True if pickling a `Message` or `Content` only copies its `__dict__`, minus `raw_representation`.
 
     They may then be built, copied and pickled without their own methods, which take several times as long.
     """
@@ -105,7 +117,7 @@ def _has_plain_messages(*hooks: object) -> bool:
 
 
 def class_finder(allowed: Iterable[str]) -> Any:
-    """Return the framework's `find_class` for its allow-list, the registered types and `allowed`."""
+    """Return the framework's `find_class`, which allows its default types, the registered types and `allowed`."""
     return private(_UNPICKLER)(b"", frozenset(allowed) | private(_REGISTERED)).find_class
 
 
@@ -118,9 +130,9 @@ def decode_checkpoint_value(encoded: object, allowed: frozenset[str]) -> Any:
 
 
 def digests_among(texts: Collection[str | bytes]) -> list[str]:
-    """Return the texts of a document that may be the framework's unsalted digests of a history or a step's arguments.
+    """Return the texts that may be the framework's unsalted digests of a history or of a step's arguments.
 
-    Whoever knows the rest of what was hashed could test guesses at a password against one.
+    These need protection: someone who knows the rest of the hashed data could test password guesses against a digest.
     """
     if not any(name in texts for name in _DIGEST_HOLDERS):
         return []
@@ -128,7 +140,7 @@ def digests_among(texts: Collection[str | bytes]) -> list[str]:
 
 
 def is_only_copied(fields: dict[str, Any]) -> bool:
-    """Whether the pickle hooks of a `Content` with these fields, like a `Message`'s, do no more than copy them."""
+    """Return True if the pickle hooks of a `Content` with these `fields` would only copy them, unchanged."""
     if fields["type"] != "function_call":
         return fields["type"] in ("text", "function_result")
     properties = fields.get("additional_properties")  # a call's hook checks `hosted`, and converts an older label
@@ -147,31 +159,37 @@ def session_file_name(store: Any, session_id: str) -> str:
 
 
 def new_places(existing: Sequence[Message], incoming: Sequence[Message]) -> list[int]:
-    """Return where `incoming` has what a history provider would store. In core 1.19 that need not be its end."""
+    """Return the indexes of the `incoming` messages that a history provider would store as new.
+
+    In agent-framework-core 1.19, the new messages are not always at the end of `incoming`.
+    """
     new = set(map(id, private("agent_framework._sessions:filter_new_messages")(existing, incoming)))
     return [at for at, message in enumerate(incoming) if id(message) in new]
 
 
 def replay_window(count: int) -> int:
-    """Return how many of a history's latest messages decide which of `count` incoming ones are new.
+    """Return how many of a history's latest messages are needed to tell which of `count` incoming ones are new.
 
-    One more than `count` shows that the batch cannot hold the whole history. Core 1.19 drops any earlier repeat.
+    Normally `count + 1` are enough, because they show that the incoming batch cannot be a replay of the whole history.
+    agent-framework-core 1.19 drops a repeat of any earlier message, so it needs the whole history.
     """
     first, second = Message("user", message_id="1"), Message("user", message_id="2")
     return count + 1 if new_places([first, second], [first]) else sys.maxsize
 
 
 def history_file(provider: Any, session_id: str) -> tuple[Path, AbstractContextManager[object]]:
-    """Return a `FileHistoryProvider`'s file for a session, and the lock that its threads hold over it."""
+    """Return a `FileHistoryProvider`'s file for a session, and the lock that the provider holds to write it."""
     private("agent_framework:FileHistoryProvider._session_file_path")
     path = provider._session_file_path(session_id)
     return path, private("agent_framework:FileHistoryProvider._session_write_lock")(path)
 
 
 async def end_of_redis_history(provider: Any, session_id: str | None, count: int) -> list[Message]:
-    """Return the last `count` messages of a `RedisHistoryProvider`, which itself can only read all.
+    """Return the last `count` messages of a `RedisHistoryProvider`.
 
-    All are read, through `get_messages`, until the shortcut has once given the same messages in this process.
+    The provider's `get_messages` can only read the whole history, so this reads the end of the Redis list directly.
+    That shortcut uses private attributes, so it is trusted only after it has agreed once with `get_messages` in this
+    process.
     """
 
     async def shortcut() -> list[Message]:
@@ -188,10 +206,10 @@ async def end_of_redis_history(provider: Any, session_id: str | None, count: int
 
 
 def share_edit_locks(unwrap: Callable[[object], object]) -> None:
-    """Make the file tools lock the store that `unwrap` returns for theirs. This is the package's one patch.
+    """Patch the framework's file tools to lock `unwrap(store)` instead of `store` during an edit.
 
-    They lock an edit by the store object's identity, so two wrappers over one store would not exclude each other.
-    Core 1.19 has no such lock.
+    The tools choose the lock by the store object's identity, so two wrappers over one store would otherwise not exclude
+    each other. This is the package's only patch of the framework. agent-framework-core 1.19 has no such lock.
     """
     for name in ("_file_access", "_file_memory"):
         module: Any = private(f"agent_framework._harness.{name}")
@@ -207,7 +225,7 @@ def _lock_of_unwrapped(
 
 
 def normalised_path(path: str) -> str:
-    """Return a file's path as the framework's file stores take it. Raises `ValueError` for one that they refuse."""
+    """Normalise a relative path as the framework's file stores do. Raises `ValueError` if they would refuse it."""
     return str(private("agent_framework._harness._file_access:_normalize_relative_path")(path))
 
 

@@ -1,4 +1,4 @@
-"""Text as people save it, and text that is safe to print."""
+"""Helpers that decode hand-edited text, encode text as UTF-8, and make text safe to print."""
 
 import codecs
 
@@ -26,5 +26,5 @@ def printable(text: str) -> str:
 
 
 def utf8(value: str | bytes) -> bytes:
-    """Encode the way pickle does, which keeps lone surrogates."""
+    """Encode text as UTF-8 and keep lone surrogates, as pickle does. Bytes are returned unchanged."""
     return value if isinstance(value, bytes) else str.encode(value, "utf-8", "surrogatepass")

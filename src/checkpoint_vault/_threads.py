@@ -1,4 +1,4 @@
-"""The package's threads. They belong to the process, so a vault that is idle has none."""
+"""Background threads that the whole process shares, so that an idle vault needs no thread of its own."""
 
 import contextlib
 import queue
@@ -18,11 +18,12 @@ _KEPT, _SURPLUS_SECONDS = 16, 30
 
 
 class KeptThreads:
-    """Runs each job at once in a thread, which then waits for another job instead of ending.
+    """A thread pool that starts each job at once and keeps finished threads for later jobs.
 
-    A thread that ends takes a lock in OpenSSL, after Python has lost sight of it. A child that is forked just then
-    inherits the lock, and hangs in its first TLS call. An executor will not do: Python waits for its threads at exit.
-    So only the surplus of a burst ends, after a while.
+    Threads are kept because one that ends takes a lock in OpenSSL after Python has stopped tracking it. A child that is
+    forked at that moment inherits the lock, and hangs in its first TLS call. So a thread ends only after it has been
+    idle for a while and more than `_KEPT` are idle. `ThreadPoolExecutor` is not used because Python waits for its
+    threads at exit.
     """
 
     def __init__(self, name: str) -> None:
@@ -42,7 +43,7 @@ class KeptThreads:
         inbox.put(job)
 
     def _serve(self, inbox: _Inbox) -> None:
-        inbox.get()()  # in no variable, as a job holds keys
+        inbox.get()()  # not kept in a variable, because a job may hold keys
         while True:
             self._idle.append(inbox)
             if (job := self._next(inbox)) is None:

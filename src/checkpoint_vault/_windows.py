@@ -44,7 +44,10 @@ class _SecurityAttributes(ctypes.Structure):
 
 
 def retry_if_locked(call: Callable[P, T]) -> Callable[P, T]:
-    """Repeat `call` for a second while it raises `PermissionError`, as a file that another program holds does."""
+    """Wrap `call` so that it is retried for about a second while it raises `PermissionError`.
+
+    Windows raises that error while another program has the file open.
+    """
 
     def repeated(*arguments: P.args, **keywords: P.kwargs) -> T:
         for pause in LOCK_PAUSES:
@@ -57,7 +60,10 @@ def retry_if_locked(call: Callable[P, T]) -> Callable[P, T]:
 
 
 def create_file(path: str | Path, sddl: str = "") -> int:
-    """Create a file with the access list `sddl`, or a private one, and return its descriptor. Raises if it exists."""
+    """Create a file with the access list `sddl`, or a private one, and return its descriptor.
+
+    Raises `FileExistsError` if the file exists.
+    """
 
     def create(sddl: str) -> int:
         with _attributes(sddl) as attributes:
@@ -79,9 +85,10 @@ def create_folder(path: Path) -> None:
 
 
 def _privately(create: Callable[[str], T], *, folder: bool) -> T:
-    """Call `create` with this user as the owner, or if that is refused, with a list for whoever the owner will be.
+    """Call `create` with SDDL that makes this user the owner and gives other users no access.
 
-    A share refuses when it knows this process by another account, which a list for the local user would lock out.
+    If Windows refuses that owner, try again with access for whoever becomes the owner. A network share refuses when it
+    knows this process by another account, which an access list for the local user would lock out.
     """
     try:
         return create(f"O:{_user()}{_private_list(folder=folder)}")
@@ -92,7 +99,10 @@ def _privately(create: Callable[[str], T], *, folder: bool) -> T:
 
 
 def create_journal(database: Path) -> None:
-    """Give a missing journal the database's access list. SQLite would let it inherit the folder's."""
+    """Create SQLite's journal file, if it is missing, with the database's access list.
+
+    A journal that SQLite creates itself would inherit the folder's access list.
+    """
     if not os.path.exists(journal := f"{database}-journal"):
         with contextlib.suppress(OSError):  # SQLite reports a folder that cannot be written
             os.close(create_file(journal, _read(database, _DACL)))
@@ -111,7 +121,7 @@ def why_wide(path: str | Path) -> str:
 
 
 def others_in(sddl: str) -> list[str]:
-    """Return who is granted anything, besides the owner, this user, SYSTEM and administrators."""
+    """Return the accounts that `sddl` grants access to, other than the owner, this user, SYSTEM and Administrators."""
     owner, has_list, entries = sddl.removeprefix("O:").partition("D:")
     if not has_list or "NO_ACCESS_CONTROL" in entries:
         return ["WD"]  # no list at all lets everyone in
@@ -119,18 +129,18 @@ def others_in(sddl: str) -> list[str]:
 
 
 def is_own(path: str | Path) -> bool:
-    """Whether the owner is this user, or administrators, who own what an elevated process creates."""
+    """Return True if `path` is owned by this user or by Administrators, who own what an elevated process creates."""
     return _read(path, _OWNER).removeprefix("O:") in (_user(), "BA")
 
 
 def require_own(path: str | Path) -> None:
-    """Raise `PermissionError` for another account's file: a list that is private to this user would lock it out."""
+    """Raise `PermissionError` if another account owns `path`, since making it private would lock that account out."""
     if not is_own(path):
         raise PermissionError(errno.EPERM, "It belongs to another user", str(path))
 
 
 def make_private(path: str | Path) -> None:
-    """Replace a wide access list. What is in a folder inherits the new one."""
+    """Make `path` private if others have access to it. A folder's contents inherit the new access list."""
     if not why_wide(path):
         return
     require_own(path)
@@ -151,7 +161,7 @@ def _write(path: str | Path, sddl: str) -> None:
 
 
 def _private_list(*, folder: bool, user: str = "") -> str:
-    # The user is named. With `OW`, what an elevated process made would be closed to the same user afterwards.
+    # Grant access by the user's id. With `OW`, what an elevated process made would be closed to that user later.
     return "D:P" + "".join(f"(A;{'OICI' if folder else ''};FA;;;{who})" for who in (user or _user(), "SY", "BA"))
 
 

@@ -1,4 +1,4 @@
-"""The error tree, divided by what the operator does next."""
+"""The package's errors, grouped by what the operator has to do about them."""
 
 import json
 from typing import NoReturn
@@ -7,7 +7,11 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 
 class VaultError(WorkflowCheckpointException):
-    """Base of every error here. The framework rewrites other exception types into a generic message."""
+    """The base class of this package's errors.
+
+    It derives from `WorkflowCheckpointException` because the framework replaces other exceptions with a generic
+    message.
+    """
 
 
 class SetupError(VaultError):
@@ -15,7 +19,7 @@ class SetupError(VaultError):
 
 
 class RootKeyError(VaultError):
-    """No usable root key. Raised as such for key text that is not a key."""
+    """There is no usable root key. This class itself is raised for a malformed key or a faulty key provider."""
 
 
 class KeyMissingError(RootKeyError):
@@ -27,7 +31,7 @@ class WrongKeyError(RootKeyError):
 
 
 class KeyDeniedError(RootKeyError):
-    """The key's keeper refuses: no permission, a disabled key or a locked keyring."""
+    """The key service or keyring refuses access: permission is missing, the key is disabled, or it is locked."""
 
 
 class VaultUnavailableError(VaultError):
@@ -39,7 +43,7 @@ class KeyUnavailableError(VaultUnavailableError):
 
 
 class RecordMissingError(VaultError):
-    """The vault does not hold the record that a checkpoint or session names."""
+    """The vault does not hold the record that a stored document refers to."""
 
 
 class ConfigMissingError(VaultError):
@@ -55,7 +59,7 @@ class FormatVersionError(VaultError):
 
 
 class UnprotectableError(VaultError):
-    """A value cannot be protected and brought back, so the save was refused."""
+    """The save was refused, because a value cannot be protected in a way that a load could restore."""
 
 
 class RestoreError(VaultError):
@@ -82,7 +86,11 @@ def raise_detached(error: Exception) -> NoReturn:
 
 
 def drop_decoders_input(error: BaseException | None, *, until: BaseException | None) -> None:
-    """A decoder's error keeps all that it was given. Empty that in `error`'s chain, short of the caller's `until`."""
+    """Erase the input that JSON and Unicode decoding errors keep, because it may hold a secret.
+
+    This covers `error` and its `__context__` chain up to, but not including, `until`: the exception that the caller was
+    already handling.
+    """
     while error is not None and error is not until:
         if isinstance(error, json.JSONDecodeError):
             error.doc = ""

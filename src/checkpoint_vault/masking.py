@@ -1,4 +1,7 @@
-"""Masks for logs and traces, which are stored too. What they give out is for operators, never for a tenant."""
+"""Masks secrets in logs and traces, which are stored too.
+
+Show the masked output only to operators. What is masked could tell one tenant that it guessed another's secret.
+"""
 
 import contextlib
 import logging
@@ -17,10 +20,11 @@ _OBJECT_DEPTH = 2
 
 
 class LogFilter(logging.Filter):
-    """Masks a log record's message, arguments, traceback and `extra` fields. Add it to each handler.
+    """A logging filter that masks secrets in a log record's message, arguments, traceback and `extra` fields.
 
-    On a logger, a filter sees only that logger's own records. It changes the record itself, so handlers that come later
-    get it masked too. A record that cannot be masked goes on with its text withheld.
+    Add it to each handler, because a filter on a logger sees only that logger's own log records. It changes the log
+    record in place, so later handlers get the masked one too. If masking fails, the log record is still emitted, with
+    its text withheld.
     """
 
     def __init__(self, vault: Vaults) -> None:
@@ -48,20 +52,24 @@ class LogFilter(logging.Filter):
 
 
 def _mask_message(record: logging.LogRecord, message: str, masker: "_Masker") -> None:
-    """Mask the message and each argument. Those keep their number, since uvicorn's formatter unpacks them."""
+    """Mask the message and each argument. The number of arguments is kept, since uvicorn's formatter unpacks them."""
     masked = masker.text(message)
     record.msg, record.args = masker.value(record.msg), masker.value(record.args)
     with contextlib.suppress(Exception):
         if record.getMessage() == masked:
             return
-    # A credential spans arguments, or an object was replaced. The text is then given whole, and uses no argument.
+    # A credential spans arguments, or an object was replaced. Use the masked text as the message, and let a `%.0s`
+    # consume each argument without printing it.
     arguments = record.args if isinstance(record.args, tuple) else ()
     record.args = tuple(each if not isinstance(each, str) or each in masked else MASK for each in arguments)
     record.msg = masked.replace("%", "%%") + "%.0s" * len(arguments) if arguments else masked
 
 
 def _mask_traceback(record: logging.LogRecord, trace: str | None, masker: "_Masker") -> None:
-    """Replace an exception whose traceback holds a credential with a stand-in, which has the masked text as a note."""
+    """Mask the log record's traceback and stack.
+
+    If the traceback holds a credential, the exception is replaced by a new one that has the masked traceback as a note.
+    """
     if trace and (masked := masker.text(trace)) != trace:
         record.exc_text = masked
         if record.exc_info:
@@ -73,9 +81,10 @@ def _mask_traceback(record: logging.LogRecord, trace: str | None, masker: "_Mask
 
 
 class SpanExporter:
-    """An OpenTelemetry span exporter that gives `exporter` masked copies: name, attributes, events, links and status.
+    """An OpenTelemetry span exporter that masks secrets in each span and passes the result to `exporter`.
 
-    A value that cannot be masked is withheld, and a span that cannot be copied is dropped.
+    It masks the name, attributes, events, links and status, and leaves the original span unchanged. A value that cannot
+    be masked is withheld, and a span that cannot be rebuilt is dropped.
     """
 
     def __init__(self, exporter: Any, vault: Vaults) -> None:
@@ -135,7 +144,10 @@ class _Masker:
         return self._texts[text]
 
     def value(self, value: Any, object_depth: int = 0) -> Any:
-        """Return `value` if it holds no credential, and else a masked copy, or for an object its masked text."""
+        """Return `value` itself if it holds no credential, and otherwise a masked version.
+
+        A mapping, list or tuple is rebuilt with masked items. Any other object is replaced by its masked `str`.
+        """
         texts = (str(text) for text, _ in named_texts(_as_data(value, object_depth, {})))
         if all(self.text(text) == text for text in texts):
             return value
@@ -152,7 +164,10 @@ class _Masker:
 
 
 def _as_data(value: Any, object_depth: int, seen: dict[int, object]) -> object:
-    """Return `value` as dicts, lists and texts. An object gives its `str`, `repr` and perhaps attributes."""
+    """Convert `value` to dicts, lists and texts that can be searched.
+
+    An object becomes its `str`, its `repr` and, for `object_depth` levels, its attributes.
+    """
     if value is None or isinstance(value, str | bytes | int | float):
         return value
     if id(value) in seen:

@@ -19,7 +19,7 @@ _caches: "weakref.WeakKeyDictionary[Reader, Cache]" = weakref.WeakKeyDictionary(
 
 
 def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | ConfigSource]:
-    """Check a `config` argument and return it as a mapping."""
+    """Check a `config` argument and return it as a mapping from config names to their sources or values."""
     if isinstance(config, Mapping):
         names = list(config)
     elif isinstance(config, Iterable | None):
@@ -32,7 +32,11 @@ def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | Config
 
 
 class Declared:
-    """Reads the declared names. `loaded`, which wrappers share, has each source, name and value that loads gave out."""
+    """Reads the values of the config names that one wrapper declares.
+
+    `loaded` remembers the source, name and value of what loads have returned. Wrappers share it, so that a later save
+    can store such a value as its config name again, even if the source has changed since.
+    """
 
     def __init__(
         self, config: Config | None, loaded: OrderedDict[tuple[object, str, bytes], None] | None = None
@@ -51,13 +55,17 @@ class Declared:
         return view
 
     async def for_save(self, required: Collection[str | bytes] = ()) -> dict[str, str | bytes]:
-        """Return the values that are set. The cache is passed over if it lacks one of the `required` values."""
+        """Return the value of each config name that is set, from the cache where possible.
+
+        If one of the `required` values is not among them, the sources are read again without the cache.
+        """
         values = await self._read(list(self._config), fresh=False, or_last=True)
         if not set(map(utf8, required)).issubset(map(utf8, values.values())):
             values = await self._read(list(self._config), fresh=True, or_last=True)
         return values
 
     async def for_load(self, names: Collection[str]) -> dict[str, str | bytes]:
+        """Read `names` without the cache. Raises `ConfigMissingError` if one is undeclared, unset or unreadable."""
         if undeclared := sorted(name for name in names if name not in self._config):
             raise ConfigMissingError(
                 f"A secret is kept as the config name {undeclared[0]!r}, which this wrapper does not declare. "
@@ -74,11 +82,11 @@ class Declared:
         return values
 
     def loaded_as(self, value: bytes) -> list[str]:
-        """Return the names whose sources gave `value` to a load."""
+        """Return the config names for which an earlier load read `value`."""
         return [name for name in self._config if (self._origin(name), name, value) in self._loaded]
 
     def _origin(self, name: str) -> object:
-        """Return what another wrapper has too if it reads this name from the same place, and only then."""
+        """Return an object that identifies the source of `name`. Wrappers with the same source get the same one."""
         if isinstance(source := self._config[name], ConfigSource):
             return EnvSource if isinstance(source, EnvSource) else source
         return self._cache(name)

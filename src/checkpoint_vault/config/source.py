@@ -21,7 +21,7 @@ TIMEOUT_SECONDS = 30.0
 
 
 class Cache:
-    """The last value read, and when. It outlives wrappers, which hosts make for each request."""
+    """The value last read from a source, and when. It outlives wrappers, which hosts create for each request."""
 
     def __init__(self, seconds: float = CACHE_SECONDS) -> None:
         self.seconds = seconds
@@ -34,7 +34,7 @@ class Cache:
 
 
 class ConfigSource:
-    """Reads a value off the event loop. Saves may use the cache; loads never do."""
+    """Reads one config name's value in a thread. Saves may use the cached value; loads never do."""
 
     def __init__(self, read: Reader, cache: Cache) -> None:
         self._read = read
@@ -54,11 +54,14 @@ class ConfigSource:
         return await asyncio.shield(reading)
 
     def last_value(self, error: ConfigMissingError) -> str | bytes | None:
-        """Return what the source gave before it failed with `error`, and cache that anew. Raise if it gave nothing."""
+        """Return the last value that was read before the source failed with `error`, and log a warning.
+
+        The value is cached again as if it were new. Raises `error` if there is no earlier value.
+        """
         if self._cache.last is None or (value := self._cache.last[1]) is None:
             raise error
         self._cache.last = time.monotonic(), value
-        logger.warning("Saves go on with the last value that was read. %s", error)
+        logger.warning("A config source failed, so saves use the last value that it returned. %s", error)
         return value
 
     async def _fetch(self, name: str) -> str | bytes | None:
@@ -83,7 +86,7 @@ class ConfigSource:
 
 
 def plain_value(name: str, value: object) -> str | bytes | None:
-    """Unwrap a config value. An empty one counts as not set."""
+    """Return a config value as plain `str` or `bytes`, or `None` if it is unset or empty."""
     if isinstance(value, SecretString | SecretStr | SecretBytes):
         value = value.get_secret_value()
     if value is None or isinstance(value, str | bytes):

@@ -1,4 +1,4 @@
-"""Ready-made sources. Each reads only the names that it is given."""
+"""Ready-made config sources. Each reads only the names that it is given."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ from .source import CACHE_SECONDS, Cache, ConfigValue, ConfigSource
 
 
 class EnvSource(ConfigSource):
-    """Needs neither a thread nor a cache."""
+    """Reads an environment variable directly, with no thread and no cache."""
 
     def __init__(self) -> None:
         pass
@@ -24,14 +24,15 @@ class EnvSource(ConfigSource):
 
 
 def from_env(*names: str) -> dict[str, ConfigSource]:
-    """Read environment variables, at every save and load."""
+    """Return config sources that read the environment variables `names` at every save and load."""
     return dict.fromkeys(names, EnvSource())
 
 
 def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, ConfigSource]:
-    """Read `folder/<name>` at every save and load, as Docker and Kubernetes mount secrets.
+    """Return config sources that read `folder/<name>` at every save and load.
 
-    Text loses its byte order mark and its final line ends and blank lines. A file that is not text is taken as it is.
+    This suits the secret files that Docker and Kubernetes mount. A byte order mark, final line ends and final blank
+    lines are removed from text. A file that is not text is returned as bytes, unchanged.
     """
     root = Path(user_path(folder, "The folder's path")).absolute()
     if not root.is_dir():
@@ -44,14 +45,21 @@ def from_files(folder: str | os.PathLike[str], *names: str) -> dict[str, ConfigS
 def from_keyring(
     service: str, *names: str, cache_seconds: float = CACHE_SECONDS, timeout: float = 5
 ) -> dict[str, ConfigSource]:
-    """Read the OS keyring's entries for `service`, each name being a user name. A prompt has `timeout` seconds."""
+    """Return config sources that read the OS keyring's entries for `service`, with each name as the user name.
+
+    A read, including any prompt to unlock the keyring, may take `timeout` seconds. Saves reuse a value for
+    `cache_seconds`.
+    """
     return from_callable(lambda name: read_keyring(service, name, timeout=timeout), *names, cache_seconds=cache_seconds)
 
 
 def from_callable(
     read: Callable[[str], ConfigValue | Awaitable[ConfigValue]], *names: str, cache_seconds: float = CACHE_SECONDS
 ) -> dict[str, ConfigSource]:
-    """Call `read(name)`, plain or async: at every load, and for saves once in `cache_seconds`."""
+    """Return config sources that call `read(name)`, which may be a plain or an async function.
+
+    Every load calls it. Saves reuse its last result for `cache_seconds`.
+    """
     if not names:
         raise SetupError("A config source needs the names to read. Pass them after its first argument.")
     return {name: ConfigSource(functools.partial(read, name), Cache(cache_seconds)) for name in names}

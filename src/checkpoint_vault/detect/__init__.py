@@ -1,4 +1,4 @@
-"""Text in, matches out: the one detector behind saves, masks, `scan` and `migrate`. It knows no framework."""
+"""Finds credentials in text, for saves, masks, `scan` and `migrate`. It does not depend on the framework's types."""
 
 from . import limits
 from .cache import SUSPICION, Guess, Guesses

@@ -1,4 +1,4 @@
-"""Remembers the results of searches by a text's fingerprint, so that a conversation's old messages cost nothing."""
+"""Caches search results by a text's fingerprint, so that a conversation's old messages are not searched again."""
 
 import hashlib
 import sys
@@ -17,14 +17,17 @@ _HASH_IS_NARROW = sys.hash_info.width < 64
 
 
 def fingerprint(text: Text) -> int:
-    """Return 64 bits that stand for `text` in this process. Python keeps its keyed hash in the object, for a repeat."""
+    """Return a hash of about 64 bits that identifies `text` within this process.
+
+    It is built on Python's keyed `hash`, which is cached in the object, so a repeated call is cheap.
+    """
     if _HASH_IS_NARROW:
         return int.from_bytes(hashlib.sha256(utf8(text)).digest()[:8]) + isinstance(text, str)
     return hash(text) + 2 * len(text) + isinstance(text, str)  # texts of different widths can have the same memory
 
 
 def remember(cache: dict[int, _T], results: Mapping[int, _T], most: int = 0) -> None:
-    """Add to a cache, which starts again when it is full."""
+    """Add `results` to `cache`, emptying it first if it would exceed `most` items (by default `MAX_CACHED`)."""
     most = most or MAX_CACHED
     if len(cache) + len(results) > most:
         cache.clear()
@@ -32,9 +35,10 @@ def remember(cache: dict[int, _T], results: Mapping[int, _T], most: int = 0) -> 
 
 
 class Guess(NamedTuple):
-    """Why a text moves, where that is not certain.
+    """The reason for moving a text that is not certain to hold a secret.
 
-    It has matches with these `credentials`, or holds a credential that was found elsewhere, or `is_suspicion`.
+    `credentials` has the credentials that matched in the text, and `is_suspicion` marks the weaker kind of guess. With
+    neither, the reason is another one: for example, the text holds a credential that matched elsewhere.
     """
 
     credentials: tuple[Text, ...] = ()
@@ -48,7 +52,7 @@ SUSPICION = Guess(is_suspicion=True)
 
 
 class Guesses:
-    """What the rules made of earlier texts. A clean one has `None`. It starts again when it is full."""
+    """A cache of the rules' result for each text: a `Guess`, or `None` if it is clean. It is emptied when full."""
 
     def __init__(self) -> None:
         self.results: dict[int, Guess | None] = {}

@@ -1,6 +1,6 @@
-"""Tells in one pass which of many clues a text has, so that only the rules with a clue are run.
+"""Finds which of many keywords and patterns ("clues") a text contains, so that only the relevant rules are run.
 
-This is the one use of `google-re2`. It is over ten times as fast as looking for each clue in turn.
+This is the only use of `google-re2`. Its single pass is over ten times as fast as looking for each clue in turn.
 """
 
 import threading
@@ -13,7 +13,7 @@ from .._text import utf8
 
 
 class Clues:
-    """A set of `texts` to look for as they are, and of `patterns` in RE2's syntax, which has no look-around."""
+    """A set of clues to search for at once: literal `texts`, and `patterns` in RE2's syntax (no look-around)."""
 
     def __init__(self, texts: Iterable[str], patterns: Iterable[str] = ()) -> None:
         expressions = {text: re2.escape(utf8(text)) for text in texts} | {each: utf8(each) for each in patterns}
@@ -27,10 +27,11 @@ class Clues:
         watch_forks(self, hold=self._lock)
 
     def after_fork(self) -> None:
-        """The lock was held around the fork, so the child has nothing to mend."""
+        """Do nothing: the lock was held during the fork, so the child's state is consistent."""
 
     def found_in(self, text: str) -> list[str]:
+        """Return the clues that occur in `text`, or all clues if RE2 fails."""
         with self._lock:
             numbers = self._set.Match(utf8(text))
-        # RE2 reports a failure as no match. The last expression matches every text, so that is told apart.
+        # RE2 reports a failure as no match. The last expression matches every text, so no match means a failure.
         return [self._clues[number] for number in sorted(numbers)[:-1]] if numbers else self._clues

@@ -1,7 +1,7 @@
 """Decides which texts hold a credential, at two strengths.
 
 A *match* is precise: `scan` reports it, masks use it, and its credential is remembered. A *suspicion* only makes a
-save move that one text. Both are *guesses*, as against a copy of a known value, which is certain.
+save move that one text. Both are *guesses*, unlike a copy of a known value, which is certain.
 """
 
 import contextlib
@@ -33,20 +33,25 @@ _UNSEARCHED = object()
 
 @dataclass(frozen=True)
 class Match:
-    """A credential in a text. For a known value it is the whole text; from JSON or a pickle it is decoded."""
+    """A credential that was found in a text, with the `kind` of rule that found it.
+
+    For a known value, `credential` is the whole text. If it was inside JSON or a pickle, it is the decoded text.
+    """
 
     kind: str
     credential: Text = field(repr=False)
 
 
 class Detector:
-    """Finds the `known` values, and guesses as far as `detect` allows. Raises `SetupError` for a wrong `detect`.
+    """Finds copies of `known` secrets in texts and, as far as `detect` allows, other likely credentials.
+
+    Raises `SetupError` if `detect` is invalid.
 
     Args:
         known: The values whose copies are certain.
-        detect: `False` for no guesses, `"precise"` for matches only, or more shapes as regular expressions.
+        detect: `False` for no guesses, `"precise"` for matches only, or a list of extra regular expressions.
         guessed: Earlier matches' credentials, whose copies are guesses too. `select` adds to it.
-        cache: Where `select` keeps what the rules made of each text.
+        cache: Where `select` caches the rules' result for each text.
         suspects: `False` leaves out suspicions, whatever `detect` is.
     """
 
@@ -71,7 +76,7 @@ class Detector:
         self._name = hash((self._patterns, self.suspects))
 
     def select(self, texts: Mapping[Text, Hint], own: Iterable[Text] = ()) -> Selected:
-        """Return the texts that a save must move. `own` has more secrets, whose copies are certain.
+        """Return the texts that a save must move to the record. `own` has more secrets to treat as known.
 
         A credential that is found in one text also selects the other texts that hold it.
         """
@@ -97,11 +102,14 @@ class Detector:
         return selected | dict.fromkeys(map(keyed.__getitem__, copies))
 
     def has_searched(self, text: Text, hint: Hint) -> bool:
-        """Return True if `select` would not have to apply the rules to this text again."""
+        """Return True if the rules' result for this text and hint is already cached."""
         return fingerprint(text) ^ (self._name + hint * _HINT_STEP) in self._cache.results
 
     def matches(self, text: Text, hint: Hint = Hint.NONE) -> list[Match]:
-        """Return each credential in `text`, which stands under a name with `hint`. A suspicion is none."""
+        """Return the matches in `text`, including known values but not suspicions.
+
+        `hint` says how strongly the text's key or other name suggests a credential.
+        """
         if looks_like_reference(text):
             return []
         found = self._matches(text, self._layers(text, hint)) if self._finds else []

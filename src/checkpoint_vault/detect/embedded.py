@@ -34,7 +34,7 @@ def embedded_in(value: Text) -> Iterator[tuple[Text, Hint]]:
 
 
 def named_texts(tree: object) -> Iterator[tuple[Text, Hint]]:
-    """Yield every text in dicts, lists and a pickle's nodes, keys included, with what the names around it say."""
+    """Yield every text in nested dicts, lists and pickle nodes, keys included, each with its `Hint`."""
     pending, seen, budget = [(tree, Hint.NONE)], set(), Budget()
     while pending:
         value, hint = pending.pop()

@@ -1,4 +1,4 @@
-"""Undoes the ways in which programs encode a text, so that a value can be looked for in the results."""
+"""Decodes common escapes and encodings, so that an encoded copy of a secret can be found."""
 
 import binascii
 import html
@@ -26,9 +26,9 @@ _CONTROLS = bytes.maketrans(b"bfnrt", b"\b\f\n\r\t")
 
 
 def decodings(data: bytes, shortest: int) -> Iterator[bytes]:
-    """Yield `data`, then what it says without JSON, URL, HTML or colour escapes, and what its base64 and hex say.
+    """Yield `data`, then `data` with JSON, URL, HTML and colour escapes undone, then its base64 and hex decoded.
 
-    Most long words could be base64, so only those are decoded that can hold a value of `shortest` bytes.
+    Most long words are valid base64, so a run is decoded only if it is long enough to hold `shortest` bytes.
     """
     yield data
     once = _BACKSLASH.sub(_unbackslash, data)
@@ -39,7 +39,7 @@ def decodings(data: bytes, shortest: int) -> Iterator[bytes]:
     markup = (_ENTITY.sub(lambda match: utf8(html.unescape(match[0].decode())), each) for each in {data, twice})
     yield from {once, twice, unquoted, unpercent(unquoted), form, *plain, *markup} - {data}
     unwrapped = unquoted.translate(None, b"\r\n")
-    # Runs are joined by zero bits and decoded from every offset, so each is read in step once.
+    # The runs are joined by zero bits and decoded from every offset, so each run is correctly aligned once.
     long_enough = runs(unwrapped, _BASE64_MASK, (4 * shortest + 2) // 3)
     if digits := b"AA".join(unwrapped[start:end] for start, end in long_enough):
         digits = digits.translate(_STANDARD_ALPHABET) + b"AAA"
@@ -49,7 +49,10 @@ def decodings(data: bytes, shortest: int) -> Iterator[bytes]:
 
 
 def runs(data: bytes, table: bytes, shortest: int) -> Iterator[tuple[int, int]]:
-    """Yield where `data` has a long run of what a mask `table` keeps. A regular expression is far slower."""
+    """Yield the start and end of each run of `shortest` or more bytes that `table` translates to "x".
+
+    This is far faster than a regular expression.
+    """
     mask, run, end = data.translate(table) + b" ", b"x" * shortest, 0
     while (start := mask.find(run, end)) >= 0:
         yield start, (end := mask.find(b" ", start))

@@ -7,9 +7,9 @@ from itertools import filterfalse
 from .._fork import watch_forks
 
 SHORTEST_WORD, SHORTEST = 4, 8
-"""A shorter needle occurs by chance: as a word of its own, and inside one."""
+"""The fewest bytes that a needle needs in order not to occur by chance: as a whole word, and inside another word."""
 WIDE = 15
-"""So many bytes cover a whole 64-bit word, wherever they start."""
+"""A needle of this many bytes covers a whole aligned 64-bit word, wherever it starts."""
 _CHUNK = 4096
 
 
@@ -21,16 +21,18 @@ class _Lock:
         watch_forks(self, hold=self.lock)
 
     def after_fork(self) -> None:
-        """The lock was held around the fork, so the child has nothing to mend."""
+        """Do nothing: the lock was held during the fork, so the child's state is consistent."""
 
 
 _SHARED = _Lock()
 
 
 class Index:
-    """Takes and drops a needle without a rebuild. All scopes of a vault share one, so a mask searches them at once.
+    """A searchable set of byte strings ("needles") that can be added and removed without a rebuild.
 
-    Data is read as 64-bit words. Wherever a needle of 15 bytes or more stands, it covers whole words, in one of eight
+    All scopes of a vault share one index, so that a mask searches them all at once.
+
+    Data is read as 64-bit words. Wherever a needle of 15 bytes or more occurs, it covers whole words, in one of eight
     alignments, so it is filed under one word for each. A shorter needle is filed under one 32-bit word, and for those
     the data is read in all four alignments.
 
@@ -85,8 +87,8 @@ class Index:
                 del filed[word]
 
     def search(self, data: bytes, among: Container[object] | None = None) -> Iterator[bytes]:
-        """Yield the needles that stand in `data`: all of them, or those that are `among` the given ones."""
-        spans: dict[bytes, tuple[int, int]] = {}  # each candidate is looked for once, between its first and last sign
+        """Yield the needles that occur in `data`. If `among` is given, yield only needles that are also in it."""
+        spans: dict[bytes, tuple[int, int]] = {}  # each candidate is looked for once, between its first and last hit
         for width, shift in ((8, 0), (4, 0), (4, 1), (4, 2), (4, 3)):
             filed = self._filed[width]
             for at in range(shift, len(data), _CHUNK) if filed else ():
@@ -101,7 +103,7 @@ class Index:
 
 
 def place_of(needle: bytes, data: bytes, start: int = 0, end: int | None = None) -> int:
-    """Return where `needle` stands in `data`, or -1. A short one counts only as a word of its own."""
+    """Return the position of `needle` in `data`, or -1. A needle shorter than `SHORTEST` must be a whole word."""
     while (at := data.find(needle, start, end)) >= 0:
         after = at + len(needle)
         if len(needle) >= SHORTEST or not (data[at - 1 : at].isalnum() or data[after : after + 1].isalnum()):

@@ -1,6 +1,6 @@
 """Values that are known to be secret, and the search for their copies.
 
-A text is decoded in each way that code encodes, and the values are looked for in the results. No value is put in a
+A text is decoded from each common encoding, and the values are looked for in the results. No value is put in a
 regular expression, because `re` would cache it.
 """
 
@@ -17,10 +17,10 @@ from .index import SHORTEST, SHORTEST_WORD, WIDE, Index, place_of
 _Needle = bytes | int
 """Bytes to find, or the fingerprint of a whole text."""
 
-_FEW = 32  # so many needles are quicker to look for one by one
+_FEW = 32  # up to this many needles, it is quicker to look for them one by one
 _BATCH = 16_384
 _VALUE_COST, _NEEDLE_COST = 350, 1150  # bytes in this object's tables and in the index, rounded up from tracemalloc
-# The parts of a secret that travel alone, as the last group that matched.
+# Parts of a secret that may be copied on their own, such as a URL's password. The part is the last group that matched.
 _PARTS = [
     re.compile(pattern)
     for pattern in (
@@ -36,13 +36,13 @@ _PARTS = [
 
 _names = count(1)
 _searched: dict[int, int] = {}
-"""For a text and a `KnownValues`: the last serial that the text is clean of, or -1 if it holds a value."""
+"""Search results by text and `KnownValues`: -1 if the text holds a value, else the last serial searched for."""
 
 
 class KnownValues:
-    """A set of secrets and plain copies, in the order in which they were last added. Thread-safe.
+    """A set of secrets and copies to search texts for, in the order in which they were last added. Thread-safe.
 
-    Its owner bounds it, through `size` and `shrink`. Several can share an `index`.
+    It has no size limit of its own: the owner watches `size` and calls `shrink`. Several sets can share an `index`.
     """
 
     __slots__ = ("_index", "_name", "_needles", "_serial", "_short", "_values", "size")
@@ -65,15 +65,18 @@ class KnownValues:
         return f"KnownValues({len(self)} values)"
 
     def add_secrets(self, values: Iterable[Text]) -> None:
-        """Find these from now on, and the parts of them that travel alone."""
+        """Add secrets to search for, with their parts that may be copied on their own (see `pieces_of`)."""
         self._add(values, pieces_of)
 
     def add_copies(self, values: Iterable[Text], longest: int = 2**31) -> None:
-        """Find these whole: inside a text, or only as all of one if they are very short or longer than `longest`."""
+        """Add texts to search for, without splitting them into parts.
+
+        One that is shorter than `SHORTEST` or longer than `longest` is found only when it is the entire searched text.
+        """
         self._add(filter(None, values), lambda data: [data if SHORTEST <= len(data) <= longest else fingerprint(data)])
 
     def add_all_in(self, index: Index) -> None:
-        """Find all that the users of another index know."""
+        """Add all the needles of another index to this set."""
         self._add(index.needles(), lambda needle: [needle])
 
     def shrink(self, size: int) -> None:
@@ -86,19 +89,20 @@ class KnownValues:
                 self._values, self._needles = OrderedDict(self._values), dict(self._needles.items())
 
     def detach(self) -> None:
-        """Forget all, and leave the shared index, so that whoever still holds this object adds nothing to that."""
+        """Forget all values and leave the shared index, so that later additions to this object do not reach it."""
         with self._index.lock:
             self.shrink(0)
             self._index = Index()
 
     def holds(self, text: Text) -> bool:
-        """Return True if `text` holds a value. Unlike `holders`, this remembers nothing."""
+        """Return True if `text` contains a known value. Unlike `holders`, this does not cache the result."""
         return bool(self._needles) and bool(self._search({0: text}, 0))
 
     def holders(self, texts: Mapping[int, Text], own: dict[int, Text]) -> list[int]:
-        """Return the fingerprints of the `texts` that hold a value, and take the secrets known here out of `own`.
+        """Return the fingerprints of the `texts` that contain a known value.
 
-        A text that was clean before is searched only for the values that came since.
+        Secrets that this search covered are removed from `own`, so that the caller need not search for them again. A
+        text that was clean before is searched only for the values added since.
         """
         serial, name = self._serial, self._name
         if not serial:
@@ -130,7 +134,7 @@ class KnownValues:
                     self._count(needles, 1)
 
     def _count(self, needles: Collection[_Needle], change: int) -> None:
-        """Count one value more or less, and with it each of its needles."""
+        """Update the size, the needle counts and the index for one added (`change=1`) or removed (-1) value."""
         self.size += change * _VALUE_COST
         for needle in needles:
             serial, before = self._needles.get(needle, (self._serial, 0))
@@ -143,6 +147,7 @@ class KnownValues:
                 (self._index.add if change > 0 else self._index.remove)(needle)
 
     def _search(self, texts: Mapping[int, Text], since: int) -> list[int]:
+        """Return the keys of the `texts` that contain a value. Values up to serial `since` may be skipped."""
         with self._index.lock:
             latest = takewhile(lambda item: item[1][0] > since, reversed(self._needles.items()))
             new = [needle for needle, _ in islice(latest, _FEW + 1)]
@@ -171,7 +176,10 @@ class KnownValues:
 
 
 def holders_of(secrets: Mapping[int, Text], texts: Mapping[int, Text]) -> list[int]:
-    """Return the `texts` that hold one of `secrets`, which are not kept. Both mappings are by fingerprint."""
+    """Return the fingerprints of the `texts` that contain one of `secrets`, without remembering the secrets.
+
+    Both mappings are keyed by fingerprint.
+    """
     if not secrets or not texts:
         return []
     known = KnownValues()
@@ -181,7 +189,10 @@ def holders_of(secrets: Mapping[int, Text], texts: Mapping[int, Text]) -> list[i
 
 
 def pieces_of(secret: bytes) -> Collection[bytes]:
-    """Return the secret without the white space around it, and the pieces of it that travel alone."""
+    """Return the byte strings to search for: the stripped secret, and parts that may be copied on their own.
+
+    Examples of such parts are the token after `Bearer` and the password in a URL or connection string.
+    """
     bare = secret.strip()
     parts = {bare} if len(bare) >= SHORTEST else {bare, secret}
     if bare.translate(None, NAME_CHARACTERS.encode()):

@@ -1,4 +1,4 @@
-"""What one file may cost to scan."""
+"""Limits on the size and work of scanning one file."""
 
 from ..errors import StorageError
 
@@ -16,7 +16,7 @@ TOO_MANY_HITS = f"it holds more than the limit of {MAX_HITS:,} credentials"
 
 
 class UnreadableError(StorageError):
-    """Stored data could not be searched whole. The message is a reason, and quotes nothing from the data."""
+    """Stored data could not be searched completely. The message gives the reason, and quotes none of the data."""
 
 
 class LimitError(UnreadableError):
@@ -24,7 +24,10 @@ class LimitError(UnreadableError):
 
 
 class Budget:
-    """The work left for one file. All its pickles share it, so that nesting and sharing cannot multiply the work."""
+    """Counts the values and bytes that scanning one file may still use, and raises `LimitError` when they run out.
+
+    All pickles in the file share one budget, so that nesting and sharing cannot multiply the work.
+    """
 
     def __init__(self) -> None:
         self.values = MAX_VALUES

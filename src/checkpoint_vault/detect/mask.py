@@ -32,8 +32,8 @@ _detector = Detector()
 def mask(text: str, indexes: Sequence[Index], also: Collection[Text] = ()) -> str:
     """Return `text` with `MASK` in place of each match, and of each value of 8 bytes or more in the `indexes`.
 
-    `also` has credentials that were found beside the text. An encoded copy is replaced with the smallest piece that
-    holds it. If anything fails, all of the text is withheld.
+    `also` has more credentials to mask, which were found near the text. For an encoded copy, the smallest piece of text
+    that contains it is masked. If anything fails, the result is `WITHHELD`.
     """
     try:
         if text in also:

@@ -1,4 +1,4 @@
-"""What a name says of the values under it. Saves, `scan` and `show` all ask here, so that they agree.
+"""Rates how strongly a name suggests that its value is a credential. Saves, `scan` and `show` share these rules.
 
 A name is a dict's key, an attribute, a class, the item before a value in a list, or the `name` beside a `value`.
 """
@@ -12,12 +12,15 @@ from .words import Force, may_tell, telling_words
 
 
 class Hint(enum.IntEnum):
-    """What the names around a text say of it. A higher hint moves every text that a lower one does."""
+    """How strongly the names around a text, such as its dict key, suggest that it is a credential.
+
+    A higher hint selects every text that a lower one does.
+    """
 
     NONE = 0
     FAINT = 1  # a common word such as `key`: a text that could be a credential is a suspicion
     NEAR = 2  # the same, and also for all that is nested under the name
-    LIKELY = 3  # `token` also names pieces of words, so only a text that looks generated is a match
+    LIKELY = 3  # `token` can also mean a piece of a word, so only a text that looks generated is a match
     CERTAIN = 4  # a match, unless it is a placeholder or an ordinary word
     SECRET = 5  # the inside of a secret class: a match, unless it is empty
 
@@ -54,7 +57,7 @@ _hints: dict[int, Hint] = {}
 
 
 def hint_of(name: object) -> Hint:
-    """Return what a key or an attribute with this name says of its value."""
+    """Return the hint that a key or attribute called `name` gives its value. Results are cached."""
     if not isinstance(name, (str, bytes)) or len(name) > LONGEST_NAME:
         return Hint.NONE
     if (hint := _hints.get(key := fingerprint(name))) is None:
@@ -65,7 +68,7 @@ def hint_of(name: object) -> Hint:
 
 
 def read_name(name: str, *, is_setting: bool) -> Hint:
-    """Return a name's hint. A setting is a name in capitals, or one that is assigned to in a text."""
+    """Work out a name's hint. `is_setting` is for a name in capitals, or one that is assigned to in a text."""
     words = _words(name)
     if name == "PWD" or _HARMLESS.search(words):  # PWD is the shell's working folder
         return Hint.NONE
@@ -81,7 +84,7 @@ def read_name(name: str, *, is_setting: bool) -> Hint:
 
 
 def hints_in_mapping(pairs: Sequence[tuple[object, object]], above: Hint) -> Iterator[Hint]:
-    """Yield the hint for each value of a mapping, or each attribute of an object, that stands under `above`."""
+    """Yield the hint for each value in a mapping's or object's `pairs`. `above` is the container's own hint."""
     roles = [key.lower() if type(key) is str and len(key) <= LONGEST_NAME else "" for key, _ in pairs]
     named = beside = Hint.NONE
     if not PAIR_KEYS.isdisjoint(roles):
@@ -97,12 +100,12 @@ def hints_in_mapping(pairs: Sequence[tuple[object, object]], above: Hint) -> Ite
 
 
 def hints_in_sequence(items: Sequence[object], above: Hint) -> Iterator[Hint]:
-    """Yield the hint for each item of a list that stands under `above`. An item may be the name of the next one."""
+    """Yield the hint for each item of a list whose own hint is `above`. An item may be the name of the next one."""
     before = Hint.NONE
     for item in items:
         yield max(above, before)
         if (before := hint_of(item)) and isinstance(item, (str, bytes)):
-            # A flag or a header names the next item. A bare word may be one of several, as in ["password", "user"].
+            # A flag or an HTTP header's name labels the next item. A bare word may not, as in ["password", "user"].
             name = _as_text(item)
             is_header = len(items) == 2 and ("-" in name or name.lower() == "authorization")
             if not name.startswith("--") and (not is_header or _is_header_name(items[1])):
@@ -110,18 +113,20 @@ def hints_in_sequence(items: Sequence[object], above: Hint) -> Iterator[Hint]:
 
 
 def argument_hint(class_name: str, *, is_allocated: bool) -> Hint:
-    """Return SECRET if the one text that an object is made from is a secret, as in `class Password(str)`.
+    """Return `Hint.SECRET` if a class's name shows that its single argument is a secret, else `Hint.NONE`.
 
-    A subclass of `str` is allocated from its text. An enum member such as `Auth.BASIC` is not: its class is called.
+    An example is `class Password(str)`. `is_allocated` means that pickle passes the text to `__new__`, as for a
+    subclass of `str`. It is False for an enum member such as `Auth.BASIC`, whose class is called.
     """
     name = class_name[-LONGEST_NAME:]
     return Hint.SECRET if _SECRET_CLASS.search(name) or (is_allocated and hint_of(name) >= Hint.LIKELY) else Hint.NONE
 
 
 def attribute_hint(class_name: str, attribute: object, *, slots: int = 0) -> Hint:
-    """Return SECRET if this attribute holds a secret class's text. `slots` counts the class's slots, if it is one.
+    """Return `Hint.SECRET` if `attribute` is where a secret class keeps its text, else `Hint.NONE`.
 
-    A pickle names a class but not its bases, so another library's secret class is told by its name and layout.
+    `slots` is the class's number of slots if the attribute is a slot, and 0 otherwise. A pickle records a class but not
+    its bases, so another library's secret class is recognised by its name and layout.
     """
     is_value = attribute == "_value" and (slots == 1 or argument_hint(class_name, is_allocated=slots > 0))
     return Hint.SECRET if is_value or attribute == "_secret_value" else Hint.NONE

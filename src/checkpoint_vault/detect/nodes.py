@@ -1,4 +1,4 @@
-"""Inert stand-ins for stored objects. With lists and scalars, they are what the readers return."""
+"""Nodes that describe stored objects without building them. The readers return these, lists and scalars."""
 
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ class Table:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Global:
-    """A class or function that a pickle names. Nothing is imported."""
+    """A class or function that a pickle refers to by name. Nothing is imported."""
 
     module: str
     name: str
@@ -23,7 +23,7 @@ class Global:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Instance:
-    """An object as a pickle would build it: by `maker.__new__` if `allocated`, else by calling `maker`."""
+    """A description of a pickled object, which pickle would build by `maker.__new__` if `allocated`, else `maker`."""
 
     maker: object
     arguments: object

@@ -1,4 +1,4 @@
-"""What a pickled object's nodes mean: its attributes, and whether it is a secret object."""
+"""Interprets the nodes of a pickled object: finds its attributes, and whether it is a wrapped secret."""
 
 from .limits import Budget
 from .names import argument_hint, attribute_hint
@@ -8,7 +8,10 @@ _PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 
 
 class Parts:
-    """An instance taken apart. `secret` holds its value if it is a secret object, and is otherwise empty."""
+    """The attributes and arguments of a pickled `Instance`.
+
+    `secret` is a list with the object's value if it is a wrapped secret, and is otherwise empty.
+    """
 
     def __init__(self, instance: Instance, budget: Budget) -> None:
         self._budget = budget

@@ -16,9 +16,11 @@ _MEMO_SIZE = 2**32  # past this, chosen indexes could all share one hash
 
 
 def read_pickle(data: bytes, budget: Budget, classes: Sequence[object] = ()) -> list[object]:
-    """Return the pickle's object, then whatever it built and threw away. An int persistent id indexes `classes`.
+    """Parse a pickle without running it, and return nodes for its object and for any values that it discards.
 
-    A memo reference gives the same node again, so the result is no larger than the pickle, and may have cycles.
+    The object comes first. An integer persistent id is an index into `classes`. A memo reference gives the same node
+    again, so the result is no larger than the pickle, and may have cycles. Raises `UnreadableError` if the pickle is
+    damaged or exceeds `budget`.
     """
     budget.unpack(len(data))
     machine = _Machine(classes)

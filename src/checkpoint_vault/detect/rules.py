@@ -1,4 +1,4 @@
-"""What a match looks like, as tables. shapes.py applies them.
+"""The tables of patterns that recognise credentials. shapes.py applies them.
 
 Every pattern runs in linear time: a repeat is bounded, or starts only where a run of its characters starts, or is
 followed by nothing that can fail. None is possessive or atomic, because Python 3.11.2 matches those wrongly.
@@ -49,7 +49,7 @@ _TOKENS = (
     ("stripe-key", "sk_live_ sk_test_ sk_prod_ rk_live_ rk_test_ rk_prod_ whsec_", _ALNUM + "{16,}", _ANY),
     ("hashicorp-token", "hvs. hvb. hvr.", r"[\w-]{24,}", _GENERATED),
     ("jwt", "eyJ", r"[\w-]{10,}(?:\.[\w-]*(?:\.[\w-]{8,}){0,3})?", r"[^.]*\.[^.]*\."),
-    # Hexadecimal after an unknown prefix is taken for an id, so these services are named.
+    # Hexadecimal after an unknown prefix is taken for an id, so these prefixes are listed.
     ("service-token", "dapi dop_v1_ doo_v1_ dor_v1_ pul- rubygems_ sntryu_ SK key- xkeysib-", _HEX + "{32,}", _ANY),
     ("service-token", "shpat_ shpca_ shppa_ shpss_ shippo_live_ shippo_test_ lsv2_pt_ lsv2_sk_", _HEX + "{32,}", _ANY),
     ("service-token", "PMAK- sgp_ sgp_local_ s-s4t2ud- s-s4t2af- v1.0-", _HEX + r"{16}[\w-]{24,}", _ANY),
@@ -85,8 +85,8 @@ PREFIX = _compile(_INITIAL + _START + "(?:" + "|".join(map(re.escape, sorted(TOK
 # Enough base64, as in an image or encrypted reasoning, holds every short prefix by chance.
 BLOB = _compile(r"(?=.*(?:[a-z][A-Z]|[A-Z][a-z]|AAAA))[\w+/-]{31}[+/_-]")
 
-# Credentials that are told by what surrounds them: the kind, texts of which every match holds one, a pattern for the
-# lowered text whose group 1 is the credential, and a test of that.
+# Credentials that are recognised by what surrounds them. Each row has the kind, clues (every match contains one), a
+# pattern for the lower-cased text whose group 1 is the credential, and a test that the credential must pass.
 _SERVER = r"(?:server|data source|host|dbname|dsn|uid|user id)=[^\s;]{0,100}[^\s;,]"
 _CONTEXTS = (
     (
@@ -155,7 +155,7 @@ VALUE = _compile(
     r"(?i)(?P<quote>[bru]?\\{0,3}[\"'`])?(?:(?:bearer|basic|token) )?(?P<value>(?(quote)"
     r"(?:\w[^\n\"'`\\]{3,100}|[^\s\"'`\\]{4,})(?=[\"'`\\]|$)|[^\s\"'`\\]{4}[^\s\"'`\\<,;&]*))"
 )
-# A value that names something else: a variable, a call, a path, an address or a setting.
+# A value that refers to something else: a variable, a call, a path, an address or a setting.
 POINTER = _compile(
     r"[{(\[<]|\$[{(]|\$\w+(?:\W{0,3}$|[\[:-])|%[sd(]|%\w+%|[~.]{0,2}/[a-z]|\w{1,12}://|arn:"
     r"|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)\W{0,3}$"

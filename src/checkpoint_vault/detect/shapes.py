@@ -1,4 +1,4 @@
-"""Finds the credentials in one plain text, by the tables in rules.py and by the name that the text stands under."""
+"""Finds the credentials in one plain text, using the tables in rules.py and the hint from the text's name."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from .encodings import NAME_CHARACTERS, TOKEN_MASK, runs
 from .names import Hint, read_name
 
 SHORTEST_TEXT = 9
-"""No shape fits a shorter text."""
+"""No rule matches a shorter text."""
 
 _Span = tuple[str, int, int]  # a kind, and where the credential starts and ends
 _LONGEST_PLACEHOLDER, _LONGEST_WORD = 200, 14
@@ -22,7 +22,7 @@ def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
         return [("secret-object", text)]
     found = []
     for piece, first, last in pieces_of(text) if len(text) >= SHORTEST_TEXT else ():
-        taken = bytearray(len(piece))  # where two rules find the same credential, the earlier one names it
+        taken = bytearray(len(piece))  # where two rules find the same credential, the earlier one gives the kind
         for kind, start, end in _shapes(piece):
             if first <= start < last and taken.find(1, start, end) < 0 and not is_placeholder(piece[start:end]):
                 taken[start:end] = b"\1" * (end - start)
@@ -35,9 +35,10 @@ def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
 
 
 def pieces_of(text: str) -> Iterator[tuple[str, int, int]]:
-    """Yield a long text in overlapping pieces, each with the range that is its own.
+    """Split a text into overlapping pieces, and yield each with the range in it that no other piece is responsible for.
 
-    `re` holds the interpreter's lock for a whole search, so a thread that searched 10 MB at once would stall the loop.
+    `re` holds the interpreter's lock for a whole search, so searching 10 MB at once would stall the event loop even
+    from another thread.
     """
     for at in range(0, len(text), _PIECE):
         first = min(at, _MARGIN)
@@ -45,7 +46,7 @@ def pieces_of(text: str) -> Iterator[tuple[str, int, int]]:
 
 
 def without_scheme(text: str) -> str:
-    """Return the value of a header without white space, and without a scheme such as `Bearer`."""
+    """Return an HTTP header's value without surrounding white space, and without a scheme such as `Bearer`."""
     value = text.strip()
     return value[scheme.end() :] if (scheme := rules.SCHEME.match(value)) else value
 
@@ -102,6 +103,7 @@ def _contexts(text: str, lowered: str, present: set[str]) -> Iterator[_Span]:
 
 
 def _assigned(text: str, lowered: str, signs: re.Pattern[str]) -> Iterator[_Span]:
+    """Yield the credentials that follow a credential's name in an assignment or flag, as `signs` finds them."""
     hints: dict[str, Hint] = {}
     at = 0
     while sign := signs.search(lowered, at):
@@ -120,7 +122,10 @@ def _assigned(text: str, lowered: str, signs: re.Pattern[str]) -> Iterator[_Span
 
 
 def _is_assigned_credential(name: str, hint: Hint, value: str, *, is_literal: bool) -> bool:
-    """A value is literal if it is in quotes, or follows `NAME=` as in a `.env` file. Any other may be code."""
+    """Return True if `value`, which a text assigns to `name`, looks like a credential.
+
+    `is_literal` means that the value is in quotes, or follows `NAME=` as in a `.env` file. Any other value may be code.
+    """
     if rules.POINTER.match(value) or value.lower() in name.lower() or (not is_literal and rules.CODE.match(value)):
         return False
     if len(value) >= 14 and " " not in value and (rules.SCRAMBLED.match(value) or not is_words(value)):
@@ -131,6 +136,7 @@ def _is_assigned_credential(name: str, hint: Hint, value: str, *, is_literal: bo
 
 
 def _random(text: str, long_runs: list[tuple[int, int]]) -> Iterator[_Span]:
+    """Yield the runs that look like random tokens, skipping ids, hashes and lines of wrapped base64."""
     candidates = (rules.RUN.finditer(text, start, end + 2) for start, end in long_runs if end - start >= 23)
     for run in chain.from_iterable(candidates):
         start, end = run.span()

@@ -1,6 +1,7 @@
-"""Says whether a text might hold a credential. A suspicion only makes a save move that text, so the rules are broad.
+"""Decides whether a text might hold a credential, which makes it a suspicion.
 
-The main rule is a telling word near something that could be a value. A wrong guess costs one entry in a record.
+The main rule is a keyword such as "password" near something that could be a value. The rules are broad because a
+suspicion only moves that one text to the record, so a wrong guess costs just one entry.
 """
 
 import re
@@ -47,7 +48,7 @@ _NO_VALUE = re.compile(
 )
 _TYPED = re.compile(r"""(?<![^\s"'`:=,])[A-Za-z0-9!#$&*@^_-]{8,30}(?![^\s"'`,.;])(?!\.\w)""")
 _SIGN, _CELL = re.compile(r"[,;|\t]"), re.compile(r"""(?:["'*]{0,2}\w[\w .-]{0,30}["'*]{0,2})?""")
-# Forms that have no telling word. They are in RE2's syntax, and all are searched in one pass.
+# Forms that have no credential keyword. They are in RE2's syntax, and all are searched in one pass.
 _FORMS = [
     r"(?m)^[\w.*-]+:(?:\d{2,5}|\*):[\w*-]+:[\w.@*-]+:\S",  # a line of .pgpass
     r"""://[^\s/:@]*:\d*[^\s\d/@"'${<][^\s@"']{2,}@[\w\[]""",  # any password in a URL
@@ -61,7 +62,7 @@ _CLUES = Clues([], [*_FORMS, _SYMBOL.pattern])
 
 
 def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
-    """Return True if `text`, which stands under a name with `hint`, might hold a credential."""
+    """Return True if `text` might hold a credential. `hint` comes from the text's key or other name."""
     text = without_colours(text)
     if hint >= Hint.CERTAIN and _is_value(without_scheme(text)):
         return True
@@ -107,21 +108,21 @@ def _is_label(text: str, start: int, end: int) -> bool:
 
 
 def _is_value(text: str) -> bool:
-    """Return False for a placeholder, a type, or a label such as `Password`."""
+    """Return True if `text` could be a real value: it is not a placeholder, a type, or a label such as `Password`."""
     is_name = text.isidentifier() and not _NUMBER.search(text)
     is_label = is_name and any(text[:start][-1:] in "_" or text[start].isupper() for _, start, _ in telling_words(text))
     return not (is_label or is_placeholder(text) or _NO_VALUE.match(text))
 
 
 def _is_column(text: str, at: int) -> bool:
-    """Return True if `at` is in the header of a table: a line of short names, above one with as many cells."""
+    """Return True if position `at` is in a table's heading row: short names, above a line with as many cells."""
     start, end = text.rfind("\n", max(0, at - _TABLE), at) + 1, text.find("\n", at, at + _TABLE)
-    header = text[start:end] if 0 <= end - start < _TABLE else ""
-    row = text[end + 1 : end + _TABLE].partition("\n")[0] if header else ""
-    if not row or header.startswith("  ") or header.rstrip().endswith((",", ".")):
+    heading = text[start:end] if 0 <= end - start < _TABLE else ""
+    row = text[end + 1 : end + _TABLE].partition("\n")[0] if heading else ""
+    if not row or heading.startswith("  ") or heading.rstrip().endswith((",", ".")):
         return False
-    is_aligned = any(0 < header.count(sign) <= row.count(sign) for sign in ",;|\t")
-    return is_aligned and all(_CELL.fullmatch(cell.strip()) for cell in _SIGN.split(header))
+    is_aligned = any(0 < heading.count(sign) <= row.count(sign) for sign in ",;|\t")
+    return is_aligned and all(_CELL.fullmatch(cell.strip()) for cell in _SIGN.split(heading))
 
 
 def _has_value(text: str, start: int, end: int, force: Force) -> bool:

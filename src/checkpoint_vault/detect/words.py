@@ -1,4 +1,4 @@
-"""The words that announce a credential, in the most used languages, and the search for them."""
+"""Finds keywords that suggest a credential is nearby, such as "password" and "token", in widely used languages."""
 
 import enum
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from .clues import Clues
 
 
 class Force(enum.IntEnum):
-    """How surely a word announces a credential."""
+    """How strongly a keyword suggests that a credential is nearby."""
 
     WEAK = 1  # it is common in data that holds none
     STRONG = 2
-    PASSWORD = 3  # as a label, it announces any value
+    PASSWORD = 3  # when it is used as a label, any value after it is suspect
 
 
 _WORDS = {
@@ -34,12 +34,15 @@ _GLUED = ("db", "ssh", "pg", "user", "admin", "root", "store", "key", "require",
 
 
 def may_tell(name: str) -> bool:
-    """Return False if no telling word is in the text, not even as part of another word."""
+    """Return True if `name` contains a credential keyword, even inside another word. This is a quick pre-check."""
     return bool(_CLUES.found_in(name.replace("İ", "I").lower()))
 
 
 def telling_words(text: str) -> Iterator[tuple[Force, int, int]]:
-    """Yield each telling word's force, start and end. It may be part of a name, as in `dbPassword` or `API_KEYS`."""
+    """Yield the force, start and end of each credential keyword in `text`.
+
+    A keyword may be part of a name, as in `dbPassword` or `API_KEYS`.
+    """
     lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
     for word in _CLUES.found_in(lowered):
         end = 0

@@ -1,7 +1,7 @@
-"""Objects in, references out, and back. No I/O.
+"""Replaces the secrets in a document with references, and puts them back. This package does no I/O.
 
-A save calls `freeze` and then `redact`; a load calls `restore`. The other names are the stored formats, for the
-maintenance commands.
+A save calls `freeze` and then `redact`; a load calls `restore`. Most other exports describe the stored formats, for the
+stores and the maintenance commands.
 """
 
 from .document import Body, Document, PlainDocument

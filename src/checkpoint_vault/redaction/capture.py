@@ -1,6 +1,7 @@
-"""Copies a document before the first `await`, and notes every text and secret on the way.
+"""Duplicates a document's body before a save's first `await`, and collects the texts and secrets in it.
 
-The storage is given the copy. That is made only of what was noted, so nothing reaches the storage unseen.
+The store is given the duplicate, which is built only from the parts that were examined. The exception is an object that
+cannot be duplicated safely: it is searched, and the original is passed on.
 """
 
 import copyreg
@@ -43,7 +44,7 @@ _ONLY_STR, _TEXTS = frozenset({str}), frozenset({str, bytes})
 
 
 class Codec(Protocol):
-    """What a captured body needs to know of a store. objects.py has the implementations."""
+    """The part of `ObjectCodec` (see objects.py) that capturing needs."""
 
     deep_copies: bool
     is_json: bool
@@ -54,7 +55,10 @@ class Codec(Protocol):
 
 
 class _Capture:
-    """Copies plain dicts and lists. It notes their `texts`, and in `named` those that stand under a telling name."""
+    """The base of the capturing classes: duplicates plain dicts and lists, and collects the texts in them.
+
+    `texts` lists the texts found. `named` has the hint of each text whose key or other name suggests a credential.
+    """
 
     def __init__(self, within: "_Capture | None") -> None:
         self.texts: list[str | bytes] = []
@@ -66,14 +70,15 @@ class _Capture:
         self._in_place = self._typed_dicts_are_objects = False
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
-        """Return what stands in the copy for a value that is no text, atom, plain dict or list."""
+        """Return what the duplicate should hold for a value that is not a `str`, atom, plain dict or plain list."""
         raise NotImplementedError
 
     def _odd_keys(self, holder: dict[Any, Any]) -> None:
-        """Note the keys of a dict that has some that are not plain text."""
+        """Collect the keys of a dict in which some keys are not plain `str`."""
         raise NotImplementedError
 
     def _container(self, source: Any) -> Any:
+        """Capture a plain dict or list, and return its duplicate. A container met twice is duplicated once."""
         if known := self.made.get(id(source)):
             self.repeats += 1
             return known[1]
@@ -103,7 +108,7 @@ class _Capture:
         return holder
 
     def _keys(self, holder: dict[Any, Any]) -> None:
-        """Note a dict's keys, and what they say of their values. Those that say nothing are not looked at again."""
+        """Collect a dict's keys, and the hints that they give their values. Keys with no hint are cached."""
         self._name_values(list(holder.items()))
         self._plain_names.update(key for key in holder if type(key) is str and _says_nothing(key))
         if _ONLY_STR.issuperset(map(type, holder)):
@@ -121,7 +126,7 @@ class _Capture:
                 self._name(item, hint)
 
     def _name(self, value: object, hint: Hint) -> None:
-        """Note `hint` for a text, or for the texts in a container or object, as far as the hint is handed down."""
+        """Record `hint` for a text, or for those texts inside a container or object that inherit the hint."""
         pending = [(value, hint)] if hint else []
         visited: dict[tuple[int, Hint], object] = {}
         while pending:
@@ -140,11 +145,15 @@ class _Capture:
 
 
 class CapturedObject(_Capture):
-    """One object and all that it reaches. `value` is its copy; without `copying`, or if none can be made, the object.
+    """One object from a document, with the texts and secrets that `look` finds in it.
 
-    `secrets` has each occurrence of a secret. `latent` ones are in the attributes of objects that choose their own
-    pickled state, which may leave them out or unwrap them; they count as text to search for. `plain` and `as_text`
-    are set where the store writes less than the object: an enum member's value, or a key's text.
+    `value` is a duplicate of the object. It is the object itself if `copying` is off or no duplicate can be made.
+
+    `secrets` has each occurrence of a wrapped secret. `latent` has the secrets in the attributes of objects with their
+    own pickle hooks. Such hooks may leave a secret out or unwrap it, so its text is searched for.
+
+    `plain` and `as_text` are set where the store writes something simpler than the object: an enum member's value, or
+    the text of a dict key.
     """
 
     def __init__(self, original: object, within: _Capture | None = None, *, copying: bool = False) -> None:
@@ -161,7 +170,11 @@ class CapturedObject(_Capture):
         self._searched_for_latent: set[int] = set()
 
     def look(self) -> "CapturedObject":
-        """Walk the object, and return `self`."""
+        """Collect the object's texts and secrets, duplicate it if `copying`, and return the result.
+
+        If duplication fails, the result is a new `CapturedObject` that only searched the original. Raises `Refusal` if
+        the object cannot be searched either.
+        """
         try:
             [self.value] = self._container([self.original])
         except RecursionError:
@@ -173,7 +186,7 @@ class CapturedObject(_Capture):
             return CapturedObject(self.original, self).look()
         if not self._copying:
             self.value = self.original
-        elif self._ran_hooks:  # which can have put something into the copy
+        elif self._ran_hooks:  # pickle hooks may have added something to the duplicate
             again = CapturedObject(self.value, self).look()
             self.texts += again.texts
             self.secrets += again.secrets
@@ -201,10 +214,10 @@ class CapturedObject(_Capture):
         elif is_secret_type(cls):
             self.secrets.append(value)
         elif self._copying and hasattr(cls, "__del__"):
-            raise TypeError  # the copy's finalizer could release what the original still needs
+            raise TypeError  # the duplicate's finalizer could release what the original still needs
         elif (recipe := recipe_of(value)) is None:
             if self._copying:
-                raise TypeError  # a copy would share the handle
+                raise TypeError  # a duplicate would share the handle
             self._remember(value, value)
             self._container(attributes_of(value))
         elif isinstance(recipe, Recipe):
@@ -220,7 +233,10 @@ class CapturedObject(_Capture):
         return value
 
     def _message(self, value: Message | Content) -> object:
-        """Most of a checkpoint is these two. This is their recipe, at a fraction of the cost of their pickle hooks."""
+        """Capture a `Message` or `Content` directly from its `__dict__`, and return the duplicate.
+
+        These make up most of a checkpoint. The result is the same as through their pickle hooks, and much faster.
+        """
         made = object.__new__(type(value))
         self.made[id(value)] = value, made
         texts = self.texts
@@ -243,7 +259,7 @@ class CapturedObject(_Capture):
         return made
 
     def separable_messages(self) -> list[tuple[object, list[str | bytes]]]:
-        """Return the messages in the copy that hold no secret and share no part with the rest, each with its texts."""
+        """Return the duplicated messages that hold no wrapped secret and share nothing, each with its texts."""
         is_tree = self._copying and not self._ran_hooks and self.repeats == self._repeated_messages
         return self._messages if is_tree else []
 
@@ -251,6 +267,7 @@ class CapturedObject(_Capture):
         return self.made.setdefault(id(value), (value, made))[1]
 
     def _note_class(self, value: object, recipe: Recipe) -> None:
+        """Record the hints that an object's class and recipe give, and any secrets that its hooks may hide."""
         cls: type = type(value)
         self._name_values(recipe.pairs)
         self._ran_hooks |= chooses_its_state(cls) or sets_its_state(cls)
@@ -267,7 +284,11 @@ class CapturedObject(_Capture):
 
 
 class CapturedBody(_Capture):
-    """A private copy of `body`. Its plain dicts and lists are `containers`; every other value in them has a `CapturedObject`."""
+    """A private duplicate of a document's body, with the texts and secrets found in it.
+
+    `containers` lists its plain dicts and lists. Each value in them that is not a `str`, number or `None` has a
+    `CapturedObject` in `objects`. `places` says where those occur as values, and `odd_keys` where they are dict keys.
+    """
 
     def __init__(self, body: Body, codec: Codec) -> None:
         super().__init__(None)
@@ -276,7 +297,7 @@ class CapturedBody(_Capture):
         self.places: list[tuple[Container, Any, CapturedObject]] = []
         self.odd_keys: list[tuple[dict[Any, Any], CapturedObject]] = []
         self.visited: dict[int, tuple[object, Any]] = {}
-        """For a codec that looks at what objects share only once."""
+        """The values visited so far, for a codec that examines a value only once even if several objects share it."""
         self._in_place, self._typed_dicts_are_objects = codec.deep_copies, codec.is_json
         self.body = codec.deep_copy(body) if codec.deep_copies else dict(body)
         for name, value in self.body.items():
@@ -293,7 +314,7 @@ class CapturedBody(_Capture):
         self.secrets = [secret for obj in self.objects.values() for secret in obj.secrets]
 
     def all_texts(self) -> dict[str | bytes, Hint]:
-        """Return every distinct text, in objects too, with the most telling name that it stands under."""
+        """Return every distinct text, including those in objects, each with the strongest hint that it has."""
         texts = dict.fromkeys(chain(self.texts, *(obj.texts for obj in self.objects.values())), Hint.NONE)
         return texts | {text: hint for text, hint in self.named.items() if text in texts}
 

@@ -1,4 +1,4 @@
-"""What a store is given or hands out, in the one form that redaction knows."""
+"""`Document`: the common form in which every kind of stored item is redacted and restored."""
 
 import json
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ Body = dict[str, Any]
 class Document:
     """One checkpoint, session, message or file. It has at most one record.
 
-    `body` is the data to protect, by field. `routing` is the rest, which stays readable and must hold no secret.
-    `source` is the store's own, and is not looked at.
+    `body` is the data to protect, by field. `routing` has the routing fields, which stay readable and hold no secret.
+    `source` is for the store's own use, and redaction does not examine it.
     """
 
     routing: Body = field(repr=False)
@@ -24,41 +24,44 @@ class Document:
     source: Any = field(default=None, repr=False)
     workflow: str = ""
     is_private: bool = False
-    """Whether a store has read it into objects that nobody else holds, so that a load may change them."""
+    """Whether nothing else refers to the objects that the store read, so that a load may change them in place."""
     is_replayed: bool = False
-    """Whether it is in the store already, and is handed over again as it was read."""
+    """Whether the document is already in the store, and is being saved again as it was read."""
     unstored_secrets: Sequence[object] = field(default=(), repr=False)
     """Wrapped secrets that the framework leaves out of `body`. Their copies are protected all the same."""
 
     holder: ClassVar[str] = "marker"
-    """The field of `body` that takes the marker."""
+    """The field of `body` that holds the marker."""
 
     is_pickled: ClassVar[bool] = False
-    """Whether the encrypted form is a pickle. If not, it is `to_json`'s."""
+    """Whether the encrypted form is a pickle. If not, it is the JSON from `to_json`."""
 
     is_plain: ClassVar[bool] = False
-    """Whether `body` is only JSON data and wrapped secrets, so that a dict with a "type" stands for no object."""
+    """Whether `body` is only JSON data and wrapped secrets, so that a dict with a "type" key is just a dict."""
 
     is_read_by_others: ClassVar[bool] = False
-    """Whether other programs may read the stored form, so that a text must not move only because it is large."""
+    """Whether other programs may read the stored form. If so, a text never moves to the record just for its size."""
 
     def check(self) -> None:
         """Raise `Refusal` if the document could not be loaded again, however it is protected."""
 
     def is_blank(self) -> bool:
-        """Return True if the store, given this stored form, then has nothing under the id."""
+        """Return True if writing this document leaves the store with nothing under its id."""
         return False
 
     def authenticated(self) -> list[object]:
-        """Return the routing values that the encrypted form is bound to."""
+        """Return the values of the routing fields that are authenticated together with an encrypted body."""
         return list(self.routing.values())
 
     def stand_in(self, reference: str) -> Body:
-        """Return what stands in place of an encrypted body, so that it never passes for an empty one."""
+        """Return the placeholder body to store when the real body is encrypted.
+
+        Its fields hold `reference`, so that it cannot be mistaken for an empty document.
+        """
         return {name: {} if name == self.holder else reference for name in self.body}
 
     def fits(self, body: Body) -> bool:
-        """Whether the store would give this body, which has references, back. If not, the document is encrypted."""
+        """Return True if the store could load this redacted body. If not, the whole document is encrypted."""
         return True
 
     def to_json(self, body: Body) -> bytes:
@@ -72,7 +75,10 @@ class Document:
 
 
 class PlainDocument(Document):
-    """JSON data and wrapped secrets. The record's owner is all that its encrypted form is bound to."""
+    """A document that holds only JSON data and wrapped secrets.
+
+    Its encrypted form is bound to the record's owner, and to no routing fields.
+    """
 
     is_plain = True
 
@@ -85,6 +91,6 @@ class PlainDocument(Document):
     def from_json(self, data: bytes) -> Body:
         try:
             body: Body = msgspec.json.decode(data)
-        except msgspec.DecodeError:  # it is several times faster, and refuses NaN and lone surrogates
+        except msgspec.DecodeError:  # msgspec is several times faster than json, but refuses NaN and lone surrogates
             body = json.loads(data)
         return body

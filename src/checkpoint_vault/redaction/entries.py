@@ -1,4 +1,4 @@
-"""Entries: what a record keeps for each reference, and their bytes. docs/format.md is the specification."""
+"""Entries, the values that a record keeps for its references, and their encoding. See docs/format.md."""
 
 import functools
 import json
@@ -23,18 +23,21 @@ COPY_KINDS = ("str", "bytes")
 PACKED = "packed"
 ENCODED = "encoded"
 KINDS = ("SecretString", "SecretStr", "SecretBytes", *COPY_KINDS, PACKED, ENCODED)
-"""A kind is stored as its place here."""
+"""The kinds of entry. A kind is stored as its index in this tuple."""
 
 _START = struct.Struct(">IIB")
 _ENTRY = struct.Struct(">BII")
 _BASE_FIELDS = {name: set(attributes_of(base(""))) for name, base in BASES.items()}
-# A class that is defined in a function can exist several times under one name. The one last saved is meant.
+# A class that is defined in a function can exist several times under one name. A load uses the last one saved.
 _saved_classes: "weakref.WeakValueDictionary[str, type]" = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A secret, a copy of one, or an object that holds one. With `config`, the value is read from that name."""
+    """One item in a record: a secret, a copy of one, or an object that holds one.
+
+    If `config` is set, the value is not stored. A load reads it from that config name.
+    """
 
     kind: str
     value: bytes = field(default=b"", repr=False)
@@ -43,7 +46,7 @@ class Entry:
     attributes: tuple[tuple[str, str, Any], ...] = field(default=(), repr=False)
     position: tuple[int, int] | None = None
     guess: Guess | None = None
-    """Set for a copy that moved on a guess, so that it is still one after a load."""
+    """Set if the text was moved because of a guess, so that it is still treated as a guess after a load."""
 
     @property
     def is_secret(self) -> bool:
@@ -56,7 +59,10 @@ class Entry:
 
 @dataclass(slots=True)
 class RecordContents:
-    """`placed` counts the references that stand in the stored data itself, so that a lost reference is noticed."""
+    """The decrypted contents of a record: its entries and, for an encrypted body, the payload's key.
+
+    `placed` counts the distinct references in the stored data itself, so that a load notices if one is lost.
+    """
 
     entries: list[Entry]
     placed: int = 0
@@ -69,7 +75,10 @@ class RecordContents:
 
 @functools.lru_cache(maxsize=4096)
 def is_secret_type(cls: type) -> bool:
-    """True for pydantic's other secret types too. They cannot be rebuilt, but must never pass as ordinary objects."""
+    """Return True if `cls` is `SecretString`, one of pydantic's secret types, or a subclass of these.
+
+    This includes pydantic types that cannot be rebuilt, because they must never be treated as ordinary objects.
+    """
     return issubclass(cls, SecretString) or any(
         str(base.__module__).startswith("pydantic.") and base.__name__.lstrip("_").startswith("Secret")
         for base in cls.__mro__
@@ -86,7 +95,7 @@ def _base_name(secret: object) -> str | None:
 
 
 def _stored_value(secret: object) -> object:
-    """Return what the secret holds, whatever a subclass makes of `get_secret_value`."""
+    """Return the value inside a wrapped secret, bypassing a subclass's override of `get_secret_value`."""
     base = BASES.get(_base_name(secret) or "", type(secret))
     try:
         return base.get_secret_value(secret)  # type: ignore[attr-defined]
@@ -95,7 +104,7 @@ def _stored_value(secret: object) -> object:
 
 
 def reveal(secret: object) -> str | bytes:
-    """Return the text to search for, which is empty where the secret holds no text."""
+    """Return the text or bytes inside a wrapped secret, or `""` if it holds something else."""
     value = _stored_value(secret)
     return value if isinstance(value, str | bytes) else ""
 
@@ -105,6 +114,7 @@ def copy_entry(value: str | bytes, guess: Guess | None = None) -> Entry:
 
 
 def secret_entry(secret: object) -> Entry:
+    """Return the entry for a wrapped secret. Raises `Refusal` if it is too large or could not be rebuilt."""
     cls, kind, value = type(secret), _base_name(secret), _stored_value(secret)
     if kind is None or not isinstance(value, bytes if kind == "SecretBytes" else str):
         raise Refusal.of(
@@ -144,7 +154,10 @@ def value_of(entry: Entry, data: bytes) -> object:
 
 
 def _find_subclass(base: type, name: str) -> type:
-    """Look among classes that already exist: stored text never causes an import."""
+    """Return the subclass of `base` called `name`. Raises `RestoreError` if it is not defined yet.
+
+    Only existing classes are searched, so that stored text never causes an import.
+    """
     saved = _saved_classes.get(name)
     if saved is not None and issubclass(saved, base):
         return saved
@@ -190,7 +203,7 @@ def decode_contents(plaintext: bytes) -> RecordContents:
         if at > len(plaintext) or any(plaintext[at:]):
             raise ValueError
     except (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
-        raise_detached(IntegrityError("A record decrypts to something other than entries. Restore it from a backup."))
+        raise_detached(IntegrityError("A record decrypts, but its contents are malformed. Restore it from a backup."))
     return RecordContents(entries, placed, key or None)
 
 

@@ -1,4 +1,4 @@
-"""Turns a refusal into an error that names the value's path, and no secret."""
+"""Turns a `Refusal` into an error that gives the path of the refused value without revealing a secret."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +18,11 @@ _Path = tuple[Any, str, object] | None
 def explain(
     refusal: Refusal, roots: Iterable[Mapping[str, object]], detector: Detector, known: Iterable[str | bytes]
 ) -> UnprotectableError:
-    """Name the culprit's place under the first of `roots` that holds it. A key that holds a credential is withheld."""
+    """Return an `UnprotectableError` with the refusal's reason and the path of the refused value.
+
+    The path is taken from the first of `roots` that holds the value. A dict key in the path is shown as `<secret>` if
+    it holds a credential.
+    """
     found: _Path = None
     secrets = set(known)
     for root in roots:
@@ -62,7 +66,10 @@ def _walk(root: Mapping[str, object]) -> Iterator[tuple[object, _Path]]:
 
 
 def _named_parts(value: object) -> Iterator[tuple[str, object, object]]:
-    """Name parts as the application's code would: by key, index or attribute, and not by their place in a recipe."""
+    """Yield each part of `value` as (path template, key, part).
+
+    Parts are labelled as application code would access them: by key, index or attribute, not by position in a recipe.
+    """
     if isinstance(value, dict):
         for key, item in list(value.items()):
             yield " (in a key)", None, key

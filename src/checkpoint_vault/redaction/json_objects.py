@@ -1,6 +1,7 @@
-"""Objects in a store that uses the session codec. One that holds a secret is kept in the record, as its JSON.
+"""Handles objects for stores that use the framework's session codec.
 
-An object's *tree* is what the codec makes of it, with its secrets still wrapped.
+An object that holds a secret is kept in the record as JSON. An object's *tree* is the dicts and lists that the session
+codec converts it to, with its secrets still wrapped.
 """
 
 import json
@@ -23,13 +24,16 @@ _SCALARS = (str, int, float, bool, type(None))
 
 
 class SessionCodec(ObjectCodec):
-    """For a store that may write JSON or may keep objects. It is given the objects that hold no secret."""
+    """The codec for a session store that may either write JSON or keep objects.
+
+    Objects that hold no secret are passed to the store as objects.
+    """
 
     is_json = True
     writes_trees = False
 
     def capture(self, value: object, captured: CapturedBody) -> CapturedObject:
-        # The codec warns of each secret that it meets, and here that is no fault.
+        # The session codec warns about each wrapped secret, but here they are expected.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "AgentSession state value", RuntimeWarning)
             return _Encoded(value, captured)
@@ -53,7 +57,7 @@ class SessionCodec(ObjectCodec):
 
 
 class JsonCodec(SessionCodec):
-    """For a store that is known to write the codec's JSON and nothing else. It is given the trees."""
+    """The codec for a store that is known to write only the session codec's JSON. It is given trees, not objects."""
 
     writes_trees = True
 
@@ -62,7 +66,7 @@ class JsonCodec(SessionCodec):
 
 
 class _Encoded(CapturedObject):
-    """An object, with the texts and secrets of both its recipe and its tree."""
+    """A captured object together with its tree. Texts and secrets are collected from both."""
 
     def __init__(self, value: object, captured: CapturedBody) -> None:
         # Only a message is copied: another object's pickle hooks could lose what its codec keeps.
@@ -81,10 +85,14 @@ class _Encoded(CapturedObject):
             self.secrets += in_tree.secrets
 
     def hides_a_copy(self, table: EntryTable) -> bool:
-        """Whether only the object has selected text, and its tree none. A store that keeps objects would lose it."""
+        """Return True if none of the tree's texts must move, so the selected text is only in the object.
+
+        The record keeps only the tree, so a store that keeps objects would lose that text.
+        """
         return not any(map(table.must_move, self._tree_texts))
 
     def json_tree(self, replace: Callable[[object], object]) -> object:
+        """Return the tree with `replace` applied to each key and leaf. Raises `Refusal` if it is not JSON data."""
         def checked(value: object) -> object:
             if type(replaced := replace(value)) not in _SCALARS:
                 raise Refusal.of(
@@ -97,6 +105,7 @@ class _Encoded(CapturedObject):
         return _mapped(self._tree, checked)
 
     def enter(self, table: EntryTable) -> str:
+        """Add the object's JSON to `table`, and return its reference. Raises `Refusal` if it would not load."""
         text = json.dumps(self.json_tree(lambda value: table.reference_for(value) or value), ensure_ascii=False)
         if self._unwraps and table.config_only:
             raise Refusal.of(
@@ -110,7 +119,12 @@ class _Encoded(CapturedObject):
         return table.add(Entry(ENCODED, copy_entry(text).value), self.original)
 
     def _keep_secrets(self) -> None:
-        """A codec may leave a secret as it is, unwrap it, or drop it. The last kind does keep a string in its place."""
+        """Make sure that the object's secrets survive encoding and decoding, or raise `Refusal`.
+
+        A type's codec may leave a secret wrapped, unwrap it, or drop it. A codec that drops secrets may still keep
+        strings, so the object is then encoded with references in their place, and the secrets are put back into the
+        tree.
+        """
         expected = Counter(map(secret_entry, self.secrets))
         if not _survives(self._tree, expected):
             table = EntryTable()
@@ -133,6 +147,7 @@ class _Encoded(CapturedObject):
 
 
 def decode_object(text: bytes, prefix: str, value_of: Callable[[str], object]) -> object:
+    """Rebuild an object from its JSON in a record. `value_of` resolves the references that start with `prefix`."""
     tree = json.loads(text.decode("utf-8", "surrogatepass"))
     return _decoded(
         _mapped(tree, lambda part: value_of(part) if type(part) is str and part.startswith(prefix) else part)
@@ -140,6 +155,7 @@ def decode_object(text: bytes, prefix: str, value_of: Callable[[str], object]) -
 
 
 def _survives(tree: object, secrets: Counter[Entry]) -> bool:
+    """Return True if `tree` can be decoded, and the decoded object still holds all of `secrets`."""
     try:
         restored = _decoded(_mapped(tree, lambda value: value))
     except Exception:

@@ -1,4 +1,4 @@
-"""Keeps what objects share in a store that deep-copies. Nothing here concerns a store that writes bytes."""
+"""Handles objects for in-memory stores, which keep a deep copy and so preserve values that objects share."""
 
 import copy
 from collections.abc import Sequence
@@ -13,7 +13,11 @@ from .capture import CapturedObject, CapturedBody
 
 
 class MemoryCodec(ObjectCodec):
-    """The sensitive objects go into one pack. What they share with the rest travels beside it."""
+    """The codec for a store that keeps a deep copy of each document.
+
+    All objects that hold a secret or a copy go into one pack. Values that they share with the rest of the document are
+    kept beside the pack's pickle, so that they are still shared after a load.
+    """
 
     deep_copies = True
 
@@ -44,7 +48,7 @@ class MemoryCodec(ObjectCodec):
 
 
 def _clean_objects(roots: Sequence[object], table: EntryTable) -> dict[int, object]:
-    """Return, by id, all that `roots` reach and that leads to no secret and no copy of one."""
+    """Return, by id, the values reachable from `roots` that contain no secret and no copy of one."""
     found = {id(root): root for root in roots}
     holders: dict[int, list[int]] = {}
     pending, sensitive = list(found.values()), []
@@ -66,7 +70,10 @@ def _clean_objects(roots: Sequence[object], table: EntryTable) -> dict[int, obje
 
 
 def _may_be_shared(value: object) -> bool:
-    """A handle, such as a lock or a file, is left for the pack to refuse."""
+    """Return True if `value` may be kept beside a pack's pickle instead of in it.
+
+    A handle, such as a lock or a file, may not. Packing then refuses it.
+    """
     return isinstance(value, dict | list) or (not isinstance(value, str | bytes) and recipe_of(value) is not None)
 
 

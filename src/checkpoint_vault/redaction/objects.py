@@ -1,4 +1,4 @@
-"""What becomes of the objects in a document. That depends on what the wrapped store does with them."""
+"""Decides how the objects in a document are stored, which depends on how the wrapped store serialises them."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -14,24 +14,27 @@ from .references import EntryTable
 from .capture import CapturedObject, CapturedBody
 
 ENVELOPES = (WorkflowMessage, WorkflowEvent)
-"""A storage may rely on finding these in a checkpoint, so an empty one stays, with the reference as its `data`."""
+"""Types that a storage may expect in a checkpoint. Such an object stays, with a reference in place of its `data`."""
 
 
 class ObjectCodec:
-    """For a storage that pickles each object by itself. Any storage that is not known better is taken to."""
+    """Captures a document's objects, and replaces those that hold a secret with references to packs.
+
+    This base class is for a storage that pickles each object separately, which is assumed of any unknown storage.
+    """
 
     deep_copies = False
-    """Whether the store keeps a deep copy, and so what objects share."""
+    """Whether the store keeps a deep copy, which preserves the values that objects share."""
 
     is_json = False
     """Whether the store uses the session codec."""
 
     def deep_copy(self, body: Body) -> Body:
-        """For a codec with `deep_copies`: return the copy that the store would make."""
+        """Return the deep copy of `body` that the store would make. Only called if `deep_copies` is set."""
         raise NotImplementedError
 
     def capture(self, value: object, captured: CapturedBody) -> CapturedObject:
-        """Look at an object, before the first `await`."""
+        """Duplicate one object and collect its texts and secrets. This runs before the save's first `await`."""
         obj = CapturedObject(value, captured, copying=True).look()
         if isinstance(value, str | int | float) and not any(map(is_secret, held_by(value, set()))):
             # The framework writes an enum member or other subclass of these as its plain value.
@@ -41,10 +44,10 @@ class ObjectCodec:
         return obj
 
     def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
-        """Enter the objects that hold a secret or a copy in `table`, and return their references."""
+        """Add the objects that hold a secret or a copy to `table`, and return their references."""
         references = {}
         for obj in filter(table.is_sensitive, objects):
-            # Clean messages travel beside the pack, where the storage pickles them at a third of the cost.
+            # Messages without secrets stay beside the pack, where the storage pickles them three times as fast.
             clean = {id(message) for message, texts in obj.separable_messages() if not table.has_any(texts)}
             [references[obj]] = enter_pack([obj.value], table, clean - {id(obj.value)})
         return references
@@ -65,7 +68,10 @@ class ObjectCodec:
 
 
 def enter_pack(values: Sequence[object], table: EntryTable, shared: Collection[int] = ()) -> list[str]:
-    """Pack `values`, see that the pack opens, and return a reference for each."""
+    """Add `values` to `table` as one pack, and return a reference for each.
+
+    Raises `Refusal` if the pack cannot be made, or if opening it as a test fails.
+    """
     pack = make_pack(values, table.reference_for, shared)
     try:
         open_pack(pack, table.originals.__getitem__)
@@ -79,6 +85,7 @@ def enter_pack(values: Sequence[object], table: EntryTable, shared: Collection[i
 
 
 def plain_scalar(value: str | int | float) -> str | int | float:
+    """Convert an instance of a subclass of `str`, `int` or `float`, such as an enum member, to the base type."""
     if isinstance(value, str):
         return str.__str__(value)
     return int.__int__(value) if isinstance(value, int) else float.__float__(value)

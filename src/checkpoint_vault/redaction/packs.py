@@ -19,7 +19,8 @@ from .refusal import Refusal, too_deep
 ReferenceFor = Callable[[object], str | None]
 
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset})
-# A storage's allow-list admits `getattr`, but not for fetching a method. This makes it say so at save, not at load.
+# A storage's allow-list admits `getattr`, but not for fetching a method. If a pack holds a bound method, this sample
+# is stored beside it, so that the storage refuses at save time rather than at load time.
 _A_BOUND_METHOD = "".join
 
 
@@ -30,7 +31,10 @@ def digest_of(pack: Pack) -> bytes:
 
 
 def make_pack(objects: Sequence[object], reference_for: ReferenceFor, shared: Collection[int] = ()) -> Pack:
-    """Pack `objects`. Those whose id is in `shared` travel beside the pickle, as classes do."""
+    """Pickle `objects` into a pack, with references in place of their secrets. Raises `Refusal` on failure.
+
+    Values whose id is in `shared` are kept beside the pickle, as classes are.
+    """
     buffer = io.BytesIO()
     packer = _Packer(buffer, reference_for, shared)
     try:
@@ -43,6 +47,7 @@ def make_pack(objects: Sequence[object], reference_for: ReferenceFor, shared: Co
 
 
 def open_pack(pack: Pack, value_of: Callable[[str], object]) -> list[object]:
+    """Unpickle a pack and return its objects. `value_of` supplies the value of each reference."""
     objects: list[object] = _Unpacker(pack, value_of).load()
     return objects
 
@@ -78,6 +83,7 @@ class _Packer(pickle.Pickler):
         return self._recipes[id(value)]
 
     def _decide(self, value: object) -> str | int | None:
+        """Return the persistent id for `value`: a reference, an index into `types`, or `None` to pickle it."""
         reference = self._reference_for(value)
         if reference is not None or type(value) in (str, bytes):
             return reference
@@ -85,7 +91,9 @@ class _Packer(pickle.Pickler):
             return self._carry(value)
         recipe = recipe_of(value)
         if recipe is None:
-            raise Refusal.of(value, "cannot be pickled, and it or its holder has a secret. Keep the two apart.")
+            raise Refusal.of(
+                value, "cannot be pickled, and it or the object around it holds a secret. Store the secret separately."
+            )
         if isinstance(recipe, str):
             return self._carry(value)
         if recipe.make is getattr:

@@ -29,12 +29,16 @@ _to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 def seal_payload(data: bytes, record_id: str, routing: Sequence[object]) -> tuple[bytes, bytes]:
-    """Return a new key and the ciphertext. Pickle and JSON both ignore the spaces that pad `data`."""
+    """Pad `data` and encrypt it with a new key. Return the key and the ciphertext.
+
+    The padding is spaces, which pickle and JSON both ignore.
+    """
     key = new_key()
     return key, Cipher(key).encrypt(data + b" " * (-len(data) % BLOCK), _associated(record_id, routing))
 
 
 def open_payload(key: bytes | None, payload: bytes | None, record_id: str, routing: Sequence[object]) -> bytes:
+    """Decrypt a payload. Raises `IntegrityError` if it, its key or a routing field is missing or was changed."""
     data = None
     if key is not None and payload is not None and len(key) == KEY_SIZE:
         data = Cipher(key).decrypt(payload, _associated(record_id, routing))
@@ -52,12 +56,16 @@ def _associated(record_id: str, routing: Sequence[object]) -> bytes:
 
 
 def secret_in_slot(slot: int) -> object:
-    """Stands for a secret in a payload, so its module and name are part of the format. `_Reader` supplies the value."""
+    """The placeholder that a pickled payload calls to get the secret in `slot`. It never runs.
+
+    `_Reader` substitutes a function that returns the secret. This function's module and name are part of the stored
+    format, so they must not change.
+    """
     raise NotImplementedError
 
 
 def json_body(document: Document, redacted: Body) -> bytes:
-    """Encode a body whose secrets are references, having seen that it decodes."""
+    """Encode a redacted body as JSON. Raises `Refusal` unless the result can be decoded again."""
     try:
         document.from_json(data := document.to_json(redacted))
     except Exception as error:
@@ -70,7 +78,7 @@ def json_body(document: Document, redacted: Body) -> bytes:
 
 
 def pickle_body(body: Body, table: EntryTable, allowed: Iterable[str]) -> bytes:
-    """Pickle `body` without its secrets, having seen that it loads under the allow-list."""
+    """Pickle `body`, moving its wrapped secrets to `table`. Raises `Refusal` unless it loads under the allow-list."""
 
     def failure_of(value: object) -> Exception | None:
         try:
@@ -124,6 +132,8 @@ def _unloadable(culprit: object, error: Exception) -> Refusal:
 
 
 class _Blocked(Exception):
+    """A payload uses a type that is not allowed or cannot be imported."""
+
     pass
 
 
@@ -164,10 +174,12 @@ class _Reader(pickle.Unpickler):
 
 
 def _reconstruct(cls: type, base: type, state: object) -> object:
-    """Messages are most of a payload, and their pickle hooks most of its cost. So `_Writer` stores just their fields.
+    """Replace `copyreg._reconstructor` while a payload is loaded, to rebuild messages faster.
 
-    It puts the framework's version in an argument that pickle ignores. Under that version the fields are set at once.
-    Under another, the message's own hook gets them, as it may have to convert them. "0.0.0" tells no version.
+    Messages make up most of a payload, and their pickle hooks are slow. So `_Writer` stores only their fields, and puts
+    the framework's version in `state`, which pickle ignores. If that version is still the one in use, the fields are
+    set directly. Otherwise the message's own `__setstate__` gets them, because it may have to convert them. "0.0.0"
+    means that the version is unknown.
     """
     if (cls is Message or cls is Content) and state == __version__ != "0.0.0":
         message: Any = object.__new__(cls)

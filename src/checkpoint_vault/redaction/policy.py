@@ -1,4 +1,4 @@
-"""How one save or load redacts, and what it leaves in its scope's memory."""
+"""The settings that one save or load redacts with, and the secrets that it adds to its scope's memory."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _LONGEST_COPY = 2**16
 
 @dataclass(frozen=True, kw_only=True)
 class Mode:
-    """What `freeze` needs to know. None of it depends on the vault, which may not be open yet."""
+    """The settings that `freeze` needs. None of them depends on the vault, which may not be open yet."""
 
     codec: ObjectCodec
     encrypt_state: bool = False
@@ -29,9 +29,9 @@ class Policy(Mode):
     """A wrapper's mode, with the detectors and the memory of one scope.
 
     Attributes:
-        detector: Finds all that should move.
+        detector: Finds the texts that should move to the record, including guesses.
         certain: Finds only known secrets. A match by `detector` alone never fails a save.
-        loaded_as: Returns the config names that gave a value to a load.
+        loaded_as: Returns the config names for which an earlier load read a given value.
     """
 
     detector: Detector
@@ -46,7 +46,10 @@ class Policy(Mode):
         return self.memory.has_records or bool(self.memory.secrets) or any(self.marked)
 
     def remember_secrets(self, values: Iterable[str | bytes]) -> list[str | bytes]:
-        """Keep copies of these protected from now on. Return those that are too long to occur by chance."""
+        """Remember `values` in the scope's memory, so that later saves protect their copies.
+
+        Return the values that are too long to occur in a text by chance.
+        """
         encoded = list(map(utf8, values))
         long: list[str | bytes] = [value for value in encoded if len(value) >= SHORTEST]
         self.memory.secrets.add_secrets(long)
@@ -55,7 +58,10 @@ class Policy(Mode):
         return long
 
     def remember(self, records: Collection[RecordContents], config: ConfigValues) -> None:
-        """Keep what a load gives out protected at later saves. A guess stays a guess, and a suspicion is forgotten."""
+        """Remember the secrets and copies that a load returned, so that later saves protect them too.
+
+        A text that was moved because of a match is remembered only as a guess. A suspicion is not remembered.
+        """
         memory = self.memory
         memory.has_records |= bool(records)
         entries = [entry for contents in records for entry in contents.entries]
@@ -69,7 +75,7 @@ class Policy(Mode):
             elif not entry.guess.is_suspicion:
                 memory.guessed.add_copies([entry.value], longest=0)
         if copies:
-            # A text with a known secret in it needs no place of its own, and a mask then hides only that secret.
+            # A text that contains a known secret need not be remembered whole. A mask then hides only that secret.
             short = {text: hint for text, hint in copies.items() if len(text) <= _LONGEST_COPY}
             covered = Detector([memory.secrets, *self.marked], False, memory.guessed).select(short)
             memory.copies.add_copies((text for text in copies if text not in covered), _LONGEST_COPY)

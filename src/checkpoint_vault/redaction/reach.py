@@ -1,9 +1,12 @@
-"""What is reachable from a value. This is the one definition, and every traversal in the package is built on it.
+"""Defines which other values a value contains ("reaches"), for the code that searches live objects for secrets.
 
 - Text, bytes, numbers and `None` reach nothing. Nor does code (classes, functions, modules), which is stored by name.
 - A plain `dict`, `list` or `tuple` reaches its keys and items.
 - Any other object reaches its *recipe*: what pickle would store in order to rebuild it.
 - An object that pickle refuses reaches its attributes, since a storage in memory may take it all the same.
+
+Capturing and packing follow these rules, but not every traversal calls this module. capture.py has its own fast paths
+for plain containers and messages, and restore.py and the scanner traverse stored data on their own.
 """
 
 import copyreg
@@ -19,7 +22,7 @@ from pydantic import BaseModel
 SEQUENCES = (list, tuple, set, frozenset, deque)
 ATOMS = frozenset({type(None), bool, int, float})
 PROTOCOL = 4
-"""Under protocol 5, buffers would be written without passing as `bytes`, where copies of secrets are looked for."""
+"""The pickle protocol. Protocol 5 can write buffers that are not `bytes`, which the search for copies would miss."""
 
 
 class Recipe(NamedTuple):
@@ -38,7 +41,10 @@ def is_code(value: object) -> bool:
 
 
 def recipe_of(value: object) -> Recipe | str | None:
-    """Return the object's recipe, or the name that pickle would store it by, or `None` if pickle refuses it."""
+    """Return the object's recipe, or `None` if pickle refuses it.
+
+    For a value that pickle stores by name, return that name, which is `""` for a class, function or module.
+    """
     if is_code(value):
         return ""
     reducer = copyreg.dispatch_table.get(type(value))
@@ -55,7 +61,7 @@ def recipe_of(value: object) -> Recipe | str | None:
 
 
 def attributes_of(value: object) -> dict[Any, Any]:
-    """Return what is in an object's `__dict__` and slots, whatever it tells pickle."""
+    """Return the attributes in an object's `__dict__` and slots, bypassing its pickle hooks."""
     if type(value) is MappingProxyType:
         return dict(value)
     fields = {}
@@ -74,7 +80,7 @@ def attributes_of(value: object) -> dict[Any, Any]:
 
 
 def parts_of(value: object) -> list[object]:
-    """Return what `value` reaches in one step."""
+    """Return the values directly inside `value`: its keys and items, its recipe's parts, or its attributes."""
     if type(value) is dict:
         return [*value, *value.values()]
     if type(value) is list or type(value) is tuple:
@@ -86,7 +92,7 @@ def parts_of(value: object) -> list[object]:
 
 
 def rebuild(instance: Any, recipe: Recipe) -> None:
-    """Finish an `instance` that `recipe.make` has made, in the order in which pickle does."""
+    """Add the recipe's items and state to an `instance` that `recipe.make` created, in the order that pickle uses."""
     if recipe.items:
         instance.extend(recipe.items) if hasattr(instance, "extend") else list(map(instance.append, recipe.items))
     for key, item in recipe.pairs:
@@ -107,7 +113,7 @@ def rebuild(instance: Any, recipe: Recipe) -> None:
 
 @functools.lru_cache(maxsize=4096)
 def chooses_its_state(cls: type) -> bool:
-    """Whether a class has pickle hooks of its own, which may leave a secret out of its recipe or unwrap it."""
+    """Return True if a class has its own pickle hooks, which may leave a secret out of its recipe or unwrap it."""
     return any(
         all(getattr(cls, hook) is not getattr(base, hook) for base in (object, BaseModel, Message, Content))
         for hook in ("__getstate__", "__reduce__", "__reduce_ex__")
@@ -116,12 +122,15 @@ def chooses_its_state(cls: type) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def sets_its_state(cls: type) -> bool:
-    """Whether a class has a `__setstate__` of its own, which may put more into an object than its recipe has."""
+    """Return True if a class has its own `__setstate__`, which may add values that are not in the recipe."""
     return getattr(cls, "__setstate__", None) not in (None, BaseModel.__setstate__, Message.__setstate__)
 
 
 def held_by(value: object, seen: set[int], depth: int = 4) -> Iterator[object]:
-    """Yield an object's attributes and a few levels below, whatever its recipe says. They are searched, not stored."""
+    """Yield `value` and its attributes and items down to `depth` levels, ignoring its recipe and skipping `str`.
+
+    This finds wrapped secrets that pickle hooks hide. The results are only searched, never stored.
+    """
     yield value
     if depth and type(value) not in ATOMS and not is_code(value) and id(value) not in seen:
         seen.add(id(value))

@@ -1,4 +1,7 @@
-"""Makes the form of a document that a store may be given, and the plaintext of its record."""
+"""Splits a document into a body that is safe to store and the plaintext of its record.
+
+A text or object "moves" when it goes into the record and a reference takes its place.
+"""
 
 import asyncio
 import contextlib
@@ -26,16 +29,19 @@ from .capture import CapturedObject, CapturedBody
 logger = logging.getLogger("checkpoint_vault")
 
 _SEARCHED_IN_A_THREAD = 2**18
-"""So many characters can take longer to search than the event loop should wait."""
+"""Above this many characters, the search runs in a thread so that it does not block the event loop."""
 _LEFT_READABLE = (
-    "Text that looks like a credential is stored as it is, because it stands in an object that cannot be taken apart "
-    "and rebuilt. Keep credentials in plain data."
+    "Text that looks like a credential is stored as it is, because it is inside an object that cannot be taken "
+    "apart and rebuilt. Keep credentials in plain data."
 )
 
 
 @dataclass(frozen=True)
 class Frozen:
-    """A document as it was when its save was called: as a `captured`, or `pickled` with its secrets in `table`."""
+    """The result of `freeze`: a document's content as it was when the save was called.
+
+    The content is in `captured`, or it is `pickled` with its wrapped secrets in `table`.
+    """
 
     document: Document
     captured: CapturedBody | None = None
@@ -43,14 +49,17 @@ class Frozen:
     table: EntryTable | None = None
 
     def secrets(self) -> list[str | bytes]:
-        """Return the values of its wrapped secrets."""
+        """Return the distinct plain values of the document's wrapped secrets."""
         held = self.table.originals.values() if self.table else self.captured.secrets if self.captured else ()
         return list(dict.fromkeys(map(reveal, (*held, *self.document.unstored_secrets))))
 
 
 @dataclass(frozen=True)
 class Redacted:
-    """`body` may go to the store once `plaintext` is durable as the record `record_id`, if it has one."""
+    """The result of `redact`: the `body` to store, and the `plaintext` of its record.
+
+    If `record_id` is set, that record must be durable before `body` is written to the store.
+    """
 
     body: Body = field(repr=False)
     record_id: str | None = None
@@ -59,7 +68,10 @@ class Redacted:
 
 
 def freeze(document: Document, mode: Mode) -> Frozen:
-    """Take hold of `document`, so that the caller may change it afterwards. Raises `Refusal`."""
+    """Capture or pickle `document`, so that later changes by the caller do not affect the save.
+
+    Raises `Refusal` if it holds a value that cannot be protected.
+    """
     document.check()
     if not mode.encrypt_state:
         return Frozen(document, CapturedBody(document.body, mode.codec))
@@ -71,7 +83,10 @@ def freeze(document: Document, mode: Mode) -> Frozen:
 
 
 async def redact(frozen: Frozen, policy: Policy, config: ConfigValues) -> Redacted:
-    """Return the stored form. `config` has today's value of each config name. Raises `Refusal`."""
+    """Return the body to store, with its secrets replaced or encrypted, and the plaintext of its record.
+
+    `config` has the current value of each config name. Raises `Refusal` if a value cannot be protected.
+    """
     document, held = frozen.document, frozen.captured
     own = policy.remember_secrets([*frozen.secrets(), *config.values()])
     _check_routing(document.routing, own)
@@ -94,7 +109,10 @@ async def redact(frozen: Frozen, policy: Policy, config: ConfigValues) -> Redact
 
 
 def without_secrets(document: Document, policy: Policy) -> Body:
-    """Return a stored form in which only the wrapped secrets have moved, for a check. Raises `Refusal`."""
+    """Return the body as it would be stored if only known secrets moved, so that a caller can validate it.
+
+    No guesses are made. Raises `Refusal` if a value cannot be protected.
+    """
     frozen = freeze(document, policy)
     if policy.encrypt_state or frozen.captured is None:
         return _encrypted(frozen, policy, {}).body
@@ -107,7 +125,10 @@ async def _searched(selection: Selection) -> Selection:
 
 
 def _too_large(document: Document, policy: Policy, config: ConfigValues, own: list[str | bytes]) -> Redacted:
-    """Encrypt whole a document whose moving texts do not fit a record. If that fails, the guesses stay readable."""
+    """Encrypt the whole document, because the texts that must move do not fit in a record.
+
+    If it cannot be encrypted, move only the known secrets, leave the guesses readable, and log a warning.
+    """
     try:
         return _encrypted(freeze(document, dataclasses.replace(policy, encrypt_state=True)), policy, config)
     except Refusal:
@@ -121,7 +142,10 @@ def _too_large(document: Document, policy: Policy, config: ConfigValues, own: li
 def _with_all_that_can_move(
     document: Document, selection: Selection, policy: Policy, config: ConfigValues
 ) -> Redacted | None:
-    """Do as `_with_references`, but leave an object that cannot be rebuilt, if only a guess wants it moved."""
+    """Call `_with_references`, but do not let a guess fail the save.
+
+    An object that cannot be rebuilt stays as it is if it was selected only because of a guess.
+    """
     try:
         return _with_references(document, selection, policy, config)
     except Refusal:
@@ -158,9 +182,10 @@ def _with_references(
 
 
 class _Plan:
-    """Enters in `table` all that must move, but for the objects that are `left`. `placed` counts the references.
+    """The replacements to make in a captured body. Creating the plan adds everything that must move to `table`.
 
-    The captured body is unchanged until `apply`, so a refusal can point into it, and another plan can be made.
+    Objects in `left` stay as they are, and `placed` counts the distinct references. The captured body is unchanged
+    until `apply`, so a refusal can still locate its value, and another plan can be made.
     """
 
     def __init__(
@@ -171,7 +196,8 @@ class _Plan:
         references: dict[CapturedObject, str] = {}
         objects = []
         for obj in captured.objects.values():
-            # On a guess, what the store writes as text moves as that text. A pack would need its class to be allowed.
+            # If only a guess selected an object that the store writes as text, move that text. A pack would need the
+            # object's class to be on the storage's allow-list.
             as_text = obj.as_text is not None and obj in guesses
             if reference := table.reference_for(obj.as_text if as_text else obj.plain):
                 references[obj] = reference
@@ -215,7 +241,7 @@ def _can_move(obj: CapturedObject, selection: Selection, codec: ObjectCodec) -> 
 
 
 def _encrypted(frozen: Frozen, policy: Policy, config: ConfigValues) -> Redacted:
-    """Leave nothing of the body but one payload. Its key and the wrapped secrets go into the record."""
+    """Encrypt the whole body as one payload. The payload's key and the wrapped secrets go into the record."""
     document, table, data, placed = frozen.document, frozen.table, frozen.pickled, 0
     if table is not None:
         entries = _entries(table, policy, config)
@@ -236,7 +262,11 @@ def _encrypted(frozen: Frozen, policy: Policy, config: ConfigValues) -> Redacted
 
 
 def _entries(table: EntryTable, policy: Policy, config: ConfigValues) -> list[Entry]:
-    """Return the entries in slot order. A secret that is, or was loaded as, one config name's value is that name."""
+    """Return the table's entries in slot order, with config names in place of the secrets that have one.
+
+    A secret is stored as a config name if it was loaded from, or now equals, exactly one such name. With `config_only`,
+    any other secret raises `Refusal`.
+    """
     today = {name: utf8(value) for name, value in config.items()}
     entries = []
     for entry, original in zip(table.slots, table.originals.values(), strict=True):
@@ -256,18 +286,19 @@ def _why_unnamed(names: list[str]) -> str:
     if names:
         return (
             f"is a secret that equals the config names {' and '.join(names)}, and config_only=True needs exactly one. "
-            "Declare one of them."
+            "Declare only one of them."
         )
     return (
-        "is a secret that no config name matches, and config_only=True stores no other. Declare it in `config`, or "
-        "keep it out of the state."
+        "is a secret that no config name matches, and config_only=True stores only config names. Declare it in "
+        "`config`, or keep it out of the state."
     )
 
 
 def _refuse_copies(selection: Selection) -> None:
+    """Raise `Refusal` if any plain text was selected, because `config_only=True` cannot store it."""
     found, captured = selection.found, selection.captured
     if found:
-        # What the session codec makes of an object is nowhere in the document, so the object is named.
+        # A text from an object's tree has no path in the document, so the error points to the object instead.
         objects = captured.objects.values() if captured.codec.is_json else ()
         holders = {id(obj.original) for obj in objects if not found.keys().isdisjoint(obj.texts)}
         what = "contains a secret" if None in found.values() else "looks like a credential"
@@ -279,7 +310,10 @@ def _refuse_copies(selection: Selection) -> None:
 
 
 def _check_routing(routing: Body, own: list[str | bytes]) -> None:
-    """Only the document's own secrets count, as they are: a guess or a chance match must not fail a save."""
+    """Raise `Refusal` if a routing field holds a wrapped secret, or the text of one of the secrets in `own`.
+
+    Only exact occurrences of those secrets count, because a guess or a coincidence must not fail a save.
+    """
     needles = list(map(utf8, own))
     for value in routing.values():
         if type(value) not in ATOMS:

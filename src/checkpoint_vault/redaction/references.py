@@ -1,4 +1,4 @@
-"""What stands in a stored document: references where secrets were, and the marker that names their record."""
+"""The references that replace secrets in a stored document, and the marker that refers to their record."""
 
 import re
 from dataclasses import dataclass, field
@@ -32,7 +32,11 @@ class Pack(NamedTuple):
 
 @dataclass(slots=True)
 class Marker:
-    """Without a `record`, it only says that whatever looks like a marker or a reference is the user's own."""
+    """The metadata added to a stored document: the id of its record, and any packs or encrypted payload.
+
+    A marker without a `record` only says that anything in the document that looks like a marker or a reference is the
+    application's own data. `lists` has the paths of lists that were stored as tuples.
+    """
 
     record: str | None = None
     packs: list[Pack] = field(default_factory=list)
@@ -41,7 +45,10 @@ class Marker:
 
 
 class EntryTable:
-    """Hands out references to a new record: for secrets, and for the plain texts in `selection`."""
+    """Collects the entries of a new record, and gives out a reference for each.
+
+    It takes wrapped secrets, and the plain texts that `selection` says must move.
+    """
 
     def __init__(self, selection: Selection | None = None, *, config_only: bool = False) -> None:
         self.record_id = new_record_id()
@@ -57,15 +64,16 @@ class EntryTable:
         return (type(value) is str or type(value) is bytes) and bool(self._selection and self._selection.has(value))
 
     def has_any(self, texts: list[str | bytes]) -> bool:
-        """Whether one of these texts of the captured body must move."""
+        """Return True if any of `texts`, which come from the captured body, must move to the record."""
         found = self._selection and self._selection.found
         return bool(found and not found.keys().isdisjoint(texts))
 
     def is_sensitive(self, obj: CapturedObject) -> bool:
+        """Return True if `obj` holds a wrapped secret or a text that must move to the record."""
         return bool(obj.secrets) or self.has_any(obj.texts)
 
     def reference_for(self, value: object) -> str | None:
-        """Return the reference that stands for a secret or a copy of one, and `None` for any other value."""
+        """Add a secret or a selected text to the table and return its reference. Return `None` for other values."""
         if type(value) is str or type(value) is bytes:
             if self._selection and self._selection.has(value):
                 return self.add(copy_entry(value, self._selection.found[value]), value)
@@ -85,7 +93,7 @@ class EntryTable:
 
 
 def reference_prefix(record_id: str) -> str:
-    """A reference is this, then a slot number."""
+    """Return the text that starts each reference to this record. A slot number follows it."""
     return f"vault:{record_id}:"
 
 
@@ -102,7 +110,7 @@ def attach(holder: object, marker: Marker) -> dict[str, Any]:
         stored["payload"] = _to_base64(marker.payload)
     if type(holder) is dict and all(type(key) is str and key not in _RESERVED for key in holder):
         return holder | {MARKER_KEY: stored}
-    # The codec could pickle this holder whole, and the marker must stay readable without unpickling.
+    # The framework's codec could pickle this holder whole, but the marker must stay readable without unpickling.
     return {MARKER_KEY: stored | {"own": holder}}
 
 
@@ -111,7 +119,11 @@ def has_marker(holder: object) -> bool:
 
 
 def record_named_by(holder: Any) -> str | None:
-    """Return the record id in a holder that is decoded or is still raw JSON."""
+    """Return the record id from the marker in `holder`, or `None` if there is no marker or no record.
+
+    `holder` may be decoded or still raw JSON data. Raises `IntegrityError` for a damaged marker, and
+    `FormatVersionError` for a newer one.
+    """
     if not has_marker(holder):
         return None
     stored = holder[MARKER_KEY]
@@ -127,7 +139,10 @@ def record_named_by(holder: Any) -> str | None:
 
 
 def detach(stored: Document) -> tuple[Document, Marker | None]:
-    """Undo `attach`. Raises `IntegrityError` for a damaged marker, and `FormatVersionError` for a newer one."""
+    """Return the document without its marker, and the marker or `None`. This undoes `attach`.
+
+    Raises `IntegrityError` for a damaged marker, and `FormatVersionError` for a newer one.
+    """
     holder = stored.body[stored.holder]
     if not has_marker(holder):
         return stored, None
@@ -137,12 +152,15 @@ def detach(stored: Document) -> tuple[Document, Marker | None]:
 
 
 def with_body(document: Document, body: Body) -> Document:
-    """Return a copy with another body. A history makes thousands, so this is not `dataclasses.replace`."""
+    """Return a new document like `document`, with `body` as its body.
+
+    This avoids the slower `dataclasses.replace`, because loading a history calls it thousands of times.
+    """
     return type(document)(document.routing, body, document.source, document.workflow, document.is_private)
 
 
 def read_marker(holder: Any) -> Marker:
-    """Return the marker of a holder that has one."""
+    """Parse the marker in `holder`, which must have one. Raises `IntegrityError` if it is damaged."""
     record, stored = record_named_by(holder), holder[MARKER_KEY]
     try:
         packs = [Pack(from_base64(pack["pickle"]), tuple(pack["types"])) for pack in stored.get("packs", ())]
@@ -161,7 +179,7 @@ def _to_base64(data: bytes) -> str:
 
 
 def from_base64(text: str) -> bytes:
-    """Raise `ValueError` for all but the one canonical spelling, so that no changed character goes unnoticed."""
+    """Decode base64. Raises `ValueError` unless it is spelled canonically, so that any changed character is noticed."""
     data = msgspec.convert(text, bytes)
     if _to_base64(data) != text:
         raise ValueError

@@ -1,10 +1,14 @@
-"""Why a value cannot be protected."""
+"""The internal exception for a value that cannot be protected."""
 
 from collections.abc import Callable
 
 
 class Refusal(Exception):
-    """Internal. It becomes an `UnprotectableError` once the path is known; `reason` completes "The value at X ..."."""
+    """Raised inside the package when a value cannot be protected.
+
+    `explain` turns it into an `UnprotectableError`, using `is_culprit` to find the value's path. `reason` completes the
+    sentence "The value at X ...".
+    """
 
     def __init__(self, reason: str, is_culprit: Callable[[object], bool]) -> None:
         super().__init__(reason)

@@ -1,4 +1,4 @@
-"""Puts secrets back where references stand."""
+"""Replaces the references in a loaded document with the values from its record."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,9 +19,10 @@ from .capture import Container
 def restore(
     stored: Document, marker: Marker, contents: RecordContents, policy: Policy, config: Mapping[str, str | bytes]
 ) -> Document:
-    """Return the document that was saved. `stored` is without its `marker`, and `contents` are that record's.
+    """Return the document as it was before redaction.
 
-    Raises `IntegrityError` if the two do not fit together, and `RestoreError` if an object cannot be rebuilt.
+    `stored` is the loaded document with its `marker` detached, and `contents` come from the marker's record. Raises
+    `IntegrityError` if document and record do not fit together, and `RestoreError` if an object cannot be rebuilt.
     """
     values = _Values(marker, contents, config, shares=policy.codec.deep_copies)
     return with_body(stored, _restored_body(stored, marker, values, policy))
@@ -41,13 +42,13 @@ def _restored_body(stored: Document, marker: Marker, values: "_Values", policy: 
 
 
 def records_referred_to(body: Body) -> set[str]:
-    """Return the ids in all that looks like a reference."""
+    """Return the record ids of the texts in `body` that look like references."""
     matches = map(REFERENCE.fullmatch, _Places(body, "vault:", in_place=True).references)
     return {match[1] for match in matches if match}
 
 
 class _Values:
-    """Makes the value of each of a record's slots, for one load. With `shares`, an object is made only once."""
+    """Builds the value of each slot in a record, for one load. With `shares`, a packed object is built only once."""
 
     def __init__(self, marker: Marker, contents: RecordContents, config: Mapping[str, str | bytes], *, shares: bool) -> None:
         self.prefix = reference_prefix(marker.record or "")
@@ -60,7 +61,7 @@ class _Values:
     def entry(self, reference: str) -> Entry:
         match = REFERENCE.fullmatch(reference)
         if match is None or int(match[2]) >= len(self.contents.entries):
-            raise _changed("a reference names no slot of its record")
+            raise _changed("a reference points to a slot that its record does not have")
         return self.contents.entries[int(match[2])]
 
     def of(self, reference: str) -> object:
@@ -93,7 +94,10 @@ class _Values:
 
 
 def restoring(action: Callable[[], Any]) -> Any:
-    """Run the application's own code on secrets. Its errors may quote them."""
+    """Return `action()`, and replace any exception other than a `VaultError` with a `RestoreError`.
+
+    The action runs the application's own code on secrets, so the original exception might quote one.
+    """
     try:
         return action()
     except VaultError:
@@ -108,7 +112,10 @@ def restoring(action: Callable[[], Any]) -> Any:
 
 
 class _Places:
-    """The places of the references that start with `prefix`. Unless `in_place`, `root` is a copy of `body`."""
+    """Finds where `body` has references that start with `prefix`, as values (`places`) or dict keys (`keyed`).
+
+    `root` is `body` itself if `in_place`, and otherwise a duplicate of its dicts and lists.
+    """
 
     def __init__(self, body: dict[str, Any], prefix: str, *, in_place: bool) -> None:
         self.root = body if in_place else body.copy()
@@ -140,6 +147,7 @@ class _Places:
 
 
 def _fill(body: dict[str, Any], values: _Values, *, in_place: bool) -> dict[str, Any]:
+    """Return `body` with values in place of its references. Raises `IntegrityError` if their number has changed."""
     found = _Places(body, values.prefix, in_place=in_place)
     if len(found.references) != values.contents.placed:
         raise _changed("it does not have the references that it was saved with")
@@ -159,7 +167,7 @@ def _fill(body: dict[str, Any], values: _Values, *, in_place: bool) -> dict[str,
 
 
 def _make_lists(state: Any, paths: list[list[str]]) -> None:
-    """Make lists again of the conversations that were stored as tuples."""
+    """Convert the conversations at `paths` in `state`, which were stored as tuples, back to lists."""
     for path in paths:
         try:
             holder = state
@@ -169,7 +177,7 @@ def _make_lists(state: Any, paths: list[list[str]]) -> None:
                 raise TypeError
             holder[path[-1]] = list(holder[path[-1]])
         except (LookupError, TypeError):
-            raise _changed("it has lost a conversation") from None
+            raise _changed("a conversation that it was saved with is missing") from None
 
 
 def _changed(how: str) -> IntegrityError:

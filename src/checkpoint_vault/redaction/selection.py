@@ -1,4 +1,4 @@
-"""Which texts of a document must move into its record."""
+"""Selects the texts of a document that must move into its record."""
 
 from collections.abc import Iterable
 
@@ -7,14 +7,17 @@ from .entries import reveal
 from .capture import CapturedObject, CapturedBody
 
 LARGE_TEXT, MOST_SEARCHED = 2**14, 2**20
-"""New texts of the first size or more are not searched if they add up to the second: encrypting them is far cheaper."""
+"""New texts of at least `LARGE_TEXT` characters move unsearched if together they reach `MOST_SEARCHED`.
+
+Encrypting them is far cheaper than searching them.
+"""
 
 
 class Selection:
-    """The `texts` of a captured body, and in `found` those that must move. `own` has the document's secrets.
+    """Decides which `texts` of a captured body must move to the record. `search` puts them in `found`.
 
-    With `skips_large`, large new texts move on a guess without being searched. Nothing is searched before `search`,
-    which touches only texts, so that it can run in a thread.
+    `own` has the values of the document's secrets. With `skips_large`, large new texts move as guesses without being
+    searched. `search` touches only texts, so it can run in a thread.
     """
 
     def __init__(
@@ -22,7 +25,7 @@ class Selection:
     ) -> None:
         self.captured = captured
         self.texts = captured.all_texts()
-        # A secret that its object hides from pickle can show only as a plain value, and counts however short it is.
+        # A secret that pickle hooks hide can appear only unwrapped, so its text is selected however short it is.
         visible = set(map(id, captured.secrets))
         latent = [reveal(each) for obj in captured.objects.values() for each in obj.latent if id(each) not in visible]
         self._detector, self._own, self._latent = detector, own + latent, latent
@@ -44,11 +47,12 @@ class Selection:
         return self
 
     def suspect(self, texts: Iterable[str | bytes]) -> None:
-        """Move these texts too."""
+        """Select `texts` as suspicions, unless they are already selected."""
         for text in texts:
             self.found.setdefault(text, SUSPICION)
 
     def has(self, text: str | bytes) -> bool:
+        """Return True if `text` must move. A text that was not in the captured body is searched now."""
         if text not in self.texts:  # an object can give other text each time that it is taken apart
             self.texts[text] = Hint.NONE
             self.found |= self._detector.select({text: Hint.NONE}, self._own)
@@ -63,5 +67,5 @@ class Selection:
         return {obj for obj in selected if not obj.secrets and certain.isdisjoint(obj.texts)}
 
     def has_match(self, texts: Iterable[str | bytes]) -> bool:
-        """Return True if one of these texts must move on more than a suspicion."""
+        """Return True if any of `texts` was selected for a stronger reason than a suspicion."""
         return any(self.found.get(text, SUSPICION) is not SUSPICION for text in texts)

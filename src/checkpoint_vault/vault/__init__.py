@@ -1,4 +1,4 @@
-"""The vault: bytes in, bytes out. Its header, data keys and encrypted records, and the write that survives rotation."""
+"""The vault, which stores bytes as encrypted records: its header, its keys, and reads and writes during rotation."""
 
 from .checked_backend import Address, CheckedBackend
 from .header import HEADER_FORMAT, Header, RootKeyEntry, newer_format, parse_header

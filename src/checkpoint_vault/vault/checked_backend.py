@@ -1,4 +1,4 @@
-"""A back end as the rest of the package uses it: only our errors come out, and records can be walked."""
+"""Wraps a back end so that it raises only this package's errors, and adds iteration over all records."""
 
 import operator
 import os
@@ -20,7 +20,10 @@ _TIMEOUT = 60
 
 
 class CheckedBackend:
-    """Closes the back end only if it made it from an address."""
+    """A wrapper around a `VaultBackend` that turns unexpected exceptions into `VaultUnavailableError`.
+
+    `close` closes the back end only if this object created it from an address.
+    """
 
     def __init__(self, location: Address) -> None:
         self._backend = resolve_backend(location)
@@ -34,7 +37,7 @@ class CheckedBackend:
         return cls.__name__ if cls.__str__ is object.__str__ else str(self._backend)
 
     def files(self) -> list[Path]:
-        """The vault's file, if it is one on this machine."""
+        """Return the vault's SQLite file in a list, or an empty list if the vault is not a local file."""
         return [self._backend.path] if isinstance(self._backend, SQLiteBackend) and self._backend.path else []
 
     def is_same_place(self, other: "CheckedBackend") -> bool:
@@ -75,6 +78,7 @@ class CheckedBackend:
             self._call(self._backend.delete, record_ids)
 
     def pages(self) -> Iterator[list[tuple[str, bytes]]]:
+        """Yield all records as pages of (id, record), in id order. Raises `IntegrityError` if the order is wrong."""
         after = ""
         while page := self._call(self._backend.page, after, PAGE_SIZE + 1):
             ids = [after, *map(operator.itemgetter(0), page)]

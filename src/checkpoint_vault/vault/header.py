@@ -13,7 +13,7 @@ from ..errors import FormatVersionError, IntegrityError
 
 HEADER_FORMAT = 1
 _CONTEXT_FORMAT = 1
-"""Every wrapped key is bound to this number, so no existing vault would open under another."""
+"""Every wrapped key is bound to this number, so changing it would lock all existing vaults."""
 MAX_ROOT_KEYS = 16
 MAX_WRAPPED_SIZE = 4096
 _MAX_SIZE = 1024 * 1024
@@ -23,7 +23,7 @@ _LEAD = struct.Struct(">3sBI")
 
 @dataclass(frozen=True)
 class RootKeyEntry:
-    """The primary data key, wrapped by one root key."""
+    """One root key's entry in the header. `wrapped` is the primary data key, wrapped by that root key."""
 
     id: str
     name: str
@@ -36,7 +36,10 @@ class RootKeyEntry:
 
 @dataclass(frozen=True)
 class Header:
-    """What can be read without a key. `data_keys` maps each number to its creation time."""
+    """The public part of the vault's header, which can be read without a key.
+
+    `data_keys` maps each data key's number to its creation time.
+    """
 
     vault_id: bytes
     root_keys: tuple[RootKeyEntry, ...]
@@ -44,17 +47,20 @@ class Header:
 
     @property
     def primary(self) -> int:
-        """The data key that encrypts new records."""
+        """The number of the data key that encrypts new records."""
         return max(self.data_keys)
 
     @property
     def context(self) -> bytes:
-        """What key providers bind the primary data key to."""
+        """The associated data that key providers use to wrap and unwrap the primary data key."""
         return f"checkpoint-vault/{_CONTEXT_FORMAT}/{self.vault_id.hex()}/{self.primary}".encode()
 
 
 def encode_header(header: Header, seal: Callable[[bytes], bytes]) -> bytes:
-    """`seal` is given the public part, and returns the encrypted part that authenticates it."""
+    """Return the header's stored bytes: the public part, the encrypted part and a checksum.
+
+    `seal` is given the public part, and returns the encrypted part, which authenticates it.
+    """
     description = {
         "vault_id": header.vault_id.hex(),
         "root_keys": [
@@ -70,8 +76,8 @@ def encode_header(header: Header, seal: Callable[[bytes], bytes]) -> bytes:
 
 
 def split_header(raw: bytes) -> tuple[bytes, bytes]:
-    """Return the public and the encrypted part."""
-    # The checksum is no defence. It tells damage from a wrong key, and from a newer format.
+    """Check the stored header's checksum and format, and return its public part and its encrypted part."""
+    # The checksum does not stop tampering. It only distinguishes damage from a wrong key or a newer format.
     if not _LEAD.size + 4 <= len(raw) <= _MAX_SIZE or zlib.crc32(raw[:-4]).to_bytes(4, "big") != raw[-4:]:
         raise damaged_header()
     magic, version, length = _LEAD.unpack_from(raw)

@@ -1,4 +1,4 @@
-"""How long a vault may go on using its data keys after the key provider last gave them out."""
+"""Limits how long a vault may use its data keys before it must ask the key provider again."""
 
 import math
 import sys
@@ -13,9 +13,10 @@ from ..errors import SetupError
 
 
 class Lease:
-    """Lasts for `seconds` after each answer of the provider, or for ever if that is `None`.
+    """Permission to use the data keys for `seconds` after each answer of the key provider (for ever if `None`).
 
-    Only a call renews it, so an idle vault asks nothing. In its second half, the call does not wait for the answer.
+    Only `renewal` asks the provider, so an idle vault makes no requests. In the second half of the lease, the request
+    runs in the background. Once the lease is over, the caller must wait for the answer.
     """
 
     def __init__(self, seconds: float | None, ask: Callable[[], None]) -> None:
@@ -37,7 +38,10 @@ class Lease:
         self._confirmed = -math.inf
 
     def renewal(self) -> Future[None] | None:
-        """Ask the provider if that is due. Return the answer to wait for, or `None` if the keys may be used now."""
+        """Ask the key provider in the background if renewal is due.
+
+        Return a future that the caller must wait for, or `None` if the data keys may be used now.
+        """
         if (age := _now() - self._confirmed) < self._seconds / 2:
             return None
         is_over = age >= self._seconds

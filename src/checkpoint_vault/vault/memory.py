@@ -1,4 +1,4 @@
-"""What a process has seen of a vault's secrets, so that a copy stays protected after its secret has left the state."""
+"""Remembers the secrets that this process has seen, so that a copy stays protected after its secret is gone."""
 
 import logging
 import operator
@@ -18,14 +18,14 @@ _SCOPE_COST, _CONFIG_COST = 2000, 300  # bytes, rounded up from tracemalloc
 
 
 class ScopeMemory:
-    """What one scope has saved and loaded.
+    """The secret values that one scope has saved or loaded in this process.
 
     Attributes:
         secrets: Its wrapped secrets and config values.
-        copies: The loaded texts that held a secret which is not known any more.
-        guessed: The credentials of matches, and secrets so short that a match is only a guess.
-        loaded_config: For `config.Declared`: each source, name and value that a load gave out.
-        has_records: Whether a save or load of it has had a record.
+        copies: Loaded copies of secrets that are themselves no longer known.
+        guessed: The credentials of matches, and secrets so short that they could occur in a text by chance.
+        loaded_config: For `config.Declared`: each source, name and value that a load returned.
+        has_records: Whether any save or load in this scope has involved a record.
     """
 
     __slots__ = ("charged", "copies", "guessed", "has_records", "loaded_config", "secrets")
@@ -41,7 +41,7 @@ class ScopeMemory:
         return _SCOPE_COST + self.secrets.size + self.copies.size + self.guessed.size + config
 
     def shrink(self, size: int) -> None:
-        """Forget until at most `size` bytes are left: guesses first and secrets last, and the oldest of each first."""
+        """Forget values until at most `size` bytes are left: guesses, then copies, then secrets, oldest first."""
         for known in (self.guessed, self.copies, self.secrets):
             known.shrink(known.size - (self.size() - size))
         if self.size() > size:
@@ -49,16 +49,17 @@ class ScopeMemory:
 
 
 class Memory:
-    """The memory of all of a vault's scopes, under one bound. `marked` counts in every scope.
+    """The remembered secrets of all of a vault's scopes, under one size limit.
 
-    When it is full, the largest scopes are cut back to an equal size, so a busy tenant pushes out only its own values.
+    `marked` has the values given to `mark_secret`, which apply to every scope. When the limit is reached, the largest
+    scopes are cut back to an equal size, so a busy tenant pushes out only its own values.
     """
 
     def __init__(self) -> None:
         self.index, self.cache = Index(), Guesses()
         self.marked = KnownValues(self.index)
         self.groups: list[Memory] = []
-        """The memory of each `ScopedVaults` that has this vault. Their marks count here too."""
+        """The memory of each `ScopedVaults` that includes this vault. Their marked values apply here too."""
         self._scopes: OrderedDict[str, ScopeMemory] = OrderedDict()
         self._charged = 0
         self._warned = False
@@ -75,7 +76,7 @@ class Memory:
         return [self.marked, *(group.marked for group in self.groups)]
 
     def indexes(self) -> list[Index]:
-        """Return where all that this vault knows can be searched."""
+        """Return the indexes that together hold the values that this vault remembers."""
         return [self.index, *(group.index for group in self.groups)]
 
     def mark(self, value: object) -> None:
@@ -90,7 +91,7 @@ class Memory:
         self.settle(None)
 
     def settle(self, scope: str | None) -> None:
-        """Count what the scope has gained, and forget what is over the bound."""
+        """Update the recorded size of `scope`, and forget values or whole scopes if the memory is over a limit."""
         with self.index.lock:
             if scope is not None and scope in self._scopes:
                 self._charge(self._scopes[scope])

@@ -24,7 +24,7 @@ OWNER_START = LEAD_SIZE + _LENGTH.size + _CREATED.size
 
 
 class Owner(NamedTuple):
-    """What a record belongs to. No other owner can open it."""
+    """Identifies the document that a record belongs to. Reading the record for any other owner fails."""
 
     kind: str
     scope: str
@@ -38,7 +38,10 @@ class Owner(NamedTuple):
 
 
 class Location(NamedTuple):
-    """The identity of the store that the owner was written to, and its file if that is a folder. `gc` goes by it."""
+    """Where a record's document was written, which `gc` uses to look for it.
+
+    `folder` is the identity of the store. `file` is the document's file, if that store is a folder.
+    """
 
     folder: str = ""
     file: str = ""
@@ -72,25 +75,31 @@ def new_record_id() -> str:
 def draft_record(
     record_id: str, owner: Owner, location: Location, plaintext: bytes, created: float | None = None
 ) -> Draft:
+    """Encode a record's label and pad its plaintext to a multiple of `BLOCK`. `created` defaults to now."""
     milliseconds = time.time_ns() // 1_000_000 if created is None else round(created * 1000)
     label = _CREATED.pack(milliseconds) + label_texts((*owner, *location))
     return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + bytes(-len(plaintext) % BLOCK))
 
 
 def label_texts(texts: Iterable[str]) -> bytes:
-    """Each text follows its length, so a record has an owner's bytes at `OWNER_START` only if it is that owner's."""
+    """Encode texts for a label, each preceded by its length.
+
+    The encoding is unambiguous, so comparing a record's bytes at `OWNER_START` is enough to check its owner.
+    """
     encoded = (text.encode("utf-8", "surrogatepass") for text in texts)
     return b"".join(_LENGTH.pack(len(data)) + data for data in encoded)
 
 
 def lead_for(number: int) -> bytes:
-    """The first bytes of every record under data key `number`."""
+    """Return the bytes that start every record encrypted with data key `number`."""
     lead = _LEAD.pack(_MAGIC, RECORD_FORMAT, number)
-    # The checksum is no defence. It stops rotation from trusting a damaged key number and destroying the true key.
+    # The checksum does not stop tampering. It keeps rotation from trusting a damaged key number, and so destroying
+    # the data key that the record really needs.
     return lead + _LENGTH.pack(zlib.crc32(lead))
 
 
 def key_number(record_id: str, record: bytes) -> int:
+    """Return the number of the data key that encrypted `record`, after checking its format and checksum."""
     lead = record[: _LEAD.size]
     if record[_LEAD.size : LEAD_SIZE] != _LENGTH.pack(zlib.crc32(lead)) or not lead.startswith(_MAGIC):
         raise damaged_record(record_id)
@@ -103,7 +112,7 @@ def key_number(record_id: str, record: bytes) -> int:
 
 
 def label_end(record: bytes) -> int:
-    """Where the nonce starts."""
+    """Return the offset in `record` where the label ends and the nonce starts."""
     return LEAD_SIZE + 4 + int.from_bytes(record[LEAD_SIZE : LEAD_SIZE + 4], "big")
 
 
@@ -125,7 +134,7 @@ def read_label(record_id: str, record: bytes) -> Label:
 
 
 def read_scope(record_id: str, record: bytes) -> str:
-    """Return the label's scope alone, in a third of the time that the whole label takes."""
+    """Return only the scope from a record's label. This takes a third of the time of `read_label`."""
     key_number(record_id, record)
     try:
         at = OWNER_START + _LENGTH.size + _LENGTH.unpack_from(record, OWNER_START)[0]  # past the kind
@@ -143,7 +152,10 @@ def damaged_record(record_id: str) -> IntegrityError:
 
 
 class Keyset:
-    """Immutable. Root keys wrap the primary data key, which in turn encrypts the older ones inside the header."""
+    """An unlocked header with its data keys, which encrypts and decrypts records. Immutable.
+
+    Root keys wrap the primary data key, which in turn encrypts the older data keys inside the header.
+    """
 
     def __init__(self, raw: bytes, header: Header, keys: Mapping[int, bytes]) -> None:
         self.raw = raw
@@ -156,7 +168,7 @@ class Keyset:
 
     @classmethod
     def build(cls, header: Header, keys: Mapping[int, bytes]) -> "Keyset":
-        """Make a new header. Of `keys`, it keeps those that `header` lists."""
+        """Encode `header` and return its keyset. Only the `keys` that `header` lists are kept."""
         keys = {number: keys[number] for number in sorted(header.data_keys)}
         *older, primary = keys.values()
         raw = encode_header(header, lambda public: Cipher(primary).encrypt(b"".join(older), public))
@@ -164,6 +176,7 @@ class Keyset:
 
     @classmethod
     def open(cls, raw: bytes, primary_key: bytes) -> "Keyset":
+        """Decrypt the stored header `raw` with the primary data key. Raises `IntegrityError` if that fails."""
         header = parse_header(raw)
         public, sealed = split_header(raw)
         older = Cipher(primary_key).decrypt(sealed, public) if len(primary_key) == KEY_SIZE else None
@@ -183,12 +196,13 @@ class Keyset:
         return self._decrypt(record_id, record, self._place(record_id), label_end(record))
 
     def reencrypt_record(self, record_id: str, record: bytes) -> bytes:
-        """Return the same record under the primary data key."""
+        """Return the record encrypted again with the primary data key."""
         place, end = self._place(record_id), label_end(record)
         public = self._lead + record[LEAD_SIZE:end]
         return public + self._primary.encrypt(self._decrypt(record_id, record, place, end), place + public)
 
     def _place(self, record_id: str) -> bytes:
+        """Return the associated data that binds a record to this vault and to its id."""
         return self.header.vault_id + record_id.encode("ascii", "replace")
 
     def _decrypt(self, record_id: str, record: bytes, place: bytes, end: int) -> bytes:

@@ -17,12 +17,12 @@ from .root_keys import new_vault, unlock
 from .tombstones import is_tombstone, original_owner
 
 ATTEMPTS = 20
-# How long reads trust the keys in memory. After that, a destroyed data key authenticates nothing more.
+# How long reads use the keys in memory without rereading the header. After that, a destroyed data key is refused.
 _TRUST_SECONDS = 5
 
 
 class Records:
-    """The working part of a `Vault`. Synchronous and thread-safe."""
+    """Holds a vault's data keys, and reads and writes its encrypted records. Synchronous and thread-safe."""
 
     header: Header
     """The header that was last unlocked. It holds no key, and stays when the keys are dropped."""
@@ -52,7 +52,7 @@ class Records:
 
     @property
     def keys(self) -> Keyset:
-        """The data keys as last read. If their lease is over, this waits for the provider, and raises its error."""
+        """The data keys as last read. If the lease is over, this waits for the key provider, and raises its error."""
         while True:
             if answer := self.lease.renewal():
                 answer.result()
@@ -60,7 +60,10 @@ class Records:
                 return keys
 
     def refresh(self) -> Keyset:
-        """Return the keys of the header as it is now. A provider is asked only if our wrapped key has changed."""
+        """Read the header again and return its current data keys.
+
+        A key provider is asked only if the entry of the root key in use has changed, or the lease needs renewal.
+        """
         keys, now = self.keys, time.monotonic()
         if self.backend.require_header() == keys.raw:
             self._header_read = now
@@ -72,7 +75,10 @@ class Records:
             return self._unlock(raw)
 
     def _ask_provider(self) -> None:
-        """Unlock the header again, to renew the lease. Other calls go on meanwhile, so the lock is taken only after."""
+        """Renew the lease by unlocking the header again. Drop the data keys if the root key is refused or gone.
+
+        The lock is taken only after the key provider has answered, so that other calls can go on meanwhile.
+        """
         raw, _ = self._read_header()
         for provider in self.providers:
             if isinstance(provider, LocalKey):  # or a key file that was removed would still count as confirmed
@@ -90,14 +96,14 @@ class Records:
             self.lease.confirm()
 
     def _read_header(self) -> tuple[bytes, Header]:
-        """Return the header. Raises `IntegrityError` if it is another vault's, or older than the one that is known."""
+        """Read and parse the header. Raises `IntegrityError` if it is another vault's or has been rolled back."""
         known = self.header
         header = parse_header(raw := self.backend.require_header())
         revived = any(number < known.primary for number in header.data_keys.keys() - known.data_keys.keys())
         if header.vault_id != known.vault_id or header.primary < known.primary or revived:
             raise IntegrityError(
-                f"The vault at {self.backend} was replaced by another one or by an older copy while it was open. "
-                "If that was a restore, restart this process."
+                f"The vault at {self.backend} was replaced by another one or by an older copy of itself while it was "
+                "open. If that was a restore, restart this process."
             )
         return raw, header
 
@@ -111,7 +117,7 @@ class Records:
         return keys
 
     def change_header(self, change: Callable[[Keyset], Keyset]) -> Keyset:
-        """Store what `change` makes of the current header, starting over if someone else changes it first."""
+        """Replace the header with the result of `change`, and retry if another process changes it first."""
         for _ in range(ATTEMPTS):
             current = self.refresh()
             changed = change(current)
@@ -122,7 +128,7 @@ class Records:
     def write(self, drafts: Sequence[Draft]) -> None:
         """Store the records under a data key that no rotation can destroy without first re-encrypting them.
 
-        A rotation changes the header, then walks the records. So a record is safe if the header still names its data
+        A rotation changes the header, then walks the records. So a record is safe if the header still lists its data
         key after it was written. Otherwise the walk may have passed it, and it is written again.
         """
         keys = self.refresh()
@@ -142,7 +148,11 @@ class Records:
         raise self._restless()
 
     def read(self, record_ids: Sequence[str], owner: Owner) -> dict[str, bytes]:
-        """Return each record's plaintext. Raise `RecordMissingError`, or `IntegrityError` unless it is `owner`'s."""
+        """Return each record's plaintext, by id.
+
+        Raises `RecordMissingError` if a record is absent or erased, and `IntegrityError` if it is damaged or does not
+        belong to `owner`.
+        """
         stored, plaintexts, expected = self.backend.get_many(record_ids), {}, label_texts(owner)
         for record_id in record_ids:
             plaintext = self.decrypt(record_id, stored[record_id]) if record_id in stored else None
@@ -160,7 +170,10 @@ class Records:
         return plaintexts
 
     def decrypt(self, record_id: str, record: bytes) -> bytes | None:
-        """Decrypt a record that was read a moment ago. Return `None` if it has been deleted since."""
+        """Decrypt a record that was just read, and read it again if a rotation has since removed its data key.
+
+        Return `None` if the record turns out to have been deleted.
+        """
         keys = self.keys if time.monotonic() - self._header_read < _TRUST_SECONDS else self.refresh()
         while not keys.holds_key_of(record):
             number = key_number(record_id, record)
@@ -179,7 +192,7 @@ class Records:
         return keys.decrypt_record(record_id, record)
 
     def labels(self, record_ids: Sequence[str]) -> dict[str, Label]:
-        """Return the label of each record that exists and has a readable one. They are not authenticated."""
+        """Return the labels of these records, skipping missing and unreadable ones. Labels are not authenticated."""
         labels = {}
         for record_id, record in self.backend.get_many(record_ids).items():
             with contextlib.suppress(IntegrityError):
@@ -187,7 +200,7 @@ class Records:
         return labels
 
     def every_label(self) -> Iterator[Label]:
-        """Yield each label in the vault that can be read. They are not authenticated."""
+        """Yield each readable label in the vault. Labels are not authenticated."""
         for record_id, record in self.backend.walk():
             with contextlib.suppress(IntegrityError):
                 yield read_label(record_id, record)
@@ -211,6 +224,7 @@ class Records:
         return labels
 
     def _create(self, every_key: bool) -> bool:
+        """Write the first header if the back end is empty, and return True if this call wrote it."""
         try:
             occupied = next(self.backend.pages(), None) is not None
         except (SetupError, VaultUnavailableError):  # nothing to page through yet
@@ -224,7 +238,10 @@ class Records:
 
 
 def _wrong_owner(record_id: str, asked: Owner, actual: Owner) -> IntegrityError:
-    """Say how two owners differ. The true one is not named: it may be another tenant's."""
+    """Return an error that says which parts of the owner differ.
+
+    It does not show the actual owner, which may be another tenant's document.
+    """
     if actual._replace(scope=asked.scope) == asked:
         return IntegrityError(
             f"The {asked} belongs to another scope: its scope differs from this wrapper's scope={asked.scope!r}. Use a "

@@ -1,4 +1,4 @@
-"""Changes stored records in place, beside workers and rotations."""
+"""Changes stored records in place, safely while other processes save or rotate keys."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,7 +7,7 @@ from .record import Draft, Label, draft_record, read_label
 from .records import ATTEMPTS, Records
 
 Change = Callable[[Label, bytes], tuple[Label, bytes] | None]
-"""Gives a record's new label and plaintext, or `None` to leave it. Given its own result, it must return `None`."""
+"""Returns a record's new label and plaintext, or `None` to leave it. It must return `None` for its own result."""
 
 
 def rewrite(records: Records, stored: Iterable[tuple[str, bytes]], change: Change) -> None:

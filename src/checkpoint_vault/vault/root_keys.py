@@ -1,4 +1,4 @@
-"""Matches key providers with the header's root keys, and enrols new ones."""
+"""Finds the root key that a key provider can unwrap, and adds new root keys to a header."""
 
 import logging
 import secrets
@@ -38,7 +38,7 @@ def resolve_keys(keys: Keys | None) -> list[KeyProvider]:
 
 
 def unlock(raw: bytes, providers: Sequence[KeyProvider]) -> tuple[Keyset, RootKeyEntry]:
-    """Open the header with the first provider that can, and say which root key it was."""
+    """Open the header with the first key provider that can. Return the data keys and the root key entry used."""
     header = parse_header(raw)
     failures: list[VaultError] = []
     for provider in providers:
@@ -48,7 +48,7 @@ def unlock(raw: bytes, providers: Sequence[KeyProvider]) -> tuple[Keyset, RootKe
             failures.append(error)
         else:
             return Keyset.open(raw, primary_key), entry
-    # The failure that a retry or a permission could cure decides the type.
+    # Prefer the error type of a failure that a retry or a granted permission could cure.
     kinds = (KeyUnavailableError, KeyDeniedError, WrongKeyError, VaultError)
     decisive = next(error for kind in kinds for error in failures if isinstance(error, kind))
     wanted = " or ".join(map(str, header.root_keys))
@@ -67,7 +67,7 @@ def find_entry(header: Header, provider: KeyProvider) -> tuple[RootKeyEntry, byt
 
 
 def entry_of(header: Header, provider: KeyProvider) -> RootKeyEntry | None:
-    """Return `provider`'s entry, or `None` if its key is absent or is not one of the vault's."""
+    """Return the root key entry that `provider` unwraps, or `None` if its key is absent or is not the vault's."""
     try:
         return find_entry(header, provider)[0]
     except (WrongKeyError, KeyMissingError):
@@ -79,7 +79,10 @@ def create_key(provider: KeyProvider) -> bool:
 
 
 def enrol(header: Header, data_key: bytes, provider: KeyProvider, was: RootKeyEntry | None = None) -> Header:
-    """Add `provider` as a root key of `header`, unless it is one. It keeps the id and age of the entry it `was`."""
+    """Return `header` with `provider` added as a root key, or unchanged if it already is one.
+
+    If `was` gives the root key's previous entry, the new entry keeps its id and the time that it was added.
+    """
     if header.root_keys and entry_of(header, provider):
         return header
     if len(header.root_keys) >= MAX_ROOT_KEYS:
@@ -97,7 +100,11 @@ def enrol(header: Header, data_key: bytes, provider: KeyProvider, was: RootKeyEn
 
 
 def new_vault(providers: Sequence[KeyProvider], *, every_key: bool) -> Keyset:
-    """Make the header of a brand-new vault. Every listed key becomes a root key; unless `every_key`, if it exists."""
+    """Make the header and first data key of a new vault, with each of the `providers` as a root key.
+
+    A missing key is created if its provider can do that. Otherwise it is skipped with a warning. Raises
+    `KeyMissingError` if all keys are missing or, with `every_key`, if any is.
+    """
     header, data_key = Header(secrets.token_bytes(16), (), {1: int(time.time())}), new_key()
     missing: list[KeyMissingError] = []
     for provider in providers:
@@ -109,11 +116,12 @@ def new_vault(providers: Sequence[KeyProvider], *, every_key: bool) -> Keyset:
     if not header.root_keys or (missing and every_key):
         raise KeyMissingError(" ".join(map(str, missing)))
     for failure in missing:
-        logger.warning("A listed key does not become a root key of the new vault. %s", failure)
+        logger.warning("A listed key is missing, so it was not made a root key of the new vault. %s", failure)
     return Keyset.build(header, {1: data_key})
 
 
 def _ask(provider: KeyProvider, method: Callable[[bytes, bytes], bytes], data: bytes, context: bytes) -> bytes:
+    """Call a key provider's `wrap` or `unwrap`, and replace an unexpected exception, whose text may hold a key."""
     try:
         answer = method(data, context)
     except VaultError:

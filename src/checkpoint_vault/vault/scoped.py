@@ -51,7 +51,7 @@ class ScopedVaults:
         return value
 
     def mask(self, text: str) -> str:
-        """Do what `Vault.mask` does, with all that the opened vaults know."""
+        """Mask `text` like `Vault.mask`, using the secrets known to all the vaults opened so far."""
         return mask(text, indexes_of(self))
 
     def close(self) -> None:
@@ -117,7 +117,10 @@ class ScopedVaults:
         return vault
 
     def _indexes(self) -> list[Index]:
-        """Return the marks, and one index of all that the vaults know, so a mask's cost does not grow with them."""
+        """Return two indexes: the marked values, and a merged index of the values that the open vaults know.
+
+        Merging keeps the cost of masking from growing with the number of vaults.
+        """
         if self._mirror is None:
             with Index.lock:
                 if self._mirror is None:
@@ -149,7 +152,10 @@ async def vault_for(vaults: Vaults, scope: str) -> Vault:
 
 
 def indexes_of(vaults: Vaults) -> list[Index]:
-    """Return what a mask searches, also after `close`. Raises `SetupError` for anything but a vault."""
+    """Return the indexes of known values that masking searches. This also works after `close`.
+
+    Raises `SetupError` for anything but a `Vault` or `ScopedVaults`.
+    """
     if isinstance(vaults, ScopedVaults):
         return vaults._indexes()
     if not isinstance(vaults, Vault):
@@ -163,4 +169,4 @@ def application_scope(scope: str) -> str:
 
 
 def _closed() -> SetupError:
-    return SetupError("This ScopedVaults is closed. Make another.")
+    return SetupError("This ScopedVaults is closed. Create a new one.")

@@ -1,6 +1,6 @@
-"""Tombstones: what `erase` leaves of a record whose document it did not reach.
+"""Tombstones: what `erase` leaves in place of a record when it did not reach the record's document.
 
-A tombstone keeps the record's id and label, and holds no secret. It lets a later `erase` tell whose the document is.
+A tombstone keeps the record's id and label, and holds no secret. It lets a later `erase` tell who owns the document.
 """
 
 from .record import Label, Owner
@@ -13,7 +13,7 @@ def is_tombstone(label: Label) -> bool:
 
 
 def as_tombstone(label: Label) -> Label:
-    """Return the label with another kind, so that no release takes the tombstone for its document's record."""
+    """Return the label with "erased-" before its kind, so that no release mistakes it for the document's record."""
     return label._replace(owner=label.owner._replace(kind=_PREFIX + original_owner(label).kind))
 
 

@@ -1,4 +1,4 @@
-"""The public handle on a vault."""
+"""`Vault`, the public class that opens a vault."""
 
 from typing import Self, TypeVar
 
@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 
 class Vault:
-    """Keeps the secrets of what an agent stores, encrypted. One serves many wrappers, threads and event loops.
+    """An encrypted store for the secrets that wrappers take out of an agent's stored state.
 
-    It is opened and unlocked here, so that a bad set-up fails at start-up: the framework only logs a failed save.
+    One `Vault` can serve many wrappers, threads and event loops. The constructor opens and unlocks it, so that a bad
+    set-up fails at start-up. That matters because the framework only logs a failed save.
 
     Args:
         location: A SQLite path, `":memory:"`, a `postgresql://` or `cosmos://` URL, or a `VaultBackend`.
@@ -57,7 +58,7 @@ class Vault:
         return mask(text, self._memory.indexes())
 
     async def check(self) -> None:
-        """Raise a `VaultError` unless a save would find the back end and the key. Use it for a readiness probe.
+        """Raise a `VaultError` if the back end or the root key is unavailable. Use this as a readiness probe.
 
         It writes nothing. It reads the header, and asks the key provider only when a save would have to.
         """
@@ -80,7 +81,7 @@ class Vault:
 
 
 def workers_of(vault: Vault) -> Workers:
-    """Raise `SetupError` for anything but an open `Vault`."""
+    """Return the vault's `Workers`. Raises `SetupError` for anything but an open `Vault`."""
     if not isinstance(vault, Vault):
         raise SetupError(f"Expected a Vault, not a {type(vault).__name__}. Open one with Vault(location, key=...).")
     vault._workers.require_open()

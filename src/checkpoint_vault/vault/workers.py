@@ -20,11 +20,14 @@ T = TypeVar("T")
 _READERS = 8
 _BATCH = 256
 _GRACE = 0.25
-"""Seconds past the back end's time-out. Its own error says more than ours, so it is given the time to arrive."""
+"""Extra seconds to wait after the back end's time-out, so that its own, more specific error can arrive first."""
 
 
 class Workers:
-    """Each call raises `VaultUnavailableError` within the back end's time-out, counted from when it was made."""
+    """Runs one vault's blocking reads and writes in threads, for async callers.
+
+    `run` and `put` raise `VaultUnavailableError` once the back end's time-out has passed. Time in the queue counts.
+    """
 
     def __init__(self, records: Records) -> None:
         self.records = records
@@ -37,14 +40,17 @@ class Workers:
         self._puts: deque[tuple[Callable[[], list[Draft]], Future[None]]] = deque()
 
     async def run(self, call: Callable[[], T]) -> T:
-        """Return what `call` returns. It is not made if it is cancelled or times out before its turn."""
+        """Run `call` in a thread and return its result. It is skipped if cancelled or timed out while queued."""
         self.require_open()
         future: Future[T] = Future()
         self._readers.submit(functools.partial(_unless_cancelled, future, call))
         return await self._result(future)
 
     async def put(self, make_drafts: Callable[[], list[Draft]]) -> None:
-        """Return when the records are durable. `make_drafts` may block. Puts that arrive together share a commit."""
+        """Write the records that `make_drafts` returns, and return when they are durable.
+
+        `make_drafts` runs in a thread, so it may block. Calls that arrive together share one commit.
+        """
         self.require_open()
         future: Future[None] = Future()
         self._puts.append((make_drafts, future))
@@ -52,7 +58,10 @@ class Workers:
         await self._result(future)
 
     async def confirm_key(self) -> None:
-        """Return once the root key counts as confirmed, or raise the provider's error. Its own time-out applies."""
+        """Wait for the key provider to confirm the root key if the lease is over, and raise its error if it fails.
+
+        The key provider's own time-out applies, not the back end's.
+        """
         self.require_open()
         if answer := self.records.lease.renewal():
             await asyncio.wrap_future(answer)
@@ -62,7 +71,7 @@ class Workers:
             raise closed_error(self.records.backend)
 
     def close(self) -> None:
-        """Finish the calls that were made, and refuse any more."""
+        """Wait for the pending calls to finish, and refuse new ones."""
         self._closed = True
         self._writer.finish()
         self._readers.finish()
