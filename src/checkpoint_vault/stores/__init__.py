@@ -1,4 +1,4 @@
-"""The wrappers for the framework's stores, and `Protector`, the one place that orders their writes."""
+"""The wrappers for the framework's stores, and `Protector`, which saves, loads and deletes for them."""
 
 from .checkpoints.document import CHECKPOINT_ROUTING, CheckpointDocument, checkpoint_of
 from .checkpoints.listing import looks_like_checkpoint

@@ -1,4 +1,4 @@
-"""Finds the stores that agents and workflows hold, and says which are less protected than they should be."""
+"""Finds the stores that agents and workflows hold, and reports those that are unwrapped or have weak options."""
 
 import contextlib
 import functools
@@ -22,7 +22,11 @@ _CODE = (FunctionType, MethodType)
 def weak_stores(
     roots: Iterable[object], wanted: Options, private_files: bool, allowed: Collection[object]
 ) -> list[str]:
-    """Return a line for each bare or less protected store that the roots lead to, with its shortest path."""
+    """Return a report line for each store reachable from `roots` that is unwrapped or has weaker options than `wanted`.
+
+    Each line gives the shortest path from a root to the store. Unwrapped in-memory stores are not reported, and the
+    objects in `allowed` are skipped. With `private_files`, a wrapper that leaves its files open to others is reported.
+    """
     pending = deque((root, _name_of(root)) for root in roots)
     seen, lines = {id(each): each for each in allowed}, []
     while pending:
@@ -45,14 +49,14 @@ def weak_stores(
 
 
 def _is_store(value: object) -> bool:
-    """Return True for a store, but not for one of the framework's private adapters, which pass on to another."""
+    """Return True if `value` is a store. The framework's private adapters do not count: they only forward calls."""
     cls = type(value)
     is_adapter = cls.__name__.startswith("_") and cls.__module__.startswith("agent_framework")
     return not is_adapter and (kind_of_store(value) is not None or "MemoryStore" in framework_bases(value))
 
 
 def _gaps(its: Options, wanted: Options) -> list[str]:
-    """Return the ways in which a wrapper's options protect less than those `wanted`."""
+    """Return the ways in which a wrapper's options (`its`) protect less than the `wanted` options."""
     checks = {
         "has encrypt_state=False": wanted.encrypt_state and not its.encrypt_state,
         "has allow_unencrypted=True": its.encrypt_state and its.allow_unencrypted > wanted.allow_unencrypted,
@@ -66,6 +70,7 @@ def _gaps(its: Options, wanted: Options) -> list[str]:
 
 
 def _rules(options: Options) -> set[object]:
+    """Return the kinds of detection that these options turn on, as a set that can be compared with another."""
     detect = not options.config_only if options.detect is None else options.detect
     if isinstance(detect, bool | str):
         return {"matches", "suspicions"} if detect is True else {"matches"} if detect else set()
@@ -73,7 +78,7 @@ def _rules(options: Options) -> set[object]:
 
 
 def _parts_of(value: Any) -> Iterator[tuple[str, object]]:
-    """Yield what an object holds, each with the step that leads to it. No property is run."""
+    """Yield each object that `value` holds, with its step in a path, such as `.name` or `[0]`. No property is run."""
     is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
     if isinstance(value, type | ModuleType | Vaults) or (is_standard and not isinstance(value, _HOLDERS + _CODE)):
         return  # a logger, a lock or an event loop leads to everything in the process
@@ -99,7 +104,10 @@ def _parts_of(value: Any) -> Iterator[tuple[str, object]]:
 
 
 def _may_hold_a_store(value: object, user: FunctionType) -> bool:
-    """Return True for a global that is worth following: a store, one of the framework's objects, or a neighbour."""
+    """Return True if the search should follow `value`, a global that the function `user` refers to.
+
+    The search follows wrappers, stores, the framework's objects, and functions from the same module as `user`.
+    """
     is_neighbour = isinstance(value, FunctionType) and value.__globals__ is user.__globals__
     return is_neighbour or isinstance(value, ShowsOptions) or _is_store(value) or bool(framework_bases(value))
 

@@ -1,4 +1,4 @@
-"""The options that every wrapper takes, checked once, and the redaction policy that follows from them."""
+"""The options that the wrappers share, their validation, and the redaction policy that is built from them."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,14 +19,15 @@ DetectOption = Detect | None
 Scope = str | Callable[[], str]
 
 _LABEL_ROOM = 2048
-_SET_THE_TENANT = "It must return the tenant's id at once, so set that before a store is used."
+_SET_THE_TENANT = "It must return the current tenant's id as a str. Set the tenant before a store is used."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """As for `VaultedCheckpointStorage`. `also_known` has more values to protect, for a migration.
+    """The validated options of a wrapper. `VaultedCheckpointStorage` describes them.
 
-    Raises `SetupError` for a wrong option, so that it fails at start-up.
+    `also_known` is for migrations: it holds further values to protect. An invalid option raises `SetupError` when the
+    object is created, so that the mistake shows at start-up.
     """
 
     config: Config | None = field(default=None, repr=False)
@@ -43,7 +44,10 @@ class Options:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], **others: Any) -> Self:
-        """Take the options by name from a wrapper's `arguments`, so that none can be left out on the way."""
+        """Build `Options` from the entries of a wrapper's `arguments` that are named after an option, plus `others`.
+
+        Picking them by name means that a wrapper cannot forget to pass an option on.
+        """
         return cls(**{name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments} | others)
 
     def __post_init__(self) -> None:
@@ -67,7 +71,7 @@ class Options:
 
     @property
     def is_shared(self) -> bool:
-        """Whether one wrapper serves many scopes."""
+        """Whether `scope` is a function, so that many scopes share one wrapper and its store."""
         return callable(self.scope)
 
     def mode(self, codec: ObjectCodec) -> Mode:
@@ -85,7 +89,7 @@ class Options:
         memory = shared.of(scope)
         known = [*shared.marks(), memory.secrets, memory.copies, *self.also_known]
         detect = not self.config_only if self.detect is None else self.detect
-        # Under `config_only` a find is a refusal, which neither a suspicion nor another wrapper's guess may cause.
+        # With `config_only`, a match makes the save fail. A suspicion or another wrapper's guess must not do that.
         guessed = None if self.config_only else memory.guessed
         return Policy(
             **vars(self.mode(codec)),
@@ -99,7 +103,10 @@ class Options:
 
 
 def scope_now(scope: Scope) -> str:
-    """Return the scope for an operation that starts now. Raises `SetupError` if its function gives none."""
+    """Return the scope for an operation that starts now, calling `scope` if it is a function.
+
+    Raises `SetupError` if the function raises, or returns anything but a non-empty str.
+    """
     if isinstance(scope, str):
         return scope
     try:

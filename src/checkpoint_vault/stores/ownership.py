@@ -1,7 +1,7 @@
 """Decides which store owns a record. Wrappers and commands remove a record only through its owner.
 
-A copy of a store holds the same markers as the original, so a marker does not show who owns its record. The record's
-label does: it has the identity of the store that it was written for.
+A copied store holds the same markers as the original, so a marker does not show which store owns its record. The
+record's label does: it has the identity of the store that the record was written for.
 """
 
 import contextlib
@@ -21,7 +21,10 @@ def is_owner(identity: str | None, label: Label) -> bool:
 
 
 def why_kept(label: Label) -> str:
-    """Return why a record stays when a store that does not own it has removed its document, and what to do."""
+    """Return a message that explains why a record was kept after its document was deleted, and how to remove it.
+
+    The message is for a document that was deleted through a store that does not own the record.
+    """
     if label.location.file and label.location.folder:
         return (
             "Its record is kept: it was written for another folder, or for this one before it was copied, restored or "
@@ -30,15 +33,15 @@ def why_kept(label: Label) -> str:
         )
     return (
         "Its record is kept: it was written through a subclass, or a wrapper with another `name=`. Once that store no "
-        "longer has the document, `gc_storage` on its wrapper removes the record, given `exists=`."
+        "longer has the document, call `gc_storage` on its wrapper with `exists=` to remove the record."
     )
 
 
 def owning_identity(folder: Path) -> str | None:
     """Return the identity under which a folder owns records, or `None` if it owns none.
 
-    A folder owns none if it has no id file, or if that file is a link: a copy made of links shares the file with its
-    original, and neither can be told from the other.
+    A folder owns none if it has no id file, or if that file is a symbolic or hard link. A folder that was copied by
+    linking shares its id file with the original, so the two cannot be told apart.
     """
     with contextlib.suppress(OSError):
         status = (folder / ID_FILE).lstat()

@@ -15,7 +15,7 @@ from .recognise import kind_of_store
 from .refresh import Refresh
 from .wrapper import ShowsOptions
 
-# By name, because the hosts' wrappers can be imported only with their extras.
+# Listed as import paths, because the AG-UI and Foundry wrappers can be imported only if their extras are installed.
 _WRAPPERS = {
     "checkpoint": "checkpoint_vault:VaultedCheckpointStorage",
     "session": "checkpoint_vault:VaultedSessionStore",
@@ -33,7 +33,7 @@ _WRAPPERS = {
 class Protection:
     """Holds a vault and the options for all of an application's stores. `wrap` applies them, and `check` enforces them.
 
-    The options and their defaults are those of `VaultedCheckpointStorage`, but for `name`, which is given to `wrap`.
+    The options and their defaults are those of `VaultedCheckpointStorage`, except `name`, which you pass to `wrap`.
     """
 
     def __init__(
@@ -60,15 +60,16 @@ class Protection:
         self._given: dict[str, Any] = given | once | {"allowed_checkpoint_types": list(allowed_checkpoint_types or ())}
 
     def wrap(self, store: object, *, kind: str | None = None, **overrides: Any) -> Any:
-        """Return the wrapper for `store`, with this protection's options and the `overrides`, such as `name`.
+        """Return a wrapper around `store` that uses this object's options, with any `overrides`, such as `name`.
 
-        Give `kind` where the store's type does not tell it, such as `"json"` for a store of the application's own.
+        Pass `kind` if it cannot be inferred from the store's type, for example `"json"` for the application's own
+        store. Raises `SetupError` if the store is already wrapped, or if its kind or an option is unknown.
         """
         if isinstance(store, ShowsOptions):
             raise SetupError(f"A {type(store).__name__} is protected already. Pass the bare store.")
         if (kind := kind or kind_of_store(store)) not in _WRAPPERS:
             raise SetupError(
-                f"Say what kind of store a {type(store).__name__} is. `kind` is one of: {', '.join(_WRAPPERS)}."
+                f"Cannot tell what kind of store a {type(store).__name__} is. `kind` is one of: {', '.join(_WRAPPERS)}."
             )
         wrapper = pkgutil.resolve_name(_WRAPPERS[kind])
         if unknown := sorted(overrides.keys() - {*self._given, "name"}):
@@ -77,10 +78,13 @@ class Protection:
         return wrapper(*((self._vault, store) if kind.startswith("foundry") else (store, self._vault)), **options)
 
     def check(self, *agents_and_workflows: object, allow: Iterable[object] = ()) -> None:
-        """Raise a `SetupError` that lists each store that they hold and that is bare, or has weaker options than these.
+        """Check that the stores of these agents and workflows are wrapped, with options no weaker than this object's.
 
-        Call it at start-up. Stores that live in memory or in the session pass, as do those in `allow`. It cannot see a
-        store that is made later, or is given only to `run()` or to a host, but it takes such stores as arguments too.
+        Call it at start-up. Stores that keep their data in memory or in the session pass, as do those in `allow`. The
+        check cannot find a store that is created later, or that is given only to `run()` or to a host. To check such a
+        store, pass it as an argument too.
+
+        Raises a `SetupError` that lists each store that fails.
         """
         if not agents_and_workflows:
             raise SetupError("There is nothing to check. Pass the agents and workflows.")

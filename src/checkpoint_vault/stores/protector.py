@@ -1,4 +1,7 @@
-"""The one place that orders writes: a record before its document, and a document's removal before its record's."""
+"""`Protector`, which carries out saves, loads and deletes for the wrappers, in an order that survives a crash.
+
+A record is written before its document, and a document is deleted before its record.
+"""
 
 import asyncio
 import contextlib
@@ -42,7 +45,10 @@ _turns: weakref.WeakValueDictionary[tuple[int, object, Owner], asyncio.Lock] = w
 
 
 class Protector(Generic[K]):
-    """Saves, loads and deletes through one `store`, with the secrets in a vault. Use the one that `now` returns."""
+    """Saves, loads and deletes documents through one `store`, and keeps their secrets in a vault.
+
+    For each operation, call `now` and use the protector that it returns, which is bound to the current scope.
+    """
 
     scope: str
     vault: Vault
@@ -52,17 +58,25 @@ class Protector(Generic[K]):
         require_open(vaults)
         self.store, self._vaults, self.options = store, vaults, options
         self.verifier: Store[K] | None = None
-        """Makes the reads before and after a save, where a read through `store` would change it."""
+        """A second `Store` for the checks before and after a save, set if a read would change `store`'s own state."""
         self._declared = None if options.config is None else Declared(options.config)
 
     def now(self, default_scope: str = "") -> Self:
-        """Return a protector for one operation, in the scope that applies now. Raises `SetupError` if there is none."""
+        """Return a duplicate of this protector that is bound to the current scope, for use in one operation.
+
+        `default_scope` applies if the `scope` option is empty. Raises `SetupError` if a `scope` function gives no
+        scope.
+        """
         bound = copy.copy(self)
         bound.scope = scope_now(self.options.scope) or default_scope
         return bound
 
     async def open(self, *, uses_keys: bool = False) -> None:
-        """Find the scope's vault, which a `ScopedVaults` may have to open. With `uses_keys`, apply its `recheck`."""
+        """Set `self.vault` to the scope's vault, which a `ScopedVaults` may have to open first.
+
+        With `uses_keys`, also confirm access to the key with the key provider, if the vault's `recheck` says that is
+        due.
+        """
         self.vault = await vault_for(self._vaults, self.scope)
         self._workers = workers_of(self.vault)
         self._records = self._workers.records
@@ -70,13 +84,17 @@ class Protector(Generic[K]):
             await self._workers.confirm_key()
 
     async def save(self, key: K, *documents: Document) -> K:
-        """Store the documents without their secrets, and return their key."""
+        """Save the documents' secrets to the vault and the rest to the store, and return the documents' key."""
         owner = self._owner(key, documents[0].workflow)
         async with self._reported_save(owner) as event:
             return await self._save(key, owner, documents, event)
 
     async def append(self, key: K, documents: list[Document]) -> None:
-        """Save those documents that the store lacks. They must be private copies, since it is read first."""
+        """Add documents to a history, leaving out those that it already has.
+
+        Pass duplicates that no other code holds. The store is read before the documents are searched for secrets, and
+        shared objects could change during that wait.
+        """
         owner = self._owner(key)
         async with self._reported_save(owner) as event, self._turn(owner, True):
             await self.open(uses_keys=True)
@@ -94,7 +112,7 @@ class Protector(Generic[K]):
         async with self._turn(owner, store.overwrites or (is_shared and not store.appends)):
             if is_shared and not store.appends:  # an append has just loaded what is there
                 await self.require_own(key, owner.workflow)
-            # The record is durable first, so a document that lands will load, whatever else happens.
+            # Make the record durable first, so that a document that reaches the store can always be loaded.
             if records:
                 await self._workers.put(lambda: self._drafts(key, owner, records))
             superseded = await store.superseded(key) if store.overwrites else ()
@@ -102,7 +120,7 @@ class Protector(Generic[K]):
                 with storage_errors(f"save {store.kind} {owner.id!r}"):
                     key = await store.write(key, stored, durable=bool(superseded))
             except WorkflowCheckpointException as error:
-                if store.wrote_nothing(error):  # otherwise the write may have landed, and needs its record
+                if store.wrote_nothing(error):  # otherwise the document may be stored, and needs its record
                     await self._discard(records, owner, are_new=True)
                 raise
             if self.options.verify_saves:
@@ -111,7 +129,10 @@ class Protector(Generic[K]):
         return key
 
     async def _verify(self, key: K, written: list[Document], superseded: Collection[str]) -> None:
-        """Raise unless the store now has something under the key that loads, and is not what was there before."""
+        """Read a save back. Raise `StorageError` if the store returns nothing, or still returns the earlier data.
+
+        Errors from loading the stored documents are raised too.
+        """
         reader = copy.copy(self)
         reader.store = self.verifier or self.store
         stored = await reader._read(key)
@@ -126,15 +147,19 @@ class Protector(Generic[K]):
             )
 
     async def load(self, key: K, stored: list[Document] | None = None) -> list[Document]:
-        """Return what is stored under the key, with its secrets back. `stored` is what the caller has just read."""
+        """Return the documents stored under the key, with their secrets restored.
+
+        A caller that has just read the documents can pass them as `stored`, which saves a second read.
+        """
         with audited("load", kind=self.store.kind, scope=self.scope, owner_id=self.store.id_of(key)) as event:
             await self.open(uses_keys=True)
             return await self._load(key, stored, self.options.refresh, event)
 
     async def delete(self, key: K) -> bool:
-        """Durably remove what is under the key, then those of its records that this store owns.
+        """Durably delete the documents under the key, and then those of their records that this store owns.
 
-        Raises `IntegrityError`, and removes nothing, if it is another scope's.
+        Returns False if it is known that there was nothing to delete. In a shared store, raises `IntegrityError` and
+        deletes nothing if a document belongs to another scope.
         """
         store, owner = self.store, self._owner(key)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
@@ -158,7 +183,7 @@ class Protector(Generic[K]):
         return removed
 
     async def discard(self, key: K, record_ids: Collection[str]) -> None:
-        """Remove the records of something that the store has durably removed by a way of its own."""
+        """Delete the records of a document that the store has already deleted durably, outside of `delete`."""
         await self.open()
         await self._discard(record_ids, self._owner(key))
 
@@ -171,7 +196,10 @@ class Protector(Generic[K]):
         return next((label.owner.scope == self.scope for label in labels.values()), None)
 
     async def require_own(self, key: K, workflow: str = "") -> bool:
-        """Return whether the key has a document. Raises `IntegrityError` if that is not known to be this scope's."""
+        """Check that any document under the key belongs to this scope, and return True if there is a document.
+
+        Raises `IntegrityError` if a document belongs to another scope, or if its scope cannot be determined.
+        """
         store = self.verifier or self.store
         with storage_errors(f"load {store.kind} {store.id_of(key)!r}"):
             try:
@@ -189,7 +217,7 @@ class Protector(Generic[K]):
         return bool(stored)
 
     async def labels(self) -> list[Label]:
-        """Return the labels of all records that this store owns, in any scope. It reads the whole vault."""
+        """Return the labels of all records that this store owns, in any scope. This reads every label in the vault."""
 
         def read() -> list[Label]:
             identity, labels = self.store.owning_identity, self._records.every_label()
@@ -199,7 +227,10 @@ class Protector(Generic[K]):
         return await asyncio.to_thread(read)
 
     async def redact(self, documents: Sequence[Document]) -> list[Redacted]:  # noqa: RET503
-        """Return the documents without their secrets, writing nothing. Raises `UnprotectableError` with the path."""
+        """Return the documents with references in place of their secrets. Nothing is written.
+
+        Raises `UnprotectableError`, with the path to the value, if a value cannot be protected.
+        """
         roots = [root for each in documents for root in (each.routing, each.body)]
         try:
             mode = self.options.mode(self.store.codec)
@@ -207,7 +238,7 @@ class Protector(Generic[K]):
             roots += [each.captured.body for each in frozen if each.captured]
             return await self._redact(frozen)
         except Refusal as error:
-            refusal = error  # an error that is raised in this block would be linked to it, and so to the secret
+            refusal = error  # raised below: an error raised here would chain to the refusal, and so to the secret
         await self.open()
         with self._policy() as (policy, declared):
             config = await declared.for_save() if declared else {}
@@ -225,7 +256,10 @@ class Protector(Generic[K]):
             return redacted
 
     def stored_form(self, document: Document, redacted: Redacted) -> Document:
-        """Return the document for the store. It is made from the copy that was searched, which nobody else has."""
+        """Return the document to give to the store: `document` with the redacted body and, if shared, a scope tag.
+
+        The body comes from the private duplicate that was searched for secrets, so no other code can have changed it.
+        """
         stored = dataclasses.replace(document, body=redacted.body, unstored_secrets=())
         if self.options.is_shared:
             add_tag(stored, self.scope)
@@ -239,12 +273,13 @@ class Protector(Generic[K]):
         event: Event | None = None,
         appending: int = 0,
     ) -> list[Document]:
+        """Read and restore the documents. If a record is missing, read them again in case they were just replaced."""
         documents = await self._read(key, appending) if stored is None else stored
         while documents:
             try:
                 return await self._restore(documents, self._owner(key, documents[0].workflow), refresh, event)
             except RecordMissingError:
-                # It may have been deleted, or overwritten and its record removed, since it was read.
+                # Since it was read, the document may have been deleted or overwritten, and its record removed.
                 named, documents = list(map(record_of, documents)), await self._read(key, appending)
                 if list(map(record_of, documents)) == named:
                     raise
@@ -283,7 +318,11 @@ class Protector(Generic[K]):
         ]
 
     async def _check_unmarked(self, documents: list[Document], owner: Owner) -> None:
-        """Data without a marker predates the wrapper or has no secret, unless it refers to a record of its own."""
+        """Raise `IntegrityError` if a document without a marker has a reference to one of `owner`'s records.
+
+        Such a document has lost its marker. Any other document without a marker is accepted: it was saved before the
+        store was wrapped, or it has no secret.
+        """
         if referred := [record_id for document in documents for record_id in records_referred_to(document.body)]:
             labels = await self._workers.run(lambda: self._records.labels(referred))
             if any(label.owner == owner for label in labels.values()):
@@ -297,7 +336,11 @@ class Protector(Generic[K]):
         return [draft_record(record_id, owner, location, plaintext) for record_id, plaintext in records.items()]
 
     async def _discard(self, record_ids: Collection[str], owner: Owner, *, are_new: bool = False) -> None:
-        """Remove records that nothing needs, if this store owns them or has just made them. A failure is logged."""
+        """Delete records that are no longer needed. A `VaultError` is logged, not raised.
+
+        Only records that were written for `owner` and that this store owns are deleted. `are_new` skips those checks,
+        for records that the current save has just written.
+        """
 
         def discard() -> None:
             if are_new:
@@ -313,7 +356,7 @@ class Protector(Generic[K]):
             logger.warning("A record of the %s is no longer needed, and is left for `gc`. %s", owner, error)
 
     def _remove_owned(self, labels: dict[str, Label]) -> list[str]:
-        """Remove those of the records that this store owns, and return their ids. It blocks."""
+        """Delete the records in `labels` that this store owns, and return their ids. This call blocks."""
         identity = self.store.owning_identity
         owned = [record_id for record_id, label in labels.items() if is_owner(identity, label)]
         self._records.backend.delete(owned)
@@ -321,7 +364,7 @@ class Protector(Generic[K]):
 
     @contextlib.contextmanager
     def _policy(self) -> Iterator[tuple[Policy, Declared | None]]:
-        """Yield the policy and config names for one save or load, and then keep the vault's memory within its bound."""
+        """Yield the policy and config names for one save or load. On exit, trim the vault's memory of known values."""
         memory, size = memory_of(self.vault), self._records.backend.max_record_size
         declared = self._declared and self._declared.for_scope(memory.of(self.scope).loaded_config)
         try:
@@ -339,23 +382,27 @@ class Protector(Generic[K]):
         return Owner(self.store.kind, self.scope, workflow, self.store.id_of(key))
 
     def _turn(self, owner: Owner, needed: bool) -> contextlib.AbstractAsyncContextManager[None]:
-        """Return the lock for writes to an id. Without it, two would remove the same record and leave the others."""
+        """Return the lock that lets only one write to `owner`'s id run at a time, or a no-op if it is not `needed`.
+
+        Without the lock, two concurrent writes would both delete the same old record, and leave an unused new one
+        behind.
+        """
         if not needed:
             return contextlib.nullcontext()
         group = self.store.turn_group
-        if self.options.is_shared:  # tenants that race for an id take turns too, through whichever wrapper
+        if self.options.is_shared:  # tenants that write the same id share one lock, whichever wrapper they use
             group, owner = None, owner._replace(scope="", workflow="")
         return _turns.setdefault((id(asyncio.get_running_loop()), group, owner), asyncio.Lock())
 
     @contextlib.asynccontextmanager
     async def _reported_save(self, owner: Owner) -> AsyncIterator[Event]:
-        """Audit a save, and tell `on_save_error` if it fails."""
+        """Audit the save that runs inside this context, and call `on_save_error` if it fails."""
         with audited("save", kind=owner.kind, scope=owner.scope, workflow=owner.workflow, owner_id=owner.id) as event:
             try:
                 yield event
             except WorkflowCheckpointException as error:
                 if self._holds_known_secret(owner.workflow, owner.id):
-                    event.workflow = event.owner_id = "<secret>"  # which may be why it was refused
+                    event.workflow = event.owner_id = "<secret>"  # that secret may be why the save failed
                 try:
                     on_save_error = self.options.on_save_error
                     if on_save_error and inspect.isawaitable(result := on_save_error(error, owner.id)):

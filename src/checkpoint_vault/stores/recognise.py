@@ -1,4 +1,4 @@
-"""Tells what kind of store an object is. It goes by class names, since the hosts' packages may not be installed."""
+"""Works out what kind of store an object is, by class names, since the hosts' packages may not be installed."""
 
 _BY_BASE = {
     "SessionStore": "session",
@@ -25,7 +25,7 @@ _IN_MEMORY = {
 
 
 def kind_of_store(store: object) -> str | None:
-    """Return the store's kind, or `None` if its type does not tell."""
+    """Return the store's kind, such as `"session"`, or `None` if it cannot be inferred from the store's type."""
     cls = type(store)
     by_base = (_BY_BASE[name] for name in framework_bases(store) if name in _BY_BASE)
     by_methods = (kind for kind, methods in _BY_METHODS.items() if all(hasattr(cls, each) for each in methods))
@@ -33,7 +33,10 @@ def kind_of_store(store: object) -> str | None:
 
 
 def is_in_memory(store: object) -> bool:
-    """Return True if the store writes as one of the framework's that keep their data in memory or in the session."""
+    """Return True if the store is one of the framework's that keep their data in memory or in the session.
+
+    A subclass counts only if it has not overridden the method that writes.
+    """
     bases = framework_bases(store)
     return any(
         getattr(type(store), method) is getattr(bases[name], method)
@@ -43,4 +46,5 @@ def is_in_memory(store: object) -> bool:
 
 
 def framework_bases(value: object) -> dict[str, type]:
+    """Return the framework's classes among the type of `value` and its base classes, by class name."""
     return {cls.__name__: cls for cls in type(value).__mro__ if str(cls.__module__).startswith("agent_framework")}

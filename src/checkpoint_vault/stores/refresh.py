@@ -14,7 +14,10 @@ Refresh = Callable[[Any, Owner], object]
 
 
 async def refresh_secrets(records: Iterable[RecordContents], owner: Owner, refresh: Refresh) -> None:
-    """Call `refresh` once for each distinct secret that is stored by value, and put its answers in `records`."""
+    """Call `refresh` once for each distinct secret in `records`, and replace the secret there with the result.
+
+    Secrets that are stored as a config name are skipped. Only the decoded records in memory change, not the vault.
+    """
     answers: dict[Entry, Entry] = {}
     for contents in records:
         for slot, entry in enumerate(contents.entries):
@@ -25,7 +28,11 @@ async def refresh_secrets(records: Iterable[RecordContents], owner: Owner, refre
 
 
 async def _ask(refresh: Refresh, entry: Entry, owner: Owner) -> Entry:
-    """The secret keeps its type, unless the answer is of that type or a subclass and so can stand in its place."""
+    """Call `refresh` for one secret, and return the entry to use for it. A result of `None` keeps `entry`.
+
+    A result of the secret's own type, or of a subclass, replaces the secret. Any other result supplies only the new
+    value, and the secret keeps its type. Raises `RestoreError` if `refresh` raises or returns an unusable value.
+    """
     secret, failed = value_of(entry, entry.value), f"For a {entry.kind} of the {owner}, `refresh`"
     try:
         answer = refresh(secret, owner)

@@ -1,4 +1,7 @@
-"""What `Protector` needs of a wrapped store. Each kind declares what it can do; nothing is guessed at a save."""
+"""`Store`, the interface through which `Protector` uses a wrapped store, and helpers for its subclasses.
+
+Each subclass declares what its store can do, so that nothing has to be guessed during a save.
+"""
 
 import abc
 import asyncio
@@ -22,52 +25,54 @@ T = TypeVar("T")
 
 
 class Store(abc.ABC, Generic[K]):
-    """Reads and writes documents in their stored form. It never sees a secret, and never touches the vault.
+    """The base class for reading and writing documents in a wrapped store, in their stored (redacted) form.
+
+    A `Store` is never given a secret to write, and never uses the vault.
 
     A *key*, of the type `K`, is all that the wrapped store needs to find a document: its id, or an immutable value that
-    has the id in it. A kind implements `_read`, `_write` and `_remove`, and `file_of` if it can have `files`.
+    contains the id. A subclass implements `_read`, `_write` and `_remove`, and also `file_of` if it can have `files`.
     """
 
     kind: str
-    """The kind in its records' labels."""
+    """The kind of store, such as `"session"`, as written in the labels of its records."""
 
     overwrites: ClassVar[bool] = False
-    """Whether a write routinely replaces an earlier one, whose records then go."""
+    """Whether a write routinely replaces an earlier document, whose records are then deleted."""
     appends: ClassVar[bool] = False
     """Whether a write adds to what is there, as in a history. Such a store is written with `Protector.append`."""
     trims = False
     """Whether a history may drop its oldest messages, and returns every message that it still has."""
     is_in_session = False
-    """Whether the documents are kept in a session's state, so that an id alone does not lead to them."""
+    """Whether the documents are kept in a session's state, so that they cannot be found from an id alone."""
     can_remove = True
     """Whether `remove` works."""
 
     def __init__(self, codec: ObjectCodec, name: str, files: Folder | None = None) -> None:
         if not isinstance(name, str):
-            raise SetupError("`name` must be a str that tells this store from the others on the vault.")
+            raise SetupError("`name` must be a str that tells this store apart from the others that use the vault.")
         self.codec, self.files, self._name = codec, files, name
         self.turn_group = object()
-        """Stores that have the same one take turns to write to an id."""
+        """Stores with the same `turn_group` share their locks, so that their writes to one id do not overlap."""
 
     @property
     def folder(self) -> Path | None:
-        """The folder, where it is certain that the documents are the framework's own files in it."""
+        """The store's folder if it is known to hold the documents as the framework's usual files, or else `None`."""
         return self.files.path if self.files and self.files.is_plain else None
 
     @property
     def identity(self) -> str:
-        """What tells this store's records from those of other stores. It may block."""
+        """The string that distinguishes this store's records from those of other stores. Reading it may block."""
         if self.folder is not None:
             return folder_identity(self.folder)
         return f"name:{self._name}" if self._name else ""
 
     @property
     def owning_identity(self) -> str | None:
-        """The identity to give `ownership.is_owner`. It may block."""
+        """The identity to pass to `ownership.is_owner`, or `None` if the store owns no records. It may block."""
         return self.identity if self.folder is None else owning_identity(self.folder)
 
     def id_of(self, key: K) -> str:
-        """Return the id for a record's label."""
+        """Return the document's id, as it is written in a record's label."""
         return text_of(key)
 
     def file_of(self, key: K) -> str:
@@ -79,7 +84,7 @@ class Store(abc.ABC, Generic[K]):
         return self.files.location(self.file_of(key)) if self.files and self.files.is_plain else Location(self.identity)
 
     def name_in(self, label: Label) -> str:
-        """Return the name under which the store keeps the document of a record."""
+        """Return the name under which the store keeps the document that this label's record belongs to."""
         return label.owner.id
 
     def key_for(self, name: str) -> K:
@@ -87,7 +92,10 @@ class Store(abc.ABC, Generic[K]):
         return cast(K, name)
 
     async def names(self, workflows: Collection[str]) -> Collection[str] | None:
-        """Return the names of the documents, or `None` if the store cannot list them. Checkpoints go by workflow."""
+        """Return the names of the stored documents, or `None` if the store cannot list them.
+
+        A checkpoint storage can only list by workflow, so it lists the checkpoints of `workflows`.
+        """
         return None
 
     async def read(self, key: K) -> list[Document]:
@@ -95,13 +103,13 @@ class Store(abc.ABC, Generic[K]):
         return await (despite_locks(partial(self._read, key)) if self.files else self._read(key))
 
     async def read_end(self, key: K, count: int) -> list[Document]:
-        """For an append of `count` documents: return as many of the latest as `batch_for` needs."""
+        """Return the latest documents under the key, at least as many as `batch_for` needs to append `count` more."""
         return await self.read(key)
 
     async def write(self, key: K, documents: list[Document], *, durable: bool) -> K:
-        """Store the documents, and return their key, which a checkpoint storage may have chosen anew.
+        """Store the documents and return their key. A checkpoint storage may return a different key than it was given.
 
-        With `durable`, they must survive a power cut, as earlier records are about to go.
+        With `durable`, the write must survive a power cut, because the records of the earlier version are deleted next.
         """
         if (files := self.files) is None:
             return await self._write(key, documents, durable)
@@ -123,23 +131,23 @@ class Store(abc.ABC, Generic[K]):
         if self.files is None:
             return await self._remove(key)
         removed = await self._within_turn(partial(despite_locks, partial(self._remove, key)))
-        await self.make_durable(key)  # also if it was gone, as a killed call may not have
+        await self.make_durable(key)  # even if already gone: an earlier delete may have been killed before its sync
         return removed
 
     async def make_durable(self, key: K) -> None:
-        """Make what is under the key, or its absence, survive a power cut, where that is in our hands."""
+        """Sync the key's file, or its removal, to disk so that it survives a power cut. Without `files`, do nothing."""
         if self.files:
             await self.files.make_durable(self.file_of(key))
 
     async def records_of(self, key: K) -> set[str] | None:
-        """Return the records that are named under the key now, or `None` if that cannot be told."""
+        """Return the ids of the records that the documents under the key refer to, or `None` if they cannot be read."""
         try:
             return {record for document in await self.read(key) if (record := record_of(document))}
         except Exception:
             return None
 
     async def superseded(self, key: K) -> Collection[str]:
-        """Return records that were seen in the store, and that nothing will name once the next write has landed."""
+        """Return the ids of the records that the key's documents refer to now, and that the next write makes unused."""
         return await self.records_of(key) or ()
 
     def batch_for(self, latest: list[Document], documents: list[Document]) -> list[Document]:
@@ -147,15 +155,15 @@ class Store(abc.ABC, Generic[K]):
         return documents
 
     def may_mean_absent(self, error: Exception) -> bool:
-        """Return True if `read` raises this error for a key that has no document."""
+        """Return True if `error` is what `read` raises for a missing document. It may have other causes too."""
         return False
 
     async def is_absent(self, key: K, error: Exception, workflow: str) -> bool:
-        """Return True if this error of `read` shows that the key has no document, and is no mere failure."""
+        """Return True if `error` from `read` shows that the key has no document, not just that the read failed."""
         return self.may_mean_absent(error)
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
-        """Return True if a write that raised `error` is certain never to land."""
+        """Return True if it is certain that a write that raised `error` stored nothing, and will not do so later."""
         return False
 
     @abc.abstractmethod
@@ -168,26 +176,35 @@ class Store(abc.ABC, Generic[K]):
     async def _remove(self, key: K) -> bool: ...
 
     async def _within_turn(self, change: Callable[[], Awaitable[T]]) -> T:
-        """Await a change of a file, and where writes replace each other, hold back a cancellation until it has ended.
+        """Await `change`, a write or delete of a file. If the store `overwrites`, delay cancellation until it ends.
 
-        The framework's thread would go on after the cancellation, and could undo the next write.
+        Otherwise the framework's thread would keep running after the cancellation, and could undo the next write.
         """
         return await (to_the_end(asyncio.ensure_future(change())) if self.overwrites else change())
 
 
 def text_of(value: object) -> str:
-    """Return the text that a storage keeps. For a `(str, Enum)` member, `str()` would give its name."""
+    """Return `value` as the plain str that a storage would keep.
+
+    For a `(str, Enum)` member this is its value, whereas `str()` would give its name.
+    """
     return str.__str__(value) if isinstance(value, str) else str(value)
 
 
 def record_of(document: Document) -> str | None:
-    """Return the record that a stored document names. Raises a `VaultError` for a damaged marker."""
+    """Return the id of the record that a stored document refers to, or `None` if it has no record.
+
+    Raises a `VaultError` if the marker is damaged.
+    """
     return record_named_by(document.body[document.holder])
 
 
 @contextlib.contextmanager
 def own_errors(*kinds: type[Exception]) -> Iterator[None]:
-    """Raise the wrapped store's own error of one of these kinds, for callers that tell what happened by it."""
+    """Unwrap a `StorageError` whose cause is one of `kinds`, and raise that original error instead.
+
+    Some callers rely on the type of the wrapped store's own error to tell what happened.
+    """
     try:
         yield
     except StorageError as error:
@@ -197,6 +214,7 @@ def own_errors(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def require_methods(wrapped: object, kind: str, *methods: str) -> None:
+    """Raise `SetupError` if `wrapped` lacks one of these methods. `kind` says in the message what was expected."""
     if missing := [name for name in methods if not callable(getattr(wrapped, name, None))]:
         raise SetupError(
             f"The first argument must be a {kind}, and a {type(wrapped).__name__} has no {missing[0]}(). "
@@ -205,18 +223,22 @@ def require_methods(wrapped: object, kind: str, *methods: str) -> None:
 
 
 def inherits(wrapped: object, base: type, *methods: str) -> bool:
-    """Return True if these methods are the framework's own, so that what they do is known."""
+    """Return True if `wrapped` inherits each of these methods unchanged from `base`, so their behaviour is known."""
     return all(getattr(getattr(wrapped, name, None), "__func__", None) is getattr(base, name) for name in methods)
 
 
 @contextlib.contextmanager
 def storage_errors(doing: str) -> Iterator[None]:
-    """Let the framework's own error through and wrap any other. The store has seen no secret, so the cause stays."""
+    """Turn an error from the wrapped store into a `StorageError` that says what the store was `doing`.
+
+    A `WorkflowCheckpointException` passes through as it is. The original error is kept as the cause, which is safe
+    because the store was given no secret.
+    """
     outer = sys.exception()
     try:
         yield
     except Exception as error:
-        drop_decoders_input(error, until=outer)  # what was stored before the wrapper has cleartext
+        drop_decoders_input(error, until=outer)  # data saved before the store was wrapped may hold secrets
         if isinstance(error, WorkflowCheckpointException):
             raise
         detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""

@@ -1,4 +1,4 @@
-"""What all of the public wrappers have."""
+"""The base classes of the public wrappers."""
 
 import functools
 from typing import Any
@@ -9,7 +9,10 @@ from .protector import Protector
 
 
 class ShowsOptions:
-    """A wrapper, or a provider of wrappers. A subclass may still set attributes of these names for its own use."""
+    """The base of wrappers and of providers of wrappers. It exposes the `scope` and `encrypt_state` options.
+
+    Both are cached properties, so a subclass can still assign attributes with these names for its own use.
+    """
 
     _protector: Protector[Any]
 
@@ -25,7 +28,7 @@ class ShowsOptions:
 
 
 class Wrapper(ShowsOptions):
-    """The wrapper of one store. Each operation starts with `self._protector.now()`, which settles its scope."""
+    """The base of a wrapper around one store. Each operation calls `self._protector.now()` first, to fix its scope."""
 
 
 def protector_of(wrapper: object) -> Protector[Any]:

@@ -1,4 +1,4 @@
-"""The bytes of a `FileCheckpointStorage`'s files, for reading and writing them directly."""
+"""Encodes and decodes the files of a `FileCheckpointStorage`, so that they can be read and written directly."""
 
 import json
 import math
@@ -19,7 +19,11 @@ _ONLY_STR = frozenset({str})
 
 
 class FileCodec:
-    """The bytes of the storage's files. JSON's own data needs no encoding, and the framework's codec has the rest."""
+    """Converts between a checkpoint and the bytes of its file in a `FileCheckpointStorage`.
+
+    Plain JSON data is written as it is. Other values go through the framework's codec, and `allowed` lists the
+    additional types that may be unpickled.
+    """
 
     def __init__(self, allowed: frozenset[str]) -> None:
         self._allowed = allowed
@@ -32,12 +36,16 @@ class FileCodec:
         return WorkflowCheckpoint.from_dict(json.loads(data.decode(), object_hook=decode))
 
     def bytes_of(self, checkpoint: WorkflowCheckpoint) -> bytes:
-        """Raises for a checkpoint that the storage might not load."""
+        """Return the content of the checkpoint's file. Raises if the storage might be unable to load it."""
         conversations: list[list[str]] = []
         is_only_pickles = True
 
         def encode(value: Any, path: list[str] | None, depth: int) -> Any:
-            """`path` has the keys that lead here from a protected state, by which its marker notes a conversation."""
+            """Return `value` encoded as JSON data.
+
+            `path` has the dict keys that lead from the state to `value`, or is `None` if the value is not reached that
+            way or the checkpoint has no record. The marker lists the path of each conversation pickled as one tuple.
+            """
             nonlocal is_only_pickles
             if depth > _DEEPEST:
                 raise RecursionError
@@ -51,7 +59,7 @@ class FileCodec:
                 if not (path and _is_conversation(value)):
                     return [item if type(item) in _SCALARS else encode(item, None, depth + 1) for item in value]
                 conversations.append(path)
-                value = tuple(value)  # one pickle, where a list is one for each item
+                value = tuple(value)  # a tuple becomes one pickle, whereas a list becomes one for each item
             elif type(value) in _SCALARS or (type(value) is float and math.isfinite(value)):
                 return value
             encoded = _framework.encode_checkpoint_value(value)
@@ -72,6 +80,6 @@ class FileCodec:
 def _is_conversation(items: list[object]) -> bool:
     """Return True for two or more distinct messages, which can be pickled together.
 
-    A repeated one would load as one shared object, where the storage gives two.
+    A repeated message would load as one shared object, whereas the storage would return two.
     """
     return 1 < len(items) == len({id(item) for item in items if type(item) is Message})

@@ -22,6 +22,8 @@ CHECKPOINT_ROUTING = (
 
 
 class CheckpointDocument(Document):
+    """A workflow checkpoint, split into routing fields and a body to protect. Its marker goes in `metadata`."""
+
     holder = "metadata"
     is_pickled = True
 
@@ -33,21 +35,26 @@ class CheckpointDocument(Document):
 
     @classmethod
     def loaded(cls, stored: WorkflowCheckpoint, asked_id: object, *, is_private: bool = False) -> "CheckpointDocument":
-        """Raises `IntegrityError` where one protected checkpoint would pass for another."""
+        """Return the document for a checkpoint that the storage returned when asked for `asked_id`.
+
+        Raises `IntegrityError` if the checkpoint has a record but a different id, so that one protected checkpoint
+        cannot be passed off as another.
+        """
         if text_of(stored.checkpoint_id) != text_of(asked_id) and record_named_by(stored.metadata):
             raise IntegrityError(
-                f"What is stored as checkpoint {text_of(asked_id)!r} is a copy or was changed: its id differs. Copy or "
-                "rename a checkpoint only by loading and saving it through the wrapper."
+                f"What is stored as checkpoint {text_of(asked_id)!r} was copied or changed: its id differs. "
+                "Copy or rename a checkpoint only by loading and saving it through the wrapper."
             )
         document = cls.of(stored)
         document.is_private = is_private
         return document
 
     def stand_in(self, reference: str) -> Body:
-        # The framework refuses to resume where the executors' state is not a dict, as it is here without the wrapper.
+        # The executors' state becomes a str, not a dict, so the framework refuses to resume without the wrapper.
         return {name: {} for name in self.body} | {"state": {EXECUTOR_STATE_KEY: reference}}
 
 
 def checkpoint_of(document: Document) -> WorkflowCheckpoint:
+    """Return a new `WorkflowCheckpoint` with the document's routing fields and body."""
     checkpoint: WorkflowCheckpoint = document.source
     return dataclasses.replace(checkpoint, **document.routing, **document.body)

@@ -25,7 +25,10 @@ _HEAD_SIZE = 1024
 
 
 class Listed(NamedTuple):
-    """One file. `workflow` and `timestamp` are `None` where damage hides them, or `error` does."""
+    """One entry in a listing of checkpoints: a file's name and the routing fields that were read from it.
+
+    `workflow` and `timestamp` are `None` if the file is too damaged to give them, or if reading it failed with `error`.
+    """
 
     name: str
     modified: float
@@ -37,14 +40,17 @@ class Listed(NamedTuple):
 
 
 def list_folder(folder: Path, workflow_name: str) -> list[Listed]:
-    """Return the workflow's files, and those too damaged to tell whose they are."""
+    """Return the workflow's checkpoint files, plus any file whose workflow cannot be read."""
     with os.scandir(folder) as entries:
         files = [_describe(entry) for entry in entries if entry.name.endswith(".json")]
     return [file for file in files if file is not None and file.workflow in (workflow_name, None)]
 
 
 def listed_as(name: str, stored: WorkflowCheckpoint | None) -> Listed:
-    """Return the entry for a checkpoint of any storage. One that it could not decode counts as the last written."""
+    """Return the listing entry for a checkpoint from any kind of storage.
+
+    `stored` is `None` if the storage could not decode the checkpoint. The entry then counts as the last one written.
+    """
     if stored is None:
         return Listed(name, math.inf, "")
     timestamp = _parse_timestamp(stored.timestamp)
@@ -52,13 +58,20 @@ def listed_as(name: str, stored: WorkflowCheckpoint | None) -> Listed:
 
 
 def ids_of(files: list[Listed], folder: Path) -> list[str]:
-    """Ids are file names, since those are what `load` and `delete` take."""
+    """Return the ids of the listed checkpoints. A file whose workflow is unknown is left out, with a warning.
+
+    The ids are the file names without `.json`, since those are what `load` and `delete` take.
+    """
     _warn_of_unowned(files, folder)
     return [file.name for file in files if file.workflow is not None]
 
 
 def pick_latest(files: list[Listed], folder: Path | str) -> Listed | None:
-    """Choose as the framework does. Raise if a file that cannot be placed in the order was written later."""
+    """Return the latest of the listed checkpoints, chosen as the framework would, or `None` if there is none.
+
+    Raises `DamagedCheckpointError` or `StorageError` if a file without a readable timestamp may be the latest, because
+    no dated checkpoint exists or the file is at least as recent as the chosen one.
+    """
     dated = {file: file.timestamp for file in files if file.timestamp is not None}
     latest = None
     if dated:
@@ -77,7 +90,10 @@ def pick_latest(files: list[Listed], folder: Path | str) -> Listed | None:
 
 
 def looks_like_checkpoint(document: object) -> bool:
-    """One damaged field name does not turn a checkpoint into somebody else's JSON file."""
+    """Return True if parsed JSON has the fields of a checkpoint.
+
+    One field may be missing, so that a checkpoint with a damaged field name is not taken for an unrelated JSON file.
+    """
     return kind_of(document) == "checkpoint" or (
         isinstance(document, dict) and sum(field in document for field in _FIELDS) >= len(_FIELDS) - 1
     )
@@ -139,7 +155,7 @@ def _describe(entry: os.DirEntry[str]) -> Listed | None:
 
 
 def _routing_fields(path: str) -> dict[str, Any] | None:
-    """Return as much as can be read, or `None` for a JSON file that is no checkpoint."""
+    """Return the routing fields that can be read from the file, or `None` if it is JSON but not a checkpoint."""
     with open_regular(path) as file:
         head = file.read(_HEAD_SIZE)
     if (match := _HEAD.match(head)) and (fields := _parse(match[0] + b"}")):

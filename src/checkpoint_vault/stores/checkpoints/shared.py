@@ -1,4 +1,4 @@
-"""Listings of a storage that tenants share, which show only the caller's checkpoints."""
+"""Lists the checkpoints of a storage that tenants share, showing only those of the caller's scope."""
 
 import logging
 
@@ -16,27 +16,30 @@ logger = logging.getLogger("checkpoint_vault")
 
 
 async def own_checkpoints(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> list[Candidate]:
-    """Return the scope's checkpoints. One whose scope cannot be told is left out, with a warning."""
+    """Return the scope's checkpoints of a workflow. A checkpoint of unknown scope is left out, with a warning."""
     own: list[Candidate] = []
     for checkpoint_id, stored in await store.every(workflow_name):
         try:
             if document := await _if_own(protector, store, workflow_name, (checkpoint_id, stored)):
                 own.append((checkpoint_id, document.source))
         except (DamagedCheckpointError, IntegrityError, RecordMissingError) as error:
-            logger.warning("Checkpoint %r is in no tenant's listing. %s", checkpoint_id, error)
+            logger.warning("Checkpoint %r is left out of every tenant's listing. %s", checkpoint_id, error)
     return own
 
 
 async def own_latest(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> Candidate | None:
-    """Return the scope's latest checkpoint. Raises if the scope of a later one cannot be told."""
+    """Return the scope's latest checkpoint of a workflow, or `None` if it has none.
+
+    Raises `DamagedCheckpointError` or `RecordMissingError` if there is a later checkpoint whose scope is unknown.
+    """
     try:
         return await _latest(protector, store, workflow_name)
     except (DamagedCheckpointError, RecordMissingError) as error:
         logger.warning("A checkpoint of the shared storage has no known scope. %s", error)
-        raise_detached(  # the error's own text names what may be another tenant's checkpoint
+        raise_detached(  # a new message, because the original may give the id of another tenant's checkpoint
             type(error)(
-                "A later checkpoint in the shared storage is damaged or has lost its record, so its scope cannot be "
-                "told. The log names it. Restore it, or delete it through a wrapper with a fixed scope."
+                "A later checkpoint in the shared storage is damaged or has lost its record, so its scope is "
+                "unknown. The log has its id. Restore it, or delete it through a wrapper with a fixed scope."
             )
         )
 
@@ -59,7 +62,7 @@ async def _latest(protector: Protector[str], store: CheckpointStore, workflow_na
 async def _if_own(
     protector: Protector[str], store: CheckpointStore, workflow_name: str, listed: Candidate
 ) -> Document | None:
-    """Return the stored checkpoint if it is the scope's, and `None` if it is another's or has just been deleted."""
+    """Return the stored checkpoint if it belongs to the scope, or `None` if it does not or was just deleted."""
     checkpoint_id, stored = listed
     try:
         with storage_errors(f"load checkpoint {checkpoint_id!r}"):

@@ -1,4 +1,4 @@
-"""Checkpoint storages as a `Store`: any storage through its public methods, and a plain folder through its files."""
+"""The `Store` classes for checkpoints: one for any storage, and one that uses a plain folder's files directly."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ _as_path = lru_cache(Path)
 
 
 class CheckpointStore(Store[str]):
-    """Any storage, through its public methods alone."""
+    """The `Store` for any checkpoint storage. It reads and writes through the storage's public methods."""
 
     kind = "checkpoint"
 
@@ -69,7 +69,11 @@ class CheckpointStore(Store[str]):
         return isinstance(error, WorkflowCheckpointException) and not isinstance(error, VaultError)
 
     async def is_absent(self, key: str, error: Exception, workflow: str) -> bool:
-        """The framework has one error type for all, so go by its usual words, or else by the workflow's listing."""
+        """Return True if `error` means that the checkpoint does not exist.
+
+        The framework raises one error type for all failures. So this looks for its usual "No checkpoint found" message,
+        and otherwise checks whether the workflow's listing has the id.
+        """
         if not self.may_mean_absent(error):
             return False
         return str(error).startswith("No checkpoint found") or key not in await self.ids(workflow)
@@ -79,6 +83,7 @@ class CheckpointStore(Store[str]):
             return await self.storage.list_checkpoint_ids(workflow_name=workflow_name)
 
     async def every(self, workflow_name: str) -> list[Candidate]:
+        """Return all of the workflow's checkpoints as candidates, including those that the storage cannot decode."""
         with storage_errors("list checkpoints"):
             checkpoints = await self.storage.list_checkpoints(workflow_name=workflow_name)
         listed = {stored.checkpoint_id: stored for stored in checkpoints}
@@ -92,15 +97,16 @@ class CheckpointStore(Store[str]):
         return None if stored is None else (stored.checkpoint_id, stored)
 
     async def listed(self, workflow_name: str) -> dict[Listed, WorkflowCheckpoint | None]:
-        """Return what orders each checkpoint, with the stored checkpoint if the listing has loaded it."""
+        """Return a `Listed` entry for each checkpoint, mapped to the stored checkpoint if the listing loaded it."""
         return {listed_as(id_, stored): stored for id_, stored in await self.every(workflow_name)}
 
 
 class _CheckpointFolder(CheckpointStore):
-    """The framework's own class, whose files are listed, read and written here, with the framework's codec.
+    """The `Store` for an unmodified `FileCheckpointStorage`. It lists, reads and writes the files directly.
 
-    The storage's listings skip what they cannot decode, and its files are born neither private nor synced. It is still
-    given what is unusual, or cannot be read or encoded here, so that the refusals are its own.
+    It bypasses the storage because the storage's listings skip files that they cannot decode, and its files are neither
+    created private nor synced. The files are still in the framework's encoding. An unusual case, or a checkpoint that
+    cannot be read or encoded here, is passed to the storage, so that any refusal is the storage's own.
     """
 
     files: Folder
@@ -142,7 +148,10 @@ class _CheckpointFolder(CheckpointStore):
         return key
 
     def _own_file(self, key: str) -> str:
-        """Return the file's name, or `""` if it is a path or a link, or someone has patched a method."""
+        """Return the name of the checkpoint's file if it may be used directly, or else `""`.
+
+        It may not if the id is a path, the file is a link, or the storage's `save` or `load` has been monkeypatched.
+        """
         name = f"{key}.json"
         is_simple = os.path.basename(name) == name and not os.path.islink(os.path.join(self.files.path, name))
         return name if is_simple and _is_frameworks(self.storage.save) and _is_frameworks(self.storage.load) else ""
@@ -182,15 +191,16 @@ def checkpoint_store(
     if not isinstance(storage, FileCheckpointStorage):
         return CheckpointStore(storage, name)
     plain = is_plain(storage, FileCheckpointStorage, _probe)
-    # A relative path stays so, since the storage follows the working directory.
+    # A relative path is kept relative, since the storage follows the working directory.
     files = Folder(lambda: _as_path(storage.storage_path), is_plain=plain, private=private, durable=durable)
     return _CheckpointFolder(storage, name, files) if plain else CheckpointStore(storage, name, files)
 
 
 async def _probe(folder: Path) -> bool:
+    """Return True if `FileCheckpointStorage` writes a sample checkpoint under the name and in the form expected."""
     storage, codec = FileCheckpointStorage(folder, allowed_checkpoint_types=["app:State"]), FileCodec(frozenset())
     sample = WorkflowCheckpoint("flow", "graph", "sample", state={"chat": [Message("user", ["é"])], "n": (1, 2)})
-    await inspect.unwrap(FileCheckpointStorage.save)(storage, sample)  # past an application's own decorators
+    await inspect.unwrap(FileCheckpointStorage.save)(storage, sample)  # bypass the application's decorators
     name, data = only_file(folder)
     is_same = codec.bytes_of(sample).split() == data.split() and codec.checkpoint_in(data).state["n"] == (1, 2)
     return is_same and name == "sample.json" and types_allowed_by(storage) == {"app:State"}

@@ -1,4 +1,8 @@
-"""Tries a pickle as the storage would load it. Message hooks that only copy fields, most of the work, are skipped."""
+"""A fast test of whether the storage could load a pickle.
+
+Most of the time of a real load goes into the `__setstate__` hooks of messages. The test skips a hook if it would only
+copy fields.
+"""
 
 import io
 import pickle
@@ -18,7 +22,10 @@ _PROPERTIES = {
 
 
 def surely_loads(pickled: str, cls: type, allowed: Iterable[str]) -> bool:
-    """Whether this base64 loads as a `cls` under the allow-list. `False` leaves that for the framework to say."""
+    """Return True if the base64 pickle is certain to load as a `cls` under the allow-list.
+
+    False means only that this test cannot tell. The caller must then try the framework's own decoder.
+    """
     try:
         return has_plain_messages() and type(_Trial(msgspec.convert(pickled, bytes), allowed).load()) is _STAND_INS.get(
             cls, cls
@@ -28,12 +35,16 @@ def surely_loads(pickled: str, cls: type, allowed: Iterable[str]) -> bool:
 
 
 class _Message:
+    """Replaces `Message` in a trial load, and runs the real `__setstate__` only if a field is a property."""
+
     def __setstate__(self, fields: dict[str, Any]) -> None:
         if not fields.keys().isdisjoint(_PROPERTIES[Message]):
             object.__new__(Message).__setstate__(fields)
 
 
 class _Content:
+    """Replaces `Content` in a trial load, and runs the real `__setstate__` only if it does more than copy fields."""
+
     def __setstate__(self, fields: dict[str, Any]) -> None:
         if not is_only_copied(fields) or not fields.keys().isdisjoint(_PROPERTIES[Content]):
             object.__new__(Content).__setstate__(fields)
@@ -43,6 +54,8 @@ _STAND_INS: dict[object, type] = {Message: _Message, Content: _Content}
 
 
 class _Trial(pickle.Unpickler):
+    """An unpickler that uses the cheap message classes above, and gives up on any of the application's own classes."""
+
     def __init__(self, data: bytes, allowed: Iterable[str]) -> None:
         super().__init__(io.BytesIO(data))
         self._find_allowed = class_finder(allowed)

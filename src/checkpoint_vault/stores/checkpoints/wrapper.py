@@ -28,31 +28,37 @@ _METHODS = ("save", "load", "list_checkpoints", "delete", "get_latest", "list_ch
 
 
 class VaultedCheckpointStorage(Wrapper):
-    """A `CheckpointStorage` that keeps secrets in `vault` and gives `storage` references to them. Cheap to build.
+    """A `CheckpointStorage` that keeps secrets in `vault` and gives `storage` references to them.
+
+    A wrapper is cheap to create.
 
     Args:
         storage: Any checkpoint storage.
         vault: An open `Vault`, or `ScopedVaults`.
         config: Credentials that come from configuration: environment variable names, or a mapping from a name to a
-            value, a plain or async callable, or a source from `checkpoint_vault.config`. Only the name is kept.
-        config_only: Refuse a secret that `config` does not name, instead of keeping its ciphertext.
-        encrypt_state: Also encrypt everything else in the checkpoint but its routing fields.
+            value, a plain or async callable, or a source from `checkpoint_vault.config`. Only the name is stored.
+        config_only: Refuse to save a secret that does not come from `config`, instead of storing it encrypted.
+        encrypt_state: Encrypt the whole checkpoint, not only its secrets. The routing fields stay readable.
         allow_unencrypted: With `encrypt_state`, still load checkpoints that were saved without it.
         allowed_checkpoint_types: More `"module:qualname"` types that an encrypted state may hold.
         scope: A tenant's id. Another scope cannot open this one's records. With a function that returns the id, one
             wrapper serves all tenants; that needs `encrypt_state`.
         private_files: Keep a file storage's folder 0700 and its files 0600.
-        verify_saves: Read each checkpoint back, for storages that accept what they cannot load.
+        verify_saves: Read each checkpoint back after saving it, for storages that accept data they cannot load.
         on_save_error: Called, or awaited, with the error and the checkpoint id before the error is raised.
-        detect: Whether to protect text that only looks like a credential. By default, unless `config_only`.
-            `"precise"` moves matches, and nothing on suspicion. A list of regular expressions adds shapes.
+        detect: Whether to protect text that only looks like a credential. On by default, unless `config_only` is set.
+            `"precise"` protects matches of a rule or a name, but not suspicions, which are weaker guesses. A list of
+            regular expressions adds your own patterns.
         refresh: Called, or awaited, at load with each stored secret and its owner. Returns a replacement or `None`.
-        name: Tells this storage from others that share the vault and are not folders.
+        name: Distinguishes this storage from others that share the vault. A plain folder needs no name.
         durable: Sync a file storage's file and folder before a save returns.
     """
 
     load_with_hash: Callable[[str], Awaitable[tuple[WorkflowCheckpoint, str]]]
-    """Set only where the wrapped storage has it, since hosts look for it. The hash is that of the stored form."""
+    """Load a checkpoint, and return it with the hash of its stored form.
+
+    This attribute exists only if the wrapped storage has such a method, because hosts test for its presence.
+    """
 
     def __init__(
         self,
@@ -91,16 +97,22 @@ class VaultedCheckpointStorage(Wrapper):
         return self._storage.storage_path  # type: ignore[attr-defined]
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
-        """Make the record durable, then store the checkpoint with references. Return its id."""
+        """Save the checkpoint with references in place of its secrets, and return its id.
+
+        The secrets are first written durably to a record in the vault.
+        """
         saved_id: str = await self._protector.now().save(checkpoint.checkpoint_id, CheckpointDocument.of(checkpoint))
         return saved_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-        """Return a copy of the checkpoint with its secrets back."""
+        """Return the checkpoint as a new object, with its secrets restored."""
         return await _load(self._protector.now(), checkpoint_id, None)
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
-        """Return the workflow's checkpoints. One that cannot be loaded is an error, and is not skipped."""
+        """Return the workflow's checkpoints, with their secrets restored.
+
+        A checkpoint that cannot be loaded raises an error. It is not skipped.
+        """
         protector, store, checkpoints = self._protector.now(), self._store, []
         is_shared = protector.options.is_shared
         for listed in await (
@@ -111,7 +123,10 @@ class VaultedCheckpointStorage(Wrapper):
         return checkpoints
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
-        """Return the workflow's newest checkpoint. If that cannot be loaded it is an error, never an older one."""
+        """Return the workflow's newest checkpoint with its secrets restored, or `None` if there is none.
+
+        If the newest checkpoint cannot be loaded, this raises an error. It never falls back to an older checkpoint.
+        """
         protector, store, deleted = self._protector.now(), self._store, Counter[str]()
         find = partial(own_latest, protector, store) if protector.options.is_shared else store.latest
         while latest := await find(workflow_name):
@@ -119,7 +134,9 @@ class VaultedCheckpointStorage(Wrapper):
                 return await self._restore_listed(protector, workflow_name, latest)
             deleted[latest[0]] += 1
             if deleted[latest[0]] > _RACES:
-                raise StorageError(f"The wrapped storage keeps giving the deleted {latest[0]!r} as its latest. Retry.")
+                raise StorageError(
+                    f"The wrapped storage keeps giving the deleted checkpoint {latest[0]!r} as its latest. Retry."
+                )
         return None
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
@@ -129,9 +146,9 @@ class VaultedCheckpointStorage(Wrapper):
         return await self._store.ids(workflow_name)
 
     async def delete(self, checkpoint_id: str) -> bool:
-        """Delete the checkpoint, then its record, and return whether there was one.
+        """Delete the checkpoint, then its record, and return whether the checkpoint existed.
 
-        Raises `IntegrityError`, and deletes nothing, if the checkpoint is another scope's.
+        Raises `IntegrityError`, and deletes nothing, if the checkpoint belongs to another scope.
         """
         return await self._protector.now().delete(checkpoint_id)
 
@@ -172,7 +189,7 @@ class VaultedCheckpointStorage(Wrapper):
             with storage_errors(f"load checkpoint {checkpoint_id!r}"):
                 stored, digest = await self._read_with_hash(checkpoint_id)
             [document] = await protector.load(checkpoint_id, [CheckpointDocument.loaded(stored, checkpoint_id)])
-            if document.source is stored:  # or it was overwritten meanwhile, and the hash is the earlier one's
+            if document.source is stored:  # otherwise it was overwritten meanwhile, and the hash is out of date
                 return checkpoint_of(document), digest
 
     async def _read_with_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:

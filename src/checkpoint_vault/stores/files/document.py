@@ -15,7 +15,7 @@ class TextDocument(PlainDocument):
 
     @classmethod
     def parse(cls, stored: str) -> "TextDocument":
-        """Raises a `VaultError` for a damaged marker."""
+        """Return the document for a file's stored text. Raises a `VaultError` if its marker line is damaged."""
         if not is_marker_line(stored):
             return cls({}, {"text": stored, cls.holder: {}})
         line, _, text = stored.partition("\n")
@@ -24,5 +24,6 @@ class TextDocument(PlainDocument):
 
 
 def stored_text(document: Document) -> str:
+    """Return the text to write to the file: the marker line, if the document has a marker, and then its text."""
     holder, text = document.body[document.holder], document.body["text"]
     return f"{json.dumps(holder)}\n{text}" if holder else str(text)

@@ -34,17 +34,17 @@ class FilePath:
     def relative(self) -> str:
         try:
             return normalised_path(self.path)
-        except (ValueError, OSError):  # it is for the store to refuse
+        except (ValueError, OSError):  # leave it to the store to refuse the path
             return self.path
 
     @property
     def id(self) -> str:
-        """The normalised path in lower case, since many stores take two spellings for one file."""
+        """The normalised path in lower case, since many stores treat such variants as the same file."""
         return unicodedata.normalize("NFC", self.relative).lower()
 
 
 class Files(Store[FilePath]):
-    """Any file store. Raises `SetupError` for a folder that cannot be made `private`."""
+    """The `Store` for any `AgentFileStore`. Raises `SetupError` if its folder cannot be made `private`."""
 
     kind = "file"
     overwrites = True
@@ -64,7 +64,10 @@ class Files(Store[FilePath]):
         return key.relative
 
     def location(self, key: FilePath) -> Location:
-        """Add the path as it was spelled: in a store that tells cases apart, the id could lead to another file."""
+        """Return the location for a new record's label, including the file's path with its original case.
+
+        The id is in lower case, so in a case-sensitive store it could lead to another file.
+        """
         return super().location(key) if self.folder else Location(self.identity, key.path)
 
     def name_in(self, label: Label) -> str:
@@ -106,7 +109,10 @@ class Files(Store[FilePath]):
         return isinstance(error.__cause__, FileExistsError | IsADirectoryError | NotADirectoryError)
 
     async def _write_whole(self, files: Folder, key: FilePath, text: str, durable: bool) -> None:
-        """Write by a rename. The store writes in place, where a crash or another writer could leave part of a text."""
+        """Write the file atomically, by way of a temporary file.
+
+        The store itself writes in place, so a crash or a concurrent writer could leave a partial text.
+        """
         path = files.path / key.relative
         if await self._store.file_exists(key.path) or not await self._create(files.path, path, text):
             if path.is_dir():
@@ -116,7 +122,7 @@ class Files(Store[FilePath]):
             await asyncio.to_thread(_replace, files, path, text.encode(), durable)
 
     async def _create(self, root: Path, path: Path, text: str) -> bool:
-        """Create the file if its name is free, and say whether it was. The store makes the folders."""
+        """Create the file and return True, or return False if it exists. The store creates the parent folders."""
         temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
         try:
             await self._store.write(temporary.relative_to(root).as_posix(), text, overwrite=False)

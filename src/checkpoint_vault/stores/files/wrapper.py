@@ -25,23 +25,24 @@ logger = logging.getLogger("checkpoint_vault")
 with warnings.catch_warnings(action="ignore"):
 
     class _Base(AgentFileStore):
-        """Takes the framework's warning about subclassing an experimental class, which would show at every import."""
+        """A base class that absorbs the warning about subclassing an experimental class, so imports stay quiet."""
 
 
-# The framework's tools, its search and its memory index go on past a `ValueError`, and past no `VaultError`.
+# These are also `ValueError`s, because the framework's tools, search and memory index carry on after a `ValueError`
+# but fail on a plain `VaultError`.
 class FileRecordMissingError(RecordMissingError, ValueError):
-    """The vault does not hold one file's record."""
+    """Raised when a file cannot be restored because its record is not in the vault."""
 
 
 class FileIntegrityError(IntegrityError, ValueError):
-    """One file is damaged, is not encrypted, or is another scope's."""
+    """Raised when a file is damaged, is not encrypted although it must be, or belongs to another scope."""
 
 
 class VaultedFileStore(Wrapper, _Base):
     """An `AgentFileStore` that keeps secrets in `vault`, for `FileMemoryProvider` and `FileAccessProvider`.
 
-    The options are those of `VaultedSessionStore`. `search` is the base class's, so it runs on the restored text.
-    The store's own `OSError` or `ValueError` comes through as it is, since the agent's tools report those to the model.
+    The options are those of `VaultedSessionStore`. `search` is inherited, so it searches the restored text.
+    An `OSError` or `ValueError` from the store is raised unchanged, since the agent's tools report those to the model.
     """
 
     def __init__(
@@ -70,19 +71,22 @@ class VaultedFileStore(Wrapper, _Base):
         self._protector = Protector(self._store, vault, options)
 
     async def write(self, path: str, content: str, *, overwrite: bool = True) -> None:
-        """Make the record durable, write the file with a reference, then remove the superseded record."""
+        """Write the file. If the text needs protecting, it goes into the vault and the file gets a reference to it.
+
+        The new record is written durably first, then the file, and then the file's previous record is deleted.
+        """
         _refuse_ours(path)
-        content = str.__str__(content)  # an enum member's value, and a `TypeError` for what is no text
+        content = str.__str__(content)  # gives an enum member's value, and raises `TypeError` if not a str
         if isinstance(self._bare, FileSystemAgentFileStore | InMemoryAgentFileStore):
-            normalised_path(path)  # they would refuse a wrong path only once its record is written
+            normalised_path(path)  # these stores would refuse a bad path too, but after its record is written
         with own_errors(OSError, ValueError):
             await self._protector.now().save(FilePath(path, overwrite), TextDocument.to_save(path, content))
 
     async def read(self, path: str) -> str | None:
-        """Return the file's text with its secrets back, or `None` if there is no such file.
+        """Return the file's text with its secrets restored, or `None` if there is no such file.
 
-        For a file that cannot be restored, the error is a `ValueError` too, so a search skips it and a tool tells the
-        model. An outage of the vault still fails the call.
+        If this one file cannot be restored, the error is also a `ValueError`, so that a search skips the file and a
+        tool reports it to the model. An outage of the vault raises its usual error.
         """
         protector = self._protector.now()
         try:
@@ -100,12 +104,15 @@ class VaultedFileStore(Wrapper, _Base):
         return documents[0].body["text"] if documents else None
 
     async def delete(self, path: str) -> bool:
-        """Delete the file, then its record. Raises `IntegrityError` if it is another scope's."""
+        """Delete the file, then its record. Raises `IntegrityError` if it belongs to another scope."""
         with own_errors(OSError, ValueError):
             return not _is_ours(path) and await self._protector.now().delete(FilePath(path))
 
     async def list_children(self, directory: str = "") -> list[FileStoreEntry]:
-        """Return the store's entries, without this package's own files. In a shared store, only the scope's."""
+        """Return the entries of a directory, leaving out checkpoint-vault's own files.
+
+        In a shared store, only the scope's files and the directories that hold them are returned.
+        """
         protector, entries = self._protector.now(), await self._entries(directory)
         if not protector.options.is_shared:
             return entries
@@ -122,7 +129,7 @@ class VaultedFileStore(Wrapper, _Base):
         await self._store.make_directory(path)
 
     async def delete_directory(self, path: str) -> bool:
-        """Delete a directory as the store does. If that takes files with it, their records are removed."""
+        """Delete a directory through the wrapped store, and then the records of any files that were deleted with it."""
         protector, files = self._protector.now(), await self._files_under(path)
         for file in files if protector.options.is_shared else ():
             await protector.require_own(file)
@@ -169,9 +176,9 @@ def _joined(directory: str, entry: FileStoreEntry) -> str:
 
 
 def _is_ours(path: str) -> bool:
-    """Return True for a path that leads to one of this package's own files.
+    """Return True if the path leads to one of checkpoint-vault's own files: the id file or a temporary file.
 
-    Windows takes a name with dots, spaces or a stream's name after it for the name itself.
+    Trailing dots, spaces and a `:stream` suffix are ignored, because Windows treats such a name as the same file.
     """
     parts = (part.partition(":")[0].strip().rstrip(". ").lower() for part in re.split(r"[/\\]", path))
     return any(part == ID_FILE or part.startswith(TEMPORARY_PREFIX) for part in parts)

@@ -1,1 +1,1 @@
-"""The framework's own file classes: their files, listings, modes and identity."""
+"""Direct access to the folders of the framework's file stores: their files, permissions and identity."""

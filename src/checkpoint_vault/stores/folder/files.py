@@ -20,7 +20,7 @@ SUFFIXES = (".json", ".msgpack")
 
 @retry_if_locked
 def open_regular(path: str | Path) -> BinaryIO:
-    """Open a file for reading without blocking on a pipe or a device."""
+    """Open a regular file for reading. Raises `OSError` for anything else, without blocking on a pipe or a device."""
     if sys.platform == "win32" and os.path.isdir(path):  # opening it would raise PermissionError
         raise IsADirectoryError(0, "Not a regular file", str(path))
     file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))  # noqa: SIM115
@@ -31,12 +31,16 @@ def open_regular(path: str | Path) -> BinaryIO:
 
 
 def read_document(path: Path) -> Any:
-    """Raise `OSError` for a file that cannot be read and `ValueError` for one that cannot be parsed."""
+    """Read a JSON or MessagePack file, and return its content as plain data.
+
+    Raises `OSError` if the file cannot be read, and `ValueError` if it cannot be parsed.
+    """
     with open_regular(path) as file:
         return parse_document(file.read(), path.suffix)
 
 
 def parse_document(data: bytes, suffix: str) -> Any:
+    """Parse `data` as MessagePack if `suffix` is `.msgpack`, or else as JSON. Raises `ValueError` if it is invalid."""
     try:
         return msgspec.msgpack.decode(data) if suffix == ".msgpack" else json.loads(decode_saved(data))
     except (RecursionError, msgspec.DecodeError):
@@ -44,7 +48,7 @@ def parse_document(data: bytes, suffix: str) -> Any:
 
 
 def kind_of(document: object) -> str | None:
-    """Return `"checkpoint"` or `"session"`, or `None` for anything else."""
+    """Return whether parsed file content is a `"checkpoint"` or a `"session"`, or `None` if it is neither."""
     if not isinstance(document, dict):
         return None
     if "workflow_name" in document and "graph_signature_hash" in document:
@@ -53,7 +57,10 @@ def kind_of(document: object) -> str | None:
 
 
 def record_in(document: Any) -> str | None:
-    """Return the record that a checkpoint or session names. Raise a `VaultError` if that cannot be told."""
+    """Return the id of the record that a parsed checkpoint or session refers to, or `None` if it has no record.
+
+    Raises a `VaultError` if the marker, or the field that should hold it, cannot be read.
+    """
     holder = document.get("metadata" if kind_of(document) == "checkpoint" else "state")
     if not isinstance(holder, dict) or not CODEC_KEYS.isdisjoint(holder):
         raise IntegrityError("Its metadata or state is missing, or is not plain data.")
@@ -61,7 +68,10 @@ def record_in(document: Any) -> str | None:
 
 
 def records_in_file(path: Path) -> set[str] | None:
-    """Return the records that a checkpoint's or session's file names, or `None` if that cannot be told."""
+    """Return the ids of the records that a checkpoint or session file refers to, or `None` if they are unknown.
+
+    A missing file gives an empty set. A file that is unreadable, damaged or of another kind gives `None`.
+    """
     try:
         document = read_document(path)
         return set(filter(None, [record_in(document)])) if kind_of(document) else None
@@ -72,6 +82,7 @@ def records_in_file(path: Path) -> set[str] | None:
 
 
 def is_stored_data(path: Path) -> bool:
+    """Return True if the file can be read, and holds a checkpoint or a session."""
     try:
         return path.suffix in SUFFIXES and kind_of(read_document(path)) is not None
     except (OSError, ValueError):

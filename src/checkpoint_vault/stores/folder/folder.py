@@ -33,9 +33,10 @@ _writers: weakref.WeakValueDictionary[tuple[int, str], asyncio.Lock] = weakref.W
 
 
 def folder_identity(folder: Path) -> str:
-    """Return the id in the folder's id file with that file's inode and change time, or `""`.
+    """Return the folder's identity, or `""` if it has no valid id file.
 
-    A rename of the folder keeps it, and no copy has it, not even one that is given a reused inode.
+    The identity combines the random id in that file with the file's inode and change time. It survives a rename of the
+    folder. A copied folder has a different identity, even if its id file is given a reused inode.
     """
     try:
         with open(os.path.join(folder, ID_FILE), "rb", buffering=0) as file:
@@ -46,6 +47,7 @@ def folder_identity(folder: Path) -> str:
 
 
 def location_in(folder: Path, name: str, *, private: bool = True) -> Location:
+    """Return the `Location` of the file `name` in `folder`, first creating the folder's id file if it has none."""
     identity = folder_identity(folder)
     if not identity:
         # Without an identity the record is never collected, which is safe. The storage reports an unusable folder.
@@ -88,10 +90,13 @@ def make_file_private(path: str | Path) -> None:
 
 
 class Folder:
-    """The folder of one of the framework's file stores. Its files are kept `private`, and `durable` if asked.
+    """The folder of one of the framework's file stores. Reads and writes its files, and keeps them private and durable.
 
-    `find` returns the folder's path, and a `name` is a path inside it. The folder `is_plain` if it is certain that the
-    store keeps its documents in the framework's usual files. Raises `SetupError` if it cannot be made private.
+    `find` returns the folder's path. `private` restricts the folder and its files to their owner, and `durable` syncs
+    each write to disk. `is_plain` says that the store is known to keep its documents in the framework's usual files. In
+    the methods, `name` is a path inside the folder.
+
+    Raises `SetupError` if `private` is set and the folder cannot be made private.
     """
 
     def __init__(self, find: Callable[[], Path], *, is_plain: bool, private: bool, durable: bool) -> None:
@@ -102,7 +107,10 @@ class Folder:
 
     @classmethod
     def created(cls, path: Path, *, is_plain: bool, private: bool, durable: bool) -> "Folder":
-        """Make the folder now. Some stores would make it at the first write, too late to give it an identity."""
+        """Create the directory now, and return its `Folder`.
+
+        Some stores would create it only at their first write, which is too late to give it an identity.
+        """
         with contextlib.suppress(OSError):  # reported below, or by the store
             make_private_folders(path) if private else path.mkdir(parents=True, exist_ok=True)
         return cls(lambda: path, is_plain=is_plain, private=private, durable=durable)
@@ -115,6 +123,7 @@ class Folder:
         return location_in(self.path, name, private=self.private)
 
     def holds(self, name: str) -> bool:
+        """Return True if `name` exists and, with links resolved, is inside the folder."""
         try:
             path = (self.path / name).resolve()
             return path.is_relative_to(self.path.resolve()) and path.exists()
@@ -125,22 +134,28 @@ class Folder:
         return await asyncio.to_thread((self.path.absolute() / name).read_bytes)
 
     async def write(self, name: str, data: bytes, *, durable: bool) -> None:
-        """Put a whole file in place, private from birth. On one event loop, writes to a name keep their order."""
+        """Write a file atomically, by renaming a temporary file. With `private`, it is private from the start.
+
+        On one event loop, writes to the same name happen in the order of the calls.
+        """
         path = os.path.join(self.path.absolute(), name)
         async with _writers.setdefault((id(asyncio.get_running_loop()), path), asyncio.Lock()):
             await despite_locks(partial(_in_thread, self._write, path, name, data, durable or self.durable))
 
     async def after_write(self, name: str, *, durable: bool = False) -> None:
-        """Make the file private, and sync it if the folder or this write is `durable`. The framework does neither."""
+        """Finish a write made by the framework, which neither makes its files private nor syncs them.
+
+        The file is made private if the folder is `private`, and synced if the folder or this write is `durable`.
+        """
         if self.private or durable or self.durable:
             await _in_thread(self.finish_write, name, durable)
 
     def finish_write(self, name: str, durable: bool = False) -> None:
-        """Do what `after_write` does, for a caller that is in a thread already."""
+        """Make a written file private and durable as `after_write` does, but blocking, for use in a worker thread."""
         self._after_change(self._finish, name, durable or self.durable)
 
     async def make_durable(self, name: str) -> None:
-        """Sync the file, or its removal, so that a power cut cannot bring back one whose record is gone."""
+        """Sync a file, or its removal, so that a power cut cannot bring back a file whose record was deleted."""
         await _in_thread(self._after_change, self._sync, name)
 
     def _write(self, path: str, name: str, data: bytes, durable: bool) -> None:
@@ -158,6 +173,7 @@ class Folder:
         self._after_change(self._finish, name, durable)
 
     def _after_change(self, work: Callable[..., None], name: str, *arguments: object) -> None:
+        """Call `work(name, *arguments)`, raising `StorageError` if it fails. Skip a name outside the folder."""
         if os.path.isabs(name) or ".." in Path(name).parts:  # a subclass may keep such an id anywhere
             return
         try:
@@ -196,7 +212,7 @@ async def _in_thread(work: Callable[..., None], *arguments: object) -> None:
 
 
 async def to_the_end(work: "asyncio.Future[T]") -> T:
-    """Return what `work` gives, and let a cancellation through only when it has ended."""
+    """Await `work` and return its result. If the caller is cancelled, wait for `work` to end before re-raising."""
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
@@ -209,7 +225,7 @@ async def to_the_end(work: "asyncio.Future[T]") -> T:
 
 
 async def despite_locks(call: Callable[[], Awaitable[T]]) -> T:
-    """Await `call()`, and on Windows again for a second while another program holds the file."""
+    """Await `call()`. On Windows, retry for about a second while another program has the file locked."""
     for pause in LOCK_PAUSES:
         with contextlib.suppress(PermissionError):
             return await call()
@@ -223,7 +239,7 @@ def _state(folder: Path) -> tuple[int, int]:
 
 
 def _sweep(folder: Path) -> None:
-    """Make the folder private, and the stored files that were there before the wrapper."""
+    """Make the folder private, along with the checkpoint and session files that were saved before it was wrapped."""
     if why_wide(folder):
         make_folder_private(folder)
     if why_wide(folder):
@@ -241,6 +257,7 @@ def _sweep(folder: Path) -> None:
 
 
 def _why_shared(folder: Path) -> str | None:
+    """Return why the folder seems to be shared, so that its permissions must not be changed, or `None` if it is not."""
     status = folder.stat()
     if status.st_mode & stat.S_ISVTX:
         return "is sticky, like /tmp"

@@ -7,13 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 Probe = Callable[[Path], Awaitable[bool]]
-"""Saves a sample in an empty folder through the framework's public methods, and says if its file is as expected."""
+"""A function that saves a sample in an empty folder through the framework's public methods, and checks the file."""
 
 _verdicts: dict[tuple[object, ...], bool] = {}
 
 
 def is_plain(wrapped: object, base: type, probe: Probe) -> bool:
-    """Return True if `wrapped` replaces no member of `base`, computes no path, and `base` passes the probe."""
+    """Return True if `wrapped` stores its files exactly as the framework's class `base` is expected to.
+
+    For that, `wrapped` must be an instance of `base` that overrides none of its members and does not compute its path
+    dynamically, and `base` must pass the `probe`.
+    """
     members = {name for name in vars(base) if not name.startswith(("__", "_abc_"))}
     added = {name for cls in type(wrapped).__mro__ if cls not in base.__mro__ for name in vars(cls)}
     replaced = members & {*added, *vars(wrapped)} or added & {*vars(wrapped), "storage_path", "__getattribute__"}
@@ -21,7 +25,7 @@ def is_plain(wrapped: object, base: type, probe: Probe) -> bool:
 
 
 def _passes(base: type, probe: Probe) -> bool:
-    """Run the probe once in a process, and again if a member of the class is patched."""
+    """Return True if `base` passes the probe. The result is cached until a member of the class is monkeypatched."""
     members = (
         each for each in vars(base).values() if callable(each) or isinstance(each, str | staticmethod | classmethod)
     )
@@ -32,7 +36,9 @@ def _passes(base: type, probe: Probe) -> bool:
                 ThreadPoolExecutor(1) as thread,  # the caller may be inside an event loop
             ):
                 _verdicts[key] = thread.submit(asyncio.run, _succeeds(probe, Path(folder).resolve())).result()
-        except OSError:  # a full or read-only disk must not give this worker's folders other identities than the rest
+        except OSError:
+            # Assume a pass. Otherwise a worker with a full or read-only disk would give its folders different
+            # identities than the other workers do.
             return True
     return _verdicts[key]
 
@@ -47,6 +53,9 @@ async def _succeeds(probe: Probe, folder: Path) -> bool:
 
 
 def only_file(folder: Path) -> tuple[str, bytes]:
-    """Return the path and the content of the one file under a probe's folder. Raises `ValueError` for none or more."""
+    """Return the relative path and the content of the only file under `folder`.
+
+    Raises `ValueError` unless there is exactly one file.
+    """
     [path] = (path for path in folder.rglob("*") if path.is_file())
     return path.relative_to(folder).as_posix(), path.read_bytes()

@@ -1,4 +1,4 @@
-"""The two formats of `FileHistoryProvider`'s files: JSON lines, and MessagePack entries that each follow a length."""
+"""Reads and writes the two formats of `FileHistoryProvider`'s files: JSON lines, and length-prefixed MessagePack."""
 
 import os
 from collections.abc import Iterable
@@ -45,7 +45,10 @@ def encode_history(provider: FileHistoryProvider, messages: Iterable[dict[str, A
 
 
 def append_whole(path: Path, data: bytes, mode: int) -> None:
-    """Append with one system call, so that other processes' messages cannot land inside these."""
+    """Append `data` to a file, normally in one system call, so that other processes' writes do not interleave with it.
+
+    If the write fails partway, the part that was written is removed.
+    """
     with retry_if_locked(open)(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, mode)) as file:
         written = 0
         try:

@@ -21,10 +21,12 @@ _ROUTED = (*_STORAGE, "clear")
 
 
 def redirected(provider: object, wrapper: object) -> Any:
-    """Return a `self` for the provider's methods: the provider, but for the three methods that are `wrapper`'s.
+    """Return a proxy to use as `self` in the provider's methods, so that their storage calls go through `wrapper`.
 
-    The wrapper gives `get_messages` and `save_messages` the provider itself. So if their code runs with this `self`, a
-    hook has passed by the wrapper, however it spelled the call, and it is stopped at its first use of `self`.
+    The proxy acts like the provider, except that `get_messages`, `save_messages` and `clear` are the wrapper's.
+
+    The wrapper calls the provider's `get_messages` and `save_messages` with the real provider as `self`. So if either
+    runs with the proxy, a hook has bypassed the wrapper, and the proxy raises `SetupError` as soon as it is used.
     """
     cls: type = type(provider)
 
@@ -50,10 +52,10 @@ def redirected(provider: object, wrapper: object) -> Any:
 
 
 def _refuse_inside_storage(cls: type) -> None:
-    """Raise `SetupError` if the caller, or one of its callers, is a `get_messages` or `save_messages` of the class."""
+    """Raise `SetupError` if the call comes, directly or not, from the class's `get_messages` or `save_messages`."""
     codes = _storage_code(cls)
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and frame.f_globals.get("__package__") != __package__:  # as far as the wrapper
+    while frame is not None and frame.f_globals.get("__package__") != __package__:  # stop at the wrapper
         if id(frame.f_code) in codes:
             raise _passes_by("hook or method", codes[id(frame.f_code)][0])
         frame = frame.f_back
@@ -61,12 +63,15 @@ def _refuse_inside_storage(cls: type) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _storage_code(cls: type) -> dict[int, tuple[str, CodeType]]:
-    """Return, by id, the code of each `get_messages` and `save_messages` in the class and its bases, with its name."""
+    """Return the code objects of `get_messages` and `save_messages` in the class and its bases.
+
+    The result maps the `id()` of each code object to the method's name and the code object.
+    """
     members = [
         (name, member) for base in cls.__mro__ for name, member in vars(base).items() if inspect.isfunction(member)
     ]
     ours = {member for name, member in members if name in _STORAGE}
-    # A decorator's code may be that of other methods too.
+    # Leave out code that other methods share, as they do when they have the same decorator.
     shared = {id(code) for _, member in members if member not in ours for code in _code_in(member)}
     found = {id(code): (name, code) for name, member in members if name in _STORAGE for code in _code_in(member)}
     return {key: value for key, value in found.items() if key not in shared}
@@ -83,7 +88,10 @@ def _code_in(function: Callable[..., Any]) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=1024)
 def _refuse_calls_on_classes(function: Callable[..., Any], cls: type) -> None:
-    """Raise `SetupError` for a method that plainly calls a base class's storage, even one that never uses `self`."""
+    """Raise `SetupError` if `function` calls `get_messages` or `save_messages` on `super()` or on a class by name.
+
+    This inspects the bytecode, so it also catches a call to a method that never uses `self`.
+    """
     bases = {"super", *(base.__name__ for base in cls.__mro__)}
     for code in _code_in(function):
         names = [each.argval for each in dis.get_instructions(code) if each.opcode in dis.hasname]
@@ -93,7 +101,10 @@ def _refuse_calls_on_classes(function: Callable[..., Any], cls: type) -> None:
 
 
 def _refuse_kept_methods(value: Any, provider: object) -> None:
-    """Raise `SetupError` for an attribute that holds the provider's own storage method, as a `partial` may."""
+    """Raise `SetupError` if an attribute's value holds the provider's unwrapped `get_messages` or `save_messages`.
+
+    The method may be bound or in a `partial`, and may be among the first 16 items of a dict, list or tuple.
+    """
     items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
     for item in islice(items, 16):
         function, arguments = (item.func, item.args) if isinstance(item, functools.partial) else (item, ())
@@ -106,9 +117,10 @@ def _refuse_kept_methods(value: Any, provider: object) -> None:
 
 @contextlib.contextmanager
 def watching_state(state: dict[str, Any], context: Any) -> Iterator[None]:
-    """Undo and refuse a hook that puts the run's own messages into the state, where the wrapper puts copies.
+    """Guard a hook: if it puts the run's unprotected messages into `state`, undo that and raise `SetupError`.
 
-    An `InMemoryHistoryProvider` never uses `self` when it saves, so `redirected` cannot stop it.
+    The wrapper stores new message objects, so finding the run's own objects shows that it was bypassed. `redirected`
+    cannot catch this, because an `InMemoryHistoryProvider` never uses `self` when it saves.
     """
     before = {name: copy.copy(value) for name, value in state.items()}
     yield
@@ -121,13 +133,17 @@ def watching_state(state: dict[str, Any], context: Any) -> Iterator[None]:
 
 def _passes_by(caller: str, method: str) -> SetupError:
     return SetupError(
-        f"The provider's {caller} calls a class's own {method}(), which passes by the wrapper. Make it call "
+        f"The provider's {caller} calls a class's own {method}(), which bypasses the wrapper. Make it call "
         f"self.{method}()."
     )
 
 
 def guarded(method: MethodType) -> Callable[..., Any]:
-    """Return an extra method that raises `SetupError` where it is seen to reach the storage by a way of its own."""
+    """Wrap one of the provider's extra methods so that it raises `SetupError` if it appears to bypass the wrapper.
+
+    There are two signs of that: the method is given messages but does not call `save_messages`, or it returns
+    references.
+    """
     saves = "save_messages" in inspect.unwrap(method.__func__).__code__.co_names
 
     def check_arguments(arguments: object) -> None:

@@ -1,4 +1,7 @@
-"""A chat message, and one content of it, as documents: what `to_dict()` keeps, with wrapped secrets still in it."""
+"""The documents for a chat `Message` and for a single `Content`.
+
+Their body is the result of `to_dict()`, except that wrapped secrets are kept.
+"""
 
 import contextlib
 import copy
@@ -35,7 +38,11 @@ class MessageDocument(PlainDocument):
             raise Refusal("is a message that the framework cannot rebuild. Upgrade checkpoint-vault.", lambda _: False)
 
     def stand_in(self, reference: str) -> Body:
-        """Providers drop replays by id, trim by role and by which result answers which call, and skip exclusions."""
+        """Return the body to store for an encrypted message: an outline with `reference` in place of each content.
+
+        The outline keeps what providers rely on: the message id (to drop replays), the role and the ids that pair calls
+        with results (to trim a history), and the flag by which compaction excludes a message.
+        """
         contents = [_outline(content, reference) for content in self.body["contents"] or [{"type": "text"}]]
         excluded = {EXCLUDED: True} if self.body[self.holder].get(EXCLUDED) else {}
         kept = {name: self.body[name] for name in ("role", "message_id") if name in self.body}
@@ -50,7 +57,7 @@ class MessageDocument(PlainDocument):
 def messages_of(documents: Sequence[Document]) -> list[Message]:
     """Return the messages of these documents. Raises `RestoreError` if the framework refuses one."""
     blank, text = vars(Message("user")), vars(Content("text"))
-    # One plain text is most of a history. Filling in the fields is three times as fast as the constructors.
+    # Most messages are a single plain text. Setting their fields directly is three times as fast as the constructors.
     may_fill = has_plain_messages() and blank.keys() == {*_KNOWN, "raw_representation"}
     may_fill &= all(value is None for name, value in text.items() if name not in ("type", "additional_properties"))
 
@@ -76,7 +83,7 @@ def messages_of(documents: Sequence[Document]) -> list[Message]:
 
 
 def _is_message(body: Body) -> bool:
-    """Return True if the framework gives back the fields of `body` that this package does not know."""
+    """Return True if the fields of `body` that this package does not know survive a round trip through `Message`."""
     try:
         if unknown := body.keys() - _KNOWN:
             rebuilt = _data_of(Message.from_dict(dict(body)))[0]
@@ -102,16 +109,17 @@ class ContentDocument(PlainDocument):
 
 
 def _outline(content: Body, text: str) -> Body:
-    """Return a content's type and ids, with `text` in place of all else."""
+    """Return a content's type and ids, with `text` in place of everything else."""
     outline = {name: content[name] for name in _PAIRING if name in content} | {"text": text}
     call = content.get("function_call")
     return outline | {"function_call": _outline(call, text)} if isinstance(call, dict) else outline
 
 
 def _is_content(data: Body) -> bool:
-    """Return True if the framework can read this content.
+    """Return True if `data` survives a round trip through `Content` unchanged.
 
-    A short secret, such as "text", can equal a word that the framework needs in order to read the data.
+    Redaction can break that: a short secret, such as "text", can equal a word that the framework needs to read the
+    data.
     """
     try:
         return Content.from_dict(data).to_dict() == data
@@ -120,9 +128,10 @@ def _is_content(data: Body) -> bool:
 
 
 def _data_of(message: Message | Content) -> tuple[Body, list[object]]:
-    """Return a copy as plain data, with the wrapped secrets that `to_dict()` alone would drop.
+    """Return a message or content as plain data, and a list of the secrets that this data leaves out.
 
-    Also return the secrets inside other objects, such as a set or a pydantic model, which `to_dict()` does not keep.
+    The data keeps the wrapped secrets that `to_dict()` alone would drop. The list has the secrets inside other objects,
+    such as a set or a pydantic model, which `to_dict()` does not keep.
     """
     held: dict[str, object] = {}
     unstored: list[object] = []

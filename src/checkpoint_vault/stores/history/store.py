@@ -1,4 +1,7 @@
-"""History providers as a `Store`. Each message is a document, whose `source` is the message as the provider has it."""
+"""The `Store` classes for history providers.
+
+Each message is one document. For a message that was read through a provider, `source` is the provider's own object.
+"""
 
 import asyncio
 import copy
@@ -25,7 +28,7 @@ _DROP_REPLAYS = ("FileHistoryProvider", "InMemoryHistoryProvider", "RedisHistory
 
 @dataclasses.dataclass(frozen=True)
 class Conversation:
-    """A history's key: its session, and the other `arguments` for the provider's method."""
+    """The key of a history: its session id, and the other `arguments` to pass to the provider's methods."""
 
     session_id: str | None
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
@@ -36,7 +39,7 @@ class Conversation:
 
 
 class History(Store[Conversation]):
-    """Any provider, through its public methods."""
+    """The `Store` for any history provider. It reads and writes through the provider's public methods."""
 
     kind = "history"
     appends = True
@@ -44,7 +47,7 @@ class History(Store[Conversation]):
     def __init__(self, provider: HistoryProvider, name: str, files: Folder | None = None) -> None:
         super().__init__(ObjectCodec(), name, files)
         self._provider: Any = provider
-        self.turn_group = type(provider)  # hosts build a provider for each request, and a replay must see the others
+        self.turn_group = type(provider)  # hosts build a provider per request, and their appends must not overlap
         self._drops_replays = _defined_by(provider, "save_messages") in _DROP_REPLAYS
         self.can_remove = hasattr(provider, "clear") or self.folder is not None
         self.is_in_session = isinstance(provider, InMemoryHistoryProvider)
@@ -82,7 +85,7 @@ class History(Store[Conversation]):
         return list(map(_document_of, messages[-last:]))
 
     def loaded(self, restored: list[Document]) -> list[Message]:
-        """Return the messages as the bare provider would have them."""
+        """Return the messages of restored documents, as the unwrapped provider would return them."""
         messages = messages_of(restored)
         # In a session, compaction marks the stored message and gives it an id, long after it was encrypted.
         for message, document in zip(messages, restored, strict=True) if self.is_in_session else ():
@@ -92,19 +95,22 @@ class History(Store[Conversation]):
         return messages
 
     def batch_for(self, latest: list[Document], documents: list[Document]) -> list[Document]:
-        """Leave out the messages that replay the history's end.
+        """Return the documents to write for an append, allowing for messages that repeat the history's end (a replay).
 
-        The provider cannot see a replay, since each save draws new references, so it is found on restored messages.
-        Where the provider has to decide, it is handed the stored messages again, and does as it would when bare.
+        The provider cannot detect a replay itself, because each save creates new references. So this method compares
+        the restored messages. If it is certain that the provider would drop the replayed messages, they are left out.
+        If not, they are passed on, in their stored form where that is safe, and the provider decides as it would
+        unwrapped.
         """
         existing, incoming = self.loaded(latest), messages_of(documents)
         new = new_places(existing, incoming)
-        # What remains may look like a replay in its turn, and the provider would drop that too.
+        # The remaining messages may themselves look like a replay, and the provider would then drop them too.
         if self._drops_replays and len(new_places(existing, [incoming[at] for at in new])) == len(new):
             return [documents[at] for at in new]
         batch, replayed = list(documents), sorted(set(range(len(incoming))).difference(new), reverse=True)
         for at, stored in zip(replayed, reversed(latest), strict=False):
-            # Another provider may keep the copy, so that must be protected, and have the same wrapped secrets.
+            # Other providers may store the replayed message again. So reuse the stored message only if it is protected
+            # and has the same wrapped secrets.
             is_same = record_named_by(stored.source.additional_properties) and stored.body == documents[at].body
             if self._drops_replays or is_same:
                 batch[at] = MessageDocument({}, {}, copy.deepcopy(stored.source), is_replayed=True)
@@ -124,7 +130,7 @@ class History(Store[Conversation]):
         return True
 
     async def _messages(self, key: Conversation) -> list[Message]:
-        """Return all stored messages. Excluded ones are among them: they have records, and count in a replay."""
+        """Return all stored messages, even those excluded by compaction, which have records and count in a replay."""
         if self.is_in_session and "state" not in key.arguments:
             raise SetupError("An InMemoryHistoryProvider's messages cannot be read without their session.")
         provider = self._provider
@@ -135,7 +141,10 @@ class History(Store[Conversation]):
 
 
 class _HistoryFolder(History):
-    """Reads and appends to a plain provider's files itself. The provider builds every stored message for both."""
+    """The `Store` for an unmodified `FileHistoryProvider`. It reads and appends to the files directly.
+
+    The provider would build a `Message` for every stored message on each read and each append.
+    """
 
     files: Folder
 
@@ -186,6 +195,7 @@ def history_store(provider: HistoryProvider, name: str, *, private: bool, durabl
 
 
 async def _probe(folder: Path) -> bool:
+    """Return True if `FileHistoryProvider` writes sample messages as expected, in both of its formats."""
     sample = [Message("user", ["é"]), Message("assistant", ["two"])]
     for provider in (
         FileHistoryProvider(folder / "a"),
@@ -211,7 +221,10 @@ def _document_of(message: Message) -> Document:
 
 
 def _defined_by(provider: object, method: str) -> str | None:
-    """Return the name of the framework's class whose method this is. Some are in packages that may not be installed."""
+    """Return the name of the framework's class that defines the provider's `method`, or `None` if another class does.
+
+    It returns a name because some of these classes are in packages that may not be installed.
+    """
     function = getattr(getattr(provider, method), "__func__", None)
     if function is None or not function.__module__.startswith("agent_framework"):
         return None

@@ -29,8 +29,8 @@ _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy",
 class VaultedHistoryProvider(Wrapper, HistoryProvider):
     """A `HistoryProvider` that keeps secrets in `vault` and gives `provider` messages with references to them.
 
-    The options are those of `VaultedSessionStore`. The flags, `source_id`, hooks and other methods are the provider's.
-    Raises `SetupError` for a provider that has to read what the messages say.
+    The options are those of `VaultedSessionStore`. The provider's flags, `source_id`, hooks and other methods are
+    available through the wrapper. Raises `SetupError` for a provider that needs to read the content of the messages.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     async def get_messages(
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> list[Message]:
-        """Return copies of the session's messages, with their secrets back."""
+        """Return the session's messages as new objects, with their secrets restored."""
         conversation = Conversation(session_id, {"state": state, **kwargs})
         messages = self._store.loaded(await self._protector.now().load(conversation))
         if getattr(self._provider, "skip_excluded", False):
@@ -72,32 +72,37 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     async def save_messages(
         self, session_id: str | None, messages: Sequence[Message], *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
-        """Make the records durable, then append the messages with references. A replayed transcript is stored once."""
+        """Append the messages to the session's history, with references in place of their secrets.
+
+        Their records are written durably first. Messages that only repeat the end of the history (a replay) are not
+        stored again, unless the unwrapped provider would store them too.
+        """
         protector, conversation = self._protector.now(), Conversation(session_id, {"state": state, **kwargs})
         if messages:
             await protector.append(conversation, [MessageDocument.to_save(conversation.id, each) for each in messages])
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:
-        """Remove the session's messages, then their records. Raises `IntegrityError` if they are another scope's.
+        """Delete the session's messages, then their records.
 
         The provider must have a `clear` or be the framework's `FileHistoryProvider`, whose file is then deleted.
+        Raises `IntegrityError` if the messages belong to another scope.
         """
         await self._protector.now().delete(Conversation(session_id, kwargs))
 
     async def before_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
-        """Run the provider's hook, which loads through this wrapper."""
+        """Run the provider's `before_run` hook, with the hook's loads going through this wrapper."""
         if isinstance(self._provider, InMemoryHistoryProvider):
             _refuse_summaries(agent, self.source_id)
         await self._redirected.before_run(agent=agent, session=session, context=context, state=state)
 
     async def after_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
-        """Run the provider's hook, which saves through this wrapper."""
+        """Run the provider's `after_run` hook, with the hook's saves going through this wrapper."""
         with watching_state(state, context) if self._store.is_in_session else contextlib.nullcontext():
             await self._redirected.after_run(agent=agent, session=session, context=context, state=state)
 
     @property
     def scope(self) -> Scope:
-        """The wrapper's scope, unless the provider has an attribute of this name, which then comes through."""
+        """The provider's own `scope` attribute if it has one, or else the wrapper's `scope` option."""
         return getattr(self._provider, "scope", self._protector.options.scope)
 
     @property
@@ -114,7 +119,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         return await leave(*error) if leave else None
 
     async def _own_sessions(self) -> list[str]:
-        """Return those of the provider's `list_sessions` that are the caller's."""
+        """Return the ids from the provider's `list_sessions` whose history belongs to the current scope."""
         protector, own = self._protector.now(), []
         for session_id in await self._redirected.list_sessions():
             end = await self._store.read_end(Conversation(session_id), 1)
@@ -151,7 +156,11 @@ def _require_provider(provider: object) -> None:
 
 
 def _refuse_summaries(agent: object, source_id: str) -> None:
-    """A `CompactionProvider` works on the messages in the session's state directly, in their stored form."""
+    """Raise `SetupError` if the agent compacts this history after a run with a strategy that may read the messages.
+
+    A `CompactionProvider` works directly on the messages in the session's state, where they have references in place of
+    their text. Strategies that only exclude messages are allowed.
+    """
     for provider in getattr(agent, "context_providers", ()):
         strategy = getattr(provider, "after_strategy", None)
         is_ours = getattr(provider, "history_source_id", None) == source_id

@@ -1,1 +1,1 @@
-"""Wrappers for the stores of hosts, each of which needs an extra."""
+"""Wrappers for the stores of the AG-UI and Foundry hosts. Each needs an optional extra to be installed."""

@@ -26,7 +26,8 @@ _PRIVATE = "session_state"
 class VaultedSnapshotStore(Wrapper):
     """An `AGUIThreadSnapshotStore` that keeps secrets in `vault` and gives `store` references to them.
 
-    The options are those of `VaultedJsonStore`. A record has the wrapper's scope if it has one, or the snapshot's.
+    The options are those of `VaultedJsonStore`. A record's scope is the wrapper's `scope` option if that is set, and
+    otherwise the `scope` that AG-UI passes with the snapshot.
     """
 
     def __init__(
@@ -51,26 +52,30 @@ class VaultedSnapshotStore(Wrapper):
         self._protector = Protector(self._store, vault, options)
 
     async def save(self, *, scope: str, thread_id: str, snapshot: AGUIThreadSnapshot) -> None:
-        """Make the record durable, store the snapshot with references, then remove the superseded record."""
+        """Save the thread's snapshot with references in place of its secrets.
+
+        The new record is written durably first, then the snapshot is stored, and then the previous record is deleted.
+        """
         body, key = _fields_of(snapshot), _Thread(scope, thread_id)
         body[_SnapshotDocument.holder] = holder_for(has_marker(body[_PRIVATE]))
         await self._protector.now(scope).save(key, _SnapshotDocument(key._asdict(), body))
 
     async def get(self, *, scope: str, thread_id: str) -> AGUIThreadSnapshot | None:
-        """Return a copy of the snapshot with its secrets back, or `None` if there is none."""
+        """Return the thread's snapshot as a new object with its secrets restored, or `None` if there is none."""
         return next(map(_snapshot_of, await self._protector.now(scope).load(_Thread(scope, thread_id))), None)
 
     async def delete(self, *, scope: str, thread_id: str) -> bool:
-        """Delete the snapshot, then its record, and return whether there was one."""
+        """Delete the snapshot, then its record, and return whether the snapshot existed."""
         return await self._protector.now(scope).delete(_Thread(scope, thread_id))
 
     async def clear(self, *, scope: str | None = None) -> None:
-        """Delete the snapshots of one snapshot scope, or of all, with their records. It reads the whole vault.
+        """Delete the snapshots and their records for one AG-UI `scope`, or for all if it is `None`.
 
-        A wrapper that has a scope and `encrypt_state=True` deletes only its own. Any other then clears the store.
+        This reads every label in the vault. A wrapper with a `scope` option and `encrypt_state=True`, without
+        `allow_unencrypted`, deletes only its own snapshots. Any other wrapper also calls the wrapped store's `clear`.
         """
         protector = self._protector.now(scope or "")
-        can_list = bool(protector.scope) or isinstance(self._vault, Vault)  # with many vaults, a scope must choose one
+        can_list = bool(protector.scope) or isinstance(self._vault, Vault)  # `ScopedVaults` needs a scope
         for label in await protector.labels() if can_list else ():
             key = self._store.key_for(label.owner.id)
             if scope in (None, key.scope) and label.owner.scope == (protector.scope or key.scope):
@@ -137,7 +142,7 @@ class _Snapshots(Store[_Thread]):
 
 
 def _fields_of(snapshot: AGUIThreadSnapshot) -> Body:
-    """Return a copy of every field, also of those that a later version adds."""
+    """Return the snapshot's fields as new JSON data, including any that a later version of AG-UI adds."""
     return {field.name: as_json(getattr(snapshot, field.name)) for field in dataclasses.fields(snapshot)}
 
 

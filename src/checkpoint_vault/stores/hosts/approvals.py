@@ -15,7 +15,10 @@ from ..wrapper import Wrapper
 
 
 class VaultedApprovalStore(Wrapper):
-    """A `FunctionApprovalStore`. The store's `KeyError` (unknown id) and `ValueError` (used id) come through."""
+    """A `FunctionApprovalStore` that keeps secrets in `vault` and gives `store` references to them.
+
+    The store's `KeyError` (for an unknown id) and `ValueError` (for an id already in use) are raised unchanged.
+    """
 
     def __init__(self, store: object, vault: Vaults, options: Options, name: str) -> None:
         self._protector = Protector(_Approvals(store, name), vault, options)

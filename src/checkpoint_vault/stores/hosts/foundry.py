@@ -1,4 +1,4 @@
-"""Providers that wrap a Foundry host's own stores, with one scope per host scope."""
+"""Store providers that wrap a Foundry host's own stores. Each of the host's request scopes gets its own scope."""
 
 import dataclasses
 import hashlib
@@ -40,10 +40,11 @@ with needs_extra("foundry", "Foundry hosting"):
 
 
 class VaultedCheckpointStoreProvider(ShowsOptions, ContextScopedStoreProvider[CheckpointStorage]):
-    """For a host's `checkpoint_store_provider=`. Wraps each store of `provider`, by default the host's own.
+    """A store provider that wraps each checkpoint storage from `provider`, by default the host's own provider.
 
-    The options are those of `VaultedCheckpointStorage`. Records are bound to `scope` and to the host's user and
-    sandbox. `allowed_checkpoint_types` is also given to the default provider.
+    Pass it to a Foundry host as `checkpoint_store_provider=`. The options are those of `VaultedCheckpointStorage`.
+    Records are bound to `scope` and to the host's user and sandbox. `allowed_checkpoint_types` is also given to the
+    default provider.
     """
 
     def __new__(cls, vault: Vaults, provider: object = None, **options: Any) -> Self:
@@ -101,12 +102,14 @@ class VaultedCheckpointStoreProvider(ShowsOptions, ContextScopedStoreProvider[Ch
         return self._wrap(store, host_scope, context_id)
 
     def _wrap(self, store: CheckpointStorage, scope: FoundryRequestScope | None, context_id: str) -> CheckpointStorage:
-        # Each context has a store of its own, which says nothing about another's records.
+        # Each context has its own store. A separate name keeps one context's store from owning another's records.
         options = self._options | {"name": f"{self._options['name']}/{context_id}"}
         return _TurnStorage(store, self._vault, scope=_label(self._scope, scope), **options)
 
 
 class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
+    """The variant of `VaultedCheckpointStoreProvider` for a provider that is a `CheckpointStoreProvider`."""
+
     _provider: CheckpointStoreProvider
 
     def get_store_for_scope(
@@ -119,7 +122,10 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
         return self._wrap(store, scope, context_id)
 
     def validate_checkpoint_value(self, value: object) -> None:
-        """Check an input or a reply against the allow-list, without its secrets: the host's own check refuses those."""
+        """Check that an input or a reply could be stored under the allow-list.
+
+        Its secrets are taken out first, because the host's own check would refuse them.
+        """
         document = CheckpointDocument({}, {"input": {"value": value}, "metadata": {}})
         detector = Detector(detect=False)
         policy = Policy(
@@ -131,13 +137,16 @@ class _NativeProvider(VaultedCheckpointStoreProvider, CheckpointStoreProvider):
         )
         try:
             stored = without_secrets(document, policy)
-        except Refusal as refusal:  # it gets no path: nothing was searched, and a key may be a secret
+        except Refusal as refusal:  # give no path: no detection has run, and a dict key may be a secret
             raise_detached(UnprotectableError(printable(f"A value in the input or reply {refusal}")))
         self._provider.validate_checkpoint_value(stored)
 
 
 class _TurnStorage(VaultedCheckpointStorage):
-    """The storage of one request. A host calls `load_with_hash` to bind its answer to the last checkpoint saved."""
+    """The checkpoint wrapper for one request. After a failed save, its `load_with_hash` raises `StorageError`.
+
+    A host calls `load_with_hash` to bind its answer to the last checkpoint saved.
+    """
 
     def __init__(self, storage: CheckpointStorage, vault: Vaults, **options: Any) -> None:
         super().__init__(storage, vault, **options)
@@ -162,18 +171,19 @@ class _TurnStorage(VaultedCheckpointStorage):
     async def _read_with_hash(self, checkpoint_id: str) -> tuple[WorkflowCheckpoint, str]:
         if callable(getattr(self._storage, "load_with_hash", None)):
             return await super()._read_with_hash(checkpoint_id)
-        # The host's own formula, but over the stored form. It would hash the filled checkpoint, without salt: a secret
-        # could be guessed against that, and a changed config value would break it.
+        # Use the host's own formula, but on the stored form. The host would hash the restored checkpoint, without salt.
+        # Guesses at a secret could be tested against that hash, and a changed config value would invalidate it.
         stored = await self._storage.load(checkpoint_id)
         text = json.dumps(encode_checkpoint_value(stored.to_dict()), sort_keys=True)
         return stored, hashlib.sha256(text.encode()).hexdigest()
 
 
 class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
-    """For a host's `agent_session_store_provider=`. Wraps each store of `provider`.
+    """A store provider that wraps each session store from `provider`, by default the Responses host's provider.
 
-    The options are those of `VaultedSessionStore`. The default provider is the Responses host's. The Invocations host
-    keeps its sessions in `AgentSessionStoreProvider(store_name="invocation_sessions")`: pass that to go on using them.
+    Pass it to a Foundry host as `agent_session_store_provider=`. The options are those of `VaultedSessionStore`. The
+    Invocations host keeps its sessions in `AgentSessionStoreProvider(store_name="invocation_sessions")`. Pass that as
+    `provider` to keep using them.
     """
 
     def __init__(
@@ -220,7 +230,8 @@ class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
             return VaultedSessionStore(store, self._vault, scope=label, **self._options)
         wrapper = _VersionedSessions(store, self._vault, scope=label, **self._options)
         if self._options["verify_saves"] or callable(label):
-            # A read makes the store accept that version as its own, though another request may have written it.
+            # Read through a second store. A read makes a store treat that version as the one it may overwrite, even if
+            # another request wrote it.
             second = self._provider.get_store(config=config, platform_context=platform_context)
             verifier = VaultedSessionStore(second, self._vault, scope=label, **self._options)
             protector_of(wrapper).verifier = protector_of(verifier).store
@@ -228,7 +239,7 @@ class VaultedSessionStoreProvider(ShowsOptions, StoreProvider[SessionStore]):
 
 
 class _VersionedSessions(VaultedSessionStore):
-    """Keeps the way in which the host's store settles two requests that write one session."""
+    """The wrapper for a `FoundryAgentSessionStore`. It preserves that store's detection of conflicting writes."""
 
     def __init__(self, store: SessionStore, vault: Vaults, **options: Any) -> None:
         super().__init__(store, vault, **options)
@@ -249,9 +260,10 @@ class _VersionedSessions(VaultedSessionStore):
 
 
 class VaultedApprovalStoreProvider(ShowsOptions, StoreProvider[FunctionApprovalStore]):
-    """For a host's `function_approval_store_provider=`. Wraps each store of `provider`, by default the host's own.
+    """A store provider that wraps each approval store from `provider`, by default the host's own provider.
 
-    The options are those of `VaultedSessionStore`, without the two that concern files.
+    Pass it to a Foundry host as `function_approval_store_provider=`. The options are those of `VaultedSessionStore`,
+    except `private_files` and `durable`.
     """
 
     def __init__(
@@ -288,9 +300,10 @@ def _host_scope(config: AgentConfig, context: FoundryAgentRequestContext) -> Fou
 
 
 def _label(scope: Scope, host_scope: FoundryRequestScope | None) -> Scope:
-    """Return the scope of one request's wrapper. Stored records are bound to its text, so that is part of the format.
+    """Return the scope for one request's wrapper, built from the `scope` option and the host's request scope.
 
-    A function stays one, since tenants may then share the host's store.
+    Stored records are bound to this text, so it is part of the storage format. If `scope` is a function, the result is
+    a function too, because tenants may then share the host's store.
     """
     label = f"{scope_now(scope)}/foundry/{'local' if host_scope is None else host_scope.storage_key}"
     return (lambda: label) if callable(scope) else label

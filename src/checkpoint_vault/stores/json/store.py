@@ -1,4 +1,4 @@
-"""A store of JSON values by id as a `Store`."""
+"""The `Store` and the `Document` for an application's own store, which keeps JSON values by id."""
 
 import json
 from typing import Any, Protocol
@@ -11,7 +11,7 @@ from ..store import Store
 
 
 class JsonStore(Protocol):
-    """What the application's store must have. `get` returns `None` for an id that has no value."""
+    """The methods that the application's store must have. `get` returns `None` for an id that has no value."""
 
     async def get(self, id: str, /) -> Any: ...  # noqa: A002
 
@@ -21,7 +21,7 @@ class JsonStore(Protocol):
 
 
 class JsonDocument(PlainDocument):
-    """JSON data with wrapped secrets in it. Its `source` says whether the value is a text."""
+    """A document for one JSON value, which may hold wrapped secrets. `source` is True if the value to save is a str."""
 
     @classmethod
     def to_save(cls, id_: str, value: object) -> "JsonDocument":
@@ -43,7 +43,11 @@ class JsonDocument(PlainDocument):
 
 
 class JsonValues(Store[str]):
-    """A protected value is stored as `{marker, "value": ...}`. A protected text stays a text, with a marker line."""
+    """The `Store` for an application's `JsonStore`.
+
+    A protected value is stored as a dict with the marker and a `"value"` key. A protected str stays a str, and starts
+    with a marker line.
+    """
 
     kind = "json"
     overwrites = True
@@ -84,7 +88,10 @@ class JsonValues(Store[str]):
 
 
 def as_json(value: Any) -> Any:
-    """Return a copy with tuples as lists, and subclasses of JSON's types as those types. All else stays as it is."""
+    """Return a duplicate of `value` with tuples turned into lists, and subclasses of JSON types into those types.
+
+    Any other object is left as it is.
+    """
     if isinstance(value, dict):
         return {key if isinstance(key, tuple) else as_json(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

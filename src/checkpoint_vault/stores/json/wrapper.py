@@ -13,10 +13,10 @@ from .store import JsonDocument, JsonStore, JsonValues
 
 
 class VaultedJsonStore(Wrapper):
-    """Protects what the application keeps itself, such as A2A tasks or ChatKit threads.
+    """Keeps secrets out of an application's own store of JSON values, such as A2A tasks or ChatKit threads.
 
-    `store` has async `get(id)`, `set(id, value)` and `delete(id)`. A value is JSON data, and may hold wrapped secrets.
-    The options are those of `VaultedSessionStore`, without the two that concern files.
+    `store` must have async `get(id)`, `set(id, value)` and `delete(id)`. A value is JSON data, and may hold wrapped
+    secrets. The options are those of `VaultedSessionStore`, except `private_files` and `durable`.
     """
 
     def __init__(
@@ -40,14 +40,17 @@ class VaultedJsonStore(Wrapper):
         self._protector = Protector(JsonValues(store, name), vault, options)
 
     async def get(self, id: str) -> Any:  # noqa: A002
-        """Return a copy of the value with its secrets back, or `None` if there is none."""
+        """Return the value as a new object with its secrets restored, or `None` if the id has no value."""
         documents = await self._protector.now().load(id)
         return documents[0].body["value"] if documents else None
 
     async def set(self, id: str, value: object) -> None:  # noqa: A002
-        """Make the record durable, store the value with references, then remove the superseded record."""
+        """Save the value with references in place of its secrets.
+
+        The new record is written durably first, then the value is stored, and then its previous record is deleted.
+        """
         await self._protector.now().save(id, JsonDocument.to_save(id, value))
 
     async def delete(self, id: str) -> bool:  # noqa: A002
-        """Delete the value, then its record. Raises `IntegrityError` if it is another scope's."""
+        """Delete the value, then its record. Raises `IntegrityError` if it belongs to another scope."""
         return await self._protector.now().delete(id)

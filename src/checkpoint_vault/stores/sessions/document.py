@@ -12,10 +12,12 @@ from ...redaction import Body, Document, ObjectCodec, Refusal, CapturedBody, is_
 
 _BODY = ("state", "service_session_id")
 _FIELDS_KEY = "__checkpoint_vault_fields__"
-"""The key of the state under which the fields that a later framework adds to a session are kept, and so protected."""
+"""The key in a session's state that holds any fields added by a later framework version, so that they are protected."""
 
 
 class SessionDocument(Document):
+    """A session as a document. Its body is `state` and `service_session_id`, and its marker goes in `state`."""
+
     holder = "state"
 
     @classmethod
@@ -28,11 +30,11 @@ class SessionDocument(Document):
         """Return the document of a session that is to be saved.
 
         The dicts and lists in a subclass's own attributes are copied, so that the store is given what was checked.
-        Objects stay as they are: a copy made by pickle's rules could lose what the store would have kept.
+        Other objects are not copied: duplicating one by pickle's rules could lose data that the store would have kept.
         """
         session = copy.copy(session)
         _move_new_fields(session)
-        with contextlib.suppress(Refusal):  # `redact` meets it again, and names the place
+        with contextlib.suppress(Refusal):  # `redact` hits the same refusal later, and reports its path
             own = CapturedBody({name: item for name, item in vars(session).items() if name not in _BODY}, ObjectCodec())
             for holder, key, obj in own.places:
                 holder[key] = obj.original
@@ -55,13 +57,14 @@ class SessionDocument(Document):
 
 
 def session_of(document: Document, body: Body | None = None) -> AgentSession:
+    """Return a shallow duplicate of the document's session, with the fields from `body` or the document's own body."""
     session: AgentSession = copy.copy(document.source)
     vars(session).update(body or document.body)
     return session
 
 
 def loaded_session(document: Document) -> AgentSession:
-    """Return the session of a restored document, with the fields that were kept in its state back in their places."""
+    """Return the session of a restored document, moving back any fields that `_move_new_fields` put in its state."""
     session = session_of(document)
     if isinstance(session.state, dict) and isinstance(kept := session.state.get(_FIELDS_KEY), dict):
         session.state = {name: value for name, value in session.state.items() if name != _FIELDS_KEY} | kept["state"]
@@ -70,7 +73,10 @@ def loaded_session(document: Document) -> AgentSession:
 
 
 def _move_new_fields(session: AgentSession) -> None:
-    """Move the framework's fields that this package does not know into the state, and leave their defaults."""
+    """Move session fields added by a later framework version into the state, so that they are protected too.
+
+    Each moved attribute is reset to its default value.
+    """
     fresh, fields = vars(AgentSession(session_id="-")), dict[str, Any]()
     if unknown := [name for name in vars(session) if name not in SESSION_FIELDS]:
         empty = copy.copy(session)

@@ -22,10 +22,12 @@ _REMEMBERED = 10_000
 
 
 class Sessions(Store[str]):
-    """Any session store. Raises `SetupError` for a folder that cannot be made `private`.
+    """The `Store` for any session store.
 
-    It remembers which record each session named, so that a `set` needs no `get`: a store may treat a `get` as taking
-    the version that the next `set` replaces.
+    It remembers which record each session last referred to, so that a `set` does not need a `get` first. An extra `get`
+    could do harm, because a store may note the version that it returns as the one that the next `set` replaces.
+
+    Raises `SetupError` if `private` is set and the store's folder cannot be made private.
     """
 
     kind = "session"
@@ -93,6 +95,7 @@ class Sessions(Store[str]):
 
 
 async def _probe(folder: Path) -> bool:
+    """Return True if `FileSessionStore` writes a sample session under the name and in the form expected."""
     store, sample = FileSessionStore(folder), AgentSession(session_id="sample")
     sample.state["n"] = 1
     await store.set("sample", sample)

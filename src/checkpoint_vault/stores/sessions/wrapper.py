@@ -19,13 +19,13 @@ from .store import Sessions
 with warnings.catch_warnings(action="ignore"):
 
     class _Base(SessionStore):
-        """Takes the framework's warning about subclassing an experimental class, which would show at every import."""
+        """A base class that absorbs the warning about subclassing an experimental class, so imports stay quiet."""
 
 
 class VaultedSessionStore(Wrapper, _Base):
     """A `SessionStore` that keeps secrets in `vault` and gives `store` references to them.
 
-    The options are those of `VaultedCheckpointStorage`. Each `set` removes the record that it supersedes.
+    The options are those of `VaultedCheckpointStorage`. Each `set` deletes the session's previous record.
     """
 
     def __init__(
@@ -59,16 +59,19 @@ class VaultedSessionStore(Wrapper, _Base):
         return self._bare.storage_path  # type: ignore[attr-defined]
 
     async def get(self, session_id: str) -> AgentSession | None:
-        """Return a copy of the session with its secrets back, or `None` if there is none."""
+        """Return the session as a new object with its secrets restored, or `None` if there is no such session."""
         self._validate(session_id)
         return next(map(loaded_session, await self._protector.now().load(session_id)), None)
 
     async def set(self, session_id: str, session: AgentSession) -> None:
-        """Make the record durable, store the session with references, then remove the superseded record."""
+        """Save the session with references in place of its secrets.
+
+        The new record is written durably first, then the session is stored, and then its previous record is deleted.
+        """
         self._validate(session_id)
         await self._protector.now().save(session_id, SessionDocument.to_save(session_id, session))
 
     async def delete(self, session_id: str) -> None:
-        """Delete the session, then its record. Raises `IntegrityError` if it is another scope's."""
+        """Delete the session, then its record. Raises `IntegrityError` if it belongs to another scope."""
         self._validate(session_id)
         await self._protector.now().delete(session_id)

@@ -1,4 +1,7 @@
-"""A todo list as a `Document`. An item has no room for a marker, so that is the description of one more item."""
+"""A todo list as a `Document`.
+
+A todo item has no field for a marker, so the marker is stored as the description of an extra item.
+"""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ _KNOWN = frozenset({"id", "title", "description", "is_complete"})
 
 
 class TodosDocument(PlainDocument):
-    """Its `source` is the list's next free id."""
+    """A todo list as a document. `source` is the list's next free item id."""
 
     @classmethod
     def to_save(cls, id_: str, items: Sequence[TodoItem], next_id: int) -> "TodosDocument":
@@ -35,7 +38,10 @@ class TodosDocument(PlainDocument):
         return not self.body["items"] and not self.body[self.holder]
 
     def stand_in(self, reference: str) -> Body:
-        """Keep the ids, since a store works out the next id from them."""
+        """Return the body to store for an encrypted list: each item with its id, and `reference` as its title.
+
+        The ids are kept because a store works out the next id from them.
+        """
         items = [{"id": item["id"], "title": reference} for item in self.body["items"]]
         return {"items": items, self.holder: {}}
 
@@ -49,7 +55,7 @@ def items_of(document: Document) -> list[TodoItem]:
 
 
 def stored_items(document: Document) -> list[TodoItem]:
-    """Return the items that a store is given, with the marker's item first."""
+    """Return the items to give to the store. If the document has a marker, an extra first item holds it."""
     items, holder = items_of(document), document.body[document.holder]
     if not holder:
         return items
@@ -61,7 +67,7 @@ def _is_marker(item: TodoItem) -> bool:
 
 
 def _data_of(item: TodoItem) -> Body:
-    """Return all of the framework's fields, also those that a later version adds."""
+    """Return an item's fields as a dict, including any that a later version of the framework adds."""
     data = TodoItem.to_dict(item, exclude_none=False)
     if others := vars(item).keys() - data.keys():
         data |= {name: vars(item)[name] for name in others & vars(TodoItem(0, "-")).keys() if not name.startswith("_")}
@@ -80,7 +86,10 @@ def _item_of(data: Body) -> TodoItem:
 
 
 def _survives(data: Body, *, through_json: bool) -> bool:
-    """Return True if an item with this data gives it back, also after a store has kept only its `to_dict()`."""
+    """Return True if an item can be rebuilt from `data` without loss.
+
+    With `through_json`, the item must also survive `to_dict` and `from_dict`, as it would have to in a store.
+    """
     try:
         item = _item_of(data)
         return _data_of(TodoItem.from_dict(item.to_dict(exclude_none=False)) if through_json else item) == data

@@ -20,7 +20,7 @@ from .document import TodosDocument, stored_items
 
 @dataclass(frozen=True)
 class TodoList:
-    """A list's key. A store may find the list by the session's state, or keep it there."""
+    """The key of a todo list. It has the whole session, since a store may find or keep the list in its state."""
 
     session: AgentSession = field(repr=False)
     source_id: str
@@ -31,7 +31,7 @@ class TodoList:
 
 
 class Todos(Store[TodoList]):
-    """Any todo store. Raises `SetupError` for a folder that cannot be made `private`."""
+    """The `Store` for any `TodoStore`. Raises `SetupError` if its folder cannot be made `private`."""
 
     kind = "todos"
     overwrites = True
@@ -80,7 +80,7 @@ class Todos(Store[TodoList]):
         return True
 
     async def superseded(self, key: TodoList) -> Collection[str]:
-        # Older copies of a session, such as checkpoints, still name the old records of a list that is kept in it.
+        # If the list is kept in the session, older saved versions of it, as in checkpoints, still need the old records.
         return () if self.is_in_session else await super().superseded(key)
 
     async def make_durable(self, key: TodoList) -> None:

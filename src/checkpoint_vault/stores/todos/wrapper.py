@@ -16,7 +16,7 @@ from .store import TodoList, Todos
 class VaultedTodoStore(Wrapper, TodoStore):
     """A `TodoStore` that keeps secrets in `vault` and gives `store` items with references to them.
 
-    The options are those of `VaultedSessionStore`. A save removes the record that it supersedes, unless the list is
+    The options are those of `VaultedSessionStore`. A save deletes the list's previous record, unless the list is
     kept in the session.
     """
 
@@ -44,7 +44,7 @@ class VaultedTodoStore(Wrapper, TodoStore):
         self._protector = Protector(self._store, vault, options)
 
     async def load_state(self, session: AgentSession, *, source_id: str) -> tuple[list[TodoItem], int]:
-        """Return the items with their secrets back, and the next free id."""
+        """Return the items with their secrets restored, and the next free id."""
         todos = TodoList(session, source_id)
         for document in await self._protector.now().load(todos):
             return items_of(document), document.source
@@ -52,6 +52,10 @@ class VaultedTodoStore(Wrapper, TodoStore):
             return [], await self._store.next_id(todos)
 
     async def save_state(self, session: AgentSession, items: list[TodoItem], *, next_id: int, source_id: str) -> None:
-        """Make the record durable, store the items with references, then remove the superseded record."""
+        """Save the todo items with references in place of their secrets.
+
+        The new record is written durably first, and then the items are stored. Last, the list's previous record is
+        deleted, unless the list is kept in the session.
+        """
         todos = TodoList(session, source_id)
         await self._protector.now().save(todos, TodosDocument.to_save(todos.id, items, next_id))
