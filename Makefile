@@ -36,10 +36,10 @@ soak: .venv-postgres+test/ready
 fuzz: .venv-fuzz/ready
 	.venv-fuzz/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-lint: .venv-lint/ready
-	.venv-lint/bin/ruff check .
-	.venv-lint/bin/ruff format --check .
-	.venv-lint/bin/mypy
+lint: .venv-foundry+lint/ready
+	.venv-foundry+lint/bin/ruff check .
+	.venv-foundry+lint/bin/ruff format --check .
+	.venv-foundry+lint/bin/mypy
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH_ARGS)
@@ -59,7 +59,7 @@ endef
 .venv-oldest/ready: pyproject.toml
 	$(call install,-e '.[test]' 'agent-framework-core==1.19.0')
 
-# One extra at a time. The Foundry packages pin OpenTelemetry, and pip backtracks for minutes if it has chosen another.
+# One extra at a time, and `foundry` first: its packages pin OpenTelemetry, and pip backtracks for minutes if it has chosen another.
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	for extra in $(subst +, ,$*); do $(@D)/bin/python -m pip install $(QUIET) -e ".[$$extra]" || exit; done
