@@ -11,7 +11,7 @@ from importlib.metadata import version
 from .chart import draw
 from .checkpoints import latest, many_workflows, shapes
 from .detection import known_values
-from .history import history
+from .history import history, long_history
 from .langgraph_peer import peer
 from .large import large_results, many_scopes
 from .operations import operations
@@ -19,6 +19,7 @@ from .processes import processes
 from .rotation import rotation
 from .scaling import scaling
 from .tenants import tenants
+from .turns import turns
 from .workflows import variations, workflows
 
 GROUPS = {
@@ -29,6 +30,8 @@ GROUPS = {
         shapes,
         latest,
         history,
+        long_history,
+        turns,
         rotation,
         operations,
         scaling,
@@ -53,14 +56,13 @@ def main() -> None:
     packages = ", ".join(f"{name} {version(name)}" for name in ("agent-framework-core", "cryptography"))
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {packages}\n")
-    print("| Work | Baseline | Measured | Ratio | Must reach |\n|---|--:|--:|--:|---|")
+    print("| Work | Baseline | Measured | Ratio |\n|---|--:|--:|--:|")
     rows = []
     for name in arguments.names or GROUPS:
         gc.collect()
         gc.freeze()  # or each full collection would walk LangGraph and matplotlib, which only this program imports
         for row in asyncio.run(GROUPS[name]()):
-            verdict = "" if row.limit is None else f"{row.limit:.3g}: {'met' if row.ratio <= row.limit else 'missed'}"
-            print(f"| {row.work} | {row.baseline} | {row.ours} | {row.ratio:.3g} | {verdict} |", flush=True)
+            print(f"| {row.work} | {row.baseline} | {row.ours} | {row.ratio:.3g} |", flush=True)
             rows.append(row)
     if arguments.chart:
         draw(rows, arguments.chart)

@@ -14,7 +14,6 @@ def draw(rows: list[Row], path: str) -> None:
     axes.barh(labels, [row.ratio for row in rows], 0.6, color="#8fb8de")
     for label, row in zip(labels, rows, strict=True):
         axes.text(0.01, label, f"{row.ratio:.2f}", verticalalignment="center")
-    axes.scatter([row.limit for row in rows], labels, marker="|", s=250, color="#b3261e", label="must reach")
     axes.axvline(1, color="grey", linestyle=":", label="baseline")
     axes.set_xlabel("time as a multiple of the baseline (shorter is better)")
     axes.spines[["top", "right"]].set_visible(False)

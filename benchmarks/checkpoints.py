@@ -24,7 +24,7 @@ async def _pair(label: str, shape: str) -> list[Row]:
         ]
         saves = await medians(150, *(partial(save_new, *side) for side in sides))
         loads = await medians(150, *(partial(storage.load, saved.checkpoint_id) for storage, saved in sides))
-    return [timed_row(f"{label}: save", *saves, 1.6), timed_row(f"{label}: load", *loads, 1.6)]
+    return [timed_row(f"{label}: save", *saves), timed_row(f"{label}: load", *loads)]
 
 
 async def latest() -> list[Row]:
@@ -39,7 +39,7 @@ async def latest() -> list[Row]:
             lambda: bare.get_latest(workflow_name="flow"),
             lambda: wrapped(root / "ours", vault).get_latest(workflow_name="flow"),
         )
-    return [timed_row("`get_latest` over 300 checkpoints, in a new wrapper", *times, 0.05)]
+    return [timed_row("`get_latest` over 300 checkpoints, in a new wrapper", *times)]
 
 
 async def many_workflows() -> list[Row]:

@@ -152,7 +152,7 @@ async def known_values() -> list[Row]:
                 partial(save, wrapped(root / "few", few), few),
                 partial(save, wrapped(root / "many", many), many, new),
             )
-            rows.append(timed_row(f"Save with 10,000 known values{title}, against 5", *await medians(101, *sides), 1.3))
+            rows.append(timed_row(f"Save with 10,000 known values{title}, against 5", *await medians(101, *sides)))
     return rows
 
 

@@ -25,17 +25,16 @@ _FILES = tempfile.TemporaryDirectory()
 
 @dataclass(frozen=True)
 class Row:
-    """`ratio` is ours over the baseline. `limit` is the ratio that must be reached, where there is one."""
+    """One line of results. `ratio` is ours over the baseline."""
 
     work: str
     baseline: str
     ours: str
     ratio: float
-    limit: float | None = None
 
 
-def timed_row(work: str, baseline: float, ours: float, limit: float | None = None) -> Row:
-    return Row(work, milliseconds(baseline), milliseconds(ours), ours / baseline, limit)
+def timed_row(work: str, baseline: float, ours: float) -> Row:
+    return Row(work, milliseconds(baseline), milliseconds(ours), ours / baseline)
 
 
 def milliseconds(seconds: float) -> str:

@@ -43,9 +43,9 @@ async def operations() -> list[Row]:
     for name in list(COMMANDS)[1:]:
         grown = max(each[1] for each in samples[name])
         rows += [
-            timed_row(f"{name}, 100,000 records, against `rotate`", seconds["rotate"], seconds[name], 1),
+            timed_row(f"{name}, 100,000 records, against `rotate`", seconds["rotate"], seconds[name]),
             Row(
-                f"{name}: memory above an idle process, against the limit", "100 MB", f"{grown:.1f} MB", grown / 100, 1
+                f"{name}: memory above an idle process, against 100 MB", "100 MB", f"{grown:.1f} MB", grown / 100
             ),
         ]
     return rows

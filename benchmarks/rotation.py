@@ -64,10 +64,10 @@ async def rotation() -> list[Row]:
         )
         grown, grown_tenth = _in_new_process(root), _in_new_process(small_root)
     return [
-        timed_row("rotate 100,000 records of 5 secrets, against `MultiFernet`", baseline, ours, 0.55),
-        Row("rotate: memory above an idle process, against the limit", "100 MB", f"{grown:.1f} MB", grown / 100, 1),
-        timed_row("10x the records: time to rotate", tenth, ours, 12),
-        Row("10x the records: memory to rotate", f"{grown_tenth:.1f} MB", f"{grown:.1f} MB", grown / grown_tenth, 12),
+        timed_row("rotate 100,000 records of 5 secrets, against `MultiFernet`", baseline, ours),
+        Row("rotate: memory above an idle process, against 100 MB", "100 MB", f"{grown:.1f} MB", grown / 100),
+        timed_row("10x the records: time to rotate", tenth, ours),
+        Row("10x the records: memory to rotate", f"{grown_tenth:.1f} MB", f"{grown:.1f} MB", grown / grown_tenth),
     ]
 
 

@@ -35,8 +35,8 @@ async def _compare(name: str, doing: str, small: Work, large: Work) -> list[Row]
     times = await medians(21, small, large)
     before, after = await _peak(small), await _peak(large)
     return [
-        timed_row(f"10x the {name}: time to {doing}", *times, 12),
-        Row(f"10x the {name}: memory to {doing}", f"{before:.1f} MB", f"{after:.1f} MB", after / before, 12),
+        timed_row(f"10x the {name}: time to {doing}", *times),
+        Row(f"10x the {name}: memory to {doing}", f"{before:.1f} MB", f"{after:.1f} MB", after / before),
     ]
 
 

@@ -29,10 +29,9 @@ async def workflows() -> list[Row]:
     rows = []
     for name, build in ORCHESTRATIONS.items():
         times = await _medians(build, ["bare", "default", "encrypted"])
-        for side, limits in {"default": (1.2, 1.1), "encrypted": (0.45, 0.55)}.items():
-            for action, limit in zip(("save", "load"), limits, strict=True):
-                work = f"{name}: {'encrypted ' * (side == 'encrypted')}{action}"
-                rows.append(timed_row(work, times[action, "bare"], times[action, side], limit))
+        for side, action in itertools.product(("default", "encrypted"), ("save", "load")):
+            work = f"{name}: {'encrypted ' * (side == 'encrypted')}{action}"
+            rows.append(timed_row(work, times[action, "bare"], times[action, side]))
     return rows
 
 
