@@ -213,7 +213,7 @@ def test_a_wrong_or_empty_folder_destroys_nothing(site, later):
     for name in site.ids:
         site.file(name).unlink()
     for folder in (site.root / "empty", site.root, site.folder):
-        assert "proves nothing" in assert_nothing_goes(site, folder).notes[-1]
+        assert "cannot show which records are unused" in assert_nothing_goes(site, folder).notes[-1]
     for folder in (site.root / "typo", site.root / "vault.db", "~no-such-user/x", ""):
         with pytest.raises(SetupError, match="not a folder"):
             maintenance.gc(site.vault, folder, key=site.key, dry_run=False)

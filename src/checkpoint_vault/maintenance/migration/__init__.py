@@ -1,4 +1,4 @@
-"""Protects what was stored without a wrapper, in place."""
+"""Moves the secrets out of documents that were stored without a wrapper, and rewrites those documents in place."""
 
 from .folder import migrate
 from .report import MigrateReport

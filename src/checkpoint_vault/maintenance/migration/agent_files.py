@@ -1,4 +1,4 @@
-"""The files of histories, todo lists and file stores, as a migration rewrites them."""
+"""Recognises and rewrites the files of histories, todo lists and file stores for a migration."""
 
 import contextlib
 import json
@@ -51,7 +51,11 @@ class _TodosFile(FileRewrite):
     kind = "todos"
 
     def decode(self, data: bytes) -> list[Document]:
-        """The file is `SESSION/STEM.SOURCE.json`, where only the default stem is known to have no dot of its own."""
+        """Parse the todo list, and work out its id from the file's path.
+
+        The path is `SESSION/STEM.SOURCE.json`. Only the default stem is known to contain no dot, so with any other stem
+        a name with further dots is ambiguous and raises `UnprotectableError`.
+        """
         stem, _, source = self.path.stem.partition(".")
         source_id = id_in(source) if stem == "todos" or "." not in source else None
         self.id = TodoList(AgentSession(session_id=_require(id_in(self.path.parent.name))), _require(source_id)).id
@@ -74,7 +78,7 @@ class _TextFile(FileRewrite):
 
 
 def history_rewrite(migration: Migration, path: Path, before: os.stat_result, data: bytes) -> Found:
-    """Recognise a file of `FileHistoryProvider`."""
+    """Return the rewrite of a `FileHistoryProvider` file and whether it is encrypted, or `None` for any other file."""
     if path.suffix not in (".jsonl", ".msgpack"):
         return None
     rewrite = _HistoryFile(migration, ObjectCodec(), path.stem, path, before, data)
@@ -92,7 +96,10 @@ def history_rewrite(migration: Migration, path: Path, before: os.stat_result, da
 
 
 def todos_rewrite(migration: Migration, path: Path, before: os.stat_result, data: bytes, folder: Path) -> Found:
-    """Recognise a file of `TodoFileStore`. Its root is the nearest folder with an identity, or else `folder`."""
+    """Return the rewrite of a `TodoFileStore` file and whether it is encrypted, or `None` for any other file.
+
+    The store's root is taken to be the nearest parent folder that has an id file, or else `folder`.
+    """
     try:
         document = _todos_in(data)
     except (ValueError, TypeError, LookupError, AttributeError):
@@ -104,7 +111,10 @@ def todos_rewrite(migration: Migration, path: Path, before: os.stat_result, data
 
 
 def text_rewrite(migration: Migration, path: Path, before: os.stat_result, data: bytes, root: Path) -> Found:
-    """Take a file for one of the file store at `root`, if that store could read it and it is no root key."""
+    """Return the rewrite of a text file in the file store at `root`, and whether the file is encrypted.
+
+    Return `None` if the file is a root key, is not UTF-8, or is too large to read.
+    """
     with contextlib.suppress(RootKeyError):
         parse_key(data)
         return None
@@ -120,10 +130,11 @@ def text_rewrite(migration: Migration, path: Path, before: os.stat_result, data:
 
 
 def text_files(folder: Path, paths: list[Path], *, is_file_store: bool) -> dict[Path, Path]:
-    """Return each file of a file store, with that store's root.
+    """Map each of `paths` that belongs to a file store to that store's root folder.
 
-    Any text could be one, and its record is bound to its path from the root. So no root is guessed: it is `folder` if
-    the caller says so, or the folder above a `FileMemoryProvider`'s index.
+    Any text file could belong to a file store, and its record is bound to its path from the root. So the root is never
+    guessed. It is `folder` if `is_file_store` is true, or else the parent of a folder that has a `FileMemoryProvider`
+    index.
     """
     memories = {
         path.parent for path in paths if path.name == _MEMORY_INDEX and path.parent != folder and _is_index(path)
@@ -145,9 +156,10 @@ def _is_index(path: Path) -> bool:
 
 
 def _todos_in(data: bytes) -> Document:
+    """Parse a todo file. Raises `ValueError`, or a parsing error, unless it has exactly the form of a todo list."""
     stored = parse_document(data, ".json")
     items = [TodoItem.from_dict(item) for item in stored["items"]]
-    # Somebody else's JSON could have such items too, with more in them.
+    # An unrelated JSON file could have similar items with extra fields, which a rewrite would lose.
     if stored.keys() != {"items", "next_id"} or [item.to_dict(exclude_none=False) for item in items] != stored["items"]:
         raise ValueError
     return TodosDocument.parse(items)

@@ -1,4 +1,4 @@
-"""The files of checkpoints and sessions, as a migration rewrites them."""
+"""Recognises and rewrites checkpoint files and session files for a migration."""
 
 import contextlib
 import json
@@ -30,7 +30,11 @@ from .rewrite import Migration, Rewrite
 
 
 class FileRewrite(Rewrite):
-    """One file, which was as `before` when `data` was read from it. `root` is its store's folder."""
+    """A `Rewrite` of one file.
+
+    `data` is the file's content, and `before` is its `stat` result from just before it was read. `root` is the folder
+    of the file's store.
+    """
 
     def __init__(
         self, migration: Migration, codec: ObjectCodec, id_: str, path: Path, before: os.stat_result, data: bytes
@@ -52,7 +56,7 @@ class _CheckpointFile(FileRewrite):
     def decode(self, data: bytes) -> list[Document]:
         stored = decode_checkpoint(parse_document(data, ".json"), self.migration.allowed, self.migration.modules)
         if text_of(stored.checkpoint_id) != self.id:
-            raise UnprotectableError("Its name is not its checkpoint id. Rename it, or delete it if it is a copy.")
+            raise UnprotectableError("Its name is not its checkpoint id. Rename it, or delete it if it is a duplicate.")
         return [CheckpointDocument.of(stored)]
 
     def encode(self, documents: list[Document]) -> bytes:
@@ -61,7 +65,7 @@ class _CheckpointFile(FileRewrite):
     def holds_credential(self) -> bool:
         if super().holds_credential():
             return True
-        # An empty `SecretString` is nothing for a scan to find, and still keeps the checkpoint from loading.
+        # A scan does not report an empty `SecretString`, but one still keeps the checkpoint from loading.
         with contextlib.suppress(VaultError, Refusal, RecursionError):
             return bool(CapturedObject(self.decode(self.data)[0].body).look().secrets)
         return False
@@ -85,7 +89,7 @@ Found = tuple[FileRewrite, bool] | None
 
 
 def rewrite_of(migration: Migration, path: Path, before: os.stat_result, data: bytes) -> Found:
-    """Recognise a checkpoint's or session's file."""
+    """Return the rewrite of a checkpoint or session file and whether it is encrypted, or `None` for any other file."""
     try:
         document = parse_document(data, path.suffix)
     except ValueError:
@@ -105,10 +109,15 @@ def checkpoint_file(checkpoint: WorkflowCheckpoint) -> bytes:
 
 
 def has_payload(holder: Any) -> bool:
+    """Return True if `holder` contains a marker with an encrypted payload, as `encrypt_state=True` writes it."""
     return record_named_by(holder) is not None and "payload" in holder[MARKER_KEY]
 
 
 def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
+    """Atomically replace the file with `data`, keeping its owner and times.
+
+    Raises `UnprotectableError` if the file has changed since `before`.
+    """
     with private_temporary(path, data) as temporary:
         take_owner(temporary, path)
         # `get_latest` compares these times when a file is damaged. A mount that refuses `chmod` refuses this too.
@@ -123,7 +132,7 @@ def _replace(path: Path, before: os.stat_result, data: bytes) -> None:
 
 
 def _store_id(path: Path, document: dict[str, Any]) -> str:
-    """Return the id that the store keeps this file under. It need not be the session's own."""
+    """Return the id under which the session store keeps this file. It can differ from the session's own id."""
     candidates = [id_in(path.stem), document.get("session_id")]
     store = FileSessionStore(path.parent, serialization_format="msgpack" if path.suffix == ".msgpack" else "json")
     for candidate in candidates:

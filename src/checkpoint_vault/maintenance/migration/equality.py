@@ -4,10 +4,12 @@ from ...redaction import ATOMS, is_secret, parts_of, secret_entry
 
 
 def same(first: object, second: object) -> bool:
+    """Return True if two objects have the same types and contents, all the way down."""
     return _same(first, second, {})
 
 
 def _same(first: object, second: object, assumed: dict[tuple[int, int], object]) -> bool:
+    """Compare two objects. Pairs in `assumed` are already being compared and count as equal, which ends cycles."""
     pending = [(first, second)]
     while pending:
         left, right = pair = pending.pop()

@@ -34,8 +34,8 @@ _LEFTOVER = (
     "a file store's, migrate that store's own folder with --files. Otherwise move it out of the folder."
 )
 _NOT_TEXT = (
-    "It is a {} file, and is left as it is. Give --files only a file store's own folder. If it is that store's, read "
-    "it and write it through VaultedFileStore."
+    "It is a {} file, and is left as it is. Use --files only on a file store's own folder. If the file does belong to "
+    "that store, read it and write it through VaultedFileStore."
 )
 
 
@@ -53,14 +53,15 @@ def migrate(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> MigrateReport:
-    """Move everything that `scan` finds in the stores' files under a folder into the vault, and tighten modes.
+    """Move the secrets that `scan` finds in a folder's stored files into the vault, and make the files private.
 
-    Each file is checked before it atomically replaces the old one. It can be killed, and run again.
+    Each rewritten file is checked before it atomically replaces the old one. It is safe to kill a migration and run it
+    again.
 
     Args:
         vault: An open `Vault` or a location.
         folder: A store's folder. Folders inside it are migrated too.
-        key: The root key, for a location.
+        key: The root key, if `vault` is a location.
         encrypt_state: Rewrite every file as `encrypt_state=True` would save it.
         imports: Modules to import. The classes that they define or register may then be unpickled.
         allowed_checkpoint_types: More `"module:qualname"` types that may be unpickled.
@@ -93,6 +94,8 @@ def migrate(
 
 
 class _Migration:
+    """Rewrites the files of one `migrate` run, and collects the results for its report."""
+
     def __init__(self, migration: Migration, root: Path, texts: dict[Path, Path]) -> None:
         self.migrated: list[str] = []
         self.unchanged = 0
@@ -116,7 +119,7 @@ class _Migration:
                 progress(done / len(paths))
 
     def sweep(self) -> None:
-        """Tighten modes, and name whatever a scan still objects to."""
+        """Scan the folder, tighten permissions, and add to `failed` what is unreadable or still has cleartext."""
         report = scan(self._root, vault=self._migration.vault)
         due = set(self.migrated) if self._migration.dry_run else set()
         for finding in report.findings:
@@ -136,7 +139,7 @@ class _Migration:
         recognised = rewrite_of(*file) or history_rewrite(*file) or todos_rewrite(*file, self._root)
         found = text_rewrite(*file, self._texts[path]) if path in self._texts else recognised
         if found is None:
-            return  # the scan at the end names it, if it holds anything
+            return  # the final scan reports the file if it holds cleartext
         rewrite, is_encrypted = found
         self._folders.update(folder for folder in path.parents if folder.is_relative_to(rewrite.root))
         if not rewrite.holds_credential() and (is_encrypted or not self._migration.encrypt_state):
@@ -156,7 +159,7 @@ class _Migration:
         except FileNotFoundError:
             return
         except (OSError, SetupError) as error:
-            self._fail(str(path), f"Its mode is wide and stays so. {getattr(error, 'strerror', error)}")
+            self._fail(str(path), f"Other users can access it, and it cannot be made private. {getattr(error, 'strerror', error)}")
         else:
             self.tightened.append(str(path))
 
@@ -165,6 +168,7 @@ class _Migration:
 
 
 def _outside_event_loop(work: Callable[[], None]) -> None:
+    """Call `work` where it can use `asyncio.run`: in this thread, or in a new one if an event loop is running here."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -187,6 +191,7 @@ def _contents(paths: list[Path]) -> Iterator[bytes]:
 
 
 def _types_of(module: str) -> list[str]:
+    """Return the `"module:qualname"` of each class that an imported module defines, including nested classes."""
     names, pending = [], list(vars(sys.modules[module]).values())
     while pending:
         cls = pending.pop()
@@ -197,7 +202,10 @@ def _types_of(module: str) -> list[str]:
 
 
 def _import(modules: Iterable[str]) -> list[str]:
-    """The working directory is searched too, last, as an installed command does not have it on its path."""
+    """Import the modules and return their names. Raises `SetupError` if an import fails.
+
+    The working directory is searched too, last, because an installed command does not have it on `sys.path`.
+    """
     names = [modules] if isinstance(modules, str) else list(modules)
     sys.path.append(here := os.getcwd())
     try:

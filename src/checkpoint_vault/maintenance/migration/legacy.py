@@ -1,4 +1,4 @@
-"""Decodes a checkpoint as the framework does, and also where a pickled `SecretString` stops the framework."""
+"""Decodes a checkpoint as the framework does, but also reads pickled `SecretString`s, which the framework cannot."""
 
 import base64
 import io
@@ -18,7 +18,11 @@ _STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 
 
 def decode_checkpoint(document: Any, allowed: Collection[str], modules: Collection[str]) -> WorkflowCheckpoint:
-    """Beyond the framework's allow-list, admit `allowed` types, those of `modules`, and loaded secret types."""
+    """Turn a checkpoint's parsed JSON into a `WorkflowCheckpoint`, unpickling only permitted types.
+
+    Permitted are the framework's allow-list, the types in `allowed`, the types that `modules` define, and secret types
+    that are already imported. Raises `RestoreError` for any other type, or if decoding fails.
+    """
 
     def decode(node: Any) -> Any:
         if isinstance(node, list):
@@ -38,7 +42,10 @@ def decode_checkpoint(document: Any, allowed: Collection[str], modules: Collecti
 
 
 class _Recovering(pickle._Unpickler):
-    """The standard library's unpickler in Python, since only there can single opcodes be replaced."""
+    """An unpickler that enforces the allow-list and can rebuild a pickled `SecretString`.
+
+    It extends the standard library's pure-Python unpickler, because only that one lets single opcodes be replaced.
+    """
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_STANDARD)
     stack: list[Any]

@@ -1,4 +1,4 @@
-"""What a migration returns."""
+"""The report that a migration returns."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,11 @@ from ..records import Problem
 
 @dataclass(frozen=True)
 class MigrateReport:
-    """`migrated` were rewritten and `tightened` were made private, or with `dry_run` would be.
+    """The result of `migrate` or `migrate_storage`.
 
-    Whatever is in `failed` was left as it is, and may hold cleartext.
+    `migrated` lists the documents that were rewritten, and `tightened` the files and folders that were made private.
+    With `dry_run`, they list what would be. `unchanged` counts the documents that needed no rewrite. Anything in
+    `failed` was left as it is, and may hold cleartext.
     """
 
     dry_run: bool

@@ -1,4 +1,4 @@
-"""Loads what one id holds and saves it again through `Protector`, with checks before anything is replaced."""
+"""Loads the documents stored under one id and saves them through `Protector`, checking the result first."""
 
 import abc
 import asyncio
@@ -21,7 +21,11 @@ _SHORTEST = 8
 
 
 def credentials_to_remember(data: bytes) -> set[str | bytes]:
-    """A credential that shows in one document is then recognised in all, whatever it looks like there."""
+    """Return the credentials in `data`, and the values that contain them, except very short ones.
+
+    A migration adds them to its known values. A credential that is detected in one document is then recognised in all
+    the others, even where nothing else marks it as a secret.
+    """
     values: set[str | bytes] = set()
     with contextlib.suppress(UnreadableError):
         for hit in find_hits(data, may_be_text=True):
@@ -31,7 +35,10 @@ def credentials_to_remember(data: bytes) -> set[str | bytes]:
 
 @dataclass(frozen=True)
 class Migration:
-    """What the documents of one run share. `known` has the vault's values, and the credentials found in any of them."""
+    """The settings and state that all documents of one migration run share.
+
+    `known` has the vault's values, and the credentials that were found in any of the documents.
+    """
 
     vault: Vault
     scope: str
@@ -43,7 +50,11 @@ class Migration:
 
 
 class Rewrite(Store[str]):
-    """The bytes that are stored under one id, as a `Store` whose `write` first checks what it is given."""
+    """The base class for migrating the bytes that are stored under one id.
+
+    It is a `Store`, so that `Protector` can load from it and save to it. Its `write` replaces the old bytes only after
+    checking that the new ones hold no credential and load equal to the original.
+    """
 
     is_text = False
 
@@ -55,7 +66,7 @@ class Rewrite(Store[str]):
 
     @abc.abstractmethod
     def decode(self, data: bytes) -> list[Document]:
-        """Return the documents in stored bytes. Raises a `VaultError` that says what to do."""
+        """Parse stored bytes into documents. If that fails, raises a `VaultError` that gives the remedy."""
 
     @abc.abstractmethod
     def encode(self, documents: list[Document]) -> bytes:
@@ -63,13 +74,16 @@ class Rewrite(Store[str]):
 
     @abc.abstractmethod
     async def replace(self, documents: list[Document], data: bytes) -> None:
-        """Atomically put the new form in the place of the old."""
+        """Atomically replace what is stored with the protected `documents`, whose encoded form is `data`."""
 
     def holds_credential(self) -> bool:
         return any(find_hits(self.data, self._detector, may_be_text=self.is_text))
 
     async def run(self) -> None:
-        """Raises a `VaultError`, and changes nothing, for what cannot be protected. A dry run only finds that out."""
+        """Load the documents and save them again, protected. A dry run only checks that they can be protected.
+
+        Raises a `VaultError`, and leaves the stored bytes unchanged, if they cannot be protected.
+        """
         stored = await self.read(self.id)
         self._protector = Protector(self, self.migration.vault, await asyncio.to_thread(self._options, stored)).now()
         self._originals = await self._protector.load(self.id, stored)
@@ -97,19 +111,24 @@ class Rewrite(Store[str]):
         return not self._replacing
 
     def _clean_bytes(self, documents: list[Document]) -> bytes:
+        """Encode the documents. Raises `UnprotectableError` if the result still holds a credential."""
         data = self.encode(documents)
         for hit in find_hits(data, self._detector, may_be_text=self.is_text):
             raise UnprotectableError(f"The {hit.kind} at {hit.path} cannot be moved. Remove it in the application.")
         return data
 
     def _options(self, stored: Sequence[Document]) -> Options:
-        """What was protected before keeps its scope, its config names and its encryption."""
+        """Return the options for saving `stored` again.
+
+        A document that is already protected keeps its scope, its config names and its encryption.
+        """
         records, scope, names = records_of(self.migration.vault), self.migration.scope, set[str]()
         for record_id, label in records.labels([each for each in map(record_of, stored) if each]).items():
             scope = label.owner.scope
             names |= decode_contents(records.read([record_id], label.owner)[record_id]).config_names
         return Options(
-            # The true values are not at hand. A secret that is loaded as its stand-in is saved as its name again.
+            # The real config values are not available here, so each name gets a random placeholder. A secret that is
+            # loaded as the placeholder is saved as the same config name again.
             config={name: secrets.token_hex(16) for name in names},
             encrypt_state=self.migration.encrypt_state
             or any(marker and marker.payload is not None for _, marker in map(detach, stored)),

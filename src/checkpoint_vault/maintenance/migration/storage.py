@@ -39,9 +39,11 @@ async def migrate_storage(
     scope: str = "",
     dry_run: bool = True,
 ) -> MigrateReport:
-    """Do what `migrate` does, through the methods of a bare `storage`, for the named workflows. Stop their workers.
+    """Move the secrets in the given workflows' checkpoints into the vault, through the storage's own methods.
 
-    It sees only the checkpoints that the storage lists, and a storage skips those that it cannot decode.
+    This is `migrate` for a storage that need not be a folder. Pass the bare `storage`, not its wrapper, and stop the
+    workflows' workers first. Only checkpoints that the storage lists are migrated, and a storage does not list those
+    that it cannot decode.
     """
     if isinstance(storage, VaultedCheckpointStorage):
         raise SetupError("Give migrate_storage the bare storage, not its wrapper.")
@@ -77,12 +79,13 @@ async def migrate_storage(
             detail = str(error) if ours else "The storage cannot load or save it. For a folder, try `migrate`."
             failed[checkpoint_id] = Problem("not-migrated", checkpoint_id, detail)
     for checkpoint_id in () if dry_run else set(ids).difference(migrated):
-        await source.make_durable(checkpoint_id)  # a killed run may not have, and a power cut would undo its work
+        # A killed run may have rewritten it without syncing, and a power cut would then undo that work.
+        await source.make_durable(checkpoint_id)
     return MigrateReport(dry_run, migrated, len(ids) - len(migrated) - len(failed), list(failed.values()), [])
 
 
 class _StoredCheckpoint(Rewrite):
-    """Its bytes are those that a file storage would write for it."""
+    """A `Rewrite` of one checkpoint in any storage. The checks run on the bytes that a file storage would write."""
 
     kind = "checkpoint"
 

@@ -34,10 +34,10 @@ def scan(
     app: App | None = None,
     scope: str | None = None,
 ) -> ScanReport:
-    """Search stored state and text files for cleartext. No file is unpickled, and no value is reported.
+    """Search stored state and text files for cleartext secrets. No file is unpickled, and no value is reported.
 
-    A folder is searched with all that is below it. With `vault`, that vault's own values are looked for too, and `app`
-    can give more stores: those of `scope`, or of every scope that has records.
+    A folder is searched with all its subfolders. With `vault`, the values that the vault holds are searched for too.
+    `app` adds the application's stores: those of `scope`, or those of every scope that has records.
     """
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     given = [Path(user_path(path, "A path to scan")) for path in listed]
@@ -54,9 +54,10 @@ def scan(
 
 @command("scan", count="scanned")
 async def scan_storage(wrapper: object, workflow_names: Iterable[str] = ()) -> ScanReport:
-    """Search a wrapper's documents, as they are stored, for cleartext and for the vault's own values. It takes a list.
+    """Search a wrapper's documents, as they are stored, for cleartext secrets and for the values in its vault.
 
-    `workflow_names` limits the checkpoints. A finding's `file` is a document's id, or a path in the store's folder.
+    `wrapper` may also be a list of wrappers. `workflow_names` limits the checkpoints to those workflows. A finding's
+    `file` is a document's id, or a path in the store's folder.
     """
     vault, names = (await opened_protectors(wrapper))[0].vault, names_in(workflow_names)
     return await with_wrappers(wrapper, lambda survey: _scan(survey, vault, [], names))
@@ -67,6 +68,7 @@ def _detector(vault: Vault | None) -> Detector:
 
 
 def _scan(survey: Survey, vault: Vault, paths: list[Path], workflows: Collection[str]) -> ScanReport:
+    """Search `paths` and the stores in `survey`, and merge the results into one report."""
     detector = _detector(vault)
     # A folder is searched whole, with its temporary files and modes, unless only some checkpoints are asked for.
     folders = [each for each in survey.folders if not workflows or "checkpoint" not in dict(each.places or ())]
@@ -82,7 +84,7 @@ def _scan(survey: Survey, vault: Vault, paths: list[Path], workflows: Collection
                     findings.add(Finding(shown, hit.path, hit.kind))
                 scanned += 1
             except VaultError as error:
-                reason = str(error) if isinstance(error, UnreadableError) else "it cannot be pickled, to be searched"
+                reason = str(error) if isinstance(error, UnreadableError) else "it cannot be pickled for the search"
                 unreadable.add(Unreadable(shown, reason))
         if isinstance(source, WrapperSource) and not source.can_list:
             skipped.add(Skipped(source.name, _CANNOT_LIST))
@@ -90,7 +92,7 @@ def _scan(survey: Survey, vault: Vault, paths: list[Path], workflows: Collection
 
 
 def _bytes_of(source: Source, stored: Stored) -> bytes:
-    """Return the document as JSON, with whatever JSON cannot hold as pickles."""
+    """Return the document as JSON bytes. Values that JSON cannot hold are embedded as pickles."""
     if stored.problem or (document := source.read(stored)) is None:
         raise UnreadableError("its store cannot load it")
     encoded = document.content if source.root else restoring(lambda: encode_checkpoint_value(document.content))

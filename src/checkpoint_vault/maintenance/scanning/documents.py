@@ -12,16 +12,16 @@ from .search import Visit, Search, may_embed
 
 SECRET_OBJECT = "secret-object"  # noqa: S105
 _BY_NAME = (SECRET_OBJECT, "named-value", "assignment")
-_NUMBERED = 100  # findings in a text file that are given their line
+_NUMBERED = 100  # only this many matches in a text file are reported with a line number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hit:
-    """One credential in a file.
+    """One credential that was found in a file, with its place in the file.
 
-    `value` is the whole str or bytes as the application sees it. `credential` is the part that matched: all of the
-    text for a vault's value, and not always a substring of `value` if that is itself JSON or a pickle. Both are
-    empty for a secret object that holds something other than text.
+    `value` is the whole str or bytes, as the application sees it. `credential` is the part that matched. For a value
+    that the vault holds, that is the whole text. If `value` is itself JSON or a pickle, `credential` may not be a
+    substring of it. Both are empty for a secret object that holds something other than text.
     """
 
     kind: str
@@ -39,7 +39,10 @@ class Hit:
 
 
 def find_hits(data: bytes, detector: Detector | None = None, *, may_be_text: bool = False) -> Iterator[Hit]:
-    """Yield every hit in a file's bytes. If some of it could not be searched, then raise `UnreadableError`."""
+    """Yield a `Hit` for each credential in a file's bytes.
+
+    Raises `UnreadableError`, after the last hit, if part of the file could not be searched.
+    """
     detector = detector or Detector()
     censor = Censor(detector)
     search = Search(data, detector, censor, may_be_text=may_be_text)
@@ -49,21 +52,26 @@ def find_hits(data: bytes, detector: Detector | None = None, *, may_be_text: boo
 
 
 def describe(problem: tuple[str, Place | None], censor: Censor) -> str:
+    """Return the reason why a search was incomplete, followed by the censored path where that happened, if known."""
     reason, place = problem
     return reason if place is None else f"{reason} (at {censor.path(place)})"
 
 
 class Search:
-    """The search of one file: its hits, and the first thing that kept it from being whole."""
+    """Searches one file's bytes on construction.
+
+    `hits` holds the credentials found. `problem` is a reason why part of the file could not be searched, or `None`.
+    """
 
     def __init__(self, data: bytes, detector: Detector, censor: Censor, *, may_be_text: bool) -> None:
         self.hits: list[Hit] = []
         self.problem: tuple[str, Place | None] | None = None
         self._detector, self._censor = detector, censor
         self._hits_left = limits.MAX_HITS
-        # A pickle can name one long string a million times.
+        # Matches are cached, because a pickle can refer to one long string a million times.
         self._findings: dict[tuple[str | bytes, Hint], list[Finding]] = {}
-        # In JSON text and pickled bytes, a shape is reported at the text, and a named value at its name.
+        # A text that is itself JSON or a pickle is searched both whole and decoded. To report each credential once, a
+        # match by shape is reported at the outer text, and a match by name at the inner field that has the name.
         self._at_holder: set[tuple[str | bytes, bytes]] = set()
         self._at_name: set[tuple[str | bytes, bytes]] = set()
         self._awaiting_name: list[Hit] = []
@@ -121,10 +129,12 @@ class Search:
 
 
 def _identity(hit: Hit) -> tuple[str | bytes, bytes]:
+    """Return a key that is equal for two hits of the same credential in the same value."""
     return hit.value, b"" if hit.kind == KNOWN_VALUE else utf8(hit.credential)
 
 
 def _line(text: str | bytes, finding: Finding) -> Place | None:
+    """Return the line on which the match first occurs in `text`, or `None` if that cannot be told."""
     if not isinstance(text, str) or not isinstance(finding.credential, str) or finding.kind == KNOWN_VALUE:
         return None
     at = text.find(finding.credential)

@@ -24,7 +24,7 @@ FILE_NAME = "file-name"
 
 
 def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> ScanReport:
-    """Search the files, and the folders with all that is below them."""
+    """Search the given files and folders, including subfolders. Raises `SetupError` if a path does not exist."""
     run = _Scan(vault, detector)
     for path in given:
         if not os.path.lexists(path):
@@ -38,6 +38,8 @@ def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> Sc
 
 
 class _Scan:
+    """Collects the results of scanning files and folders, and builds the report from them."""
+
     def __init__(self, vault: Vault | None, detector: Detector) -> None:
         self._detector = detector
         self._vault_files = [] if vault is None else records_of(vault).backend.files()
@@ -63,7 +65,7 @@ class _Scan:
                 self._check_mode(path.parent)
 
     def file(self, path: Path) -> bool:
-        """Search a file, and say whether it counts as stored state."""
+        """Search a file. Return False if it was skipped because it is a database or a vault."""
         if self._is_vault(path):
             self._skipped[path] = "it is a database or a vault, which is never opened"
             return False
@@ -87,6 +89,7 @@ class _Scan:
         return True
 
     def shown(self, path: Path) -> str:
+        """Return `path` as text, with each part that holds a credential withheld."""
         parts = list(path.parts)
         for index, part in enumerate(parts):
             if any(map(self._censor.withholds, spellings(part))):
@@ -96,7 +99,7 @@ class _Scan:
         return str(Path(*parts))
 
     def report(self) -> ScanReport:
-        """Names become text last, when the censor knows every credential."""
+        """Build the report. Paths are formatted only now, when the censor knows every credential that was found."""
         censor = self._censor
         findings = {Finding(self.shown(path), "", WIDE_MODE) for path in self._wide}
         for path in self._searched:
@@ -134,7 +137,10 @@ class _Scan:
 
 
 def _why_skipped(path: Path) -> str | None:
-    """An agent names its memory files as it likes, so a file of any name is searched if it is text."""
+    """Return the reason to skip a file that was found in a folder, or `None` to search it.
+
+    An agent can give its memory files any name, so a file with an unfamiliar name is searched if it holds text.
+    """
     if is_stored(path.name) or is_text(path.name):
         return None
     with contextlib.suppress(OSError):  # reading it will then report the error
@@ -154,7 +160,7 @@ def _why_skipped(path: Path) -> str | None:
 
 
 def _read(path: Path) -> bytes | None:
-    """Return None for a file over the limit."""
+    """Return the file's bytes, or `None` if it is over the size limit. Raises `OSError` unless it is a regular file."""
     if not stat.S_ISREG(path.stat().st_mode):  # merely opening a device can have effects
         raise OSError(errno.EINVAL, "it is not a regular file")
     with open_regular(path) as file:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ..._text import printable
 from ...detect import Detector, KnownValues
 
-_HEAD, _TAIL = 8, 24  # the steps shown of a longer path
+_HEAD, _TAIL = 8, 24  # a long path is shown as this many steps from its start and from its end
 _LONGEST_KEY = 80
 
 
@@ -18,7 +18,10 @@ class StepKind(enum.Enum):
 
 
 class Place:
-    """One step down from `parent`. It holds stored keys as they are, so only a `Censor` turns it into text."""
+    """A position inside a document, as one step down from `parent`.
+
+    It holds the stored keys unchanged, and a key can be a secret. So use only a `Censor` to turn it into text.
+    """
 
     __slots__ = ("depth", "head", "key", "parent", "step")
 
@@ -31,7 +34,10 @@ class Place:
 
 
 class Censor:
-    """Withholds any name that has a credential's shape, holds a vault's value, or holds a credential it was told of."""
+    """Formats paths for a report, and withholds each name in them that could reveal a secret.
+
+    A name is withheld if it looks like a credential, or contains a value from the vault or one passed to `add`.
+    """
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
@@ -48,7 +54,7 @@ class Censor:
         return self._verdicts[name]
 
     def recognises(self, name: str | bytes) -> bool:
-        """Whether `name` holds a credential on its own evidence, whatever else was found."""
+        """Return True if the detector finds a credential in `name`. Credentials passed to `add` are not considered."""
         return bool(self._detector.matches(name))
 
     def path(self, place: Place | None) -> str:

@@ -1,11 +1,14 @@
-"""What a scan returns. Every field is plain data, safe to print."""
+"""The report that a scan returns. Every field is plain data, safe to print."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, order=True)
 class Finding:
-    """Cleartext at `path` inside `file`. The path is empty for a finding about the file or folder itself."""
+    """One item in a scan's report: cleartext of some `kind` at `path` inside `file`.
+
+    `path` is empty if the finding is about the file or folder itself, such as its name or its permissions.
+    """
 
     file: str
     path: str
@@ -14,7 +17,7 @@ class Finding:
 
 @dataclass(frozen=True, order=True)
 class Unreadable:
-    """A file or folder that could not be searched whole, and so is not known to be clean."""
+    """A file, folder or document that could not be searched completely, and so is not known to be clean."""
 
     file: str
     reason: str
@@ -22,7 +25,7 @@ class Unreadable:
 
 @dataclass(frozen=True, order=True)
 class Skipped:
-    """Something that is not stored state, and was not searched."""
+    """A file, folder or store that the scan left out, with the reason. It does not make the scan fail."""
 
     file: str
     reason: str
@@ -30,7 +33,7 @@ class Skipped:
 
 @dataclass(frozen=True)
 class ScanReport:
-    """The outcome of `scan`. `scanned` counts the files that were searched whole."""
+    """The result of `scan` or `scan_storage`. `scanned` counts the files and documents that were searched in full."""
 
     scanned: int
     findings: tuple[Finding, ...]
@@ -39,5 +42,5 @@ class ScanReport:
 
     @property
     def ok(self) -> bool:
-        """Whether all stored state was read and found clean. A scan of nothing is not."""
+        """True if all stored state was read and found clean. False if nothing was scanned."""
         return self.scanned > 0 and not self.findings and not self.unreadable

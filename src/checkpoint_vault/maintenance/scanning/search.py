@@ -1,4 +1,4 @@
-"""Reaches every piece of text in a decoded document: through pickles, packs, and JSON kept inside a string."""
+"""Finds every piece of text in a decoded document, also inside pickles, packs and strings that hold JSON."""
 
 import base64
 import re
@@ -31,6 +31,8 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 
 
 class Visit(NamedTuple):
+    """A value that the walk has reached, with its place and a `hint` of whether its name suggests a secret."""
+
     value: object
     place: Place | None = None
     hint: Hint = Hint.NONE
@@ -43,10 +45,12 @@ class Visit(NamedTuple):
 
 
 class Search:
-    """Goes breadth first, so an object that a pickle shares is searched once, at its shortest path.
+    """Walks a decoded document and yields the texts in it.
 
-    It enters an application's text only if `has_findings` in it, to tell where they are. So it finds nothing in a text
-    that a save would have left alone.
+    The walk is breadth first, so an object that a pickle shares is searched once, at its shortest path.
+
+    An application's text that is itself JSON or a pickle is decoded only if the callback reports a match in it, and
+    only to locate the match. So a scan finds nothing in a text that a save would have left alone.
     """
 
     def __init__(self, budget: Budget, has_findings: Callable[[str | bytes], bool]) -> None:
@@ -69,7 +73,10 @@ class Search:
                     queue.append(visit)
 
     def _is_marker_text(self, visit: Visit) -> bool:
-        """A todo keeps its marker as JSON text. That is searched field by field, so that the payload is passed over."""
+        """Return True if the value is a marker written as JSON text, which is how a todo item keeps it.
+
+        Such a text is searched field by field and not whole, so that its encrypted payload is skipped.
+        """
         is_plain = not visit.secret and visit.hint < Hint.LIKELY
         return is_plain and isinstance(visit.value, str) and bool(marker_text(visit.value, self._budget))
 
@@ -108,7 +115,8 @@ class Search:
         pairs = table.pairs
         encoded = table.get(PICKLE_KEY)
         if encoded is not None and table.get(TYPE_KEY) is not None:
-            # The framework pickles a user's dict that has these keys, so inside a pickle they promise nothing.
+            # Inside a pickle or an application's text, a dict with these keys is the user's own and may not hold a
+            # valid pickle. (The framework pickles any user's dict that has them.)
             users = at.pickled or at.holder is not None
             inside = at._replace(holder=at.holder or encoded) if users and isinstance(encoded, str) else at
             if (not users or self._may_enter(at, encoded)) and (
@@ -122,6 +130,7 @@ class Search:
         yield from self._pairs(at, pairs, StepKind.ITEM)
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
+        """Yield a marker's fields and the contents of its packs, but not a well-formed payload or record id."""
         if marker.get("format") != MARKER_FORMAT:
             self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
         packs = marker.get("packs")
@@ -179,6 +188,10 @@ class Search:
     def _unpickle(
         self, at: Visit, encoded: object, classes: Sequence[object] = (), *, required: bool = True
     ) -> list[object]:
+        """Parse a pickle, given as bytes or base64, without running it, and return its top-level objects.
+
+        If it cannot be parsed, return an empty list and, if `required`, add an entry to `problems`.
+        """
         self._budget.unpack(len(encoded) if isinstance(encoded, str) else 0)
         try:
             if isinstance(encoded, str):
@@ -202,13 +215,18 @@ def _roots(at: Visit, roots: list[object]) -> Iterator[Visit]:
 
 
 def may_embed(value: object) -> bool:
+    """Return True if `value` starts like JSON or a pickle, and so may hold further values."""
     if isinstance(value, str):
         return value[:16].lstrip().startswith(("{", "["))
     return isinstance(value, bytes) and value.startswith((b"{", b"[", b"\x80"))
 
 
 def _is_marker(place: Place | None, table: Table) -> bool:
-    """A well-formed marker counts wherever it stands. One of another format is known by its place."""
+    """Return True if `table`, found at `place`, is a document's marker.
+
+    It must be under the marker key. With a well-formed record id it counts at any depth. Without one, it counts only if
+    its format is unknown and it is where a wrapper puts markers.
+    """
     if place is None or place.key != MARKER_KEY or (record := table.get("record")) is None:
         return False
     if table.get("format") == MARKER_FORMAT:

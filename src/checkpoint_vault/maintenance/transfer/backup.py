@@ -1,4 +1,4 @@
-"""Backs up a vault, and folders in step with it, while workers run."""
+"""`backup` writes a vault to a new SQLite file, with a matching backup of the stores' folders, while workers run."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ from .copy import CopyReport
 
 _REREADS = 200
 _UNFINISHED = f"{TEMPORARY_PREFIX}unfinished"
-"""This file is in `<path>.folders` until the backup is whole, so that the next run may replace a killed one's."""
+"""A file that stays in `<path>.folders` until the backup is complete. The next run may replace a folder that has it."""
 
 
 @command("backup", count="records")
@@ -40,11 +40,14 @@ def backup(
     folders: FolderPath | Iterable[FolderPath] = (),
     progress: Progress | None = None,
 ) -> CopyReport:
-    """Write a new SQLite vault at `path` that opens with today's root keys. Needs no key, and workers may run.
+    """Back up the vault to a new SQLite file at `path`. This needs no key, and workers may keep running.
 
-    It holds every record that exists from the start of the call to its end. Each of `folders` is copied into
-    `<path>.folders`, its SQLite files included, and the backup holds the records that those copies name, although a
-    worker's next turn removes a session's record. The file at `path` appears last.
+    The backup opens with the vault's current root keys. It holds every record that exists from the start of the call to
+    its end.
+
+    Each of `folders` is copied into `<path>.folders`, including its SQLite files. The backup holds the records that the
+    copied files refer to, even if a worker's next turn removes a session's record from the live vault. The file at
+    `path` appears last, so a backup that has it is complete.
     """
     target, roots = _require_path(path), [Path(os.path.abspath(root)) for root in require_folders(folders)]
     copies = target.with_name(f"{target.name}.folders")
@@ -82,6 +85,8 @@ def backup(
 
 
 class _Attempt:
+    """One try at writing a backup under temporary names. `backup` starts another if a key rotation interferes."""
+
     def __init__(self, source: CheckedBackend, copies: Path) -> None:
         self.copies = copies
         self.records = 0
@@ -90,7 +95,10 @@ class _Attempt:
         self._named: set[str] = set()
 
     def write(self, path: Path, roots: list[Path], progress: Progress | None) -> bool:
-        """Return `False` if a rotation began, so that the header copied may not open every record."""
+        """Write the backup vault at `path`, and copy the folders in `roots` into `self.copies`.
+
+        Return False if a key rotation began meanwhile, because the copied header may then not open every record.
+        """
         header = self._source.require_header()
         retry_if_locked(path.unlink)()
         try:
@@ -98,7 +106,7 @@ class _Attempt:
                 destination.swap_header(None, header)
                 for root in roots:
                     self._copy_folder(root, destination)
-                # The walk comes last, for records that are named only inside encrypted or pickled state.
+                # Walk the vault last, to include records that only encrypted or pickled state refers to.
                 for page in pages(self._source, progress):
                     others = {id_: record for id_, record in page if id_ not in self._named}
                     destination.put(others)
@@ -134,7 +142,11 @@ class _Attempt:
                     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _read_with_records(self, path: Path, destination: CheckedBackend) -> bytes:
-        """Return a version of the file whose records are now in `destination`. A record goes only after its file."""
+        """Read a file, copy the records that it refers to into `destination`, and return the file's bytes.
+
+        A record is deleted only after its file has changed or gone, so the file is read again if a record is missing.
+        If the record is still missing then, a finding is added.
+        """
         data = read_file(path)
         for _ in range(_REREADS):
             document = parse_stored(data) if MARKER in data else None
@@ -151,7 +163,7 @@ class _Attempt:
                 break
         if len(found) < len(wanted):
             self.findings.append(
-                Problem("missing-record", str(path), "The vault lacks its record, so it will not load.")
+                Problem("missing-record", str(path), "The vault lacks this file's record, so the file will not load.")
             )
         return data
 
@@ -164,13 +176,14 @@ def _is_sqlite(path: Path, status: os.stat_result) -> bool:
 
 
 def _copy_database(path: Path, copy: Path) -> bool:
-    """Copy a SQLite file as of one moment, with what its journal holds. Return `False` if it is no database.
+    """Copy a SQLite file as of one moment, including what its journal holds. Return False if it is not a database.
 
-    SQLite does the reading, because a plain copy could be torn, and would drop this process's locks on the file.
+    SQLite does the reading. Copying the bytes could catch a write halfway, and closing the file would drop this
+    process's locks on it.
     """
     with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as source:
         try:
-            # This read gives up on a writer's lock in time, where `backup` would wait for ever.
+            # If a writer holds the lock, this read times out. SQLite's `backup` would wait for ever.
             source.execute("BEGIN").execute("SELECT 1 FROM sqlite_master").fetchall()
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
@@ -192,7 +205,7 @@ def _is_unfinished(copies: Path) -> bool:
 
 
 def _put_in_place(made: Path, copies: Path, target: Path) -> None:
-    """Give the copied folders their name, in place of those that a killed run left."""
+    """Rename the copied folders from `made` to `copies`, replacing any that a killed run left there."""
     create_private(made / _UNFINISHED, b"")
     if _is_unfinished(copies) and not os.path.lexists(target):
         copies.rename(made.with_name("killed"))  # into the workspace, which is removed
@@ -205,7 +218,10 @@ def _taken(path: Path) -> SetupError:
 
 
 def _require_path(path: str | os.PathLike[str]) -> Path:
-    """A URL taken for a path would put its password in a folder's name."""
+    """Return `path` as a `Path`, or raise `SetupError` if it is not a file's location.
+
+    If a URL were used as a path, its password would end up in a folder's name.
+    """
     with contextlib.suppress(SetupError), contextlib.closing(CheckedBackend(path)) as backend:
         if backend.files():
             return Path(os.path.expanduser(path))

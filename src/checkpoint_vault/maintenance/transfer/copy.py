@@ -1,4 +1,4 @@
-"""`copy` moves a vault to another back end, or one scope's records to a vault of their own."""
+"""`copy` copies a vault to another back end, or one scope's records to a new vault of their own."""
 
 import contextlib
 import shlex
@@ -17,7 +17,10 @@ from ..records import Problem, in_scope
 
 @dataclass(frozen=True)
 class CopyReport:
-    """`folders` are the copies that a backup made of the stores' folders."""
+    """The result of `copy` or `backup`: the destination, the number of records, and what could not be copied.
+
+    `folders` lists the copied folders that a backup made. `notes` tells the operator what to do next.
+    """
 
     destination: str
     records: int
@@ -40,17 +43,17 @@ def copy(
     new_key: Keys | None = None,
     progress: Progress | None = None,
 ) -> CopyReport:
-    """Copy the vault to a location that has none, and check every record there. The source is not changed.
+    """Copy the vault to a location that has no vault yet, and check every record there. The source is not changed.
 
     With `scope` and `new_key`, only that scope and its Foundry scopes are copied, into a new vault under that root key.
-    The records keep their ids, so no store changes. Run it again to finish after an interruption, or to add what
-    workers have saved since.
+    The records keep their ids, so the stores need no change. Run the command again to finish after an interruption, or
+    to add what workers have saved since.
     """
     if to == MEMORY:
-        raise SetupError(f"A copy in {MEMORY} would be gone at once. Give a path or a URL.")
+        raise SetupError(f"A vault copied to {MEMORY} would be gone at once. Give a path or a URL.")
     if (scope is None) != (new_key is None) or (scope is not None and not scope.strip()):
         raise SetupError(
-            "A tenant's copy needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in Python). "
+            "Copying one tenant needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in Python). "
             "To change the key of a whole vault, use `rotate --new-key`."
         )
     with unlocked(vault, key) as records, backend_of(to) as destination:
@@ -62,18 +65,19 @@ def copy(
 
 
 def _copy_all(records: Records, destination: CheckedBackend, progress: Progress | None) -> CopyReport:
+    """Copy the header and every record as they are, and then check that each record decrypts in the destination."""
     source, header = records.backend, records.refresh().raw
     fresh = destination.read_header() != header
     if fresh and not destination.swap_header(None, header):
         raise SetupError(
-            f"{destination} holds another vault, or this one with other keys. Give a location that has none."
+            f"{destination} holds another vault, or this one with other keys. Give a location that has no vault."
         )
     arrived = Records(destination, records.providers, create=False)
     for page in pages(source, progress):
         fitting = [(id_, record) for id_, record in page if len(record) <= destination.max_record_size]
         there = {} if fresh else {id_: held for id_, _ in fitting if (held := destination.get(id_)) is not None}
         destination.put({id_: record for id_, record in fitting if id_ not in there})
-        # The destination may be a live vault that is being repaired from a backup: only damage is written over.
+        # The destination may be a live vault that is being repaired from a backup: overwrite only damaged records.
         differing = [(id_, there[id_], record) for id_, record in fitting if there.get(id_, record) != record]
         destination.replace([change for change in differing if authenticate(arrived, *change[:2])])
     findings: list[Problem] = []
@@ -93,11 +97,11 @@ def _copy_all(records: Records, destination: CheckedBackend, progress: Progress 
 def _copy_scope(
     records: Records, destination: CheckedBackend, scope: str, keys: list[KeyProvider], progress: Progress | None
 ) -> CopyReport:
-    """Encrypt the scope's records anew in the destination, and check them there."""
+    """Re-encrypt the scope's records into a new vault in `destination`, and check them there."""
     target = _vault_of_its_own(records, destination, scope, keys)
     for page in pages(records.backend, progress):
         ours = {id_: record for id_, record in page if may_be_in(scope, id_, record)}
-        # The destination may be in use by now, so only what it lacks or has damaged is written.
+        # The destination may be in use by now, so write only the records that are missing or damaged there.
         there = {id_ for id_, held in destination.get_many(list(ours)).items() if not authenticate(target, id_, held)}
         drafts = (_draft_of(records, id_, record) for id_, record in ours.items() if id_ not in there)
         if fitting := [draft for draft in drafts if draft and draft.size <= destination.max_record_size]:
@@ -112,8 +116,8 @@ def _copy_scope(
             if problem or id_ not in arrived:
                 findings.append(problem or _did_not_arrive(id_, record, destination))
     notes = [
-        "Switch the tenant's workers to the new vault, and `verify` its stores there. Then erase it from the old "
-        "vault, with no folder and no --app, which would delete the live files:",
+        "Switch the tenant's workers to the new vault, and `verify` its stores there. Then erase the tenant from "
+        "the old vault. Give no folder and no --app, because either would delete the live files:",
         f"  checkpoint-vault erase --scope={shlex.quote(scope)} --vault {shlex.quote(str(records.backend))} --yes",
         "Older backups of the old vault still hold this tenant, and open with the old vault's root key.",
     ]
@@ -121,7 +125,11 @@ def _copy_scope(
 
 
 def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: str, keys: list[KeyProvider]) -> Records:
-    """Create the scope's vault, or open the one that an earlier run made. Raises `SetupError` for any other vault."""
+    """Create the scope's new vault, or open the one that an earlier run made.
+
+    Raises `SetupError` if the scope has no records, if one of `keys` also opens the old vault, or if `destination`
+    holds any other vault.
+    """
     if not any(in_scope(label.owner.scope, scope) for label in records.every_label()):
         raise SetupError(f"No record has the scope {scope!r}. Check it with `list`. For a new tenant, run `init`.")
     for key in keys:
@@ -132,13 +140,13 @@ def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: str,
     is_copy = raw is not None and parse_header(raw).vault_id == records.header.vault_id
     if raw is not None and (is_copy or not all(may_be_in(scope, *each) for each in destination.walk())):
         raise SetupError(
-            f"{destination} holds other scopes, or a copy of the old vault. Give a location that has none."
+            f"{destination} holds other scopes, or a copy of the old vault. Give a location that has no vault."
         )
     return Records(destination, keys, create=True, every_key=True)
 
 
 def _draft_of(records: Records, record_id: str, record: bytes) -> Draft | None:
-    """Return the record as it was before it was encrypted, or `None` if it is damaged or has just been deleted."""
+    """Decrypt a record and return it as a `Draft`. Return `None` if it is damaged or has just been deleted."""
     try:
         plaintext, label = records.decrypt(record_id, record), read_label(record_id, record)
     except IntegrityError:
@@ -148,5 +156,5 @@ def _draft_of(records: Records, record_id: str, record: bytes) -> Draft | None:
 
 def _did_not_arrive(record_id: str, record: bytes, destination: CheckedBackend) -> Problem:
     is_large = len(record) > destination.max_record_size
-    cause = "It is past the record size limit there." if is_large else "Stop the workers and copy again."
+    cause = "It is past the record size limit of the destination." if is_large else "Stop the workers and copy again."
     return Problem("missing-record", record_id, f"It did not arrive. {cause}")
