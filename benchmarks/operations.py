@@ -44,9 +44,7 @@ async def operations() -> list[Row]:
         grown = max(each[1] for each in samples[name])
         rows += [
             timed_row(f"{name}, 100,000 records, against `rotate`", seconds["rotate"], seconds[name]),
-            Row(
-                f"{name}: memory above an idle process, against 100 MB", "100 MB", f"{grown:.1f} MB", grown / 100
-            ),
+            Row(f"{name}: memory above an idle process, against 100 MB", "100 MB", f"{grown:.1f} MB", grown / 100),
         ]
     return rows
 

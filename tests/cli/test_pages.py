@@ -82,7 +82,9 @@ class Service:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CHECKPOINT_VAULT_URL", os.environ["NEW_VAULT_URL"])
             patch.setenv("CHECKPOINT_VAULT_KEY", f"file:{scope}.key")
-            return [message.text for message in self.use(scope, lambda *s: s[2].get_messages("c0"))] == [f"Use {LEAKED}"]
+            return [message.text for message in self.use(scope, lambda *s: s[2].get_messages("c0"))] == [
+                f"Use {LEAKED}"
+            ]
 
     def traces(self):
         """The names of all files and Redis keys, and the scope and id of every record."""

@@ -21,11 +21,11 @@ from checkpoint_vault import SetupError
 from checkpoint_vault.detect import (
     SUSPICION,
     Detector,
-    Match,
     Guess,
     Guesses,
     Hint,
     KnownValues,
+    Match,
     argument_hint,
     hint_of,
     hints_in_sequence,

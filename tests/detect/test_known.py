@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkpoint_vault.detect import KNOWN_VALUE, Detector, Match, Hint, Index, KnownValues, cache, known
+from checkpoint_vault.detect import KNOWN_VALUE, Detector, Hint, Index, KnownValues, Match, cache, known
 from tests.scan.samples import noise
 
 K = 'p@ss/w0rd+Zq81"x'

@@ -13,7 +13,7 @@ from checkpoint_vault.detect import SUSPICION, WITHHELD, Detector, Hint, KnownVa
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.text import looks_like_key, parse_key
 from checkpoint_vault.redaction import Document, decode_contents, encode_contents
-from checkpoint_vault.redaction.entries import RecordContents, Entry
+from checkpoint_vault.redaction.entries import Entry, RecordContents
 from checkpoint_vault.redaction.references import Marker, Pack, attach, detach
 from checkpoint_vault.vault.header import Header, RootKeyEntry, parse_header, split_header
 from checkpoint_vault.vault.record import Keyset, Location, Owner, draft_record, read_label, read_scope
@@ -25,7 +25,9 @@ from tests.support.data import error_chain_text
 
 ID = "ab" * 16
 KEYS = Keyset.build(Header(bytes(16), (RootKeyEntry("1", "env:A", 1, b"w" * 60),), {1: 1, 2: 2}), {1: KEY, 2: KEY})
-CONTENTS = encode_contents(RecordContents([Entry("SecretString", CANARY.encode()), Entry("SecretString", b"", config="A")]))
+CONTENTS = encode_contents(
+    RecordContents([Entry("SecretString", CANARY.encode()), Entry("SecretString", b"", config="A")])
+)
 RECORD = KEYS.encrypt_record(draft_record(ID, Owner("checkpoint", "s", "w", "c"), Location("f", "c.json"), CONTENTS))
 MARKED = attach({"mine": 1}, Marker(ID, [Pack(pickles()[2], ("type",))], b"payload"))
 KNOWN = KnownValues()

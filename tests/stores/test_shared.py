@@ -128,7 +128,8 @@ async def test_a_failed_load_is_not_taken_for_an_absent_checkpoint(vault, tmp_pa
         tenant.set("globex")
         with pytest.raises(WorkflowCheckpointException, match="timed out"):
             await storage.save(ours)
-        assert not await storage.delete("id")
+        with pytest.raises(WorkflowCheckpointException, match="timed out"):
+            await storage.delete("id")
     tenant.set("acme")
     assert (await storage.load("id")).state == ours.state
 

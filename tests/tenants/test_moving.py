@@ -68,7 +68,9 @@ async def test_upkeep_of_a_shared_store_leaves_out_tenants_of_other_vaults(place
 
 async def test_a_tenants_own_missing_record_is_still_reported(vaults, tmp_path):
     bare = FileCheckpointStorage(tmp_path / "shared")
-    acme, globex = (VaultedCheckpointStorage(bare, vaults, scope=s.lower, encrypt_state=True) for s in ("acme", "globex"))
+    acme, globex = (
+        VaultedCheckpointStorage(bare, vaults, scope=s.lower, encrypt_state=True) for s in ("acme", "globex")
+    )
     await acme.save(holding("a"))
     await globex.save(holding("g"))
     sql(tmp_path / "acme.db", "DELETE FROM records")

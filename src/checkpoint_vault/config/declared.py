@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from .._text import utf8
 from ..errors import ConfigMissingError, SetupError
-from .source import Cache, ConfigValue, Reader, ConfigSource, plain_value
+from .source import Cache, ConfigSource, ConfigValue, Reader, plain_value
 from .sources import EnvSource, from_env
 
 Config = Iterable[str] | Mapping[str, ConfigValue | Reader | ConfigSource]

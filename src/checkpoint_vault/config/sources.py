@@ -10,7 +10,7 @@ from .._files import user_path
 from .._text import decode_saved
 from ..errors import SetupError
 from ..keys.os_keyring import read_keyring
-from .source import CACHE_SECONDS, Cache, ConfigValue, ConfigSource
+from .source import CACHE_SECONDS, Cache, ConfigSource, ConfigValue
 
 
 class EnvSource(ConfigSource):

@@ -4,6 +4,7 @@ A save calls `freeze` and then `redact`; a load calls `restore`. Most other expo
 stores and the maintenance commands.
 """
 
+from .capture import CapturedBody, CapturedObject
 from .document import Body, Document, PlainDocument
 from .entries import (
     BASES,
@@ -11,8 +12,8 @@ from .entries import (
     ENCODED,
     MAX_SECRET_SIZE,
     PACKED,
-    RecordContents,
     Entry,
+    RecordContents,
     decode_contents,
     encode_contents,
     is_secret,
@@ -28,7 +29,7 @@ from .objects import ObjectCodec, plain_scalar
 from .payload import open_payload
 from .policy import Mode, Policy
 from .reach import ATOMS, attributes_of, parts_of
-from .redact import Frozen, Redacted, redact, freeze, without_secrets
+from .redact import Frozen, Redacted, freeze, redact, without_secrets
 from .references import (
     MARKER_FORMAT,
     MARKER_KEY,
@@ -42,7 +43,6 @@ from .references import (
 )
 from .refusal import Refusal
 from .restore import records_referred_to, restore, restoring
-from .capture import CapturedObject, CapturedBody
 
 __all__ = [
     "ATOMS",
@@ -55,7 +55,8 @@ __all__ = [
     "PACKED",
     "REFERENCE",
     "Body",
-    "RecordContents",
+    "CapturedBody",
+    "CapturedObject",
     "Document",
     "Entry",
     "Frozen",
@@ -66,16 +67,16 @@ __all__ = [
     "ObjectCodec",
     "PlainDocument",
     "Policy",
+    "RecordContents",
     "Redacted",
     "Refusal",
-    "CapturedObject",
     "SessionCodec",
-    "CapturedBody",
     "attributes_of",
     "decode_contents",
     "detach",
     "encode_contents",
     "explain",
+    "freeze",
     "has_marker",
     "is_reference",
     "is_secret",
@@ -91,7 +92,6 @@ __all__ = [
     "restoring",
     "reveal",
     "secret_entry",
-    "freeze",
     "value_of",
     "without_secrets",
 ]

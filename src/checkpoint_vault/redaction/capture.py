@@ -324,7 +324,9 @@ class CapturedBody(_Capture):
 
     def _object_for(self, value: object, *, is_key: bool) -> CapturedObject:
         if (place := (id(value), is_key)) not in self.objects:
-            self.objects[place] = CapturedObject(value, self).look() if is_secret(value) else self.codec.capture(value, self)
+            self.objects[place] = (
+                CapturedObject(value, self).look() if is_secret(value) else self.codec.capture(value, self)
+            )
         return self.objects[place]
 
     def _odd_keys(self, holder: dict[Any, Any]) -> None:

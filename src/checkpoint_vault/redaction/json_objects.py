@@ -12,12 +12,12 @@ from typing import Any, cast
 
 from agent_framework import AgentSession, Message
 
+from .capture import CapturedBody, CapturedObject
 from .entries import ENCODED, Entry, copy_entry, reveal, secret_entry
 from .objects import ObjectCodec
 from .packs import make_pack, open_pack
 from .references import EntryTable
 from .refusal import Refusal
-from .capture import CapturedObject, CapturedBody
 
 _NO_TREE = object()
 _SCALARS = (str, int, float, bool, type(None))
@@ -38,7 +38,9 @@ class SessionCodec(ObjectCodec):
             warnings.filterwarnings("ignore", "AgentSession state value", RuntimeWarning)
             return _Encoded(value, captured)
 
-    def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
+    def references(
+        self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable
+    ) -> dict[CapturedObject, str]:
         keys = {obj for _, obj in captured.odd_keys}
         references = {}
         for obj in cast(Sequence[_Encoded], objects):
@@ -93,6 +95,7 @@ class _Encoded(CapturedObject):
 
     def json_tree(self, replace: Callable[[object], object]) -> object:
         """Return the tree with `replace` applied to each key and leaf. Raises `Refusal` if it is not JSON data."""
+
         def checked(value: object) -> object:
             if type(replaced := replace(value)) not in _SCALARS:
                 raise Refusal.of(
@@ -133,7 +136,9 @@ class _Encoded(CapturedObject):
             except Exception:
                 raise self.refusal() from None
             self._tree = _mapped(tree, lambda part: table.originals.get(part, part) if type(part) is str else part)
-            mangled = any(type(text) is str and table.prefix in text for text in CapturedObject(self._tree).look().texts)
+            mangled = any(
+                type(text) is str and table.prefix in text for text in CapturedObject(self._tree).look().texts
+            )
             if mangled or not _survives(self._tree, expected):
                 raise self.refusal()
         self._unwraps = not _census(self._tree) >= expected

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Sequence
 
+from .capture import CapturedBody, CapturedObject
 from .document import Body
 from .entries import is_secret
 from .objects import ObjectCodec, enter_pack
 from .reach import ATOMS, parts_of, recipe_of
 from .references import EntryTable
 from .refusal import Refusal, too_deep
-from .capture import CapturedObject, CapturedBody
 
 
 class MemoryCodec(ObjectCodec):
@@ -35,7 +35,9 @@ class MemoryCodec(ObjectCodec):
         obj.made = captured.visited
         return obj.look()
 
-    def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
+    def references(
+        self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable
+    ) -> dict[CapturedObject, str]:
         if not any(map(table.is_sensitive, objects)):
             return {}
         clean = _clean_objects([obj.value for obj in objects], table)

@@ -6,12 +6,12 @@ from typing import Any
 
 from agent_framework import WorkflowEvent, WorkflowMessage
 
+from .capture import CapturedBody, CapturedObject
 from .document import Body
 from .entries import PACKED, Entry, is_secret
 from .packs import cannot_restore, digest_of, make_pack, open_pack
 from .reach import held_by
 from .references import EntryTable
-from .capture import CapturedObject, CapturedBody
 
 ENVELOPES = (WorkflowMessage, WorkflowEvent)
 """Types that a storage may expect in a checkpoint. Such an object stays, with a reference in place of its `data`."""
@@ -43,7 +43,9 @@ class ObjectCodec:
             obj.texts.append(obj.as_text)
         return obj
 
-    def references(self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable) -> dict[CapturedObject, str]:
+    def references(
+        self, objects: Sequence[CapturedObject], captured: CapturedBody, table: EntryTable
+    ) -> dict[CapturedObject, str]:
         """Add the objects that hold a secret or a copy to `table`, and return their references."""
         references = {}
         for obj in filter(table.is_sensitive, objects):

@@ -15,13 +15,13 @@ from .._framework import class_finder, has_plain_messages, is_only_copied
 from .._text import printable
 from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault import BLOCK
+from .capture import CapturedBody
 from .document import Body, Document
 from .entries import is_secret_type, secret_entry
 from .objects import ObjectCodec
 from .reach import PROTOCOL
 from .references import EntryTable
 from .refusal import Refusal, too_deep
-from .capture import CapturedBody
 
 PAYLOAD_FORMAT = 1
 _RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
@@ -133,8 +133,6 @@ def _unloadable(culprit: object, error: Exception) -> Refusal:
 
 class _Blocked(Exception):
     """A payload uses a type that is not allowed or cannot be imported."""
-
-    pass
 
 
 class _Writer(pickle.Pickler):

@@ -14,8 +14,9 @@ from typing import Any, cast
 from .._framework import digests_among
 from .._text import utf8
 from ..detect import Detector
+from .capture import CapturedBody, CapturedObject
 from .document import Body, Document
-from .entries import RecordContents, Entry, encode_contents, reveal
+from .entries import Entry, RecordContents, encode_contents, reveal
 from .json_objects import JsonCodec
 from .objects import ObjectCodec
 from .payload import json_body, pickle_body, seal_payload
@@ -24,7 +25,6 @@ from .reach import ATOMS
 from .references import EntryTable, Marker, attach, has_marker, is_reference
 from .refusal import Refusal
 from .selection import Selection
-from .capture import CapturedObject, CapturedBody
 
 logger = logging.getLogger("checkpoint_vault")
 
@@ -160,7 +160,11 @@ def _with_all_that_can_move(
 
 
 def _with_references(
-    document: Document, selection: Selection, policy: Policy, config: ConfigValues, left: Collection[CapturedObject] = ()
+    document: Document,
+    selection: Selection,
+    policy: Policy,
+    config: ConfigValues,
+    left: Collection[CapturedObject] = (),
 ) -> Redacted | None:
     """Put references in place of what must move. Return `None`, and change nothing, if the record is too large."""
     if selection.found or selection.captured.secrets or policy.has_seen_secrets():
@@ -189,7 +193,11 @@ class _Plan:
     """
 
     def __init__(
-        self, selection: Selection, policy: Policy, guesses: Collection[CapturedObject] = (), left: Collection[CapturedObject] = ()
+        self,
+        selection: Selection,
+        policy: Policy,
+        guesses: Collection[CapturedObject] = (),
+        left: Collection[CapturedObject] = (),
     ) -> None:
         captured = self._captured = selection.captured
         table = self.table = EntryTable(selection, config_only=policy.config_only)

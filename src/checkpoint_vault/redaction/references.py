@@ -9,11 +9,11 @@ import msgspec
 from .._framework import CODEC_KEYS
 from ..errors import IntegrityError
 from ..vault import new_record_id, newer_format
+from .capture import CapturedObject
 from .document import Body, Document
 from .entries import Entry, copy_entry, is_secret, secret_entry
 from .refusal import Refusal
 from .selection import Selection
-from .capture import CapturedObject
 
 MARKER_FORMAT = 1
 MAX_SECRETS = 100_000

@@ -5,15 +5,15 @@ from typing import Any
 
 from .._text import printable, utf8
 from ..errors import ConfigMissingError, IntegrityError, RestoreError, VaultError, raise_detached
+from .capture import Container
 from .document import Body, Document
-from .entries import ENCODED, PACKED, RecordContents, Entry, value_of
+from .entries import ENCODED, PACKED, Entry, RecordContents, value_of
 from .json_objects import decode_object
 from .objects import ENVELOPES
 from .packs import digest_of, open_pack
 from .payload import open_payload, unpickle_body
 from .policy import Policy
 from .references import REFERENCE, Marker, reference_prefix, with_body
-from .capture import Container
 
 
 def restore(
@@ -50,7 +50,9 @@ def records_referred_to(body: Body) -> set[str]:
 class _Values:
     """Builds the value of each slot in a record, for one load. With `shares`, a packed object is built only once."""
 
-    def __init__(self, marker: Marker, contents: RecordContents, config: Mapping[str, str | bytes], *, shares: bool) -> None:
+    def __init__(
+        self, marker: Marker, contents: RecordContents, config: Mapping[str, str | bytes], *, shares: bool
+    ) -> None:
         self.prefix = reference_prefix(marker.record or "")
         self.contents = contents
         self._config = config

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ..detect import SUSPICION, Detector, Guess, Hint
+from .capture import CapturedBody, CapturedObject
 from .entries import reveal
-from .capture import CapturedObject, CapturedBody
 
 LARGE_TEXT, MOST_SEARCHED = 2**14, 2**20
 """New texts of at least `LARGE_TEXT` characters move unsearched if together they reach `MOST_SEARCHED`.

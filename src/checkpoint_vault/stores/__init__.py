@@ -9,11 +9,11 @@ from .files.store import FilePath
 from .files.wrapper import VaultedFileStore
 from .folder.files import SUFFIXES, kind_of, open_regular, parse_document, read_document, record_in
 from .folder.folder import ID_FILE, folder_identity, location_in, make_file_private, make_folder_private
-from .marker_line import is_marker_line
 from .history.formats import encode_history, parse_history
 from .history.store import stored_message
 from .history.wrapper import VaultedHistoryProvider
 from .json.wrapper import VaultedJsonStore
+from .marker_line import is_marker_line
 from .options import Options
 from .ownership import is_owner, owning_identity, why_kept
 from .protection import Protection

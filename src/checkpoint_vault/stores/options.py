@@ -7,8 +7,7 @@ from typing import Any, Self
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..config.declared import Config, Declared, declare
-from ..detect import Detect
-from ..detect import Detector, KnownValues
+from ..detect import Detect, Detector, KnownValues
 from ..errors import SetupError, raise_detached
 from ..redaction import Mode, ObjectCodec, Policy
 from ..vault import Memory

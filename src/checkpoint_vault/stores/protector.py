@@ -28,10 +28,10 @@ from ..redaction import (
     decode_contents,
     detach,
     explain,
+    freeze,
     records_referred_to,
     redact,
     restore,
-    freeze,
 )
 from ..vault import Draft, Label, Owner, Vault, Vaults, draft_record, memory_of, require_open, vault_for, workers_of
 from .options import Options, scope_now
@@ -195,7 +195,7 @@ class Protector(Generic[K]):
         labels = await self._workers.run(lambda: self._records.labels([record_of(stored) or ""]))
         return next((label.owner.scope == self.scope for label in labels.values()), None)
 
-    async def require_own(self, key: K, workflow: str = "") -> bool:
+    async def require_own(self, key: K, workflow: str | None = None) -> bool:
         """Check that any document under the key belongs to this scope, and return True if there is a document.
 
         Raises `IntegrityError` if a document belongs to another scope, or if its scope cannot be determined.

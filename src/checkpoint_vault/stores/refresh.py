@@ -7,7 +7,7 @@ from typing import Any
 
 from .._text import utf8
 from ..errors import RestoreError, raise_detached
-from ..redaction import RecordContents, Entry, is_secret, reveal, secret_entry, value_of
+from ..redaction import Entry, RecordContents, is_secret, reveal, secret_entry, value_of
 from ..vault import Owner
 
 Refresh = Callable[[Any, Owner], object]

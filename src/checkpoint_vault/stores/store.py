@@ -158,7 +158,7 @@ class Store(abc.ABC, Generic[K]):
         """Return True if `error` is what `read` raises for a missing document. It may have other causes too."""
         return False
 
-    async def is_absent(self, key: K, error: Exception, workflow: str) -> bool:
+    async def is_absent(self, key: K, error: Exception, workflow: str | None) -> bool:
         """Return True if `error` from `read` shows that the key has no document, not just that the read failed."""
         return self.may_mean_absent(error)
 

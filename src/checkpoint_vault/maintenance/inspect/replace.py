@@ -3,7 +3,7 @@
 import dataclasses
 
 from ...errors import SetupError, raise_detached
-from ...redaction import MAX_SECRET_SIZE, RecordContents, Entry, decode_contents, encode_contents
+from ...redaction import MAX_SECRET_SIZE, Entry, RecordContents, decode_contents, encode_contents
 from ...vault import Keys, Label, rewrite
 from ..access import Progress, Target, command, pages, unlocked
 from ..records import RecordInfo, RecordRow
@@ -87,6 +87,7 @@ def replace(
 
 def _with_new_value(contents: RecordContents, sought: Sought, new: bytes) -> RecordContents:
     """Return a record's contents with `new` in place of each secret that equals the sought value."""
+
     def changed(entry: Entry) -> Entry:
         if not entry.is_secret or not sought.equals(entry.value):
             return entry

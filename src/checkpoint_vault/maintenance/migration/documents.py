@@ -12,7 +12,16 @@ from agent_framework import AgentSession, FileSessionStore, WorkflowCheckpoint
 from ..._files import private_temporary, retry_if_locked, sync, take_owner
 from ..._framework import encode_checkpoint_value, session_file_name
 from ...errors import UnprotectableError, VaultError
-from ...redaction import MARKER_KEY, Document, JsonCodec, ObjectCodec, Refusal, CapturedObject, record_named_by, restoring
+from ...redaction import (
+    MARKER_KEY,
+    CapturedObject,
+    Document,
+    JsonCodec,
+    ObjectCodec,
+    Refusal,
+    record_named_by,
+    restoring,
+)
 from ...stores import (
     CheckpointDocument,
     SessionDocument,

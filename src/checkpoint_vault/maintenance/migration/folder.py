@@ -159,7 +159,10 @@ class _Migration:
         except FileNotFoundError:
             return
         except (OSError, SetupError) as error:
-            self._fail(str(path), f"Other users can access it, and it cannot be made private. {getattr(error, 'strerror', error)}")
+            self._fail(
+                str(path),
+                f"Other users can access it, and it cannot be made private. {getattr(error, 'strerror', error)}",
+            )
         else:
             self.tightened.append(str(path))
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..._text import utf8
-from ...detect import KNOWN_VALUE, Budget, Detector, Finding, Hint, LimitError, UnreadableError, limits
+from ...detect import KNOWN_VALUE, Budget, Detector, Hint, LimitError, Match, UnreadableError, limits
 from ...errors import raise_detached
 from ..stored.formats import decode_file
 from .places import Censor, Place, StepKind
-from .search import Visit, Search, may_embed
+from .visits import Visit, Visitor, may_embed
 
 SECRET_OBJECT = "secret-object"  # noqa: S105
 _BY_NAME = (SECRET_OBJECT, "named-value", "assignment")
@@ -69,7 +69,7 @@ class Search:
         self._detector, self._censor = detector, censor
         self._hits_left = limits.MAX_HITS
         # Matches are cached, because a pickle can refer to one long string a million times.
-        self._findings: dict[tuple[str | bytes, Hint], list[Finding]] = {}
+        self._matches: dict[tuple[str | bytes, Hint], list[Match]] = {}
         # A text that is itself JSON or a pickle is searched both whole and decoded. To report each credential once, a
         # match by shape is reported at the outer text, and a match by name at the inner field that has the name.
         self._at_holder: set[tuple[str | bytes, bytes]] = set()
@@ -87,45 +87,45 @@ class Search:
             raise LimitError(limits.TOO_LARGE)
         budget = Budget()
         decoded = decode_file(data, budget, may_be_text=may_be_text)
-        walk = Search(budget, lambda text: bool(self._findings_in(text, Hint.NONE)))
-        for visit in walk.texts(decoded.records[0] if len(decoded.records) == 1 else decoded.records):
+        visitor = Visitor(budget, lambda text: bool(self._matches_in(text, Hint.NONE)))
+        for visit in visitor.texts(decoded.records[0] if len(decoded.records) == 1 else decoded.records):
             self._examine(visit)
         rest = decoded.rest
-        for index, finding in enumerate(self._findings_in(rest, Hint.NONE)):
-            place = _line(rest, finding) if index < _NUMBERED and not decoded.problem else None
-            self.hits.append(self._hit(Visit(rest, place), rest, finding))
-        self.problem = (decoded.problem, None) if decoded.problem else next(iter(walk.problems), None)
+        for index, match in enumerate(self._matches_in(rest, Hint.NONE)):
+            place = _line(rest, match) if index < _NUMBERED and not decoded.problem else None
+            self.hits.append(self._hit(Visit(rest, place), rest, match))
+        self.problem = (decoded.problem, None) if decoded.problem else next(iter(visitor.problems), None)
 
     def _examine(self, visit: Visit) -> None:
         value = visit.value
         if not isinstance(value, (str, bytes)):
             if value is not None:
-                self.hits.append(self._hit(visit, "", Finding(SECRET_OBJECT, "")))
+                self.hits.append(self._hit(visit, "", Match(SECRET_OBJECT, "")))
             return
-        findings = self._findings_in(value, Hint.SECRET)[:1] if visit.secret else self._findings_in(value, visit.hint)
-        for finding in findings:
-            hit = self._hit(visit, value, finding)
+        matches = self._matches_in(value, Hint.SECRET)[:1] if visit.secret else self._matches_in(value, visit.hint)
+        for match in matches:
+            hit = self._hit(visit, value, match)
             if visit.holder is not None:
                 if _identity(hit) in self._at_holder:
                     continue
                 self._at_name.add(_identity(hit))
             elif may_embed(value) and not visit.secret:
-                if finding.kind in _BY_NAME:
+                if match.kind in _BY_NAME:
                     self._awaiting_name.append(hit)
                     continue
                 self._at_holder.add(_identity(hit))
             self.hits.append(hit)
 
-    def _hit(self, visit: Visit, value: str | bytes, finding: Finding) -> Hit:
+    def _hit(self, visit: Visit, value: str | bytes, match: Match) -> Hit:
         self._hits_left -= 1
         if self._hits_left < 0:
             raise LimitError(limits.TOO_MANY_HITS)
-        return Hit(finding.kind, visit.holder or value, finding.credential, visit.place, self._censor)
+        return Hit(match.kind, visit.holder or value, match.credential, visit.place, self._censor)
 
-    def _findings_in(self, value: str | bytes, hint: Hint) -> list[Finding]:
-        if (value, hint) not in self._findings:
-            self._findings[value, hint] = self._detector.matches(value, hint)
-        return self._findings[value, hint]
+    def _matches_in(self, value: str | bytes, hint: Hint) -> list[Match]:
+        if (value, hint) not in self._matches:
+            self._matches[value, hint] = self._detector.matches(value, hint)
+        return self._matches[value, hint]
 
 
 def _identity(hit: Hit) -> tuple[str | bytes, bytes]:
@@ -133,9 +133,9 @@ def _identity(hit: Hit) -> tuple[str | bytes, bytes]:
     return hit.value, b"" if hit.kind == KNOWN_VALUE else utf8(hit.credential)
 
 
-def _line(text: str | bytes, finding: Finding) -> Place | None:
+def _line(text: str | bytes, match: Match) -> Place | None:
     """Return the line on which the match first occurs in `text`, or `None` if that cannot be told."""
-    if not isinstance(text, str) or not isinstance(finding.credential, str) or finding.kind == KNOWN_VALUE:
+    if not isinstance(text, str) or not isinstance(match.credential, str) or match.kind == KNOWN_VALUE:
         return None
-    at = text.find(finding.credential)
+    at = text.find(match.credential)
     return None if at < 0 else Place(None, StepKind.PART, f"line {text.count(chr(10), 0, at) + 1}")

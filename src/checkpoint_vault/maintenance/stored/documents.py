@@ -9,7 +9,15 @@ from typing import Any
 
 from ...detect import Budget, Table
 from ...errors import VaultError
-from ...redaction import MARKER_KEY, RecordContents, decode_contents, has_marker, open_payload, read_marker, record_named_by
+from ...redaction import (
+    MARKER_KEY,
+    RecordContents,
+    decode_contents,
+    has_marker,
+    open_payload,
+    read_marker,
+    record_named_by,
+)
 from ...stores import kind_of, looks_like_checkpoint, parse_document, record_in
 from ...vault import Records, is_tombstone, read_label
 from ..kinds import KINDS

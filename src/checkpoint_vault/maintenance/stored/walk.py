@@ -85,7 +85,9 @@ def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool =
                 yield FolderEntry(path, Type.SPECIAL if error.errno in _LEADS_NOWHERE else Type.UNREADABLE, error)
                 continue
             if not stat.S_ISDIR(status.st_mode):
-                yield FolderEntry(path, Type.VAULT if os.path.join(real, path.name) in vault else _type_of(path, status))
+                yield FolderEntry(
+                    path, Type.VAULT if os.path.join(real, path.name) in vault else _type_of(path, status)
+                )
             elif not os.path.islink(path):
                 pending.append(path)
             elif follow_links:

@@ -68,15 +68,18 @@ class CheckpointStore(Store[str]):
     def may_mean_absent(self, error: Exception) -> bool:
         return isinstance(error, WorkflowCheckpointException) and not isinstance(error, VaultError)
 
-    async def is_absent(self, key: str, error: Exception, workflow: str) -> bool:
+    async def is_absent(self, key: str, error: Exception, workflow: str | None) -> bool:
         """Return True if `error` means that the checkpoint does not exist.
 
         The framework raises one error type for all failures. So this looks for its usual "No checkpoint found" message,
-        and otherwise checks whether the workflow's listing has the id.
+        and otherwise checks whether the workflow's listing has the id. A delete does not know the workflow, and so
+        has only the message to go by.
         """
         if not self.may_mean_absent(error):
             return False
-        return str(error).startswith("No checkpoint found") or key not in await self.ids(workflow)
+        if str(error).startswith("No checkpoint found"):
+            return True
+        return workflow is not None and key not in await self.ids(workflow)
 
     async def ids(self, workflow_name: str) -> list[str]:
         with storage_errors("list checkpoints"):

@@ -147,7 +147,7 @@ def guarded(method: MethodType) -> Callable[..., Any]:
     saves = "save_messages" in inspect.unwrap(method.__func__).__code__.co_names
 
     def check_arguments(arguments: object) -> None:
-        reached = () if saves else CapturedObject(arguments).look().copies.values()
+        reached = () if saves else CapturedObject(arguments).look().made.values()
         if any(isinstance(value, Message | Content) for value, _ in reached):
             raise SetupError(
                 f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "

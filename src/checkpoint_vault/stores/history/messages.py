@@ -12,7 +12,7 @@ from typing import Any
 from agent_framework import Content, Message
 
 from ..._framework import EXCLUDED, has_plain_messages
-from ...redaction import ATOMS, Body, Document, PlainDocument, Refusal, CapturedObject, is_secret, restoring
+from ...redaction import ATOMS, Body, CapturedObject, Document, PlainDocument, Refusal, is_secret, restoring
 
 _KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")

@@ -8,8 +8,8 @@ from ..._extras import needs_extra
 from ...config.declared import Config
 from ...redaction import Body, Document, ObjectCodec, has_marker
 from ...vault import Vault, Vaults
-from ..marker_line import holder_for
 from ..json.store import JsonDocument, as_json
+from ..marker_line import holder_for
 from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh

@@ -8,7 +8,7 @@ from typing import Any
 from agent_framework import AgentSession
 
 from ..._framework import SESSION_FIELDS
-from ...redaction import Body, Document, ObjectCodec, Refusal, CapturedBody, is_secret
+from ...redaction import Body, CapturedBody, Document, ObjectCodec, Refusal, is_secret
 
 _BODY = ("state", "service_session_id")
 _FIELDS_KEY = "__checkpoint_vault_fields__"

@@ -44,7 +44,7 @@ class Visit(NamedTuple):
         return Visit(value, Place(self.place, step, key), hint, self.holder, self.pickled)
 
 
-class Search:
+class Visitor:
     """Walks a decoded document and yields the texts in it.
 
     The walk is breadth first, so an object that a pickle shares is searched once, at its shortest path.
@@ -53,8 +53,8 @@ class Search:
     only to locate the match. So a scan finds nothing in a text that a save would have left alone.
     """
 
-    def __init__(self, budget: Budget, has_findings: Callable[[str | bytes], bool]) -> None:
-        self._has_findings = has_findings
+    def __init__(self, budget: Budget, has_matches: Callable[[str | bytes], bool]) -> None:
+        self._has_matches = has_matches
         self.problems: list[tuple[str, Place | None]] = []
         self._budget = budget
         self._seen: dict[tuple[int, Hint], object] = {}  # holding the object keeps its id from being used again
@@ -183,7 +183,7 @@ class Search:
             yield inside._replace(value=record, pickled=False)
 
     def _may_enter(self, at: Visit, value: object) -> bool:
-        return at.holder is not None or (isinstance(value, (str, bytes)) and self._has_findings(value))
+        return at.holder is not None or (isinstance(value, (str, bytes)) and self._has_matches(value))
 
     def _unpickle(
         self, at: Visit, encoded: object, classes: Sequence[object] = (), *, required: bool = True
