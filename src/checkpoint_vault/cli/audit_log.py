@@ -1,4 +1,4 @@
-"""Keeps the audit records of a command, which has no application to set up logging for it."""
+"""Writes a command's audit log to a file. A command has no application that would set up logging for it."""
 
 import contextlib
 import json
@@ -21,7 +21,10 @@ class _JsonLines(logging.Formatter):
 
 @contextlib.contextmanager
 def audit_log() -> Iterator[None]:
-    """Append the records to the file that the variable names, if it is set. A new file is private."""
+    """Append audit events as JSON lines to the file in `CHECKPOINT_VAULT_AUDIT_LOG`, if that is set.
+
+    If the file has to be created, only its owner has access.
+    """
     with contextlib.ExitStack() as stack:
         if path := os.path.expanduser(os.environ.get(_VARIABLE, "")):
             try:

@@ -1,4 +1,4 @@
-"""Everything that the command writes passes through here, with control characters escaped."""
+"""Writes the command's output, with control characters escaped."""
 
 import dataclasses
 import json
@@ -22,15 +22,15 @@ _values = operator.attrgetter(*_FIELDS)
 
 
 def row_line(row: RecordRow) -> str:
-    """The fields as a shell would split them."""
+    """Return a row's fields as one line, quoted so that a shell would split it into the same fields."""
     values = _values(row)
-    if _PLAIN.fullmatch("".join(values)):  # most rows, and one test is quicker than six
+    if _PLAIN.fullmatch("".join(values)):  # most rows need no quotes, and one test is quicker than six
         return "  ".join([value or "''" for value in values])
     return "  ".join(map(shlex.quote, values))
 
 
 class Console(logging.Handler):
-    """Reports go to standard output. Errors, warnings and progress go to standard error."""
+    """Writes reports to standard output, and errors, warnings and progress to standard error."""
 
     def __init__(self, *, as_json: bool) -> None:
         super().__init__(logging.WARNING)
@@ -42,7 +42,7 @@ class Console(logging.Handler):
         self._write(sys.stdout, lines)
 
     def show_json(self, document: dict[str, object]) -> None:
-        """Write the report, or the error. After `show_rows`, it ends the object that the rows began."""
+        """Write the report or the error as JSON. If `show_rows` has begun the JSON object, this completes it."""
         if self._has_rows:
             rest = {name: value for name, value in document.items() if name != "records"}
             self.show(["  ],", *json.dumps(rest, indent=2).splitlines()[1:]])
@@ -63,12 +63,15 @@ class Console(logging.Handler):
         self._write(sys.stderr, lines)
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Service clients log requests and credentials' errors, which nobody has checked for secrets.
+        # Show only this package's warnings. Service clients log requests and sign-in errors, which may hold secrets.
         if record.name.partition(".")[0] == "checkpoint_vault" and record.name != "checkpoint_vault.audit":
             self.complain(f"Warning: {record.getMessage()}")
 
     def progress(self, share: float) -> None:
-        """The bar starts at the first call, so it never covers a passphrase prompt."""
+        """Draw a progress bar if standard error is a terminal. `share` is from 0 to 1.
+
+        Nothing is drawn before the first call, so the bar never covers a passphrase prompt.
+        """
         percent = int(share * 100)
         if percent != self._percent and sys.stderr is not None and sys.stderr.isatty():
             self._percent = percent

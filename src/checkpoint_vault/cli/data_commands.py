@@ -1,4 +1,4 @@
-"""The commands that look into stored data, replace a secret, and erase or prune."""
+"""The commands that inspect stored data, replace a secret, erase a scope, prune documents and adopt a folder."""
 
 from datetime import timedelta
 from typing import Any
@@ -30,7 +30,7 @@ from .options import (
 )
 from .values import SOURCES, read_value
 
-value_option = click.option("--value", required=True, metavar="SOURCE", help=f"Where the value is: {SOURCES}.")
+value_option = click.option("--value", required=True, metavar="SOURCE", help=f"Where to read the value: {SOURCES}.")
 
 
 @click.command("list", epilog=examples(f"list {USUAL}", f"list --scope acme --older-than 30d --json {USUAL}"))
@@ -39,7 +39,7 @@ value_option = click.option("--value", required=True, metavar="SOURCE", help=f"W
 @click.option("--scope", help="Only this scope, with its Foundry scopes.")
 @click.option("--workflow", help="Only this workflow's checkpoints.")
 @click.option("--kind", help=f"Only one of: {', '.join(KINDS)}.")
-@click.option("--older-than", type=duration, help="Only what was saved before this age, such as 30d.")
+@click.option("--older-than", type=duration, help="Only records saved longer ago than this, such as 30d.")
 @json_option
 @click.pass_obj
 def list_records(
@@ -77,8 +77,8 @@ def list_records(
 def show(file: str, vault: str, key: Addresses) -> object:
     """Print a stored file as a tree, without its credentials.
 
-    Encrypted state is included. Nothing is unpickled, and no option reveals what is withheld. A credential
-    of no known shape that no record holds is printed, so treat the output as sensitive.
+    Encrypted state is decrypted and included. Nothing is unpickled, and no option reveals the withheld values. A
+    credential that has no known shape and is in no record is still printed, so treat the output as sensitive.
     """
     return maintenance.show(vault, file, key=key)
 
@@ -103,8 +103,8 @@ def find(
 ) -> object:
     """List the records that hold a value.
 
-    It counts as a secret or inside a copy, encoded too. Encrypted state is searched in each FOLDER, and in the stores
-    of --app.
+    The value is found as a secret or inside a plain-text copy, even in encoded form. Encrypted state is searched only
+    in each FOLDER, and in the stores of --app.
     """
     sought = read_value(value, "--value")
     return maintenance.find(
@@ -114,7 +114,7 @@ def find(
 
 @click.command(epilog=examples(f"replace --value env:LEAKED --new-value file:token.txt --yes {USUAL}"))
 @value_option
-@click.option("--new-value", required=True, metavar="SOURCE", help="Where the new value is.")
+@click.option("--new-value", required=True, metavar="SOURCE", help="Where to read the new value, as for --value.")
 @click.option("--scope", help="Only in this scope, with its Foundry scopes.")
 @vault_option
 @key_option
@@ -124,9 +124,10 @@ def find(
 def replace(
     console: Console, value: str, new_value: str, scope: str | None, vault: str, key: Addresses, yes: bool
 ) -> object:
-    """Put a new value in place of a wrapped secret.
+    """Replace a wrapped secret with a new value.
 
-    Only the vault changes, and workers may keep running. Plain copies are reported, and never rewritten.
+    Only the vault changes, and workers may keep running. Plain-text copies of the old value are reported, but never
+    rewritten.
     """
     if value == new_value == "-" and not has_terminal():
         raise click.BadParameter("A pipe can give only one of the values. Use env: or file:.", param_hint="--new-value")
@@ -150,8 +151,9 @@ def erase(
 ) -> object:
     """Remove one scope's documents, and destroy its secrets.
 
-    The documents are those under each FOLDER, and in the stores of --app. A store that was missed is named, and the
-    exit code is 1: run it again with that store. With no FOLDER and no --app, only the vault changes.
+    Documents are removed from each FOLDER, and from the stores of --app. If the scope has documents in another store,
+    the report says so and the exit code is 1: run the command again with that store. With no FOLDER and no --app, only
+    the vault changes.
     """
     return maintenance.erase(vault, scope, folders, key=key, app=app, dry_run=not yes, progress=console.progress)
 
@@ -164,8 +166,8 @@ def erase(
 )
 @folder_argument
 @click.option("--keep", type=count, metavar="N", help="Keep only the last N checkpoints of each run.")
-@click.option("--older-than", type=duration, help="Remove what was last used before this age, such as 30d.")
-@click.option("--include-paused", is_flag=True, help="With --older-than, also the runs that wait for a reply.")
+@click.option("--older-than", type=duration, help="Remove what has been unused for this long, such as 30d.")
+@click.option("--include-paused", is_flag=True, help="With --older-than, also remove runs that wait for a reply.")
 @click.option(
     "--kind",
     "kinds",
@@ -186,8 +188,9 @@ def prune(
 ) -> object:
     """Remove old checkpoints or idle conversations.
 
-    A run is a chain of previous_checkpoint_id. A conversation is all that has one scope and session id, and goes only
-    if none of it is newer. What cannot be read or dated is kept and named.
+    A run is a chain of checkpoints linked by previous_checkpoint_id. A conversation is all the documents with the same
+    scope and session id, and is removed only if none of them is newer than --older-than. A document that cannot be read
+    or dated is kept and reported.
     """
     kinds = kinds or ("checkpoint",)
     return maintenance.prune(vault, folder, kinds=kinds, dry_run=not yes, progress=console.progress, **options)
@@ -202,8 +205,9 @@ def prune(
 @json_option
 @click.pass_obj
 def adopt(console: Console, folder: str, recursive: bool, vault: str, key: Addresses, yes: bool) -> object:
-    """Give a restored folder the records of its original.
+    """Make a restored folder the owner of the original's records.
 
-    This declares that FOLDER replaces the original. Never adopt a copy of a folder that is still in use.
+    This declares that FOLDER replaces the original. Never adopt a folder whose original is still in use: `gc` on FOLDER
+    would then remove records that the original needs.
     """
     return maintenance.adopt(vault, folder, key=key, recursive=recursive, dry_run=not yes, progress=console.progress)

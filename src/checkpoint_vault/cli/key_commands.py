@@ -14,9 +14,10 @@ Addresses = tuple[str, ...] | None
 @key_option
 @json_option
 def init(vault: str, key: Addresses) -> object:
-    """Create a vault. No other command does.
+    """Create a vault.
 
-    A file: or keyring: key is made if it is absent. A vault that exists is left as it is.
+    A file: or keyring: key is made if it is absent. An existing vault is left as it is. No other command creates the
+    vault at --vault.
     """
     return maintenance.init(vault, key=key)
 
@@ -64,7 +65,7 @@ def rotate(
     """Re-encrypt every record under a new data key.
 
     The old data keys are then destroyed. Give every root key of the vault, with --key or --new-key. Workers may keep
-    running. If it is stopped, run the same command again.
+    running. If the command is interrupted, run it again to finish.
     """
     wanted = [new_key(address) for address in new_keys] or None
     return maintenance.rotate(
@@ -102,7 +103,8 @@ def add(addresses: tuple[str, ...], vault: str, key: Addresses, new_keys: tuple[
 def remove(id_or_name: str, vault: str, key: Addresses) -> object:
     """Remove a root key, by the id or name that `key list` shows.
 
-    --key must give a key that stays. Whoever has used the removed key knows the data keys until `rotate`.
+    --key must give a root key that is not being removed. Anyone who has used the removed key may still know the data
+    keys, until `rotate` replaces them.
     """
     return maintenance.remove_key(vault, id_or_name, key=key)
 

@@ -39,7 +39,7 @@ SUCCESS, FINDINGS, FAILURE = 0, 1, 2
 )
 @click.version_option(package_name="checkpoint-vault", message="%(prog)s %(version)s")
 def commands() -> None:
-    """Look after a vault and its keys, without the application.
+    """Manage a vault and its keys, without running the application.
 
     The exit code is 0 for success, 1 for findings or work left over, and 2 when the command could not run.
     """
@@ -53,7 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(given, console)
     except OSError:
-        # The output is closed or full. Python would try to flush it again at exit, and print a traceback.
+        # The output is closed or full. Redirect it to the null device, or Python would try to flush it again at exit
+        # and print a traceback.
         with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         return FAILURE
@@ -86,7 +87,7 @@ def _run(arguments: list[str], console: Console) -> int:
         raise
     except OSError as error:
         if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
-            raise  # how Windows says that a pipe is closed
+            raise  # Windows reports a closed pipe as EINVAL
         kind, message = "OSError", f"{error.strerror or type(error).__name__}. Check the paths and the disk."
     except Exception as error:
         console.complain(*"".join(traceback.format_tb(error.__traceback__)).splitlines())
@@ -99,7 +100,10 @@ def _run(arguments: list[str], console: Console) -> int:
 
 
 def _explain_usage(error: click.UsageError) -> str:
-    """Several of click's messages quote an argument, which may be a pasted key or a URL with its password."""
+    """Return a message for a usage error that does not repeat the arguments.
+
+    Several of click's own messages quote an argument, which may be a pasted key or a URL with its password.
+    """
     group = error.ctx.command if error.ctx and isinstance(error.ctx.command, click.Group) else None
     if isinstance(error, click.NoSuchOption):
         plain = re.fullmatch(r"--[a-z-]{1,20}", error.option_name)

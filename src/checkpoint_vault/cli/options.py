@@ -62,14 +62,17 @@ def count(text: str) -> int:
 
 
 def location(text: str) -> str:
-    """A path is printed in errors and becomes a file's name, so a key pasted in its place stops here."""
+    """Return a path or URL unchanged, but refuse text that looks like a root key and is not an existing path.
+
+    A key that was pasted by mistake would otherwise be printed in errors, or become a file's name.
+    """
     if looks_like_key(text) and not os.path.lexists(text):
         raise click.BadParameter("It looks like a key, and is not shown. Start a path of that shape with ./")
     return text
 
 
 def name(text: str) -> str:
-    """A path or a module: never a URL or a key address, which could hold a password."""
+    """Return a path or a module name unchanged. Refuse a URL or a key address, because it could hold a password."""
     if not text:
         raise click.BadParameter("It is empty.")
     if _CREDENTIAL.search(text) and not os.path.lexists(text):
@@ -119,7 +122,7 @@ app_option = click.option(
     help="Also work on the application's stores. FUNCTION(vault, scope) returns that scope's wrappers.",
 )
 app_scope_option = click.option("--scope", help="With --app and no FOLDER: only this scope's stores.")
-yes_option = click.option("--yes", is_flag=True, help="Do it. Without this, only report what would be done.")
+yes_option = click.option("--yes", is_flag=True, help="Make the changes. Without this, only report them.")
 
 
 def examples(*lines: str) -> str:

@@ -41,14 +41,14 @@ from .options import (
 @app_scope_option
 @vault_option
 @key_option
-@click.option("--grace", default="0s", show_default=True, type=duration, help="Do not call a younger record an orphan.")
+@click.option("--grace", default="0s", show_default=True, type=duration, help="Report only orphans older than this.")
 @json_option
 @click.pass_obj
 def verify(console: Console, /, folder: tuple[str, ...], vault: str, **options: Any) -> object:
     """Authenticate every record, and check stores.
 
-    With a store's FOLDER or --app, also report missing records, orphaned records, damaged documents and wide file
-    modes. No file is unpickled.
+    With a store's FOLDER or --app, also report missing records, orphaned records, damaged documents and files that
+    other users can access. No file is unpickled.
     """
     return maintenance.verify(vault, folder, progress=console.progress, **options)
 
@@ -67,7 +67,8 @@ def verify(console: Console, /, folder: tuple[str, ...], vault: str, **options: 
 def gc(console: Console, /, folder: tuple[str, ...], vault: str, yes: bool, **options: Any) -> object:
     """Remove the records that a store no longer needs.
 
-    A record goes only if it was written for that very store, and its document is provably gone or overwritten.
+    A record is removed only if it was written for that same store, and its document is known to be deleted or
+    overwritten.
     """
     return maintenance.gc(vault, folder, dry_run=not yes, progress=console.progress, **options)
 
@@ -92,8 +93,8 @@ def expire(
 ) -> object:
     """Remove records past an age, and leave their documents.
 
-    It is for stores that drop documents by themselves. The documents concerned will no longer load. For histories,
-    use `prune`.
+    Use this for stores that drop old documents by themselves. A document whose record is removed will no longer load.
+    For histories, use `prune`.
     """
     return maintenance.expire(
         vault, older_than, kinds=kinds or None, dry_run=not yes, progress=console.progress, **options
@@ -110,16 +111,16 @@ def expire(
     multiple=True,
     type=name,
     metavar="FOLDER",
-    help="Also copy this folder, into PATH.folders, each file with its records. Can be repeated.",
+    help="Also back up this folder, into PATH.folders, with the records that its files need. Can be repeated.",
 )
 @vault_option
 @unused_key_option
 @json_option
 @click.pass_obj
 def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) -> object:
-    """Write an encrypted copy to a new file. Needs no key.
+    """Back up the vault to a new file. Needs no key.
 
-    The copy is a SQLite vault that opens with today's root keys. Workers may keep running.
+    The backup is a SQLite vault that stays encrypted, and opens with the current root keys. Workers may keep running.
     """
     return maintenance.backup(vault, path, folders=folders, progress=console.progress)
 
@@ -144,9 +145,10 @@ def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) ->
 @json_option
 @click.pass_obj
 def copy(console: Console, /, vault: str, to: str, new_key: tuple[KeyProvider, ...], **options: Any) -> object:
-    """Copy the vault, or one scope of it, and verify the copy.
+    """Copy the vault, or one scope of it, and verify the result.
 
-    The source is not changed. Run it again to finish, or to add what workers have saved since.
+    The source is not changed. Run the command again to finish after an interruption, or to add what workers have saved
+    since.
     """
     return maintenance.copy(vault, to, new_key=new_key or None, progress=console.progress, **options)
 
@@ -159,14 +161,14 @@ def copy(console: Console, /, vault: str, to: str, new_key: tuple[KeyProvider, .
     "--vault",
     type=location,
     metavar="LOCATION",
-    help="Also look for this vault's own values. CHECKPOINT_VAULT_URL is read only for --app.",
+    help="Also look for the values that this vault holds. CHECKPOINT_VAULT_URL is used only with --app.",
 )
 @key_option
 @json_option
 def scan(paths: tuple[str, ...], app: App | None, scope: str | None, vault: str | None, key: Addresses) -> object:
-    """Find cleartext in what an agent has stored.
+    """Find cleartext secrets in what an agent has stored.
 
-    Files need no vault and no key, and are not unpickled. It never prints a value.
+    Scanning files needs no vault and no key. No file is unpickled, and no value is printed.
     """
     if app is not None and vault is None:
         vault = os.environ.get("CHECKPOINT_VAULT_URL") or None
@@ -209,7 +211,8 @@ def migrate(
 ) -> object:
     """Protect an existing folder in place.
 
-    What `scan` finds moves into the vault, and file modes are tightened. It can be stopped and run again.
+    The secrets that `scan` would report are moved into the vault, and the files are made private. The command can be
+    stopped and run again.
     """
     return maintenance.migrate(
         vault,

@@ -1,4 +1,4 @@
-"""Reports as lines of text."""
+"""Formats each command's report as lines of text."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -67,7 +67,7 @@ def _rotate(report: RotateReport) -> Iterator[str]:
     yield from _records("Damaged, and not re-encrypted:", report.damaged)
     yield from (f"{did('Kept', 'keep')} data key {number} for them." for number in report.kept_data_keys)
     if report.damaged:
-        yield "Restore the vault from a backup, or give them up with --drop-damaged."
+        yield "Restore the vault from a backup, or delete the damaged records with --drop-damaged."
 
 
 def _verify(report: VerifyReport) -> Iterator[str]:
@@ -83,7 +83,7 @@ def _cleanup(report: CleanupReport) -> Iterator[str]:
     yield from _records(f"{verb}:", report.listed)
     if report.removable > len(report.listed):
         yield f"  and {report.removable - len(report.listed):,} more"
-    yield from _records("Due, but damaged and so kept:", report.damaged)
+    yield from _records("Kept because they are damaged, although due for removal:", report.damaged)
     yield from _problems(report.findings)
     yield from report.notes
     if report.tombstones:
@@ -102,7 +102,7 @@ def _adopt(report: AdoptReport) -> Iterator[str]:
 
 
 def _list(report: ListReport) -> Iterator[str]:
-    yield from _records("Damaged, so that their labels cannot be trusted:", report.damaged)
+    yield from _records("Damaged, so their labels cannot be trusted:", report.damaged)
     if not report.count:
         yield "No record matches."
 

@@ -1,4 +1,4 @@
-"""Reads the value that `find` and `replace` are given. No error repeats what was typed, which may be the value."""
+"""Reads a value for `find` or `replace`. No error repeats the argument, because it may be the value itself."""
 
 import getpass
 import os
@@ -15,7 +15,10 @@ SOURCES = "env:NAME, file:PATH, or - for standard input"
 
 
 def read_value(source: str, option: str) -> str | bytes:
-    """Text loses the white space, quotes and byte order mark around it. Other bytes are taken as they are."""
+    """Read a value from `source`, which is `env:NAME`, `file:PATH` or `-`. Errors refer to it as `option`.
+
+    Text is stripped of surrounding white space, quotes and a byte order mark. Bytes that are not text are unchanged.
+    """
     scheme, _, where = source.partition(":")
     try:
         if source == "-" and sys.stdin is not None:
@@ -35,5 +38,5 @@ def read_value(source: str, option: str) -> str | bytes:
     except UnicodeDecodeError:
         value = saved
     if not value:
-        raise click.BadParameter("What it names is empty or not set.", param_hint=option)
+        raise click.BadParameter("The value is empty or not set.", param_hint=option)
     return value
