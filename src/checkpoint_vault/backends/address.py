@@ -14,7 +14,8 @@ from .sqlite import SQLiteBackend
 
 _CHOICES = 'Give a file path, ":memory:", postgresql://USER@HOST/DATABASE or cosmos://HOST/DATABASE/CONTAINER.'
 _COSMOS_OPTIONS = {"key_env": r"[A-Za-z_]\w{0,63}", "timeout": r"[0-9]*\.?[0-9]+", "tls": "on|off"}
-# Taken for a path, any of these would make a new local vault with a password in its file name.
+# Mistyped URLs and connection strings. Used as a path, one would create a local vault whose file name may hold a
+# password.
 _NOT_A_PATH = re.compile(
     r"""
       ://

@@ -1,4 +1,4 @@
-"""Checks that the built-in back ends share."""
+"""The error that the built-in back ends raise when they are used after `close`."""
 
 from ..errors import SetupError
 

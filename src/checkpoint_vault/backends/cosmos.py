@@ -20,14 +20,14 @@ _FENCES = 16
 
 
 class CosmosBackend(CosmosConnection):
-    """A vault in a container of its own. `account` is the account's endpoint, or your own synchronous client.
+    """Keeps a vault in a container of its own. `account` is the account's endpoint, or your own synchronous client.
 
-    With an endpoint, `credential` is the account key or a token credential; left out, it is `DefaultAzureCredential`.
-    A call gives up after `timeout` seconds; a batch, when none of its items has finished for that long.
+    With an endpoint, `credential` is the account key or a token credential. The default is `DefaultAzureCredential`. A
+    call gives up after `timeout` seconds. A batch gives up when none of its items has finished for that long.
     """
 
     max_record_size = 1_490_000
-    """In base64, and with the item's other fields, this stays under the service's 2 MB."""
+    """A record of this size stays under the service's 2 MB limit, in base64 and with the item's other fields."""
     _exists = False
 
     def read_header(self) -> bytes | None:
@@ -93,7 +93,8 @@ class CosmosBackend(CosmosConnection):
         if not self._exists:
             if not self._has_container():
                 return None
-            # Replacing the vault's first item asks the primary replica whether there is a vault, and creates nothing.
+            # Check for a vault by replacing the item that `_create` writes first. Unlike a read, a replace is answered
+            # by the primary replica. Unlike `_fence`, it creates nothing.
             first = _fence_item("h", 0)
             if self._needs_fence and not self._succeeds("replace_item", first["id"], first, or_else=(404,)):
                 return None
@@ -121,7 +122,11 @@ class CosmosBackend(CosmosConnection):
         return True
 
     def _confirm_vault(self) -> None:
-        """Finding nothing means nothing if the container was emptied, dropped or made anew."""
+        """Raise `SetupError` if the vault's header is gone.
+
+        Call this before reporting a record as absent, because the container may have been emptied, dropped or
+        recreated.
+        """
         if self._header() is None:
             raise self._gone()
 
@@ -136,10 +141,11 @@ class CosmosBackend(CosmosConnection):
         yield from self._call("query_items", query, parameters=parameters, **options)
 
     def _fence(self, part: str) -> str | None:
-        """Return the token with which a read of the partition sees every write that has finished, on any machine.
+        """Return a session token with which a read of the partition sees every finished write, from any machine.
 
-        Session consistency promises that only for one's own writes. But a partition's writes are in one order, so
-        the session token of a write made just now covers all that came before it.
+        Session consistency promises that only for the client's own writes. But a partition's writes are in one order,
+        so this writes a dummy item (a fence), whose token covers all earlier writes. The stronger consistency levels
+        need no fence, and get `None`.
         """
         if not self._needs_fence:
             return None
@@ -148,10 +154,14 @@ class CosmosBackend(CosmosConnection):
         return token
 
     def _swap(self, item_id: str, expected: bytes, new: bytes, sent: set[str]) -> bool:
-        """`sent` has the ids that this call has tried to write: the write may have landed and its answer been lost."""
+        """Store `new` in the item if it still holds `expected`. Return True if it was stored.
+
+        `sent` collects the ids that the current operation has tried to write. A write may succeed and its response be
+        lost, so on a retry, such an item that already holds `new` counts as stored.
+        """
         from azure.core import MatchConditions
 
-        # The first read skips the fence: if it is stale, the etag refuses the write.
+        # The first read skips the fence. If it is stale, the etag check fails the write, and the item is read again.
         item, is_current = self._read(item_id, fenced=False), False
         while True:
             if item and _data(item) == expected:

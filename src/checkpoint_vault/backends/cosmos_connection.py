@@ -1,4 +1,4 @@
-"""Reaches one Cosmos DB container: its client, consistency level, time-out and errors."""
+"""Manages the connection to one Cosmos DB container: its client, consistency level, time-out and errors."""
 
 import contextlib
 import inspect
@@ -76,7 +76,7 @@ class CosmosConnection:
         self._owned.close()
 
     def after_fork(self) -> None:
-        # The client's sockets are the parent's.
+        # Drop the client, whose sockets belong to the parent process.
         self._client = self._container = None
         self._lock, self._owned = threading.Lock(), contextlib.ExitStack()
 
@@ -84,7 +84,7 @@ class CosmosConnection:
         return getattr(self._container, method)(*args, timeout=self.timeout, **options)
 
     def _succeeds(self, method: str, *args: object, or_else: Sequence[int], **options: Any) -> bool:
-        """Call the container, and return `False` for a status in `or_else`."""
+        """Call the container's `method`. Return True, or False for a non-transient error with a status in `or_else`."""
         from azure.cosmos.exceptions import CosmosHttpResponseError
 
         try:
@@ -125,7 +125,7 @@ class CosmosConnection:
             transport=RequestsTransport(session=session, session_owner=False),
             connection_timeout=self.timeout,
             read_timeout=self.timeout,
-            retry_total=100,  # so that the time-out ends throttling, not the default of 9 tries
+            retry_total=100,  # when throttled, retry until the time-out rather than the default 9 times
             enable_endpoint_discovery=self._account.lower().startswith("https"),
         )
         return self._owned.enter_context(client)
@@ -150,7 +150,10 @@ class CosmosConnection:
         return self._run_each(lambda _: action(), [None])[0]
 
     def _run_each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Return the results in any order. An action is run again after a transient fault, so it must bear that."""
+        """Run `action` on each item in parallel, and return the results in any order.
+
+        An action is run again after a transient fault, so it must be safe to repeat.
+        """
         if self._closed:
             raise closed_error(self)
         if items and self._container is None:
@@ -171,7 +174,11 @@ class CosmosConnection:
             raise_detached(self._explain(error))
 
     def _explain(self, error: Exception) -> VaultError:
-        """Neither the client's error nor its text is passed on: they hold the request and its Authorization header."""
+        """Return the vault error for one of the client's errors.
+
+        Neither the client's error nor its text is passed on, because they hold the request, including its HTTP header
+        `Authorization`.
+        """
         from azure.core.exceptions import ClientAuthenticationError
 
         status, detail = getattr(error, "status_code", None), getattr(error, "sub_status", None)
@@ -226,7 +233,7 @@ def is_transient(error: Exception) -> bool:
 
 
 def _check_endpoint(endpoint: str, credential: object) -> str:
-    """Return the endpoint's host."""
+    """Check the endpoint and its credential, and return the endpoint's host."""
     found = _ENDPOINT.fullmatch(endpoint)
     if not found:
         raise SetupError("A Cosmos DB endpoint is https://HOST. Plain http is for localhost and 127.0.0.1 only.")

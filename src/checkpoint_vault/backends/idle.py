@@ -1,4 +1,4 @@
-"""The connections that no call is using. They are bounded for the whole process, however many vaults it has open."""
+"""Keeps idle connections for reuse, under one limit for the whole process however many vaults it has open."""
 
 import contextlib
 import threading
@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 class Idle(Generic[T]):
-    """Keeps the `most` recently returned connections, each under a key, for at most `seconds`. It closes the others."""
+    """Keeps the `most` connections that were returned last, each under a key, and closes the others.
+
+    With `seconds`, a connection is also closed once it has been idle for that long.
+    """
 
     def __init__(self, close: Callable[[T], object], most: int, seconds: float | None = None) -> None:
         self._close, self._most, self._seconds = close, most, seconds
@@ -23,11 +26,11 @@ class Idle(Generic[T]):
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self._inherited += self._kept  # not closed, which would end the parent's sessions
+        self._inherited += self._kept  # kept open, because closing them would end the parent's sessions
         self._kept, self._lock, self._is_watched = [], threading.Lock(), False
 
     def take(self, key: object) -> T | None:
-        """Return the connection that was last put under `key`, or `None` if there is none."""
+        """Remove and return the connection that was last put under `key`, or `None` if there is none."""
         with self._lock:
             for at in reversed(range(len(self._kept))):
                 if self._kept[at][0] is key:
@@ -35,7 +38,7 @@ class Idle(Generic[T]):
         return None
 
     def put(self, key: object, connection: T, at_least: int = 0) -> None:
-        """Keep a connection. `at_least` raises the bound, for a pool that is larger."""
+        """Keep a connection, and close the oldest if there are too many. `at_least` raises the limit to that number."""
         with self._lock:
             self._kept.append((key, connection, time.monotonic()))
             oldest = self._kept.pop(0) if len(self._kept) > max(self._most, at_least) else None

@@ -12,7 +12,7 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS {header} (one int PRIMARY KEY CHECK (one = 1), data bytea NOT NULL);
 CREATE TABLE IF NOT EXISTS {records} (id text COLLATE "C" PRIMARY KEY, data bytea NOT NULL)
 """
-# Every writer takes its rows in the order of their ids, so no two can deadlock.
+# Every writer locks its rows in the order of their ids, so no two can deadlock.
 _LOCK = "SELECT id FROM {records} WHERE id = ANY(%b) ORDER BY id FOR UPDATE"
 _PUT = """
 INSERT INTO {records} SELECT * FROM unnest(%b::text[], %b::bytea[]) AS given (id, data)
@@ -31,7 +31,9 @@ SELECT id, data FROM (
 """
 _HEADER = "SELECT (SELECT data FROM {header}), EXISTS (SELECT FROM {records})"
 _ONE_TABLE_MISSING = "SELECT (to_regclass('{header}') IS NULL) <> (to_regclass('{records}') IS NULL)"
-# A pooler may drop `options`. A vault that was made through it is still right, unless the schema asked for has one.
+# Detects that a pooler dropped the search path in `options`. That is accepted if the server's own search path finds a
+# vault, such as one created through the same pooler, and the requested schema does not have a different one. The other
+# two columns are the schema of the vault that is found, and the schema in which a new one would be created.
 _MISLED = """
 SELECT current_setting('search_path') <> %s AND (coalesce(asked, seen) = seen) IS NOT TRUE,
     (SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid WHERE pg_class.oid = seen),
@@ -41,7 +43,7 @@ FROM to_regclass(%s || '.{header}') AS asked, to_regclass('{header}') AS seen
 
 
 class PostgresBackend(PostgresPool):
-    """A vault in the database at `url`, a `postgresql://` URL with any of libpq's parameters.
+    """Keeps a vault in the database at `url`, a `postgresql://` URL with any of libpq's parameters.
 
     Each call gives up after `timeout` seconds: by default the URL's `?timeout=`, or else 10. At most `pool_size`
     connections are used at once, and back ends that differ only in their schema share 16. The tables are in
@@ -64,7 +66,8 @@ class PostgresBackend(PostgresPool):
 
     def swap_header(self, expected: bytes | None, new: bytes) -> bool:
         def create(db: Any) -> int:
-            # CREATE TABLE IF NOT EXISTS fails in a race, and without the CREATE privilege even if the table exists.
+            # Lock and check first. CREATE TABLE IF NOT EXISTS can fail in a race, and it needs the CREATE privilege
+            # even if the table exists.
             db.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
             if db.execute(self._sql("SELECT to_regclass('{header}') IS NULL")).fetchone()[0]:
                 db.execute(self._sql(_SCHEMA))
@@ -93,7 +96,7 @@ class PostgresBackend(PostgresPool):
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
         def update(db: Any) -> int:
-            # A row that is inserted after this lock is left alone: the update would take it out of order.
+            # Update only the rows that are locked here. One inserted later would be locked out of order.
             locked = {id_ for (id_,) in db.execute(self._sql(_LOCK), [[change[0] for change in changes]])}
             due = [change for change in changes if change[0] in locked]
             return self._count(db, _REPLACE, *map(list, zip(*due, strict=True))) if due else 0

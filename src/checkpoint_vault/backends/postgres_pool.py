@@ -1,7 +1,7 @@
-"""Reaches one PostgreSQL database: its connections, time-out and errors.
+"""Manages the connections to one PostgreSQL database, with their time-out and errors.
 
-psycopg_pool is not used: it hides why a connection failed, and does not survive a fork. Nor do the driver's and the
-server's time-outs end the wait for a server that hangs, so each call runs in a thread that can be abandoned.
+psycopg_pool is not used: it hides why a connection failed, and does not survive a fork. Each call runs in a thread that
+can be abandoned, because neither the driver's time-outs nor the server's end the wait for a server that hangs.
 """
 
 import contextlib
@@ -49,7 +49,10 @@ class NoTablesError(SetupError):
 
 
 class _Server:
-    """What all back ends that connect in the same way share, such as those for the schemas of one database."""
+    """The connection limit and the idle connections that back ends share if they connect in the same way.
+
+    An example is the back ends for several schemas of one database.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -105,7 +108,7 @@ class PostgresPool:
         def read(db: Any) -> list[Any]:
             from psycopg import ClientCursor
 
-            # Binding on the client lets the limit and the query share one round trip.
+            # Binding on the client lets the time-out setting and the query share one round trip.
             cursor = ClientCursor(db).execute(f"SET LOCAL statement_timeout = {self._milliseconds}; {query}", values)
             cursor.nextset()
             return cursor.fetchall()
@@ -156,7 +159,7 @@ class PostgresPool:
                         continue
                     raise
                 if time.monotonic() >= deadline:
-                    raise TimeoutError  # the caller has been told that this failed, so it is not committed
+                    raise TimeoutError  # do not commit: the caller has been told that this failed
                 if commit:
                     db.execute("COMMIT")
             except BaseException:
@@ -181,7 +184,7 @@ class PostgresPool:
         return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
 
     def _give_up(self) -> VaultError:
-        _idle.drop(self._server)  # they lead to the same silent server
+        _idle.drop(self._server)  # the idle connections go to the same unresponsive server
         return self._unavailable(f"the server did not answer within {self.timeout:g} s")
 
     def _drop_unused(self) -> None:

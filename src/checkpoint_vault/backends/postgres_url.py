@@ -1,4 +1,4 @@
-"""Reads a PostgreSQL URL. No message quotes it, as libpq's own would."""
+"""Parses a PostgreSQL URL. Unlike libpq's errors, none here quotes the URL, because it may hold a password."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from .._text import printable
 from ..errors import SetupError, raise_detached
 
 SCHEME = r"(?i:postgres(?:ql)?(?:\+\w+)?)://"
-"""An application's own URL may name a driver, as SQLAlchemy's `postgresql+asyncpg://` does."""
+"""Matches the URL's scheme. It may name a driver, as SQLAlchemy's `postgresql+asyncpg://` does."""
 _INVALID = (
     "The PostgreSQL URL is not valid. It is not shown, as it may hold a password. Write postgresql://USER:PASSWORD@HOST"
     ":PORT/DATABASE?NAME=VALUE, with libpq's parameters, timeout or schema, and percent-encode @ / ? & % and spaces."
@@ -20,7 +20,11 @@ _INVALID = (
 
 
 class PostgresUrl:
-    """`parameters` are libpq's. `search_path` is the one that their `options` ask for, where no `schema` is given."""
+    """A parsed PostgreSQL URL, whose `str()` leaves out the password.
+
+    `parameters` are the connection parameters for libpq. `search_path` is the search path that `options` or `PGOPTIONS`
+    asks for, or `None` if there is none or a `schema` is given.
+    """
 
     def __init__(self, url: str, timeout: float | None, schema: str | None) -> None:
         given, ours = _parse(url)
@@ -31,12 +35,12 @@ class PostgresUrl:
         asked = re.findall(r"search_path=((?:\\.|\S)+)", given.get("options", os.environ.get("PGOPTIONS", "")))
         self.search_path = re.sub(r"\\(.)", r"\1", asked[-1]) if asked and self.schema is None else None
         self.schema_in_use: str | None = None
-        # A standby would answer with an old header, and miss new records.
+        # Connect only to the primary. A standby could return an old header, and miss new records.
         if given.get("target_session_attrs") != "read-write":
             given["target_session_attrs"] = "primary"
         defaults = {
             "connect_timeout": str(math.ceil(self.timeout / (given.get("host", "").count(",") + 1))),
-            # Keep-alives stop a firewall from silently dropping an idle connection, which would cost the next save.
+            # Keep-alives stop a firewall from silently dropping an idle connection, which could fail the next save.
             "keepalives_idle": "60",
             "fallback_application_name": "checkpoint-vault",
         }
@@ -54,7 +58,7 @@ class PostgresUrl:
 
 
 def _parse(url: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Return libpq's parameters and our own."""
+    """Return the URL's libpq parameters, and separately this package's own (`timeout` and `schema`)."""
     with needs_extra("postgres", "A PostgreSQL vault"):
         import psycopg
 
@@ -72,7 +76,7 @@ def _parse(url: str) -> tuple[dict[str, str], dict[str, str]]:
         for name in re.findall(r"(?:^|&)([A-Za-z_]{1,40})=", query):
             if name not in known:
                 remedy = "Write sslmode=require in its place." if name == "ssl" else "Leave it out."
-                raise_detached(SetupError(f"The PostgreSQL URL has `{name}`, which is no parameter of libpq. {remedy}"))
+                raise_detached(SetupError(f"The PostgreSQL URL has `{name}`, which libpq does not accept. {remedy}"))
         raise_detached(SetupError(_INVALID))
     parameters = {name: str(value) for name, value in parsed.items()}
     if not re.fullmatch(r"[0-9,]*", parameters.get("port", "")):

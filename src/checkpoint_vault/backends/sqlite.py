@@ -31,7 +31,7 @@ T = TypeVar("T")
 MEMORY = ":memory:"
 _RECORDS = "CREATE TABLE vault_records (id TEXT PRIMARY KEY NOT NULL, data BLOB NOT NULL)"
 _SCHEMA = f"CREATE TABLE vault_header (one INTEGER PRIMARY KEY CHECK (one = 1), data BLOB NOT NULL); {_RECORDS};"
-# Older vaults have a WITHOUT ROWID table, where a search reads the whole of each large record that it passes.
+# Older vaults have a WITHOUT ROWID table. It is slow, because a lookup reads all of each large record that it passes.
 _IS_OLD = "SELECT 1 FROM sqlite_master WHERE name = 'vault_records' AND sql LIKE '%WITHOUT ROWID%'"
 _CONVERT = (
     "ALTER TABLE vault_records RENAME TO old_records",
@@ -40,25 +40,32 @@ _CONVERT = (
     "DROP TABLE old_records",
 )
 _PUT_OLD = "INSERT OR REPLACE INTO vault_records VALUES (CAST(:id AS TEXT), :data)"
-# A rowid made from the id, where that one is free, keeps rows in the order of a walk: rotation is 3 times as fast.
+# The rowid is derived from the id, unless that rowid is taken. Rows are then stored in the order in which `page` reads
+# them, which makes rotation 3 times as fast.
 _PUT = """
 INSERT INTO vault_records (rowid, id, data)
 VALUES ((SELECT :row WHERE NOT EXISTS (SELECT 1 FROM vault_records WHERE rowid = :row)), CAST(:id AS TEXT), :data)
 ON CONFLICT (id) DO UPDATE SET data = :data
 """
-# Damage can turn a value into any type. An empty one fails authentication, where NULL would pass for an absent one.
+# Damage can turn a value into any type. NULL is read as empty bytes, which fail authentication. Left as NULL, it would
+# look like an absent record.
 _DATA = "ifnull(CAST(data AS BLOB), x'')"
 _ALL_INDEXED = "SELECT count(*) = (SELECT count(*) FROM vault_records NOT INDEXED) FROM vault_records WHERE id > ''"
 _INSERT_HEADER = "INSERT OR IGNORE INTO vault_header VALUES (1, ?)"
-# SQLite's own wait backs off to 100 ms, which lets busy writers starve a patient one. Short waits are repeated instead.
+# SQLite's own wait backs off to 100 ms between tries, so busy writers can starve one that has waited for long. This
+# short wait is repeated instead.
 _BUSY_WAIT = 0.008
-# Damage can turn an id into any text, or into a blob, which sorts last. It is still paged, so that it is named.
 _IDS_IN_A_QUERY = 500
+# Damage can turn an id into any text, or into a blob, which sorts last. `page` returns a blob id as this prefix and its
+# hex digits, so that the record can still be reported.
 _BLOB_ID = "\U0010ffff"
 
 
 class SQLiteBackend:
-    """A vault in the file at `path`, or in this process for `":memory:"`. A call waits `timeout` s for locks."""
+    """Keeps a vault in the SQLite file at `path`, or in this process's memory for `":memory:"`.
+
+    A call waits up to `timeout` seconds for locks.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
         self.timeout = check_timeout(timeout)
@@ -88,7 +95,8 @@ class SQLiteBackend:
             return self._exists() and self._write(lambda db: db.execute(update, (new, expected)).rowcount) == 1
         if self.path is None:
             return self._write(lambda db: db.execute(_INSERT_HEADER, (new,)).rowcount) == 1
-        # The file appears with its header in place, so an empty one is always damage and never a creation under way.
+        # Build the file under a temporary name, so that it appears with its header in place. A file without a header is
+        # then always damaged, and never one that is still being created.
         try:
             make_private_folders(self.path.parent)
             sync_parents(self.path.parent)
@@ -153,7 +161,8 @@ class SQLiteBackend:
                     size += len(record)
                     if size > PAGE_BYTES:
                         break
-            # Rotation destroys old keys on the word of a walk, so one that has missed a row must not end quietly.
+            # Rotation destroys the old data keys after it has paged through every record. So at the end, check that a
+            # damaged index has not hidden any.
             if not rows and db.execute(_ALL_INDEXED).fetchall() != [(1,)]:
                 raise damaged(self, "its index and its records disagree")
             return rows
@@ -161,10 +170,10 @@ class SQLiteBackend:
         return self._run(read)
 
     def compact(self) -> None:
-        """Convert an older vault's table, and rewrite the file.
+        """Rewrite the file to remove replaced and deleted bytes. An older vault's table is converted first.
 
-        `secure_delete` alone leaves a few old values behind when pages are rebalanced. Workers of any release go on
-        beside the conversion: it is one transaction, and the table keeps its name and columns.
+        `secure_delete` alone leaves a few old values behind when pages are rebalanced. Workers of any release can keep
+        running during the conversion: it is one transaction, and the table keeps its name and columns.
         """
         self._write(_convert)
         self._run(lambda db: _empty_journal_after_commit(db, True).execute("VACUUM"))
@@ -196,9 +205,10 @@ class SQLiteBackend:
         db = sqlite3.connect(target, uri=True, timeout=_BUSY_WAIT, isolation_level=None, check_same_thread=False)
         db.text_factory = operator.methodcaller("decode", "ascii", "surrogateescape")
         try:
-            # Not WAL: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose commits in it.
-            # Setting the mode first rolls back what a crash left, and unless that is EXCLUSIVE, deletes the journal.
-            # Windows refuses that while another worker has it open. The SELECT gives the lock up again.
+            # WAL mode is not used: it keeps replaced bytes, and before SQLite 3.51.3 concurrent writers can lose
+            # commits in it. Setting the journal mode first rolls back what a crash left, and then deletes the journal
+            # unless the locking mode is EXCLUSIVE. Windows refuses that deletion while another worker has the journal
+            # open, so EXCLUSIVE is set for that step. The SELECT releases the lock again.
             db.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = TRUNCATE; PRAGMA locking_mode = NORMAL;"
                 "SELECT 1 FROM sqlite_master; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
@@ -216,7 +226,7 @@ class SQLiteBackend:
             _empty_journal_after_commit(db, erases).execute("BEGIN IMMEDIATE")
             self._require_whole_pages(db)
             result = change(db)
-            # A commit that waits for readers keeps its place in the queue only while the transaction is open.
+            # Retry only the COMMIT while readers block it. Rolling back would give up its place in the queue.
             _while_busy(lambda: db.execute("COMMIT"), deadline)
             return result
 
@@ -224,13 +234,19 @@ class SQLiteBackend:
         return self._run(transaction)
 
     def _require_whole_pages(self, db: sqlite3.Connection) -> None:
-        """SQLite reads the missing end of a last page as zeros, and would write into it without complaint."""
+        """Raise `IntegrityError` if the file ends in the middle of a page.
+
+        SQLite reads the missing end of a last page as zeros, and would write into it without complaint.
+        """
         with contextlib.suppress(OSError):
             if self.path is not None and self.path.stat().st_size % db.execute("PRAGMA page_size").fetchone()[0]:
                 raise damaged(self, "it is cut short")
 
     def _require_sound_pages(self) -> None:
-        """SQLite also says that the disk is full when damage points past the file's end. The check is slow."""
+        """Raise `IntegrityError` if SQLite's `quick_check` finds damage. It is slow, so a pass is remembered.
+
+        This is for a "disk is full" error, which SQLite also gives when a damaged page points past the file's end.
+        """
         if self._connection is not None and not self._found_sound:
             if self._connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                 raise damaged(self, "a page is malformed")
@@ -249,7 +265,8 @@ class SQLiteBackend:
                 finally:
                     db.rollback()
             except sqlite3.Error as error:
-                # SQLite silently opens a read-only file as such, and that connection would never write again.
+                # SQLite silently opens a read-only file in read-only mode. Drop the connection, because it could not
+                # write even after the permissions are fixed.
                 if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY and self.path is not None:
                     self._disconnect()
                 if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
@@ -264,7 +281,7 @@ class SQLiteBackend:
         deadline = time.monotonic() + self.timeout
         try:
             return _while_busy(attempt, deadline)
-        except (sqlite3.Error, UnicodeDecodeError) as error:  # the second is an error that quotes a damaged schema
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # an error about a damaged schema may not be UTF-8
             raise explain(self, error) from error
 
 
@@ -281,7 +298,10 @@ _recent = Idle(_rest, most=64)
 
 
 def file_uri(path: PurePath, mode: str = "rw") -> str:
-    """SQLite refuses a host in a URI, so the server of a UNC path or a mapped drive goes in the path."""
+    """Return the URI with which SQLite opens `path` in `mode`.
+
+    SQLite refuses a host in a URI, so the server of a UNC path or a mapped drive goes in the URI's path.
+    """
     return re.sub("^file://(?!/)", "file:////", path.as_uri()) + f"?mode={mode}"
 
 
@@ -302,7 +322,11 @@ def _get(db: sqlite3.Connection, record_id: str) -> bytes | None:
 
 
 def _empty_journal_after_commit(db: sqlite3.Connection, empty: bool) -> sqlite3.Connection:
-    """A journal that keeps its size is quicker to sync, and as durable. But it keeps copies of the pages changed."""
+    """Set whether a commit empties the journal file, and return `db`.
+
+    A journal that keeps its size is quicker to sync, and as durable. But it still holds the old content of the changed
+    pages.
+    """
     db.execute("PRAGMA journal_mode = TRUNCATE" if empty else "PRAGMA journal_mode = PERSIST").fetchall()
     return db
 

@@ -1,4 +1,4 @@
-"""Says what a failure of SQLite means, and what to do about it."""
+"""Turns SQLite's errors into vault errors that say what went wrong and what to do."""
 
 import os
 import sqlite3
@@ -8,7 +8,8 @@ from typing import Protocol
 from .._text import printable
 from ..errors import IntegrityError, VaultError, VaultUnavailableError
 
-# What the machine can cause. The statements are fixed, so every other failure comes from the file's content.
+# The error codes that locks, permissions or the disk can cause. The SQL statements are fixed, so any other code is
+# blamed on the file's content.
 _OUTSIDE_THE_FILE = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -40,7 +41,7 @@ def explain(vault: _Vault, error: Exception) -> VaultError:
     elif vault.path is not None and _is_forbidden(vault.path):
         remedy = (
             "This user has no permission to read it: a vault is private to its owner. Run as that user, or make this "
-            "one the owner of the file, its journal and its folder."
+            "user the owner of the file, its journal and its folder."
         )
     else:
         remedy = "Check that the disk has room, and that the file and its folder exist and are writable."
