@@ -36,7 +36,7 @@ _SCHEMES: dict[str, Callable[[str], KeyProvider]] = {
 
 
 def resolve_key(key: str | KeyProvider) -> KeyProvider:
-    """The provider that `key` is or names."""
+    """Return the key provider for a key address. A key provider is returned as it is."""
     if isinstance(key, KeyProvider) and not isinstance(key, type):
         return key
     if isinstance(key, str):
@@ -50,7 +50,7 @@ def resolve_key(key: str | KeyProvider) -> KeyProvider:
 
 
 def default_key() -> KeyProvider:
-    """The key or address in CHECKPOINT_VAULT_KEY if that is set, else `keyring:default`."""
+    """Return the provider for the key or address in CHECKPOINT_VAULT_KEY. If that is unset, use `keyring:default`."""
     value = os.environ.get(KEY_VARIABLE)
     if value is None:
         return _DefaultKeyringKey("default")
@@ -64,7 +64,10 @@ def default_key() -> KeyProvider:
 
 
 class _DefaultKeyringKey(KeyringKey):
-    """The user did not ask for the keyring, so its errors say why it was tried and what else there is."""
+    """The keyring key that is used when no key is given.
+
+    The user did not ask for the keyring, so its errors say why it was tried, and list the other kinds of key.
+    """
 
     def create_if_absent(self) -> bool:
         with _listing_choices():

@@ -77,7 +77,8 @@ class AwsKmsKey(RemoteKey):
         except ClientError as error:
             if _code(error) != "AccessDeniedException":
                 raise
-        # The refusal may concern the other key that made `body`. If so, this key still works.
+        # Access may have been denied only because another key made `body`. Test this key with a round trip: if that
+        # works, it is the wrong key rather than a denied one.
         client.decrypt(CiphertextBlob=self._encrypt(client, b"probe", context), **self._arguments(context))
         raise wrong_key(self._name)
 

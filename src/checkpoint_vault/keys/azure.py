@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 _USAGE = "azurekeyvault://HOST/keys/NAME[/VERSION]"
 _KEY_ID = re.compile(r"(https://[^/]+)/keys/([0-9A-Za-z-]{1,127})(?:/([0-9A-Fa-f]{32}))?/?")
 _VERSION_SIZE = 32
-# The SDK's default is its newest, which sovereign clouds refuse until they have caught up.
+# The SDK defaults to its newest API version, which sovereign clouds refuse until they support it.
 _API_VERSION = "7.4"
 
 
 class AzureKeyVaultKey(RemoteKey):
     """`azurekeyvault://HOST/keys/NAME[/VERSION]`: an RSA key. `key_id` is the same with `https://`.
 
-    Each wrapped key records its key version, so it still opens after Azure has rotated the key.
+    Each wrapped key includes the key version that made it, so it still opens after Azure has rotated the key.
     """
 
     _service = "Azure Key Vault"
@@ -74,7 +74,8 @@ class AzureKeyVaultKey(RemoteKey):
     def _encrypt(self, client: "KeyClient", plaintext: bytes, context: bytes) -> bytes:
         from azure.keyvault.keys.crypto import KeyWrapAlgorithm
 
-        # Left to find the version itself, the SDK reports none unless it may get the key.
+        # Look up the version here. If the SDK picks it, the result names no version unless the caller has the get
+        # permission.
         version = self._version or client.get_key(self._key).properties.version or ""
         key = client.get_cryptography_client(self._key, key_version=version)
         return version.encode() + key.wrap_key(KeyWrapAlgorithm.rsa_oaep_256, plaintext).encrypted_key
@@ -91,13 +92,15 @@ class AzureKeyVaultKey(RemoteKey):
                 raise wrong_key(self._name) from None
             if error.status_code != 404 or self._version:
                 raise
-        # No such version: either the whole key is gone, or the version is another key's.
+        # The version does not exist. Either the whole key is gone, or the version belongs to another key.
         try:
             client.get_key(self._key)
         except HttpResponseError as error:
             if error.status_code != 403:
                 raise
-            raise wrong_key(self._name, " Or that key does not exist: telling needs the get permission.") from None
+            raise wrong_key(
+                self._name, " Or that key does not exist: without the get permission, the two cases look the same."
+            ) from None
         raise wrong_key(self._name)
 
     def _is_transient(self, error: Exception) -> bool:
@@ -136,7 +139,7 @@ class AzureKeyVaultKey(RemoteKey):
 
 
 def _bad_parameter(error: Exception) -> bool:
-    """Key Vault's own refusal. A failed sign-in and a proxy can answer 400 too."""
+    """Return True for Key Vault's own `BadParameter` error. A failed sign-in or a proxy can answer 400 too."""
     code = getattr(getattr(error, "error", None), "code", None)
     return (getattr(error, "status_code", None), code) == (400, "BadParameter")
 

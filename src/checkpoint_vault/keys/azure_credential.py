@@ -1,4 +1,4 @@
-"""`DefaultAzureCredential`, signed in once for a provider's many short-lived clients."""
+"""Shares one `DefaultAzureCredential` sign-in among a key provider's many short-lived clients."""
 
 import os
 import time
@@ -8,7 +8,10 @@ _MARGIN_SECONDS = 300
 
 
 class KeptSignIn:
-    """Keeps the credential and its token. Some credentials, the Azure CLI's among them, take seconds and keep none."""
+    """A token credential that caches a `DefaultAzureCredential` and its tokens.
+
+    Some credentials, such as the Azure CLI's, take seconds to get a token and do not cache it.
+    """
 
     def __init__(self) -> None:
         self.forget()

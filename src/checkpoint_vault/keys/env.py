@@ -26,7 +26,10 @@ class EnvKey(LocalKey):
 
 
 def is_variable_name(name: str, pattern: str = r"[A-Za-z_][A-Za-z0-9_]*") -> bool:
-    """Whether `name` is safe to print as a variable's name: it is set, or it is spelled like one."""
+    """Return True if `name` is safe to print as a variable's name.
+
+    It is safe if the variable is set, or if it matches `pattern` and does not look like a key.
+    """
     if not isinstance(name, str) or not name.isprintable():
         return False
     return name in os.environ or (re.fullmatch(pattern, name) is not None and not looks_like_key(name))

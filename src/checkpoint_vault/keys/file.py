@@ -43,7 +43,7 @@ class FileKey(LocalKey):
         path = unquote(rest)
         if path.startswith("///"):
             path = re.sub(r"^///(?=[A-Za-z]:)", "", parse.unquote(path))
-        # A key that was made under the very name that is written stays the one that is meant.
+        # If a file has exactly the name that was written, quotes included, use it: a vault may depend on it.
         return cls(rest if os.path.lexists(rest) else path)
 
     def create_if_absent(self) -> bool:
@@ -61,7 +61,8 @@ class FileKey(LocalKey):
         return created
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
-        # The file may have been written a moment ago, and the vault is about to depend on it. Mounts can refuse a sync.
+        # Flush the key file to disk, because it may have just been written and the vault is about to depend on it.
+        # Errors are ignored, because some file systems refuse to flush.
         with contextlib.suppress(OSError):
             if self._path.is_file():
                 sync(self._path)
@@ -99,7 +100,10 @@ class FileKey(LocalKey):
 
 
 def _may_change_mode(path: Path) -> bool:
-    """A mounted secret is read-only or belongs to another user, and its mode is the platform's choice."""
+    """Return True if this user could make the file private, so that a warning is useful.
+
+    A key file that a platform mounts is usually read-only or another user's, and the platform chooses its mode.
+    """
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             return os.geteuid() in (0, path.stat().st_uid) and not os.statvfs(path).f_flag & os.ST_RDONLY

@@ -53,7 +53,7 @@ class GcpKmsKey(RemoteKey):
         if client is not None and (endpoint is not None or credentials is not None):
             raise SetupError("GcpKmsKey takes endpoint= and credentials=, or a client= that holds them.")
         self._credentials = credentials
-        self._found: Credentials | None = None  # kept, since finding them and signing in can take seconds
+        self._found: Credentials | None = None  # cached default credentials: signing in can take seconds
         super().__init__(join_address(f"gcpkms://{key_name}", endpoint=self._endpoint), client, timeout)
         with needs_extra("gcp", "A Google Cloud KMS key"):
             import google.cloud.kms_v1  # noqa: F401
@@ -106,7 +106,7 @@ class GcpKmsKey(RemoteKey):
         try:
             return method(request={"name": self._key, **fields, **checksums}, retry=None, timeout=self._timeout)
         except Exception as error:
-            # The message holds the key's name too, so the word "checksum" alone would prove nothing.
+            # Remove the key's name from the message first, because the name could contain "checksum".
             message = str(error).replace(self._key, "")
             if _status(error) == "INVALID_ARGUMENT" and re.search("(?i)checksum|crc32c", message):
                 raise ChecksumMismatch from None

@@ -27,7 +27,7 @@ _NOT_FOUND = "encryption key not found"
 class HashiCorpVaultKey(RemoteKey):
     """`hashivault://HOST/KEY`, or `hashivault://KEY` at VAULT_ADDR. `client` is an `hvac.Client`.
 
-    `token_file` is read, and a `token` that is a function is called, at each use. A token is renewed in the background
+    Each use reads `token_file` again, or calls `token` if that is a function. The token is renewed in the background
     while this object exists, unless it comes from such a function or from `client`.
     """
 
@@ -89,7 +89,7 @@ class HashiCorpVaultKey(RemoteKey):
         return vars(self) | {"_renewer": None}
 
     def _watch_token(self, client: Any) -> None:
-        """Have the token renewed from now on, or warn that it will not be. Each token is examined once."""
+        """Start renewing the token in the background, or warn that it cannot be. Each token is examined once."""
         from hvac.exceptions import Forbidden, InvalidRequest
 
         renewer = self._renewer = self._renewer or TokenRenewer(self._name, self._renew)
@@ -115,7 +115,8 @@ class HashiCorpVaultKey(RemoteKey):
 
         with contextlib.ExitStack() as cleanup:
             token = self._connect(cleanup).auth.token
-            with contextlib.suppress(Forbidden, InvalidRequest):  # it cannot be, but its file may have a newer one
+            # If renewal is refused, report the time that is left: `token_file` may hold a newer token by now.
+            with contextlib.suppress(Forbidden, InvalidRequest):
                 return float(token.renew_self()["auth"]["lease_duration"])
             return float(token.lookup_self()["data"]["ttl"])
 
@@ -141,7 +142,7 @@ class HashiCorpVaultKey(RemoteKey):
             namespace=self._namespace or os.environ.get("VAULT_NAMESPACE"),
             verify=os.environ.get("VAULT_CACERT") or None,
             timeout=self._timeout,
-            allow_redirects=False,  # the token and the data key would follow one to any host
+            allow_redirects=False,  # a redirect could send the token and the data key to any host
         )
         cleanup.callback(client.adapter.close)
         client.token = unquote(client.token or "")
@@ -151,7 +152,8 @@ class HashiCorpVaultKey(RemoteKey):
         return client
 
     def _encrypt(self, client: Any, plaintext: bytes, context: bytes) -> bytes:
-        # Encrypting creates a key that does not exist. Decrypting does not, and needs no further permission.
+        # Encrypting would create a missing transit key, so first check that it exists by decrypting dummy bytes. That
+        # creates nothing, and needs no further permission.
         with contextlib.suppress(WrongKeyError):
             self._decrypt(client, b"vault:v1:" + base64.b64encode(bytes(60)), context)
         answer = client.secrets.transit.encrypt_data(plaintext=_base64(plaintext), **self._arguments(context))
@@ -171,7 +173,7 @@ class HashiCorpVaultKey(RemoteKey):
         plaintext = base64.b64decode(self._data(answer)["plaintext"])
         if self._client is None and not callable(self._token):
             try:
-                self._watch_token(client)  # only now, because asking spends one of the token's uses
+                self._watch_token(client)  # after decrypting, because a lookup spends one of the token's uses
             except Exception as error:
                 if self._is_transient(error):
                     raise

@@ -12,15 +12,16 @@ from .._fork import watch_forks
 logger = logging.getLogger(__name__)
 
 _ADVICE = (
-    "Saves go on after it ends, and fail at the next rotation or recheck. Use a periodic token with the default "
-    "policy, or a token_file that is kept fresh."
+    "After it expires, saves keep working until the next rotation or recheck, and then fail. Use a periodic token "
+    "with the default policy, or a token_file that is kept fresh."
 )
 
 
 class TokenRenewer:
-    """Calls the method `renew` each time half of the token's life is left, for as long as its object exists.
+    """Renews a token in a background thread, each time half of its remaining life has passed.
 
-    `renew` returns the seconds that are then left, or 0 for a token that does not expire.
+    `renew` is a bound method, and the thread stops when that method's object is garbage-collected. `renew` returns the
+    seconds that the token then has left, or 0 for a token that does not expire.
     """
 
     def __init__(self, name: str, renew: Callable[[], float]) -> None:
@@ -32,7 +33,7 @@ class TokenRenewer:
         watch_forks(self)
 
     def watch(self, seconds_left: float) -> None:
-        """Note what is left of the token in use, and renew it from now on."""
+        """Note how long the token in use has left, and start the renewal thread if it is not running."""
         self._expires = time.monotonic() + seconds_left
         if seconds_left > 0 and self._running.acquire(blocking=False):
             threading.Thread(target=self._run, name="checkpoint-vault-token", daemon=True).start()
@@ -51,7 +52,7 @@ class TokenRenewer:
     def _run(self) -> None:
         furthest, warned = self._expires, False
         while (left := self._expires - time.monotonic()) > 0 and not self._dropped.wait(max(left / 2, 1)):
-            with contextlib.suppress(Exception):  # its text could hold the token; the warning below reports it
+            with contextlib.suppress(Exception):  # an error's text could hold the token; a failure is logged below
                 self._renew_once()
             if self._expires > furthest:
                 furthest, warned = self._expires, False
@@ -67,6 +68,7 @@ class TokenRenewer:
 
     def _renew_once(self) -> None:
         if renew := self._renew():
-            # The server counts in whole seconds, so a token that was not extended could seem to have gained one.
+            # Subtract a second. The server counts in whole seconds, so a token that was not extended could otherwise
+            # seem to have gained time.
             asked, left = time.monotonic(), renew()
             self._expires = asked + left - 1 if left else 0

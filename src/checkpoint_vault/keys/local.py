@@ -1,4 +1,4 @@
-"""Wrapping under a root key that this process reads: one format for variables, files and keyrings."""
+"""Wraps data keys under a root key that this process reads. Variables, files and keyrings share one format."""
 
 import abc
 
@@ -10,7 +10,10 @@ SEALED_SIZE = KEY_SIZE + OVERHEAD
 
 
 def seal(key: bytes, prefix: bytes, data_key: bytes, context: bytes) -> bytes:
-    """Return prefix, nonce and ciphertext. The prefix and `context` are authenticated."""
+    """Encrypt `data_key` under `key`, and return prefix, nonce and ciphertext.
+
+    The prefix and `context` are authenticated.
+    """
     return prefix + Cipher(key).encrypt(data_key, prefix + context)
 
 
@@ -24,7 +27,10 @@ def wrong_key(name: str, detail: str = "") -> WrongKeyError:
 
 
 class LocalKey(abc.ABC):
-    """Keeps the key that it has read, and goes back to its source when that key does not fit."""
+    """The base of key providers that read the root key into this process.
+
+    The key is cached. Its source is read again for each wrap, and when the cached key fails to unwrap.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -38,11 +44,12 @@ class LocalKey(abc.ABC):
         return f"<{type(self).__name__} {self._name}>"
 
     def forget(self) -> None:
-        """Drop the kept key, so that the next use reads its source again."""
+        """Drop the cached key, so that the next use reads its source again."""
         self._key = None
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
-        # Never the kept key: what it wrapped would be lost with this process if the source has changed.
+        # Always read the source. If it has changed, a data key wrapped under the cached key could not be unwrapped once
+        # this process ends.
         self._key = key = self._read()
         return seal(key, _TAG, data_key, context)
 
@@ -57,7 +64,7 @@ class LocalKey(abc.ABC):
         except VaultError as error:
             if kept is None:
                 raise
-            # The kept key may still fit the next wrapped key that the vault offers.
+            # Report only a wrong key, so that the vault goes on: the cached key may fit its next wrapped key.
             raise_detached(wrong_key(self._name, f" Reading it again failed: {error}"))
         data_key = unseal(key, wrapped, context)
         if kept is None or data_key is not None:
@@ -68,4 +75,4 @@ class LocalKey(abc.ABC):
 
     @abc.abstractmethod
     def _read(self) -> bytes:
-        """The root key that is at the address now."""
+        """Read the root key from its source, without the cache."""

@@ -62,7 +62,8 @@ class KeyringKey(LocalKey):
     def _create(self, keyrings: "list[KeyringBackend]", deadline: float) -> bool:
         if self._get(keyrings) is not None:
             return False
-        # The thread that writes holds the lock, so a write that outlasts the time-out cannot replace a later key.
+        # Take the lock in the thread that writes. A write that outlasts the time-out then still holds it, and cannot
+        # replace a key that another caller creates later.
         with _creation_lock(self._timeout):
             if self._get(keyrings) is not None:
                 return False
@@ -78,7 +79,8 @@ class KeyringKey(LocalKey):
         return True
 
     def _get(self, keyrings: "list[KeyringBackend]") -> str | None:
-        # Release 0.1.0 took options and quotes for part of the name, and vaults depend on the entries that it made.
+        # Release 0.1.0 treated options and quotes as part of the name. Vaults depend on the entries that it made, so
+        # look for such an entry first.
         if self._as_written != self._entry and (text := _get(keyrings, SERVICE, self._as_written)) is not None:
             return text
         return _get(keyrings, SERVICE, self._entry)
@@ -94,7 +96,7 @@ class KeyringKey(LocalKey):
 
 
 def read_keyring(service: str, name: str, *, timeout: float = 5) -> str | None:
-    """The entry's text, or None if a working keyring has no such entry.
+    """Return the text of a keyring entry, or `None` if the keyring works and has no such entry.
 
     Raises:
         KeyUnavailableError: the keyring is absent, fails, or does not answer within `timeout` seconds.
@@ -112,8 +114,9 @@ def _get(keyrings: "list[KeyringBackend]", service: str, name: str) -> str | Non
 def _store(keyrings: "list[KeyringBackend]", name: str, text: str) -> "KeyringBackend":
     """Write to the first keyring that takes writes, and return it. Some, such as artifacts-keyring, only read."""
     for keyring in keyrings:
-        # Credential Locker files older entries under names whose case it ignores. Those are found, and so never made
-        # again, in any case. The newest entry is not, and its twin would later be filed over it.
+        # Credential Locker stores all but the newest entry under names whose case it ignores, so a lookup finds those
+        # in any case, and no duplicate is made. The newest entry is matched by exact case. A new entry whose name
+        # differs from it only in case would later overwrite it, so refuse that.
         if "keyring.backends.windows.winvaultkeyring" in _classes(keyring):
             newest = keyring.get_credential(SERVICE, None)
             if newest is not None and newest.username.upper() == name.upper():
@@ -162,7 +165,7 @@ def _usable_keyrings() -> "list[KeyringBackend]":
     from keyring.backends.chainer import ChainerBackend
 
     chosen = keyring.get_keyring()
-    # The chainer falls back to any member, a plaintext file included, so it is never called itself.
+    # Never call the chainer itself: it falls back to any of its members, even one that writes a plaintext file.
     members: list[KeyringBackend] = list(chosen.backends) if isinstance(chosen, ChainerBackend) else [chosen]
     if problem := _problem(members[0] if members else None):
         raise problem
@@ -192,7 +195,10 @@ def _kind(keyring: "KeyringBackend") -> str:
 
 @contextlib.contextmanager
 def _creation_lock(timeout: float) -> Iterator[None]:
-    """Keyrings have no create-if-absent. SQLite's lock spans threads and processes on every OS, and dies with them."""
+    """Hold a lock for creating a keyring entry, because keyrings have no atomic create-if-absent.
+
+    It is a SQLite lock, which works across threads and processes on every OS, and is released if its process dies.
+    """
     with contextlib.ExitStack() as stack:
         try:
             path = Path.home() / ".cache" / "checkpoint-vault" / "keyring.lock"

@@ -21,22 +21,25 @@ from .local import SEALED_SIZE, seal, unseal, wrong_key
 _TAG = b"P1"
 _PREFIX = struct.Struct(">2sIBB16s")  # tag, memory in KiB, passes, lanes, salt
 _COSTS = (64 * 1024, 3, 4)
-# Stored costs are untrusted until the work is done, so the work is bounded.
+# Stored costs can be authenticated only after Argon2id has run with them, so they are bounded first.
 _ALLOWED_COSTS = (range(19 * 1024, 256 * 1024 + 1), range(2, 11), range(1, 17))
 _UNEXPANDED = re.compile(rb"\$\{\w+\}|\$\(\w+\)|\$[A-Z_]+|%[A-Z_]+%")
 
 
 class PassphraseKey:
-    """`passphrase:ENV_NAME` reads the variable `env`. `passphrase:` asks at the terminal, unless given `passphrase`."""
+    """A root key derived from `passphrase`, or from the passphrase in the environment variable `env`.
+
+    With neither, it asks at the terminal. The address `passphrase:ENV_NAME` sets `env`, and `passphrase:` asks.
+    """
 
     def __init__(self, passphrase: str | None = None, *, env: str | None = None, prompt: str = "Passphrase") -> None:
         if passphrase is not None and (env is not None or not isinstance(passphrase, str)):
             raise SetupError("PassphraseKey takes a passphrase as a str, or env=, or neither.")
-        # A passphrase can be spelled like a variable, so only an upper-case name is printed on trust.
+        # `env` is printed in errors, and may be a passphrase given by mistake. So it must be set, or upper-case.
         if env is not None and not is_variable_name(env, r"[A-Z_][A-Z0-9_]*"):
             raise SetupError(
                 "passphrase: takes the name of an environment variable that is set, as in passphrase:MY_PASSPHRASE, "
-                "or nothing to be asked. What was given is not shown, as it may be the passphrase itself."
+                "or nothing, to ask at the terminal. What was given is not shown, as it may be the passphrase itself."
             )
         self._variable = env
         self._prompt = prompt
@@ -85,14 +88,14 @@ class PassphraseKey:
 
 
 def has_terminal() -> bool:
-    """Whether somebody can type into standard input."""
+    """Return True if standard input is a terminal at which somebody can type."""
     if sys.stdin is None or sys.stdin.closed or not sys.stdin.isatty():
         return False
     if sys.platform == "win32":
         import ctypes
         import msvcrt
 
-        # There isatty is true for any character device, such as the NUL that a service is started with.
+        # On Windows, isatty is true for any character device, such as the NUL that a service is started with.
         with contextlib.suppress(OSError):
             handle = ctypes.c_void_p(msvcrt.get_osfhandle(sys.stdin.fileno()))
             return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())))

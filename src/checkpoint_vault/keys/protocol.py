@@ -14,7 +14,7 @@ class KeyProvider(Protocol):
 
     @property
     def name(self) -> str:
-        """How operators know this key, such as its address. It is stored in cleartext and printed."""
+        """The name by which operators know this key, such as its address. It is stored in cleartext and printed."""
         ...
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
@@ -24,8 +24,8 @@ class KeyProvider(Protocol):
     def unwrap(self, wrapped: bytes, context: bytes) -> bytes:
         """Return the data key that `wrap` was given.
 
-        A vault offers each of its wrapped keys to each provider, so `wrapped` is untrusted and often another
-        provider's. It must not decide which host, file or variable is read.
+        A vault tries each of its wrapped keys with each key provider, so `wrapped` is untrusted, and was often made by
+        another provider. Never let its content decide which host, file or variable is read.
 
         Raises:
             WrongKeyError: another key made `wrapped`, it was changed, or `context` differs.
@@ -38,11 +38,14 @@ class KeyProvider(Protocol):
 
 @runtime_checkable
 class CreatableKey(Protocol):
-    """A provider that can make its own root key. It is asked only for a brand-new vault or as a new key."""
+    """A key provider that can make its own root key.
+
+    It is asked to only when a vault is created, or when the key is given as a vault's new root key.
+    """
 
     def create_if_absent(self) -> bool:
-        """Make the key durably unless one exists, and say whether this call made it.
+        """Durably create the root key unless it exists. Return True if this call created it.
 
-        Never replace a key. Racing callers all end up with the same one.
+        Never replace a key. Callers that race must all end up with the same one.
         """
         ...

@@ -1,4 +1,8 @@
-"""What the key services share: one time-out, retries, a bound context, and errors that hold nothing of the exchange."""
+"""The base of the key providers that call a key service.
+
+It applies the time-out and retries, binds each wrapped key to its context, and keeps requests and responses out of
+errors.
+"""
 
 import abc
 import contextlib
@@ -19,8 +23,8 @@ DEFAULT_TIMEOUT = 15.0
 class RemoteKey(abc.ABC):
     """A root key that never leaves its service.
 
-    Calls are rare, so each one makes and closes its own client unless the user gave one. No connection is
-    inherited by a forked child, and renewed credentials are picked up.
+    Calls are rare, so each one makes and closes its own client unless the user gave one. That way, a forked child
+    inherits no connection, and renewed credentials are picked up.
     """
 
     _service: ClassVar[str]
@@ -56,7 +60,10 @@ class RemoteKey(abc.ABC):
         return self._shape.fullmatch(body) is not None
 
     def _binding(self, context: bytes) -> bytes:
-        """Encrypted after the data key, because not every service or key type takes associated data."""
+        """Return a hash of `context`, which `wrap` appends to the data key and `unwrap` checks.
+
+        It is encrypted with the data key because not every service or key type takes associated data.
+        """
         digest = hashes.Hash(hashes.SHA256())
         digest.update(self._tag + context)
         return digest.finalize()
@@ -103,13 +110,16 @@ class RemoteKey(abc.ABC):
 
     @abc.abstractmethod
     def _is_transient(self, error: Exception) -> bool:
-        """Whether the client's error is throttling, a fault in the service, or a connection that was cut."""
+        """Return True if the client's error is throttling, a fault in the service, or a connection that was cut."""
 
     @abc.abstractmethod
     def _explain(self, error: Exception) -> VaultError:
-        """Our error for the client's, with its type or code and none of its text."""
+        """Return the vault error for one of the client's errors. It may give the type or code, but never the text."""
 
 
 def is_safe_to_log(record: logging.LogRecord) -> bool:
-    """Return False for a client's DEBUG record from one of our calls: it can hold the request, and so the data key."""
+    """Return False for a DEBUG message that a client logs during one of this package's calls.
+
+    Such a message can hold the request, and so the data key.
+    """
     return record.levelno > logging.DEBUG or record.threadName != THREAD_NAME

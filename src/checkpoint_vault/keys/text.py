@@ -1,4 +1,4 @@
-"""Root keys as text: how they are written, and the spellings that are read."""
+"""Generates root keys as text, and parses the forms in which they may be saved."""
 
 import base64
 import re
@@ -13,12 +13,15 @@ _VARIABLE = re.compile(r"\$\{.*\}|\$\(.*\)|\$\w+|\$env:\w+|%\w+%|\{\{.*\}\}")
 
 
 def generate_key_text() -> str:
-    """A new root key, as base64."""
+    """Return a new root key, as base64."""
     return base64.b64encode(new_key()).decode()
 
 
 def parse_key(saved: str | bytes, source: str = "The key text") -> bytes:
-    """The root key in `saved`: hex or base64 text, or the bytes of a key file. `source` opens the error message."""
+    """Return the root key in `saved`, which is hex or base64 text, or the bytes of a key file.
+
+    Raises `RootKeyError`, whose message starts with `source`, if `saved` does not hold a root key.
+    """
     text = saved if isinstance(saved, str) else _as_text(saved)
     if text is not None:
         key = _decode(unquote(text))
@@ -34,7 +37,7 @@ def parse_key(saved: str | bytes, source: str = "The key text") -> bytes:
 
 
 def looks_like_key(text: str) -> bool:
-    """Whether `text`, given as a name or a path, is more likely a pasted root key."""
+    """Return True if `text`, which was given as a name or a path, is more likely a pasted root key."""
     text = unquote(text)
     if re.fullmatch(r"[0-9a-fA-F]{64}|[A-Za-z0-9+/_-]{40,}={1,2}", text):
         return True
@@ -44,14 +47,17 @@ def looks_like_key(text: str) -> bool:
 
 
 def _as_text(data: bytes) -> str | None:
-    """None for binary data. A 32-character password is text, so it is never taken for 32 raw bytes."""
+    """Decode `data` as text, or return `None` if it is binary.
+
+    A 32-character password counts as text, so it is never taken for a raw 32-byte key.
+    """
     try:
         text = decode_saved(data)
     except UnicodeDecodeError:
         return None
     if not re.sub(r"[ \t\r\n]", "", text).isprintable():
         return None
-    # One raw key in 32,768 starts like UTF-16, where nearly any bytes are printable.
+    # One raw key in 32,768 starts with a UTF-16 byte order mark, and nearly any bytes are printable as UTF-16.
     if len(data) == KEY_SIZE and data[0] >= 0xFE and not text.isascii():
         return None
     return text
@@ -64,7 +70,7 @@ def _decode(text: str) -> bytes | None:
     if not _BASE64.fullmatch(text) or len(bare) % 4 == 1:
         return None
     data = base64.b64decode(bare + "=" * (-len(bare) % 4))
-    # No encoder sets the last character's spare bits: such text is a password or a typo.
+    # An encoder leaves the last character's unused bits at zero. Text that sets them is a password or a typo.
     return data if base64.b64encode(data).decode().rstrip("=") == bare else None
 
 

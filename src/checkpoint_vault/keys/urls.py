@@ -1,4 +1,4 @@
-"""The parts of a key service's address. Errors never echo them: a credential may have been pasted in."""
+"""Parses and checks a key service's address. Errors never repeat it, because it may hold a pasted credential."""
 
 import ipaddress
 import re
@@ -13,7 +13,7 @@ _ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?((?:/
 
 
 def split_address(rest: str, usage: str, allowed: Collection[str]) -> tuple[str, dict[str, Any]]:
-    """Split what follows `scheme:` into the place and its options. `timeout` is always allowed."""
+    """Split what follows `scheme:` into the part before `?` and the options. `timeout` is always allowed."""
     place, _, query = rest.removeprefix("//").partition("?")
     pairs = parse_qsl(query, keep_blank_values=True)
     options: dict[str, Any] = dict(pairs)
