@@ -1,4 +1,4 @@
-"""Contract tests for back ends and key providers. Subclass one as `Test...`, and fill in its one fixture."""
+"""Contract tests for back ends and key providers. Subclass one as `Test...`, and override its factory fixture."""
 
 from .backends import VaultBackendContract
 from .keys import KeyProviderContract

@@ -1,4 +1,4 @@
-"""The contract of a back end."""
+"""The tests that every back end must pass."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,7 @@ _ROUNDS = 8
 
 
 def _ids(count: int) -> list[str]:
-    """Ids in no order, the same in every run."""
+    """Return `count` record ids that are unsorted, and the same in every run."""
     return [hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(count)]
 
 
@@ -30,7 +30,10 @@ def _walk(backend: VaultBackend, limit: int = 1000) -> list[tuple[str, bytes]]:
 
 
 class VaultBackendContract:
-    """The duties of a `VaultBackend`. Time-outs and durability need a fault in your medium: test those yourself."""
+    """Tests that a `VaultBackend` does what the protocol requires. Subclass it, and define `open_backend`.
+
+    Time-outs and durability are not tested, because that takes a fault in your storage. Test those yourself.
+    """
 
     @pytest.fixture
     def open_backend(self) -> Callable[[], VaultBackend]:
@@ -126,7 +129,7 @@ class VaultBackendContract:
         assert _walk(backend) == [(kept, b"kept")]
 
     def test_holds_a_record_of_its_stated_size(self, backend: VaultBackend) -> None:
-        """Up to 4 MiB is tried."""
+        """The record has `max_record_size` bytes, or 4 MiB if that is less."""
         size = min(getattr(backend, "max_record_size", MAX_RECORD_SIZE), 4 * 1024 * 1024)
         (record_id,), old, new = _ids(1), os.urandom(size), os.urandom(size)
         backend.put({record_id: old})
@@ -175,7 +178,7 @@ class VaultBackendContract:
         assert _walk(backend) == [(record_id, record_id.encode()) for record_id in sorted(ids)]
 
     def test_pages_are_in_byte_order_without_gaps(self, backend: VaultBackend) -> None:
-        # Some collations put "aa" last or compare digits as numbers, and some media take "1e1..." for a number.
+        # Some collations put "aa" last or compare digits as numbers, and some databases read "1e1..." as a number.
         awkward = ["0" * 32, "f" * 32, "a" * 32, "ab" * 16, "1e1".ljust(32, "0"), "2".ljust(32, "a"), "10" + "a" * 30]
         records = {record_id: record_id.encode() for record_id in _ids(120) + awkward}
         backend.put(records)

@@ -1,4 +1,4 @@
-"""What both contracts use."""
+"""Helpers that both sets of contract tests use."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ RACERS = 4
 
 
 def race(action: Callable[[int], T]) -> list[T]:
-    """Start `action(0)`, `action(1)` and so on at the same moment, each in its own thread."""
+    """Run `action(0)`, `action(1)` and so on in `RACERS` threads that start together, and return the results."""
     barrier = threading.Barrier(RACERS)
 
     def run(racer: int) -> T:

@@ -1,4 +1,4 @@
-"""The contract of a key provider."""
+"""The tests that every key provider must pass."""
 
 import hashlib
 from base64 import b64encode
@@ -15,11 +15,18 @@ _CONTEXT = b"contract/context-1"
 
 
 class KeyProviderContract:
-    """The duties of a `KeyProvider`. A missing key, a refusal and a time-out need your service: test those yourself."""
+    """Tests that a `KeyProvider` does what the protocol requires. Subclass it, and define `make_key`.
+
+    A missing key, denied access and a time-out are not tested, because they depend on your service. Test those
+    yourself.
+    """
 
     @pytest.fixture
     def make_key(self) -> Callable[[], KeyProvider]:
-        """Return a factory. Each call gives a provider over a new root key, which a `CreatableKey` may yet lack."""
+        """Return a factory. Each call gives a key provider with a different root key.
+
+        A `CreatableKey` need not have created its key yet.
+        """
         raise NotImplementedError("Define the fixture `make_key` in your subclass.")
 
     @pytest.fixture
