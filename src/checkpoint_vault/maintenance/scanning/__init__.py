@@ -1,4 +1,4 @@
-"""Finds cleartext in stored checkpoints and sessions, without loading them."""
+"""Finds cleartext secrets in stored state and text files. No file is unpickled."""
 
 from ...detect import UnreadableError
 from .commands import scan, scan_storage

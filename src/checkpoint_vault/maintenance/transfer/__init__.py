@@ -1,1 +1,1 @@
-"""The commands that copy a vault."""
+"""The `backup` and `copy` commands."""

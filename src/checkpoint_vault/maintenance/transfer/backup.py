@@ -138,7 +138,7 @@ class _Attempt:
                 self.findings.append(Problem("damaged-file", str(path), f"It was not copied: {why}."))
             else:
                 create_private(copy, data)
-                with contextlib.suppress(OSError):  # `prune` goes by this time, and some mounts refuse to set it
+                with contextlib.suppress(OSError):  # `prune` uses this time, but some file systems refuse to set it
                     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _read_with_records(self, path: Path, destination: CheckedBackend) -> bytes:

@@ -8,7 +8,18 @@ from ..._text import printable
 from ...backends.sqlite import MEMORY
 from ...errors import IntegrityError, KeyDeniedError, SetupError, VaultUnavailableError
 from ...keys.protocol import KeyProvider
-from ...vault import Address, CheckedBackend, Draft, Keys, Records, draft_record, entry_of, parse_header, read_label, resolve_keys
+from ...vault import (
+    Address,
+    CheckedBackend,
+    Draft,
+    Keys,
+    Records,
+    draft_record,
+    entry_of,
+    parse_header,
+    read_label,
+    resolve_keys,
+)
 from ..access import Progress, Target, backend_of, command, pages, unlocked
 from ..inspect.find import may_be_in
 from ..inspect.verify import authenticate
@@ -53,8 +64,8 @@ def copy(
         raise SetupError(f"A vault copied to {MEMORY} would be gone at once. Give a path or a URL.")
     if (scope is None) != (new_key is None) or (scope is not None and not scope.strip()):
         raise SetupError(
-            "Copying one tenant needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in Python). "
-            "To change the key of a whole vault, use `rotate --new-key`."
+            "Copying one tenant needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in "
+            "Python). To change the key of a whole vault, use `rotate --new-key`."
         )
     with unlocked(vault, key) as records, backend_of(to) as destination:
         if destination.is_same_place(records.backend):
