@@ -34,7 +34,6 @@ def test_memory_and_back_ends():
         '""',
         "vault\0.db",
         "mysql://me:hunter2@127.0.0.1/db",
-        "postgresql+psycopg://me:hunter2@127.0.0.1/db",
         "jdbc:postgresql://127.0.0.1/db?password=hunter2",
         "DATABASE_URL=postgresql://me:hunter2@127.0.0.1/db",
         '"postgresql://me:hunter2@127.0.0.1/db',

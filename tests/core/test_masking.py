@@ -132,7 +132,7 @@ def test_a_long_run_beside_an_encoded_copy_ends(vault):
 
 def test_what_cannot_be_masked_is_withheld(log, vault, monkeypatch):
     log.info("%d", PLAIN)
-    monkeypatch.delattr(Detector, "findings")
+    monkeypatch.delattr(Detector, "matches")
     log.info("any %s", PLAIN)
     assert (log.text().count("withheld"), "walrus" in log.text(), "withheld" in vault.mask("text")) == (2, False, True)
 

@@ -378,5 +378,5 @@ async def test_a_storage_that_keeps_naming_a_deleted_checkpoint(vault):
     await storage.save(checkpoint())
     stale = await inner.load("c1")
     await storage.delete("c1")
-    with pytest.raises(StorageError, match="deleted 'c1'"):
+    with pytest.raises(StorageError, match="deleted checkpoint 'c1'"):
         await storage.get_latest(workflow_name="flow")

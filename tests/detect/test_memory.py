@@ -23,7 +23,7 @@ def see(shared, scope, values, part="secrets"):
 
 
 def test_a_busy_tenant_pushes_out_only_its_own_values(small, caplog):
-    small.mark([b"a-marked-value"])
+    small.mark(b"a-marked-value")
     for number in range(100):
         see(small, f"quiet-{number}", [f"secret-of-{number}."])
     see(small, "busy", ["its-own-secret"])

@@ -62,7 +62,7 @@ async def test_a_credential_as_people_write_it(request, vault, place_type, kind)
 @pytest.mark.parametrize("case", [*CASES["Microsoft's formats"], "tool --password <P> go", "NAME_PASS=<P>"])
 def test_common_forms_and_microsofts_formats_are_findings(tmp_path, case):
     (tmp_path / "notes.md").write_text(filled(case, random.Random(1))[0])
-    assert {match.kind for match in maintenance.scan(tmp_path / "notes.md").matches} - {"wide-mode"}
+    assert {each.kind for each in maintenance.scan(tmp_path / "notes.md").findings} - {"wide-mode"}
 
 
 async def test_false_alarms_stay_plain_in_a_workspace(vault, vault_path, folder):
@@ -72,7 +72,7 @@ async def test_false_alarms_stay_plain_in_a_workspace(vault, vault_path, folder)
     for number, text in enumerate([*texts, "\n".join(texts)]):
         await files.write(f"{number}.txt", text)
         assert (folder / f"{number}.txt").read_text() == text
-    assert (maintenance.scan(folder).matches, records(vault_path)) == ((), {})
+    assert (maintenance.scan(folder).findings, records(vault_path)) == ((), {})
 
 
 async def test_an_ordinary_word_does_not_spread(storage, bare, vault_path, key):
@@ -90,7 +90,7 @@ async def test_a_suspicion_is_never_reported_refused_or_remembered(storage, bare
     for other in (strict, VaultedCheckpointStorage(bare, vault, detect="precise")):
         await other.save(checkpoint("plain", {"note": SUSPECTED}))
         assert (await bare.load("plain")).state == {"note": SUSPECTED}
-    assert maintenance.scan(folder, vault=vault).matches == ()
+    assert maintenance.scan(folder, vault=vault).findings == ()
     assert vault.mask(SUSPECTED) == SUSPECTED
 
 
@@ -123,7 +123,7 @@ register_checkpoint_type(Login)
 async def test_a_str_subclass_with_a_telling_name(storage, folder):
     loaded = await round_trip(storage, Login(Password("walrus")))
     assert (type(loaded.word), loaded.word) == (Password, "walrus")
-    assert (files_holding(folder, "walrus"), maintenance.scan(folder).matches) == ([], ())
+    assert (files_holding(folder, "walrus"), maintenance.scan(folder).findings) == ([], ())
 
 
 async def test_a_name_reaches_into_an_object_below_it(storage, folder):
@@ -140,7 +140,7 @@ async def test_scan_finds_what_the_vault_object_knows(vault, bare, folder, how):
         await round_trip(memory, SecretString("purple walrus"))
         await memory.delete("c1")
     await bare.save(checkpoint(state={"leak": "a purple walrus"}))
-    assert "vault-value" in {match.kind for match in maintenance.scan(folder, vault=vault).matches}
+    assert "vault-value" in {each.kind for each in maintenance.scan(folder, vault=vault).findings}
 
 
 async def test_a_large_text_moves_unsearched_but_not_from_a_workspace(storage, bare, vault, tmp_path):

@@ -73,7 +73,7 @@ async def test_a_tenants_own_missing_record_is_still_reported(vaults, tmp_path):
     )
     await acme.save(holding("a"))
     await globex.save(holding("g"))
-    sql(tmp_path / "acme.db", "DELETE FROM records")
+    sql(tmp_path / "acme.db", "DELETE FROM vault_records")
     report = await maintenance.verify_storage(acme)
     assert [(problem.kind, problem.subject) for problem in report.findings] == [("missing-record", "a")]
     assert "not in this vault: 1 documents" in report.notes[0]

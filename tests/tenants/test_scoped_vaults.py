@@ -159,7 +159,8 @@ async def test_what_is_no_vault_is_refused(vault_path):
 
 async def test_upkeep_through_a_wrapper_uses_the_scopes_vault(vaults, folder, tmp_path):
     acme, globex = (
-        VaultedCheckpointStorage(FileCheckpointStorage(folder), vaults, scope=s) for s in ("acme", "globex")
+        VaultedCheckpointStorage(FileCheckpointStorage(folder), vaults, scope=scope, encrypt_state=True)
+        for scope in (lambda: "acme", lambda: "globex")
     )
     await acme.save(checkpoint("a"))
     await globex.save(checkpoint("g"))

@@ -56,7 +56,11 @@ def status(vault: str) -> object:
     help="A root key that the vault has afterwards. Can be repeated. A file: or keyring: key is made if it is absent.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
-@click.option("--drop-damaged", is_flag=True, help="Delete the records that fail authentication.")
+@click.option(
+    "--drop-damaged",
+    is_flag=True,
+    help="Delete the records that fail authentication, and those over an hour old whose data key was destroyed.",
+)
 @json_option
 @click.pass_obj
 def rotate(
