@@ -223,6 +223,24 @@ def test_the_short_way_to_a_text_message_makes_the_same_object():
     assert vars(made.contents[0]) == vars(message.contents[0])
 
 
+async def test_a_long_history_loads_whole_and_lets_other_tasks_run(place, vault, encrypt_state, monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.stores.slices._SLICE", 3)
+    store = place.wrap(vault, encrypt_state=encrypt_state)
+    said = [f"line {number}" if number % 2 else f"{number}: {TOKEN}" for number in range(8)]
+    for text in said:
+        await place.put(store, "long", text)
+    loop, batches = asyncio.get_running_loop(), []
+
+    def build(documents):
+        batches.append(len(documents))
+        loop.call_soon(batches.append, "another task")
+        return messages_of(documents)
+
+    monkeypatch.setattr("checkpoint_vault.stores.history.store.messages_of", build)
+    assert [message.text for message in await store.get_messages("long")] == said
+    assert batches == [3, "another task", 3, "another task", 2]
+
+
 async def test_a_message_moved_to_another_session(place, vault, encrypt_state):
     store = place.wrap(vault, encrypt_state=encrypt_state)
     await place.put(store, "ann", TOKEN)

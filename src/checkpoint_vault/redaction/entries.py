@@ -200,7 +200,7 @@ def decode_contents(plaintext: bytes) -> RecordContents:
             start, middle = at + _ENTRY.size, at + _ENTRY.size + value_size
             at = middle + details_size
             entries.append(_entry(KINDS[kind], plaintext[start:middle], plaintext[middle:at]))
-        if at > len(plaintext) or any(plaintext[at:]):
+        if plaintext.count(0, at) != len(plaintext) - at:  # only zeros, the padding, may follow
             raise ValueError
     except (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         raise_detached(IntegrityError("A record decrypts, but its contents are malformed. Restore it from a backup."))

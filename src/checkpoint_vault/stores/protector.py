@@ -20,9 +20,12 @@ from ..config.declared import Declared
 from ..detect import Hint
 from ..errors import IntegrityError, RecordMissingError, StorageError, VaultError, raise_detached
 from ..redaction import (
+    Body,
     Document,
     Frozen,
+    Marker,
     Policy,
+    RecordContents,
     Redacted,
     Refusal,
     decode_contents,
@@ -38,6 +41,7 @@ from .options import Options, scope_now
 from .ownership import is_owner, why_kept
 from .refresh import Refresh, refresh_secrets
 from .scope_tags import add_tag, has_tag_of
+from .slices import in_slices
 from .store import K, Store, record_of, storage_errors
 
 logger = logging.getLogger("checkpoint_vault")
@@ -292,19 +296,18 @@ class Protector(Generic[K]):
     async def _restore(
         self, stored: list[Document], owner: Owner, refresh: Refresh | None, event: Event | None
     ) -> list[Document]:
-        documents, markers = zip(*map(detach, stored), strict=True)
-        named = [marker.record for marker in markers if marker and marker.record]
+        detached = await in_slices(lambda some: map(detach, some), stored)
+        named = [marker.record for _, marker in detached if marker and marker.record]
         if event:
             event.workflow, event.record_id, event.count = owner.workflow, next(iter(named), ""), len(named)
         encrypted_only = self.options.encrypt_state and not self.options.allow_unencrypted
-        if encrypted_only and not all(marker and marker.payload is not None for marker in markers):
+        if encrypted_only and not all(marker and marker.payload is not None for _, marker in detached):
             raise IntegrityError(
                 f"The {owner} is not encrypted, and encrypt_state=True accepts nothing else. Run `checkpoint-vault "
                 "migrate --encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
             )
-        await self._check_unmarked([each for each, marker in zip(documents, markers, strict=True) if not marker], owner)
-        plaintexts = await self._workers.run(lambda: self._records.read(named, owner)) if named else {}
-        records = {record_id: decode_contents(plaintext) for record_id, plaintext in plaintexts.items()}
+        await self._check_unmarked([document.body for document, marker in detached if not marker], owner)
+        records = await self._workers.run(lambda: self._read_records(named, owner)) if named else {}
         names = {name for contents in records.values() for name in contents.config_names}
         with self._policy() as (policy, declared):
             config = await (declared or Declared(None)).for_load(names) if names else {}
@@ -312,18 +315,26 @@ class Protector(Generic[K]):
             if refresh is not None:
                 await refresh_secrets(records.values(), owner, refresh)
                 policy.remember(records.values(), config)
-        return [
-            restore(document, marker, records[marker.record], policy, config) if marker and marker.record else document
-            for document, marker in zip(documents, markers, strict=True)
-        ]
 
-    async def _check_unmarked(self, documents: list[Document], owner: Owner) -> None:
+        def restored(some: Sequence[tuple[Document, Marker | None]]) -> Iterator[Document]:
+            for each, marker in some:
+                yield (
+                    restore(each, marker, records[marker.record], policy, config) if marker and marker.record else each
+                )
+
+        return await in_slices(restored, detached)
+
+    def _read_records(self, record_ids: list[str], owner: Owner) -> dict[str, RecordContents]:
+        """Read, decrypt and decode `owner`'s records. This call blocks."""
+        return {id_: decode_contents(plaintext) for id_, plaintext in self._records.read(record_ids, owner).items()}
+
+    async def _check_unmarked(self, bodies: list[Body], owner: Owner) -> None:
         """Raise `IntegrityError` if a document without a marker has a reference to one of `owner`'s records.
 
         Such a document has lost its marker. Any other document without a marker is accepted: it was saved before the
         store was wrapped, or it has no secret.
         """
-        if referred := [record_id for document in documents for record_id in records_referred_to(document.body)]:
+        if referred := await in_slices(lambda some: records_referred_to({"bodies": some}), bodies):
             labels = await self._workers.run(lambda: self._records.labels(referred))
             if any(label.owner == owner for label in labels.values()):
                 raise IntegrityError(

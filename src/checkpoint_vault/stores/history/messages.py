@@ -59,7 +59,7 @@ def messages_of(documents: Sequence[Document]) -> list[Message]:
     blank, text = vars(Message("user")), vars(Content("text"))
     # Most messages are a single plain text. Setting their fields directly is three times as fast as the constructors.
     may_fill = has_plain_messages() and blank.keys() == {*_KNOWN, "raw_representation"}
-    may_fill &= all(value is None for name, value in text.items() if name not in ("type", "additional_properties"))
+    may_fill &= all(type(value) in (str, *ATOMS) for name, value in text.items() if name != "additional_properties")
 
     def build(body: Body) -> Message:
         contents = body.get("contents")

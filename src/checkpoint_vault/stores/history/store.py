@@ -7,7 +7,7 @@ import asyncio
 import copy
 import dataclasses
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from ...errors import SetupError
 from ...redaction import Document, ObjectCodec, record_named_by
 from ..folder.folder import Folder, to_the_end
 from ..folder.plain import is_plain, only_file
+from ..slices import in_slices
 from ..store import Store, text_of
 from .formats import append_whole, encode_history, parse_history
 from .messages import MessageDocument, messages_of
@@ -72,7 +73,7 @@ class History(Store[Conversation]):
         return list(await self._provider.list_sessions())
 
     async def _read(self, key: Conversation) -> list[Document]:
-        return list(map(_document_of, await self._messages(key)))
+        return await in_slices(lambda some: map(_document_of, some), await self._messages(key))
 
     async def read_end(self, key: Conversation, count: int) -> list[Document]:
         last = replay_window(count)
@@ -84,7 +85,7 @@ class History(Store[Conversation]):
             return []
         return list(map(_document_of, messages[-last:]))
 
-    def loaded(self, restored: list[Document]) -> list[Message]:
+    def loaded(self, restored: Sequence[Document]) -> list[Message]:
         """Return the messages of restored documents, as the unwrapped provider would return them."""
         messages = messages_of(restored)
         # In a session, compaction marks the stored message and gives it an id, long after it was encrypted.

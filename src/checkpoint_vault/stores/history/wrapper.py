@@ -14,6 +14,7 @@ from ...vault import Vaults
 from ..options import DetectOption, OnSaveError, Options, Scope
 from ..protector import Protector
 from ..refresh import Refresh
+from ..slices import in_slices
 from ..wrapper import Wrapper
 from .hooks import guarded, redirected, watching_state
 from .messages import MessageDocument
@@ -64,7 +65,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     ) -> list[Message]:
         """Return the session's messages as new objects, with their secrets restored."""
         conversation = Conversation(session_id, {"state": state, **kwargs})
-        messages = self._store.loaded(await self._protector.now().load(conversation))
+        messages = await in_slices(self._store.loaded, await self._protector.now().load(conversation))
         if getattr(self._provider, "skip_excluded", False):
             return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
         return messages

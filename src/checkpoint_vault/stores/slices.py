@@ -1,0 +1,24 @@
+"""Works through a long list on the event loop without keeping other tasks waiting."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SLICE = 200
+"""Loading this many messages takes a few milliseconds."""
+
+
+async def in_slices(convert: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
+    """Call `convert` on one slice of `items` after another, and return all of the results as one list.
+
+    Other tasks run between the slices. A short list is converted at once, without a pause.
+    """
+    results: list[R] = []
+    for start in range(0, len(items), _SLICE):
+        if start:
+            await asyncio.sleep(0)
+        results += convert(items[start : start + _SLICE])
+    return results
