@@ -44,7 +44,10 @@ _ONLY_STR, _TEXTS = frozenset({str}), frozenset({str, bytes})
 
 
 class Codec(Protocol):
-    """The part of `ObjectCodec` (see objects.py) that capturing needs."""
+    """The members of `ObjectCodec` that this module calls to duplicate a document's objects before a save.
+
+    They are declared here because objects.py, which documents them, imports this module.
+    """
 
     deep_copies: bool
     is_json: bool
@@ -70,7 +73,10 @@ class _Capture:
         self._in_place = self._typed_dicts_are_objects = False
 
     def _other(self, value: Any, holder: Container, key: object) -> object:
-        """Return what the duplicate should hold for a value that is not a `str`, atom, plain dict or plain list."""
+        """Capture a value that is not plain JSON data, and return what takes its place in the duplicated dict or list.
+
+        `holder[key]` is that place.
+        """
         raise NotImplementedError
 
     def _odd_keys(self, holder: dict[Any, Any]) -> None:

@@ -169,7 +169,7 @@ def _survives(tree: object, secrets: Counter[Entry]) -> bool:
 
 
 def _census(value: object) -> Counter[Entry]:
-    """Count how often each secret occurs."""
+    """Count how often each wrapped secret occurs inside `value`."""
     return Counter(map(secret_entry, CapturedObject(value).look().secrets))
 
 

@@ -58,9 +58,10 @@ class Policy(Mode):
         return long
 
     def remember(self, records: Collection[RecordContents], config: ConfigValues) -> None:
-        """Remember the secrets and copies that a load returned, so that later saves protect them too.
+        """Remember the secrets that a load returned, and the plain texts that held one, so later saves protect them.
 
-        A text that was moved because of a match is remembered only as a guess. A suspicion is not remembered.
+        A text that is in the record only because a detection rule matched it is remembered as a guess, which never
+        fails a save. One that merely looked suspicious is not remembered.
         """
         memory = self.memory
         memory.has_records |= bool(records)

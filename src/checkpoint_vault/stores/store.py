@@ -155,7 +155,10 @@ class Store(abc.ABC, Generic[K]):
         return documents
 
     def may_mean_absent(self, error: Exception) -> bool:
-        """Return True if `error` is what `read` raises for a missing document. It may have other causes too."""
+        """Return True if `error` is what `read` raises for a missing document.
+
+        That is no proof, as a store may raise the same error for a failed read. `is_absent` tells the two apart.
+        """
         return False
 
     async def is_absent(self, key: K, error: Exception, workflow: str | None) -> bool:

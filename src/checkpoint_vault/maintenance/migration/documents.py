@@ -98,7 +98,10 @@ Found = tuple[FileRewrite, bool] | None
 
 
 def rewrite_of(migration: Migration, path: Path, before: os.stat_result, data: bytes) -> Found:
-    """Return the rewrite of a checkpoint or session file and whether it is encrypted, or `None` for any other file."""
+    """Return an object that can migrate a checkpoint or session file, and whether the file is encrypted already.
+
+    Return `None` for any other file.
+    """
     try:
         document = parse_document(data, path.suffix)
     except ValueError:

@@ -131,7 +131,10 @@ class _Erasure:
             )
 
     def remove_owned_records(self) -> None:
-        """Remove the surveyed stores' own records whose documents were reached, and mark the rest for tombstones."""
+        """Delete the scope's records that belong to the surveyed stores, once their documents are gone.
+
+        A record whose document may still exist is set aside, for `finish` to replace with a tombstone.
+        """
         owned = {
             id_: label for id_, label in (self._survey.labels | self._removed).items() if self._survey.owners(label)
         }

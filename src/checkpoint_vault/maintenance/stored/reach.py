@@ -37,9 +37,9 @@ def surveyed(
     scope: str | None = None,
     progress: Progress | None = None,
 ) -> Iterator[Survey]:
-    """Open the vault, and yield a `Survey` of the folders and of the stores that `app` returns.
+    """Open the vault, and yield a `Survey` of the documents in `folders` and in the wrappers that `app` returns.
 
-    `app` is called for `scope`, or by default for each scope that has records. Its wrappers are closed afterwards.
+    `app` is called for `scope`, or by default for each scope that has records. The wrappers are closed on exit.
     """
     with contextlib.ExitStack() as stack:
         if app is None:

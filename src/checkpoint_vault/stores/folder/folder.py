@@ -59,7 +59,10 @@ def location_in(folder: Path, name: str, *, private: bool = True) -> Location:
 
 
 def make_folder_private(folder: Path) -> None:
-    """Make the folder 0700, or give it a private access list on Windows. Raises `SetupError` if it is shared."""
+    """Make the folder 0700, or give it a private access list on Windows.
+
+    Raises `SetupError` for a folder that has other uses or another owner, such as /tmp or the home folder.
+    """
     try:
         if sys.platform == "win32" and not why_wide(folder):
             return

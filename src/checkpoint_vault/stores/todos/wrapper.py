@@ -44,7 +44,7 @@ class VaultedTodoStore(Wrapper, TodoStore):
         self._protector = Protector(self._store, vault, options)
 
     async def load_state(self, session: AgentSession, *, source_id: str) -> tuple[list[TodoItem], int]:
-        """Return the items with their secrets restored, and the next free id."""
+        """Return the session's todo items with their secrets restored, and the id that its next new item gets."""
         todos = TodoList(session, source_id)
         for document in await self._protector.now().load(todos):
             return items_of(document), document.source
