@@ -16,8 +16,8 @@ Encrypting them is far cheaper than searching them.
 class Selection:
     """Decides which `texts` of a captured body must move to the record. `search` puts them in `found`.
 
-    `own` has the values of the document's secrets. With `skips_large`, large new texts move as guesses without being
-    searched. `search` touches only texts, so it can run in a thread.
+    Texts that hold one of `own`, the values of the document's secrets, must move. With `skips_large`, a large text that
+    no earlier save has searched moves unsearched. `search` touches only texts, so it can run in a thread.
     """
 
     def __init__(

@@ -211,7 +211,7 @@ class _Builder:
 
 
 def _as_data(tree: object) -> object:
-    """Return the tree in the form that the detector searches, without the placeholders.
+    """Return the tree in the form that the detector searches, without the notes that `show` put in place of values.
 
     Each object becomes a list of its parts, so that the name of the field that holds it applies to its items too.
     """

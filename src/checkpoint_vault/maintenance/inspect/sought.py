@@ -93,7 +93,7 @@ class Sought:
         ]
 
     def infos(self, infos: list[RecordInfo]) -> list[RecordInfo]:
-        """Return the record descriptions, withholding any owner that contains the value."""
+        """Return the record descriptions, with `<withheld>` in place of an owner that contains the sought value."""
         return [RecordInfo(info.record, self.shown(info.owner)) for info in infos]
 
     def shown(self, text: str) -> str:

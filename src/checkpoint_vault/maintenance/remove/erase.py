@@ -32,14 +32,16 @@ def erase(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the documents of `scope`, and destroy all of its secrets. Its Foundry scopes are included.
+    """Remove the documents of `scope`, and destroy all of its secrets.
+
+    The scopes that Foundry's providers derive from `scope`, by adding a suffix, are included.
 
     A document belongs to the scope if it refers to one of the scope's records. The command looks for documents under
     `folders`, and in the stores that `app` returns.
 
     If a record's document is not reached, the record is replaced by a tombstone (its label, without its secrets) and a
     finding is reported, so that a later run can finish the job. With no folder and no `app`, every record and tombstone
-    of the scope is removed. Raises `SetupError` for an empty scope.
+    of the scope is removed. Raises `SetupError` if `scope` is `""`.
     """
     _require_scope(scope)
     roots = require_folders(folders)

@@ -59,9 +59,10 @@ class Survey:
                     self.labels[record_id] = label
 
     def add_wrappers(self, protectors: Iterable[Protector[Any]], run: Run) -> None:
-        """Add the wrappers' stores. A store that is one of the framework's own folders is read directly, as files.
+        """Add the wrappers' stores to the survey's `sources`.
 
-        Such a folder is still limited to the wrapper's kind and scope.
+        An unmodified file store of the framework is read directly, as a folder. Only the documents of the wrapper's
+        scope and kind, such as "session", are then used.
         """
         by_scope: defaultdict[str, list[Label]] = defaultdict(list)
         for label in self.labels.values():
