@@ -1,8 +1,11 @@
 """Background threads that the whole process shares, so that an idle vault needs no thread of its own."""
 
 import contextlib
+import heapq
+import itertools
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -96,6 +99,38 @@ class Lane:
                     return
                 job = self._jobs.popleft()
             job()
+
+
+class Timer:
+    """Starts jobs in threads after a delay. One thread waits for all of them, and only while a job is pending."""
+
+    def __init__(self) -> None:
+        self._order = itertools.count()
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._pending: list[tuple[float, int, Callable[[], None]]] = []
+        self._changed = threading.Condition()
+
+    def start_in(self, seconds: float, job: Callable[[], None]) -> None:
+        """Start a job, which must not raise, in `seconds`. A forked child does not inherit it."""
+        with self._changed:
+            if not self._pending:
+                THREADS.start(self._wait)
+            heapq.heappush(self._pending, (time.monotonic() + seconds, next(self._order), job))
+            self._changed.notify()
+
+    def _wait(self) -> None:
+        with self._changed:
+            while self._pending:
+                if (left := self._pending[0][0] - time.monotonic()) > 0:
+                    self._changed.wait(min(left, threading.TIMEOUT_MAX))
+                else:
+                    start_or_run(heapq.heappop(self._pending)[2])
+
+
+TIMER = Timer()
 
 
 def start_or_run(job: Callable[[], None]) -> None:

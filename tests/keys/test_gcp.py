@@ -139,7 +139,9 @@ def test_own_credentials(gcp):
     failure(SetupError, gcp.provider, credentials=static_credentials(), client=gcp.client())
 
 
-def test_the_sdks_structured_debug_logs_hold_no_data_key_or_token(gcp, caplog, monkeypatch):
+@pytest.mark.parametrize("names_threads", [True, False])
+def test_the_sdks_structured_debug_logs_hold_no_data_key_or_token(gcp, caplog, monkeypatch, names_threads):
+    monkeypatch.setattr(logging, "logThreads", names_threads)
     key = gcp.provider()
     monkeypatch.setattr(logging.getLogger("google"), "propagate", True)
     with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "google"):

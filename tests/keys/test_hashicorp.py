@@ -1,5 +1,6 @@
 import gc
 import os
+import threading
 import time
 
 import pytest
@@ -145,6 +146,14 @@ def test_a_periodic_token_without_the_default_policy_is_renewed_or_else_warned_o
     assert opens(renewed, wrapped)
     failure(KeyDeniedError, opens, warned, wrapped)
     assert (caplog.text.count("renew-self"), bare in caplog.text) == (1, False)
+
+
+def test_tokens_that_wait_for_renewal_need_no_thread_each(hashicorp):
+    name = hashicorp.create_key()
+    wrapped, token = wrap(hashicorp.provider(name)), token_for(hashicorp, name, "decrypt", period="1h")
+    keys, before = [hashicorp.provider(name, token=token) for _ in range(20)], threading.active_count()
+    assert all(opens(key, wrapped) and key._renewer.is_watching() for key in keys)
+    assert threading.active_count() - before < 10
 
 
 def test_a_token_with_one_use_opens_the_vault(hashicorp, tmp_path):

@@ -3,12 +3,13 @@
 import os
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from agent_framework import InMemoryCheckpointStorage
 
 from checkpoint_vault import ScopedVaults, Vault, VaultedCheckpointStorage, _threads
-from checkpoint_vault.backends import postgres_pool
+from checkpoint_vault.backends import PostgresBackend, postgres_pool
 from checkpoint_vault.backends.idle import Idle
 from tests.support.data import checkpoint
 
@@ -42,6 +43,12 @@ async def test_the_schemas_of_one_database_share_connections_and_threads(postgre
         assert threading.active_count() - threads < 10
         assert {len(postgres.execute(url, f"SELECT id FROM t{n}.checkpoint_vault_records")) for n in (0, 39)} == {1}
     assert eventually(lambda: not postgres.execute(url, SESSIONS))
+
+
+def test_schemas_that_sign_in_through_one_method_share_connections(postgres):
+    url, signer = postgres.new_url(), Path("password")
+    first, second = (PostgresBackend(url, schema=schema, password=signer.read_text) for schema in ("a", "b"))
+    assert first._server is second._server
 
 
 async def test_an_idle_connection_is_closed(postgres, key, monkeypatch):

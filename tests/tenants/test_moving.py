@@ -4,6 +4,7 @@ import asyncio
 import shlex
 import shutil
 from contextvars import ContextVar
+from datetime import timedelta
 
 import pytest
 from agent_framework import FileCheckpointStorage
@@ -23,7 +24,7 @@ from checkpoint_vault.cli.main import main
 from tests.maintenance.helpers import Site, check_loads, holding
 from tests.servers.hashicorp import HashiCorpServer
 from tests.stores.places import PLACES, github_token
-from tests.support.data import assert_no_cleartext, flipped, records, set_record, sql
+from tests.support.data import TOKEN, assert_no_cleartext, flipped, records, set_record, sql
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ async def test_a_tenants_own_missing_record_is_still_reported(vaults, tmp_path):
     sql(tmp_path / "acme.db", "DELETE FROM vault_records")
     report = await maintenance.verify_storage(acme)
     assert [(problem.kind, problem.subject) for problem in report.findings] == [("missing-record", "a")]
-    assert "not in this vault: 1 documents" in report.notes[0]
+    assert "not in this vault: 1." in report.notes[0]
 
 
 def test_only_the_scope_moves_and_the_old_key_does_not_open_it(site):
@@ -103,6 +104,37 @@ def test_a_second_run_adds_what_is_new_and_keeps_what_the_tenant_has_saved(site)
     site.assert_loads("a", "late", "moved", vault=site.own, key=site.new_key, scope="acme")
 
 
+def test_a_second_run_reports_a_secret_that_was_replaced_in_between(site):
+    move(site)
+    assert maintenance.replace(site.vault, f"{TOKEN}-a", "a-fresh-value", key=site.key, dry_run=False).ok
+    report = move(site)
+    assert ([problem.kind for problem in report.findings], report.notes) == (["changed-record"], [])
+
+
+def test_a_destination_must_have_exactly_the_given_root_keys(site):
+    Vault(site.own, key=[site.key, site.new_key]).close()
+    with pytest.raises(SetupError, match="Give exactly those"):
+        move(site)
+    assert records(site.own) == {}
+    assert move(site, to=site.root / "other.db").ok
+    with pytest.raises(SetupError, match="Give exactly those"):
+        move(site, to=site.root / "other.db", new_key=[site.new_key, f"file:{site.root}/recovery.key"])
+
+
+def test_prune_calls_a_moved_tenants_file_a_missing_record(site):
+    with site.storage(scope="acme", encrypt_state=True) as storage:
+        asyncio.run(storage.save(holding("sealed")))
+    move(site)
+    maintenance.erase(site.vault, "acme", key=site.key, dry_run=False)
+    report = maintenance.prune(site.vault, site.folder, key=site.key, older_than=timedelta(0))
+    assert {problem.kind for problem in report.findings} == {"missing-record"}
+
+
+def test_erase_says_when_no_record_has_the_scope(site):
+    mistyped, right = (maintenance.erase(site.vault, scope, key=site.key).notes for scope in ("amce", "acme"))
+    assert ["No record of the scope 'amce'" in " ".join(mistyped), "No record of" in " ".join(right)] == [True, False]
+
+
 def test_a_damaged_record_is_named_and_the_last_step_is_not_offered(site):
     [row] = (row for row in maintenance.list_records(site.vault, key=site.key).records if row.id == "a")
     set_record(site.vault, row.record, flipped(records(site.vault)[row.record], -1))
@@ -116,6 +148,7 @@ def test_a_damaged_record_is_named_and_the_last_step_is_not_offered(site):
         ({"new_key": None}, "needs both"),
         ({"scope": None}, "needs both"),
         ({"scope": " "}, "needs both"),
+        ({"scope": "acme/foundry/local"}, "Copy the whole tenant, 'acme'"),
         ({"scope": "amce"}, "No record has the scope 'amce'"),
     ],
 )
@@ -143,7 +176,7 @@ def test_the_command_prints_a_last_step_that_keeps_the_files(site, capsys):
     printed = capsys.readouterr().out
     assert "Older backups of the old vault still hold this tenant" in printed
     [last] = (shlex.split(line)[1:] for line in printed.splitlines() if "checkpoint-vault erase" in line)
-    assert main([*last, "--key", site.key]) == 0
+    assert main([*(str(site.vault) if word == "OLD_VAULT" else word for word in last), "--key", site.key]) == 0
     assert site.owners() == ["g", "near"]
     site.assert_loads("a", vault=site.own, key=site.new_key, scope="acme")
 

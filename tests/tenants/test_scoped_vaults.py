@@ -6,7 +6,7 @@ import threading
 from contextvars import ContextVar
 
 import pytest
-from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage, SecretString
+from agent_framework import FileCheckpointStorage, FileHistoryProvider, InMemoryCheckpointStorage, Message, SecretString
 
 from checkpoint_vault import (
     KeyDeniedError,
@@ -19,7 +19,7 @@ from checkpoint_vault import (
     maintenance,
     masking,
 )
-from tests.stores.places import PLACES, github_token
+from tests.stores.places import PLACES, Snapshots, github_token
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, holds, records, sql
 from tests.support.platforms import in_forked_child, needs_fork
 
@@ -100,6 +100,34 @@ async def test_slow_key_services_delay_no_other_tenant(vault, service):
     service.answers.set()
     assert await asyncio.gather(*slow) == ["c1"] * 40
     vaults.close()
+
+
+async def test_a_slow_key_service_delays_no_tenant_that_appends_under_the_same_id(vault, service, tmp_path):
+    def append(scope):
+        history = Protection(vaults, encrypt_state=True, scope=lambda: scope).wrap(
+            FileHistoryProvider(tmp_path / scope)
+        )
+        return asyncio.create_task(history.save_messages("main", [Message("user", ["hello"])]))
+
+    with ScopedVaults(lambda scope: vault if scope == "quick" else Vault(":memory:", key=service)) as vaults:
+        service.stall()
+        slow = append("slow")
+        assert await asyncio.to_thread(service.asked.wait, 60)
+        await asyncio.wait_for(append("quick"), 30)
+        assert not slow.done()
+        service.answers.set()
+        await slow
+
+
+async def test_clearing_snapshots_needs_a_scope(vaults, encrypt_state, tmp_path, request):
+    async with Snapshots(request).connected() as place:
+        store = place.wrap(vaults, encrypt_state=encrypt_state)
+        await place.put(store, "one", text := f"use {github_token()}")
+        with pytest.raises(SetupError, match="nothing was cleared"):
+            await store.clear()
+        assert await place.get(store, "one") == text
+        await store.clear(scope="user")
+        assert (await store.get(scope="user", thread_id="one"), records(tmp_path / "user.db")) == (None, {})
 
 
 async def test_a_cancelled_call_does_not_cancel_the_opening(service):

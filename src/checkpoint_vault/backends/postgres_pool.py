@@ -5,6 +5,7 @@ can be abandoned, because neither the driver's time-outs nor the server's end th
 """
 
 import contextlib
+import inspect
 import math
 import os
 import re
@@ -40,7 +41,8 @@ _REFUSALS = {
     "authority that signed the server's certificate.",
     "access token has expired": "Give password= a function that returns a fresh token for each new connection.",
     "authentication failed|no password supplied|pg_hba|does not exist|no such (database|user)|permission denied|"
-    "invalid ": "Check the user, password and database. For a password that expires, give password= a function.",
+    "invalid ": "Check the user, the database and the password, which may come from PGPASSWORD. For a password that "
+    "expires, give password= a function.",
 }
 
 
@@ -86,7 +88,8 @@ class PostgresPool:
         self._milliseconds = math.ceil(self.timeout * 1000)
         self._closed = False
         environment = {name: value for name, value in os.environ.items() if name.startswith("PG")}
-        sign_in = id(password) if callable(password) else password
+        # A function need not be hashable. A bound method is, and has a new id at each access.
+        sign_in = id(password) if callable(password) and not inspect.ismethod(password) else password
         way = (frozenset([*self._url.parameters.items(), *environment.items()]), sign_in, pool_size)
         self._server = _servers.setdefault(way, _Server(max(pool_size, _SHARED_CONNECTIONS)))
         self._server.users.add(self)

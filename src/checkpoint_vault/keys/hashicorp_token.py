@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 
 from .._fork import watch_forks
+from .._threads import TIMER
 
 logger = logging.getLogger(__name__)
 
@@ -18,25 +19,26 @@ _ADVICE = (
 
 
 class TokenRenewer:
-    """Renews a token in a background thread, each time half of its remaining life has passed.
+    """Renews a token in the background, each time half of its remaining life has passed.
 
-    `renew` is a bound method, and the thread stops when that method's object is garbage-collected. `renew` returns the
+    `renew` is a bound method, and renewal stops when that method's object is garbage-collected. `renew` returns the
     seconds that the token then has left, or 0 for a token that does not expire.
     """
 
     def __init__(self, name: str, renew: Callable[[], float]) -> None:
         self._name = name
-        self._renew = weakref.WeakMethod(renew, lambda _: self._dropped.set())
+        self._renew = weakref.WeakMethod(renew)
         self._expires = 0.0
         self.examined: int | None = None  # the hash of the token that was last watched or declined
         self.after_fork()
         watch_forks(self)
 
     def watch(self, seconds_left: float) -> None:
-        """Note how long the token in use has left, and start the renewal thread if it is not running."""
+        """Note how long the token in use has left, and start renewing it unless that is under way."""
         self._expires = time.monotonic() + seconds_left
         if seconds_left > 0 and self._running.acquire(blocking=False):
-            threading.Thread(target=self._run, name="checkpoint-vault-token", daemon=True).start()
+            self._furthest, self._warned = self._expires, False
+            self._schedule()
 
     def decline(self, reason: str) -> None:
         """Warn that the token in use will not be renewed."""
@@ -46,29 +48,32 @@ class TokenRenewer:
         return self._running.locked()
 
     def after_fork(self) -> None:
-        self._dropped, self._running = threading.Event(), threading.Lock()
+        self._running = threading.Lock()
         self.watch(self._expires - time.monotonic())
 
-    def _run(self) -> None:
-        furthest, warned = self._expires, False
-        while (left := self._expires - time.monotonic()) > 0 and not self._dropped.wait(max(left / 2, 1)):
-            with contextlib.suppress(Exception):  # an error's text could hold the token; a failure is logged below
-                self._renew_once()
-            if self._expires > furthest:
-                furthest, warned = self._expires, False
-            elif self._expires and not warned:
-                warned = True
-                logger.warning(
-                    "The HashiCorp Vault token for %s could not be renewed, and expires in %d s. %s",
-                    self._name,
-                    max(0, self._expires - time.monotonic()),
-                    _ADVICE,
-                )
-        self._running.release()
+    def _schedule(self) -> None:
+        """Arrange the next renewal, or stop watching if the token has expired or never will."""
+        if (left := self._expires - time.monotonic()) > 0:
+            TIMER.start_in(max(left / 2, 1), self._renew_once)
+        else:
+            self._running.release()
 
     def _renew_once(self) -> None:
-        if renew := self._renew():
+        if (renew := self._renew()) is None:
+            return
+        with contextlib.suppress(Exception):  # an error's text could hold the token; a failure is logged below
             # Subtract a second. The server counts in whole seconds, so a token that was not extended could otherwise
             # seem to have gained time.
             asked, left = time.monotonic(), renew()
             self._expires = asked + left - 1 if left else 0
+        if self._expires > self._furthest:
+            self._furthest, self._warned = self._expires, False
+        elif self._expires and not self._warned:
+            self._warned = True
+            logger.warning(
+                "The HashiCorp Vault token for %s could not be renewed, and expires in %d s. %s",
+                self._name,
+                max(0, self._expires - time.monotonic()),
+                _ADVICE,
+            )
+        self._schedule()

@@ -8,6 +8,7 @@ import abc
 import contextlib
 import logging
 import re
+import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -122,4 +123,4 @@ def is_safe_to_log(record: logging.LogRecord) -> bool:
 
     Such a message can hold the request, and so the data key.
     """
-    return record.levelno > logging.DEBUG or record.threadName != THREAD_NAME
+    return record.levelno > logging.DEBUG or threading.current_thread().name != THREAD_NAME

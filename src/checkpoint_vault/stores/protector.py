@@ -100,10 +100,11 @@ class Protector(Generic[K]):
         shared objects could change during that wait.
         """
         owner = self._owner(key)
-        async with self._reported_save(owner) as event, self._turn(owner, True):
-            await self.open(uses_keys=True)
-            latest = await self._load(key, None, refresh=None, appending=len(documents))
-            await self._save(key, owner, self.store.batch_for(latest, documents), event)
+        async with self._reported_save(owner) as event:
+            await self.open(uses_keys=True)  # before the lock, which another tenant with the same id may need
+            async with self._turn(owner, True):
+                latest = await self._load(key, None, refresh=None, appending=len(documents))
+                await self._save(key, owner, self.store.batch_for(latest, documents), event)
 
     async def _save(self, key: K, owner: Owner, documents: Sequence[Document], event: Event) -> K:
         store, is_shared = self.store, self.options.is_shared
@@ -215,8 +216,8 @@ class Protector(Generic[K]):
         for document in stored:
             if not await self.owns(document):
                 raise IntegrityError(
-                    f"The {self._owner(key)} belongs to another scope, or to none, and is left as it is. Tenants share "
-                    "this store, so put the tenant's id into each id."
+                    f"The {self._owner(key)._replace(scope='')} belongs to another scope than {self.scope!r}, or to "
+                    "none, and is left as it is. Tenants share this store, so put the tenant's id into each id."
                 )
         return bool(stored)
 

@@ -244,8 +244,8 @@ def _wrong_owner(record_id: str, asked: Owner, actual: Owner) -> IntegrityError:
     """
     if actual._replace(scope=asked.scope) == asked:
         return IntegrityError(
-            f"The {asked} belongs to another scope: its scope differs from this wrapper's scope={asked.scope!r}. Use a "
-            "wrapper with the scope that saved it."
+            f"The {asked._replace(scope='')} belongs to another scope: its scope differs from this wrapper's "
+            f"scope={asked.scope!r}. Use a wrapper with the scope that saved it."
         )
     parts = [part for part, ours, its in zip(Owner._fields, asked, actual, strict=True) if ours != its]
     return IntegrityError(

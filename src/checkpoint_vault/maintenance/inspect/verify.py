@@ -58,6 +58,7 @@ def verify(
 
     The stores are the folders, with `recursive` the stores below them, and the stores that `app` returns. A record
     younger than `grace` is not reported as orphaned, because a running worker may be about to write its document.
+    Nor are the permissions of a file that young checked.
     """
     roots, before = require_folders(folder), ago(grace, "grace")
     require_stores(roots, app, scope)
@@ -105,7 +106,8 @@ def _check(survey: Survey, records: Iterable[Page], workflows: list[str], before
         verdicts = {owner.verdict(record_id, label, before) for owner in owners}
         unknown += Verdict.UNKNOWN in verdicts and Verdict.NEEDED not in verdicts
         if verdicts == {Verdict.DROPPED} and record_id not in damaged:
-            findings.append(Problem("orphaned-record", record_id, f"No longer used by {label.owner}. Run `gc`."))
+            detail = f"No longer used by {label.owner}. Run `gc` once its --grace (an hour by default) has passed."
+            findings.append(Problem("orphaned-record", record_id, detail))
 
     paths: dict[Path, None] = {}
     for source in survey.sources:
@@ -115,8 +117,10 @@ def _check(survey: Survey, records: Iterable[Page], workflows: list[str], before
         for stored in live:
             findings += _check_document(survey.records, source, stored)
         if source.root and (live or source.identity):  # a folder that only holds other stores may be open to all
-            inside = [source.root / stored.key for stored in live]
-            paths |= dict.fromkeys([*sorted({source.root, *(path.parent for path in inside)}), *inside])
+            folders = {source.root, *((source.root / stored.key).parent for stored in live)}
+            # A file that the framework has only just written may be about to be made private.
+            settled = [source.root / stored.key for stored in live if (stored.modified or 0) < before]
+            paths |= dict.fromkeys([*sorted(folders), *settled])
     findings += filter(None, map(_check_mode, [*paths, *survey.records.backend.files()]))
     findings += survey.passed_over()
 

@@ -164,8 +164,8 @@ def _left_out(entry: RootKeyEntry, given: Sequence[KeyProvider], wanted: Sequenc
     if entry.name in tried:
         return SetupError(
             f"{printable(entry.name)} no longer holds the root key with the id {printable(entry.id)}, which still "
-            f"opens the vault. Drop that key with `checkpoint-vault key remove {printable(entry.id)}`; or put it at "
-            f"another address, and give that too, {keep}."
+            f"opens the vault. To keep that key, put it back, or put it at another address and give that too, {keep}. "
+            f"If it is no longer wanted, drop it with `checkpoint-vault key remove {printable(entry.id)}`."
         )
     return SetupError(
         f"The root key {entry} was not given, and would no longer open the vault. Give it {keep}; or drop it first "

@@ -159,7 +159,11 @@ class _Erasure:
         ]
         if not self._survey.sources:
             reconciler.notes.append("No store was given, so every document stays, with whatever is not encrypted.")
-        return dataclasses.replace(reconciler.finish(), tombstones=len(self._tombstones))
+        report = dataclasses.replace(reconciler.finish(), tombstones=len(self._tombstones))
+        if not (report.removable or report.tombstones or report.damaged):
+            scopes = " or ".join(map(repr, dict.fromkeys(self._scopes)))
+            report.notes.append(f"No record of the scope {scopes} was found. Unless it is erased, check its spelling.")
+        return report
 
     def _is_ours(self, label: Label) -> bool:
         return any(in_scope(label.owner.scope, scope) for scope in self._scopes)

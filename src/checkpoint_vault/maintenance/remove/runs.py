@@ -70,6 +70,7 @@ def _due_in(
 
         A checkpoint that cannot be read gets a finding.
         """
+        kind = "damaged-file"
         try:
             document = None if stored.problem else source.read(stored)
             if document and document.kind == "checkpoint":
@@ -77,8 +78,9 @@ def _due_in(
             why = source.look_again(stored).problem  # empty if a worker has just deleted the checkpoint
         except _UNREADABLE as error:
             why = "" if source.look_again(stored).is_absent else str(error)
+            kind = "missing-record" if isinstance(error, RecordMissingError) else kind
         if why:
-            reconciler.findings.append(Problem("damaged-file", stored.shown, why))
+            reconciler.findings.append(Problem(kind, stored.shown, why))
         return None
 
     def waits(id_: str) -> bool:

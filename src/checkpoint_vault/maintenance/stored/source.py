@@ -174,5 +174,5 @@ class Source(abc.ABC):
     def notes(self) -> list[str]:
         """Return notes for the report about what the command could not see or be sure of in this store."""
         count = len(self._elsewhere)
-        note = f"Skipped, as they belong to other scopes whose records are not in this vault: {count:,} documents."
+        note = f"Documents skipped, as they belong to other scopes whose records are not in this vault: {count:,}."
         return [note] if count else []

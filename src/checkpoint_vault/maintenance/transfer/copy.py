@@ -1,6 +1,5 @@
 """`copy` copies a vault to another back end, or one scope's records to a new vault of their own."""
 
-import contextlib
 import shlex
 from dataclasses import dataclass, field
 
@@ -12,8 +11,11 @@ from ...vault import (
     Address,
     CheckedBackend,
     Draft,
+    Header,
     Keys,
     Records,
+    RootKeyEntry,
+    application_scope,
     draft_record,
     entry_of,
     parse_header,
@@ -24,6 +26,11 @@ from ..access import Progress, Target, backend_of, command, pages, unlocked
 from ..inspect.find import may_be_in
 from ..inspect.verify import authenticate
 from ..records import Problem, in_scope
+
+_CHANGED = (
+    "It differs between the two vaults, as after `replace`, `adopt` or `erase` in one of them. If that was in the old "
+    "vault, run that command in the new one too, or copy to a new location."
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,11 @@ def copy(
         raise SetupError(
             "Copying one tenant needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in "
             "Python). To change the key of a whole vault, use `rotate --new-key`."
+        )
+    if scope is not None and application_scope(scope) != scope:
+        raise SetupError(
+            f"{scope!r} is one of Foundry's scopes, which always use their tenant's vault. Copy the whole tenant, "
+            f"{application_scope(scope)!r}."
         )
     with unlocked(vault, key) as records, backend_of(to) as destination:
         if destination.is_same_place(records.backend):
@@ -123,13 +135,18 @@ def _copy_scope(
         ours = {id_: record for id_, record in page if may_be_in(scope, id_, record)}
         arrived, count = destination.get_many(list(ours)), count + len(ours)
         for id_, record in ours.items():
-            problem = authenticate(target, id_, arrived[id_]) if id_ in arrived else authenticate(records, id_, record)
-            if problem or id_ not in arrived:
-                findings.append(problem or _did_not_arrive(id_, record, destination))
+            if id_ not in arrived:
+                findings.append(authenticate(records, id_, record) or _did_not_arrive(id_, record, destination))
+            elif problem := authenticate(target, id_, arrived[id_]):
+                findings.append(problem)
+            elif _draft_of(records, id_, record) not in (None, _draft_of(target, id_, arrived[id_])):
+                findings.append(Problem("changed-record", id_, _CHANGED))
     notes = [
         "Switch the tenant's workers to the new vault, and `verify` its stores there. Then erase the tenant from "
-        "the old vault. Give no folder and no --app, because either would delete the live files:",
-        f"  checkpoint-vault erase --scope={shlex.quote(scope)} --vault {shlex.quote(str(records.backend))} --yes",
+        f"the old vault ({records.backend}), with the address and key that you gave for it. Give no folder and no "
+        "--app, because either would delete the live files:",
+        # A placeholder, because the printable address lacks the password and the TLS options.
+        f"  checkpoint-vault erase --scope={shlex.quote(scope)} --vault OLD_VAULT --yes",
         "Older backups of the old vault still hold this tenant, and open with the old vault's root key.",
     ]
     return CopyReport(str(destination), count, findings, notes=[] if findings else notes)
@@ -139,21 +156,34 @@ def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: str,
     """Create the scope's new vault, or open the one that an earlier run made.
 
     Raises `SetupError` if the scope has no records, if one of `keys` also opens the old vault, or if `destination`
-    holds any other vault.
+    holds any other vault, or one with other root keys.
     """
     if not any(in_scope(label.owner.scope, scope) for label in records.every_label()):
         raise SetupError(f"No record has the scope {scope!r}. Check it with `list`. For a new tenant, run `init`.")
     for key in keys:
-        with contextlib.suppress(KeyDeniedError):  # a service may deny what another key wrapped
-            if entry_of(records.header, key):
-                raise SetupError(f"{printable(key.name)} opens the old vault too. Give the tenant a key of its own.")
+        if _entry_or_none(records.header, key):
+            raise SetupError(f"{printable(key.name)} opens the old vault too. Give the tenant a key of its own.")
     raw = destination.read_header()
     is_copy = raw is not None and parse_header(raw).vault_id == records.header.vault_id
     if raw is not None and (is_copy or not all(may_be_in(scope, *each) for each in destination.walk())):
         raise SetupError(
             f"{destination} holds other scopes, or a copy of the old vault. Give a location that has no vault."
         )
-    return Records(destination, keys, create=True, every_key=True)
+    target = Records(destination, keys, create=True, every_key=True)
+    if not target.created and {_entry_or_none(target.header, key) for key in keys} != set(target.header.root_keys):
+        raise SetupError(
+            f"The root keys of {destination} are {' and '.join(map(str, target.header.root_keys))}, and each of them "
+            "would open the tenant's data. Give exactly those as --new-key, or give a location that has no vault."
+        )
+    return target
+
+
+def _entry_or_none(header: Header, key: KeyProvider) -> RootKeyEntry | None:
+    """Return the header's root key that `key` holds, or `None` if it holds none."""
+    try:
+        return entry_of(header, key)
+    except KeyDeniedError:  # a service may deny what another key wrapped
+        return None
 
 
 def _draft_of(records: Records, record_id: str, record: bytes) -> Draft | None:

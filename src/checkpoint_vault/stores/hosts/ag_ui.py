@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 
 from ..._extras import needs_extra
 from ...config.declared import Config
+from ...errors import SetupError
 from ...redaction import Body, Document, ObjectCodec, has_marker
 from ...vault import Vault, Vaults
 from ..json.store import JsonDocument, as_json
@@ -73,10 +74,12 @@ class VaultedSnapshotStore(Wrapper):
 
         This reads every label in the vault. A wrapper with a `scope` option and `encrypt_state=True`, without
         `allow_unencrypted`, deletes only its own snapshots. Any other wrapper also calls the wrapped store's `clear`.
+        With a `ScopedVaults`, raises `SetupError` if neither the wrapper nor this call has a scope.
         """
         protector = self._protector.now(scope or "")
-        can_list = bool(protector.scope) or isinstance(self._vault, Vault)  # `ScopedVaults` needs a scope
-        for label in await protector.labels() if can_list else ():
+        if not protector.scope and not isinstance(self._vault, Vault):
+            raise SetupError("A ScopedVaults cannot list its scopes, so nothing was cleared. Pass scope= for each one.")
+        for label in await protector.labels():
             key = self._store.key_for(label.owner.id)
             if scope in (None, key.scope) and label.owner.scope == (protector.scope or key.scope):
                 await (protector if protector.scope else self._protector.now(key.scope)).delete(key)
