@@ -75,7 +75,7 @@ def test_nothing_is_unpickled(site):
 def test_verify_and_gc_beside_workers(site):
     with workers(site, site.key, count=2) as advance:
         for _ in range(5):
-            # The framework writes a file under the umask, and the wrapper tightens it a moment later.
+            # The framework writes a file under the umask, and the wrapper tightens it a moment later: no finding.
             assert findings(site, site.folder, grace=timedelta(minutes=5)) == []
             assert maintenance.gc(site.vault, site.folder, key=site.key, dry_run=False).removable == 0
             advance()

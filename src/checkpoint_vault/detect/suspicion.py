@@ -8,7 +8,7 @@ import re
 
 from . import rules
 from .clues import Clues
-from .encodings import NAME_CHARACTERS, without_colours
+from .encodings import NAME_CHARACTERS
 from .names import Hint
 from .shapes import is_placeholder, is_words, pieces_of, without_scheme
 from .words import Force, telling_words
@@ -26,6 +26,8 @@ _TECHNICAL = re.compile(
     r"|\d{4}-\d\d-\d\dT\d\d|0[xo][0-9a-f]{1,8}\b|0b[01]+\b|u\+[0-9a-f]{4,6}|%[0-9a-f]{2}|#\d+"
 )
 _SYMBOL = re.compile(r"\d[!#$%&*@^?]|[!#$%&*@^]\d")
+# The same, but it starts at the symbol, which lets `re` skip through a long text several times as fast.
+_SYMBOL_BY_DIGIT = re.compile(r"[!#$%&*@^](?:(?=\d)|(?<=\d.))")
 # What follows a password's label: the rest of a name, a sign or a word that links the two, and the value.
 _LABELLED = re.compile(
     r"""(?ix) [\w-]{0,20} \\?["'`\]*]{0,3}
@@ -62,8 +64,7 @@ _CLUES = Clues([], [*_FORMS, _SYMBOL.pattern])
 
 
 def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
-    """Return True if `text` might hold a credential. `hint` comes from the text's key or other name."""
-    text = without_colours(text)
+    """Return True if `text`, which has no colour codes, might hold a credential. `hint` comes from its name or key."""
     if hint >= Hint.CERTAIN and _is_value(without_scheme(text)):
         return True
     if hint and _has_value(text, 0, _AFTER, Force.WEAK if hint is Hint.FAINT else Force.PASSWORD):
@@ -156,7 +157,7 @@ def _could_be_value(run: str, force: Force) -> bool:
 
 def _has_typed_password(text: str) -> bool:
     """Return True for a word such as `Granite7204!`, which has both cases, digits and a symbol, wherever it stands."""
-    for sign in _SYMBOL.finditer(text):
+    for sign in _SYMBOL_BY_DIGIT.finditer(text):
         for word in _TYPED.finditer(text, max(0, sign.start() - 32), sign.end() + 32):
             if word.start() <= sign.start() < word.end() and rules.MIXED.match(word[0]):
                 return True
