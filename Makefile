@@ -6,7 +6,11 @@ FUZZ_SECONDS ?= 300
 WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance migration scan cli stores \
 	keys/test_address.py keys/test_keyring.py keys/test_local.py keys/test_passphrase.py)
 # These repeat one save or load hundreds of times. That takes minutes under Wine, and shows nothing more about Windows.
-TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored
+TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored \
+	or upkeep_harms_nothing
+# These vary the data that is saved or searched, which is handled the same way on every platform.
+SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_masking.py core/test_copies.py \
+	stores/test_guesses.py stores/test_later_frameworks.py
 
 comma := ,
 QUIET := --quiet --disable-pip-version-check
@@ -28,7 +32,8 @@ test-install:
 	$(PYTHON) tests/check_install.py
 
 test-windows:
-	PYTHON=$(PYTHON) tests/windows/wine.sh $(PYTEST_ARGS) -k 'not ($(TOO_SLOW_FOR_WINE))' $(WINDOWS_TESTS)
+	PYTHON=$(PYTHON) tests/windows/wine.sh $(PYTEST_ARGS) -k 'not ($(TOO_SLOW_FOR_WINE))' \
+		$(addprefix --ignore=tests/,$(SAME_ON_WINDOWS)) $(WINDOWS_TESTS)
 
 soak: .venv-postgres+test/ready
 	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults tests/maintenance/test_upkeep_model.py

@@ -1,5 +1,7 @@
+import asyncio
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +13,13 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+if sys.platform == "win32":
+    # Under Wine, an event loop now and then sleeps on although a thread has handed it a result. So limit each sleep.
+    _select = asyncio.IocpProactor.select
+    asyncio.IocpProactor.select = lambda self, timeout=None: _select(
+        self, 0.1 if timeout is None else min(timeout, 0.1)
+    )
 
 
 @pytest.fixture(autouse=True)
