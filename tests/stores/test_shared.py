@@ -39,6 +39,8 @@ def bare(request, folder, tmp_path):
 
 async def test_tenants_at_once_each_get_their_own(place, vault):
     store, texts = place.wrap(vault, **SHARED), {name: github_token() for name in ("acme", "globex", "initech")}
+    if type(place) is places.Files:  # on Windows, the framework may refuse a path whose folder appears as it is checked
+        (place.folder / "notes").mkdir()
 
     async def serve(name):
         tenant.set(name)
