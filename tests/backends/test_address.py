@@ -8,6 +8,7 @@ from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.backends.address import resolve_backend
 from checkpoint_vault.errors import SetupError
 from tests.backends.checks import everything_in
+from tests.servers.common import need_module
 
 
 @pytest.mark.parametrize("name", ["vault.db", "a b/vault.db", "data/user=1/vault.db", "./user=1", "me@home.db"])
@@ -73,3 +74,9 @@ def test_no_client_is_imported_before_it_is_used():
     clients = "{'psycopg', 'azure.cosmos', 'azure.identity'}"
     code = f"import sys, checkpoint_vault.backends.address; print({clients} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
+def test_a_url_may_name_sqlalchemys_driver(driver):
+    need_module("psycopg")
+    assert str(resolve_backend(f"postgresql+{driver}://me:hunter2@127.0.0.1/db")) == "postgresql://me@127.0.0.1/db"

@@ -26,7 +26,7 @@ _TECHNICAL = re.compile(
     r"|\d{4}-\d\d-\d\dT\d\d|0[xo][0-9a-f]{1,8}\b|0b[01]+\b|u\+[0-9a-f]{4,6}|%[0-9a-f]{2}|#\d+"
 )
 _SYMBOL = re.compile(r"\d[!#$%&*@^?]|[!#$%&*@^]\d")
-# The same, but it starts at the symbol, which lets `re` skip through a long text several times as fast.
+# `_SYMBOL` without "?", which `_TYPED` never matches. It starts at the symbol, so `re` can skip through a long text.
 _SYMBOL_BY_DIGIT = re.compile(r"[!#$%&*@^](?:(?=\d)|(?<=\d.))")
 # What follows a password's label: the rest of a name, a sign or a word that links the two, and the value.
 _LABELLED = re.compile(

@@ -216,8 +216,9 @@ class Protector(Generic[K]):
         for document in stored:
             if not await self.owns(document):
                 raise IntegrityError(
-                    f"The {self._owner(key)._replace(scope='')} belongs to another scope than {self.scope!r}, or to "
-                    "none, and is left as it is. Tenants share this store, so put the tenant's id into each id."
+                    f"The {self._owner(key)._replace(scope='')} belongs to another scope or to none, not to "
+                    f"{self.scope!r}, and is left as it is. Tenants share this store, so put the tenant's id into "
+                    "each id."
                 )
         return bool(stored)
 

@@ -58,7 +58,7 @@ def verify(
 
     The stores are the folders, with `recursive` the stores below them, and the stores that `app` returns. A record
     younger than `grace` is not reported as orphaned, because a running worker may be about to write its document.
-    Nor are the permissions of a file that young checked.
+    The permissions of a file written within `grace` are not checked, because a worker may be about to set them.
     """
     roots, before = require_folders(folder), ago(grace, "grace")
     require_stores(roots, app, scope)

@@ -162,7 +162,7 @@ class _Erasure:
         report = dataclasses.replace(reconciler.finish(), tombstones=len(self._tombstones))
         if not (report.removable or report.tombstones or report.damaged):
             scopes = " or ".join(map(repr, dict.fromkeys(self._scopes)))
-            report.notes.append(f"No record of the scope {scopes} was found. Unless it is erased, check its spelling.")
+            report.notes.append(f"No record of the scope {scopes} was found. It is already erased, or is misspelled.")
         return report
 
     def _is_ours(self, label: Label) -> bool:
