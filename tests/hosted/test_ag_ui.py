@@ -6,7 +6,6 @@ import runpy
 import secrets
 from types import SimpleNamespace
 
-import httpx
 import pytest
 from agent_framework import (
     Executor,
@@ -27,6 +26,7 @@ from tests.support.pages import ROOT
 
 ag_ui = need_module("agent_framework_ag_ui")
 fastapi = need_module("fastapi")
+httpx = need_module("httpx")
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "web_service.py")))
 post, reply_in = example.post, example.reply_in
 
