@@ -35,7 +35,7 @@ from checkpoint_vault import (
     maintenance,
 )
 from checkpoint_vault.config import from_callable
-from checkpoint_vault.stores import protector, protector_of
+from checkpoint_vault.stores import protector_of, redactor
 from checkpoint_vault.stores.folder import folder as private
 from tests.core.models import Box
 from tests.core.test_sessions import Remote, session
@@ -332,8 +332,8 @@ async def test_a_secret_that_a_thread_adds_just_after_the_search_is_not_stored(b
         state["plain"]["k"] = TOKEN
         return redacted
 
-    inner, state, redact = InMemoryCheckpointStorage() if in_memory else bare, {"plain": {}}, protector.redact
-    monkeypatch.setattr(protector, "redact", then_another_thread_runs)
+    inner, state, redact = InMemoryCheckpointStorage() if in_memory else bare, {"plain": {}}, redactor.redact
+    monkeypatch.setattr(redactor, "redact", then_another_thread_runs)
     await VaultedCheckpointStorage(inner, vault).save(checkpoint(state=state))
     assert (await inner.load("c1")).state == {"plain": {}}
 

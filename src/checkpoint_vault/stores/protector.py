@@ -1,6 +1,7 @@
 """`Protector`, which carries out saves, loads and deletes for the wrappers, in an order that survives a crash.
 
-A record is written before its document, and a document is deleted before its record.
+A record is written before its document, and a document is deleted before its record. `Redactor` does the conversion
+between a document and its stored form.
 """
 
 import asyncio
@@ -10,38 +11,26 @@ import dataclasses
 import inspect
 import logging
 import weakref
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Generic, Self
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._audit import Event, audited
 from ..config.declared import Declared
-from ..detect import Hint
 from ..errors import IntegrityError, RecordMissingError, StorageError, VaultError, raise_detached
 from ..redaction import (
-    Body,
     Document,
-    Frozen,
-    Marker,
-    Policy,
-    RecordContents,
     Redacted,
     Refusal,
-    decode_contents,
-    detach,
-    explain,
     freeze,
-    records_referred_to,
-    redact,
-    restore,
 )
 from ..vault import Draft, Label, Owner, Vault, Vaults, draft_record, memory_of, require_open, vault_for, workers_of
 from .options import Options, scope_now
 from .ownership import is_owner, why_kept
-from .refresh import Refresh, refresh_secrets
+from .redactor import Redactor
+from .refresh import Refresh
 from .scope_tags import add_tag, has_tag_of
-from .slices import in_slices
 from .store import K, Store, record_of, storage_errors
 
 logger = logging.getLogger("checkpoint_vault")
@@ -242,24 +231,12 @@ class Protector(Generic[K]):
             mode = self.options.mode(self.store.codec)
             frozen = [freeze(document, mode) for document in documents]  # before the first `await`
             roots += [each.captured.body for each in frozen if each.captured]
-            return await self._redact(frozen)
+            await self.open(uses_keys=True)
+            return await self._redactor.redact(frozen)
         except Refusal as error:
             refusal = error  # raised below: an error raised here would chain to the refusal, and so to the secret
         await self.open()
-        with self._policy() as (policy, declared):
-            config = await declared.for_save() if declared else {}
-            raise_detached(explain(refusal, roots, policy.detector, config.values()))
-
-    async def _redact(self, frozen: list[Frozen]) -> list[Redacted]:
-        await self.open(uses_keys=True)
-        with self._policy() as (policy, declared):
-            required = [secret for each in frozen for secret in each.secrets()] if policy.config_only else []
-            config = await declared.for_save(required) if declared else {}
-            for each in frozen[1:]:  # an earlier document may hold a copy of a later one's secret
-                policy.remember_secrets(each.secrets())
-            redacted = [await redact(each, policy, config) for each in frozen]
-            policy.memory.has_records |= any(each.record_id for each in redacted)
-            return redacted
+        raise_detached(await self._redactor.explain(refusal, roots))
 
     def stored_form(self, document: Document, redacted: Redacted) -> Document:
         """Return the document to give to the store: `document` with the redacted body and, if shared, a scope tag.
@@ -283,7 +260,8 @@ class Protector(Generic[K]):
         documents = await self._read(key, appending) if stored is None else stored
         while documents:
             try:
-                return await self._restore(documents, self._owner(key, documents[0].workflow), refresh, event)
+                owner = self._owner(key, documents[0].workflow)
+                return await self._redactor.restore(documents, owner, refresh, event)
             except RecordMissingError:
                 # Since it was read, the document may have been deleted or overwritten, and its record removed.
                 named, documents = list(map(record_of, documents)), await self._read(key, appending)
@@ -294,55 +272,6 @@ class Protector(Generic[K]):
     async def _read(self, key: K, appending: int = 0) -> list[Document]:
         with storage_errors(f"load {self.store.kind} {self.store.id_of(key)!r}"):
             return await (self.store.read_end(key, appending) if appending else self.store.read(key))
-
-    async def _restore(
-        self, stored: list[Document], owner: Owner, refresh: Refresh | None, event: Event | None
-    ) -> list[Document]:
-        detached = await in_slices(lambda some: map(detach, some), stored)
-        named = [marker.record for _, marker in detached if marker and marker.record]
-        if event:
-            event.workflow, event.record_id, event.count = owner.workflow, next(iter(named), ""), len(named)
-        encrypted_only = self.options.encrypt_state and not self.options.allow_unencrypted
-        if encrypted_only and not all(marker and marker.payload is not None for _, marker in detached):
-            raise IntegrityError(
-                f"The {owner} is not encrypted, and encrypt_state=True accepts nothing else. Run `checkpoint-vault "
-                "migrate --encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
-            )
-        await self._check_unmarked([document.body for document, marker in detached if not marker], owner)
-        records = await self._workers.run(lambda: self._read_records(named, owner)) if named else {}
-        names = {name for contents in records.values() for name in contents.config_names}
-        with self._policy() as (policy, declared):
-            config = await (declared or Declared(None)).for_load(names) if names else {}
-            policy.remember(records.values(), config)
-            if refresh is not None:
-                await refresh_secrets(records.values(), owner, refresh)
-                policy.remember(records.values(), config)
-
-        def restored(some: Sequence[tuple[Document, Marker | None]]) -> Iterator[Document]:
-            for each, marker in some:
-                yield (
-                    restore(each, marker, records[marker.record], policy, config) if marker and marker.record else each
-                )
-
-        return await in_slices(restored, detached)
-
-    def _read_records(self, record_ids: list[str], owner: Owner) -> dict[str, RecordContents]:
-        """Read, decrypt and decode `owner`'s records. This call blocks."""
-        return {id_: decode_contents(plaintext) for id_, plaintext in self._records.read(record_ids, owner).items()}
-
-    async def _check_unmarked(self, bodies: list[Body], owner: Owner) -> None:
-        """Raise `IntegrityError` if a document without a marker has a reference to one of `owner`'s records.
-
-        Such a document has lost its marker. Any other document without a marker is accepted: it was saved before the
-        store was wrapped, or it has no secret.
-        """
-        if referred := await in_slices(lambda some: records_referred_to({"bodies": some}), bodies):
-            labels = await self._workers.run(lambda: self._records.labels(referred))
-            if any(label.owner == owner for label in labels.values()):
-                raise IntegrityError(
-                    f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
-                    "the storage keeps every field."
-                )
 
     def _drafts(self, key: K, owner: Owner, records: dict[str, bytes]) -> list[Draft]:
         location = self.store.location(key)
@@ -375,21 +304,10 @@ class Protector(Generic[K]):
         self._records.backend.delete(owned)
         return owned
 
-    @contextlib.contextmanager
-    def _policy(self) -> Iterator[tuple[Policy, Declared | None]]:
-        """Yield the policy and config names for one save or load. On exit, trim the vault's memory of known values."""
-        memory, size = memory_of(self.vault), self._records.backend.max_record_size
-        declared = self._declared and self._declared.for_scope(memory.of(self.scope).loaded_config)
-        try:
-            yield self.options.policy(memory, self.scope, self.store.codec, declared, size), declared
-        finally:
-            memory.settle(self.scope)
-
-    def _holds_known_secret(self, *texts: str) -> bool:
-        if not hasattr(self, "_records"):  # the vault did not open
-            return False
-        with self._policy() as (policy, _):
-            return bool(policy.certain.select(dict.fromkeys(texts, Hint.NONE)))
+    @property
+    def _redactor(self) -> Redactor:
+        memory = memory_of(self.vault)
+        return Redactor(self.scope, self.options, self._declared, self.store.codec, self._workers, memory)
 
     def _owner(self, key: K, workflow: str = "") -> Owner:
         return Owner(self.store.kind, self.scope, workflow, self.store.id_of(key))
@@ -414,7 +332,8 @@ class Protector(Generic[K]):
             try:
                 yield event
             except WorkflowCheckpointException as error:
-                if self._holds_known_secret(owner.workflow, owner.id):
+                is_open = hasattr(self, "_workers")
+                if is_open and self._redactor.holds_known_secret(owner.workflow, owner.id):
                     event.workflow = event.owner_id = "<secret>"  # that secret may be why the save failed
                 try:
                     on_save_error = self.options.on_save_error

@@ -24,6 +24,7 @@ from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
 from .scoped import FOUNDRY_SUFFIX, ScopedVaults, Vaults, application_scope, indexes_of, require_open, vault_for
 from .tombstones import as_tombstone, is_tombstone, original_owner
 from .vault import Vault, memory_of, records_of, workers_of
+from .workers import Workers
 
 __all__ = [
     "ATTEMPTS",
@@ -47,6 +48,7 @@ __all__ = [
     "ScopedVaults",
     "Vault",
     "Vaults",
+    "Workers",
     "application_scope",
     "as_tombstone",
     "create_key",
