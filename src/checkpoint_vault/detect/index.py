@@ -14,7 +14,7 @@ _CHUNK = 4096
 
 
 class _Lock:
-    """One lock for every index, since a change to one may pass on to its mirrors."""
+    """The lock that all indexes share, because a change to one index may also change its mirrors."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -1,4 +1,4 @@
-"""Limits on the size and work of scanning one file."""
+"""Limits the size of a file that is scanned, and the work that it may cause."""
 
 from ..errors import StorageError
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .cache import fingerprint, remember
-from .words import Force, may_tell, telling_words
+from .words import Force, has_keyword, keywords_in
 
 
 class Hint(enum.IntEnum):
@@ -62,7 +62,7 @@ def hint_of(name: object) -> Hint:
         return Hint.NONE
     if (hint := _hints.get(key := fingerprint(name))) is None:
         text = _as_text(name)
-        hint = read_name(text, is_setting=text.isupper()) if may_tell(text) else Hint.NONE
+        hint = read_name(text, is_setting=text.isupper()) if has_keyword(text) else Hint.NONE
         remember(_hints, {key: hint}, most=2**14)
     return hint
 
@@ -77,7 +77,7 @@ def read_name(name: str, *, is_setting: bool) -> Hint:
             return Hint.CERTAIN
         if _LIKELY.search(words) or (is_setting and _SETTING.search(words)):
             return Hint.LIKELY
-    forces = [] if _ID.search(words) else [force for force, _, _ in telling_words(name)]
+    forces = [] if _ID.search(words) else [force for force, _, _ in keywords_in(name)]
     if not forces:
         return Hint.NONE
     return Hint.FAINT if max(forces) is Force.WEAK and not words.endswith("keys") else Hint.NEAR

@@ -21,7 +21,7 @@ def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
     if hint is Hint.SECRET:
         return [("secret-object", text)]
     found = []
-    for piece, first, last in pieces_of(text) if len(text) >= SHORTEST_TEXT else ():
+    for piece, first, last in overlapping_pieces(text) if len(text) >= SHORTEST_TEXT else ():
         taken = bytearray(len(piece))  # where two rules find the same credential, the earlier one gives the kind
         for kind, start, end in _shapes(piece):
             if first <= start < last and taken.find(1, start, end) < 0 and not is_placeholder(piece[start:end]):
@@ -34,7 +34,7 @@ def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
     return found
 
 
-def pieces_of(text: str) -> Iterator[tuple[str, int, int]]:
+def overlapping_pieces(text: str) -> Iterator[tuple[str, int, int]]:
     """Split a text into overlapping pieces, and yield each with the range in it that no other piece is responsible for.
 
     `re` holds the interpreter's lock for a whole search, so searching 10 MB at once would stall the event loop even

@@ -10,8 +10,8 @@ from . import rules
 from .clues import Clues
 from .encodings import NAME_CHARACTERS
 from .names import Hint
-from .shapes import is_placeholder, is_words, pieces_of, without_scheme
-from .words import Force, telling_words
+from .shapes import is_placeholder, is_words, overlapping_pieces, without_scheme
+from .words import Force, keywords_in
 
 _BEFORE, _AFTER, _TABLE = 30, 100, 1000  # how many characters around a word count as near it
 
@@ -69,12 +69,12 @@ def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
         return True
     if hint and _has_value(text, 0, _AFTER, Force.WEAK if hint is Hint.FAINT else Force.PASSWORD):
         return True
-    return len(text) >= 6 and any(_is_suspicious(piece) for piece, _, _ in pieces_of(text))
+    return len(text) >= 6 and any(_is_suspicious(piece) for piece, _, _ in overlapping_pieces(text))
 
 
 def _is_suspicious(text: str) -> bool:
     searched = dict.fromkeys(Force, 0)  # how far, so that words close together do not repeat the search
-    for start, end, force in sorted((start, end, force) for force, start, end in telling_words(text)):
+    for start, end, force in sorted((start, end, force) for force, start, end in keywords_in(text)):
         if _is_noise(text[max(0, start - 40) : start]) or _is_noise(text[end : end + 40]):
             continue
         is_column = force is not Force.WEAK and _is_column(text, start)
@@ -111,7 +111,7 @@ def _is_label(text: str, start: int, end: int) -> bool:
 def _is_value(text: str) -> bool:
     """Return True if `text` could be a real value: it is not a placeholder, a type, or a label such as `Password`."""
     is_name = text.isidentifier() and not _NUMBER.search(text)
-    is_label = is_name and any(text[:start][-1:] in "_" or text[start].isupper() for _, start, _ in telling_words(text))
+    is_label = is_name and any(text[:start][-1:] in "_" or text[start].isupper() for _, start, _ in keywords_in(text))
     return not (is_label or is_placeholder(text) or _NO_VALUE.match(text))
 
 

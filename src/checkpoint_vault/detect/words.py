@@ -33,12 +33,12 @@ _ENDS_OTHER_WORDS = frozenset({"pass", "psw", "pw", "pin", "psk", "mdp", "clave"
 _GLUED = ("db", "ssh", "pg", "user", "admin", "root", "store", "key", "require", "smtp", "mail", "bind", "ftp")
 
 
-def may_tell(name: str) -> bool:
+def has_keyword(name: str) -> bool:
     """Return True if `name` contains a credential keyword, even inside another word. This is a quick pre-check."""
     return bool(_CLUES.found_in(name.replace("İ", "I").lower()))
 
 
-def telling_words(text: str) -> Iterator[tuple[Force, int, int]]:
+def keywords_in(text: str) -> Iterator[tuple[Force, int, int]]:
     """Yield the force, start and end of each credential keyword in `text`.
 
     A keyword may be part of a name, as in `dbPassword` or `API_KEYS`.

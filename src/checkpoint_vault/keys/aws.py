@@ -19,7 +19,10 @@ _BUSY = {"ThrottlingException", "LimitExceededException", "KeyUnavailableExcepti
 
 
 class AwsKmsKey(RemoteKey):
-    """`awskms://KEY`: a symmetric key, by its id, ARN or `alias/NAME`. `client` is a boto3 KMS client."""
+    """A root key in AWS KMS, with the address `awskms://KEY`.
+
+    `KEY` is a symmetric key's id, ARN or `alias/NAME`. `client` is a boto3 KMS client.
+    """
 
     _service = "AWS KMS"
     _tag = b"K1"

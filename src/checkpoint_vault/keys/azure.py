@@ -23,7 +23,9 @@ _API_VERSION = "7.4"
 
 
 class AzureKeyVaultKey(RemoteKey):
-    """`azurekeyvault://HOST/keys/NAME[/VERSION]`: an RSA key. `key_id` is the same with `https://`.
+    """A root key in Azure Key Vault: an RSA key, with the address `azurekeyvault://HOST/keys/NAME[/VERSION]`.
+
+    `key_id` is that address with `https://` as its scheme.
 
     Each wrapped key includes the key version that made it, so it still opens after Azure has rotated the key.
     """

@@ -9,7 +9,7 @@ from .text import looks_like_key, parse_key
 
 
 class EnvKey(LocalKey):
-    """`env:NAME`: the variable holds 32 bytes as base64 or hex."""
+    """A root key in an environment variable, as 32 bytes in base64 or hex. Its address is `env:NAME`."""
 
     def __init__(self, name: str) -> None:
         if not is_variable_name(name):

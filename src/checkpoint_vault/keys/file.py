@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class FileKey(LocalKey):
-    """`file:PATH`: the file holds 32 bytes, raw or as base64 or hex."""
+    """A root key in a file, as 32 bytes that are raw or in base64 or hex. Its address is `file:PATH`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""

@@ -27,7 +27,9 @@ class ChecksumMismatch(Exception):
 
 
 class GcpKmsKey(RemoteKey):
-    """`gcpkms://projects/PROJECT/locations/LOCATION/keyRings/RING/cryptoKeys/NAME`: a symmetric key.
+    """A root key in Google Cloud KMS, which must be a symmetric key.
+
+    Its address is `gcpkms://projects/PROJECT/locations/LOCATION/keyRings/RING/cryptoKeys/NAME`.
 
     `key_name` is the same without `gcpkms://`. It names no version: the primary one wraps, and the service finds the
     one that unwraps, so a vault still opens after Google has rotated the key.

@@ -25,7 +25,9 @@ _NOT_FOUND = "encryption key not found"
 
 
 class HashiCorpVaultKey(RemoteKey):
-    """`hashivault://HOST/KEY`, or `hashivault://KEY` at VAULT_ADDR. `client` is an `hvac.Client`.
+    """A root key in the transit engine of HashiCorp Vault or OpenBao.
+
+    Its address is `hashivault://HOST/KEY`, or `hashivault://KEY` at VAULT_ADDR. `client` is an `hvac.Client`.
 
     Each use reads `token_file` again, or calls `token` if that is a function. The token is renewed in the background
     while this object exists, unless it comes from such a function or from `client`.

@@ -28,7 +28,8 @@ class TokenRenewer:
     def __init__(self, name: str, renew: Callable[[], float]) -> None:
         self._name = name
         self._renew = weakref.WeakMethod(renew)
-        self._expires = 0.0
+        self._expires = self._latest_expiry = 0.0
+        self._warned = False
         self.examined: int | None = None  # the hash of the token that was last watched or declined
         self.after_fork()
         watch_forks(self)
@@ -37,7 +38,7 @@ class TokenRenewer:
         """Note how long the token in use has left, and start renewing it unless that is under way."""
         self._expires = time.monotonic() + seconds_left
         if seconds_left > 0 and self._running.acquire(blocking=False):
-            self._furthest, self._warned = self._expires, False
+            self._latest_expiry, self._warned = self._expires, False
             self._schedule()
 
     def decline(self, reason: str) -> None:
@@ -66,8 +67,8 @@ class TokenRenewer:
             # seem to have gained time.
             asked, left = time.monotonic(), renew()
             self._expires = asked + left - 1 if left else 0
-        if self._expires > self._furthest:
-            self._furthest, self._warned = self._expires, False
+        if self._expires > self._latest_expiry:
+            self._latest_expiry, self._warned = self._expires, False
         elif self._expires and not self._warned:
             self._warned = True
             logger.warning(

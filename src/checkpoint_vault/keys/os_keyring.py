@@ -34,7 +34,10 @@ _REMEDY = "Use the macOS Keychain, Windows Credential Locker, Secret Service or 
 
 
 class KeyringKey(LocalKey):
-    """`keyring:NAME[?timeout=SECONDS]`: the entry NAME of the service `checkpoint-vault`."""
+    """A root key in the operating system's keyring, as the entry NAME of the service `checkpoint-vault`.
+
+    Its address is `keyring:NAME[?timeout=SECONDS]`.
+    """
 
     def __init__(self, name: str, *, timeout: float = 5) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable() or looks_like_key(name):

@@ -34,7 +34,7 @@ from .scope_tags import add_tag, has_tag_of
 from .store import K, Store, record_of, storage_errors
 
 logger = logging.getLogger("checkpoint_vault")
-_turns: weakref.WeakValueDictionary[tuple[int, object, Owner], asyncio.Lock] = weakref.WeakValueDictionary()
+_write_locks: weakref.WeakValueDictionary[tuple[int, object, Owner], asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 class Protector(Generic[K]):
@@ -91,7 +91,7 @@ class Protector(Generic[K]):
         owner = self._owner(key)
         async with self._reported_save(owner) as event:
             await self.open(uses_keys=True)  # before the lock, which another tenant with the same id may need
-            async with self._turn(owner, True):
+            async with self._write_lock(owner, True):
                 latest = await self._load(key, None, refresh=None, appending=len(documents))
                 await self._save(key, owner, self.store.batch_for(latest, documents), event)
 
@@ -103,7 +103,7 @@ class Protector(Generic[K]):
         stored = [document if document.is_replayed else next(forms) for document in documents]
         records = {each.record_id: each.plaintext for each in redacted if each.record_id}
         event.record_id, event.count = next(iter(records), ""), len(records)
-        async with self._turn(owner, store.overwrites or (is_shared and not store.appends)):
+        async with self._write_lock(owner, store.overwrites or (is_shared and not store.appends)):
             if is_shared and not store.appends:  # an append has just loaded what is there
                 await self.require_own(key, owner.workflow)
             # Make the record durable first, so that a document that reaches the store can always be loaded.
@@ -130,10 +130,14 @@ class Protector(Generic[K]):
         reader = copy.copy(self)
         reader.store = self.verifier or self.store
         stored = await reader._read(key)
-        named, ours = ({record for each in documents if (record := record_of(each))} for documents in (stored, written))
+        record_ids, ours = (
+            {record for each in documents if (record := record_of(each))} for documents in (stored, written)
+        )
         # Another worker may have replaced the document since, or trimmed a history.
-        is_replaced = self.store.trims or (not self.store.appends and bool(named.difference(superseded)))
-        is_old = not named.isdisjoint(superseded) or (bool(ours) and named.isdisjoint(ours) and not is_replaced)
+        is_replaced = self.store.trims or (not self.store.appends and bool(record_ids.difference(superseded)))
+        is_old = not record_ids.isdisjoint(superseded) or (
+            bool(ours) and record_ids.isdisjoint(ours) and not is_replaced
+        )
         if is_old or not (await reader._load(key, stored, refresh=None) or all(each.is_blank() for each in written)):
             raise StorageError(
                 f"The wrapped storage accepted {self.store.kind} {self.store.id_of(key)!r}, and does not give it back. "
@@ -158,11 +162,13 @@ class Protector(Generic[K]):
         store, owner = self.store, self._owner(key)
         with audited("delete", kind=store.kind, scope=owner.scope, owner_id=owner.id) as event:
             await self.open()
-            async with self._turn(owner, store.overwrites or store.appends or self.options.is_shared):
+            async with self._write_lock(owner, store.overwrites or store.appends or self.options.is_shared):
                 if self.options.is_shared and not await self.require_own(key):
                     return False
-                named = list(await store.records_of(key) or ())
-                labels = await self._workers.run(lambda: self._records.written_for(named, owner)) if named else {}
+                record_ids = list(await store.records_of(key) or ())
+                labels = (
+                    await self._workers.run(lambda: self._records.written_for(record_ids, owner)) if record_ids else {}
+                )
                 with storage_errors(f"delete {store.kind} {owner.id!r}"):
                     removed = await store.remove(key)
                 if store.appends and labels:  # a provider's `clear` may keep some messages
@@ -264,8 +270,8 @@ class Protector(Generic[K]):
                 return await self._redactor.restore(documents, owner, refresh, event)
             except RecordMissingError:
                 # Since it was read, the document may have been deleted or overwritten, and its record removed.
-                named, documents = list(map(record_of, documents)), await self._read(key, appending)
-                if list(map(record_of, documents)) == named:
+                record_ids, documents = list(map(record_of, documents)), await self._read(key, appending)
+                if list(map(record_of, documents)) == record_ids:
                     raise
         return []
 
@@ -312,7 +318,7 @@ class Protector(Generic[K]):
     def _owner(self, key: K, workflow: str = "") -> Owner:
         return Owner(self.store.kind, self.scope, workflow, self.store.id_of(key))
 
-    def _turn(self, owner: Owner, needed: bool) -> contextlib.AbstractAsyncContextManager[None]:
+    def _write_lock(self, owner: Owner, needed: bool) -> contextlib.AbstractAsyncContextManager[None]:
         """Return the lock that lets only one write to `owner`'s id run at a time, or a no-op if it is not `needed`.
 
         Without the lock, two concurrent writes would both delete the same old record, and leave an unused new one
@@ -320,10 +326,10 @@ class Protector(Generic[K]):
         """
         if not needed:
             return contextlib.nullcontext()
-        group = self.store.turn_group
+        group = self.store.lock_group
         if self.options.is_shared:  # tenants that write the same id share one lock, whichever wrapper they use
             group, owner = None, owner._replace(scope="", workflow="")
-        return _turns.setdefault((id(asyncio.get_running_loop()), group, owner), asyncio.Lock())
+        return _write_locks.setdefault((id(asyncio.get_running_loop()), group, owner), asyncio.Lock())
 
     @contextlib.asynccontextmanager
     async def _reported_save(self, owner: Owner) -> AsyncIterator[Event]:

@@ -79,9 +79,9 @@ class Redactor:
         has lost its marker, or is not encrypted although the options require that.
         """
         detached = await in_slices(lambda some: map(detach, some), stored)
-        named = [marker.record for _, marker in detached if marker and marker.record]
+        record_ids = [marker.record for _, marker in detached if marker and marker.record]
         if event:
-            event.workflow, event.record_id, event.count = owner.workflow, next(iter(named), ""), len(named)
+            event.workflow, event.record_id, event.count = owner.workflow, next(iter(record_ids), ""), len(record_ids)
         encrypted_only = self.options.encrypt_state and not self.options.allow_unencrypted
         if encrypted_only and not all(marker and marker.payload is not None for _, marker in detached):
             raise IntegrityError(
@@ -89,7 +89,7 @@ class Redactor:
                 "migrate --encrypt-state`, or pass allow_unencrypted=True until the old data is gone."
             )
         await self._check_unmarked([document.body for document, marker in detached if not marker], owner)
-        records = await self.workers.run(lambda: self._read_records(named, owner)) if named else {}
+        records = await self.workers.run(lambda: self._read_records(record_ids, owner)) if record_ids else {}
         names = {name for contents in records.values() for name in contents.config_names}
         with self._policy() as (policy, declared):
             config = await (declared or Declared(None)).for_load(names) if names else {}

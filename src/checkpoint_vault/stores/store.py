@@ -51,8 +51,8 @@ class Store(abc.ABC, Generic[K]):
         if not isinstance(name, str):
             raise SetupError("`name` must be a str that tells this store apart from the others that use the vault.")
         self.codec, self.files, self._name = codec, files, name
-        self.turn_group = object()
-        """Stores with the same `turn_group` share their locks, so that their writes to one id do not overlap."""
+        self.lock_group = object()
+        """Stores with the same `lock_group` share their locks, so that their writes to one id do not overlap."""
 
     @property
     def folder(self) -> Path | None:
@@ -124,13 +124,13 @@ class Store(abc.ABC, Generic[K]):
             await files.after_write(self.file_of(key), durable=durable)
             return saved
 
-        return await self._within_turn(write)
+        return await self._finish_if_cancelled(write)
 
     async def remove(self, key: K) -> bool:
         """Durably remove what is stored under the key. Return `False` if it is known that there was nothing."""
         if self.files is None:
             return await self._remove(key)
-        removed = await self._within_turn(partial(despite_locks, partial(self._remove, key)))
+        removed = await self._finish_if_cancelled(partial(despite_locks, partial(self._remove, key)))
         await self.make_durable(key)  # even if already gone: an earlier delete may have been killed before its sync
         return removed
 
@@ -178,7 +178,7 @@ class Store(abc.ABC, Generic[K]):
     @abc.abstractmethod
     async def _remove(self, key: K) -> bool: ...
 
-    async def _within_turn(self, change: Callable[[], Awaitable[T]]) -> T:
+    async def _finish_if_cancelled(self, change: Callable[[], Awaitable[T]]) -> T:
         """Await `change`, a write or delete of a file. If the store `overwrites`, delay cancellation until it ends.
 
         Otherwise the framework's thread would keep running after the cancellation, and could undo the next write.

@@ -50,13 +50,13 @@ def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconci
         documents = {stored: survey.labels_of(stored.records) for stored in source.documents(CONVERSATION)}
         scopes = {label.owner.scope for labels in documents.values() for label in labels.values()}
         source.is_shared |= not all(source.covers(label) for labels in documents.values() for label in labels.values())
-        for stored, named in documents.items():
-            if named and not any(map(source.covers, named.values())):  # the document is another tenant's
+        for stored, referenced in documents.items():
+            if referenced and not any(map(source.covers, referenced.values())):  # the document is another tenant's
                 continue
-            own = {id_: its for id_, its in owned[source, stored.key].items() if _is_same_scope(its, named)}
-            part = Part(source, stored, own | named)
+            own = {id_: its for id_, its in owned[source, stored.key].items() if _is_same_scope(its, referenced)}
+            part = Part(source, stored, own | referenced)
             for key in _keys_of(part, scopes):
-                _add(conversations[key], part, named, retention)
+                _add(conversations[key], part, referenced, retention)
 
     by_session: defaultdict[str, list[_ConversationParts]] = defaultdict(list)
     for (_, session_id), conversation in conversations.items():
@@ -77,8 +77,8 @@ def idle_conversations(survey: Survey, retention: Retention, reconciler: Reconci
     return idle
 
 
-def _is_same_scope(label: Label, named: dict[str, Label]) -> bool:
-    return all(label.owner.scope == its.owner.scope for its in named.values())
+def _is_same_scope(label: Label, referenced: dict[str, Label]) -> bool:
+    return all(label.owner.scope == its.owner.scope for its in referenced.values())
 
 
 def _keys_of(part: Part, scopes: set[str]) -> set[_Key]:
@@ -97,7 +97,7 @@ def _keys_of(part: Part, scopes: set[str]) -> set[_Key]:
     return {(next(iter(scopes)) if len(scopes) == 1 else None, session_id), *keys}
 
 
-def _add(conversation: _ConversationParts, part: Part, named: dict[str, Label], retention: Retention) -> None:
+def _add(conversation: _ConversationParts, part: Part, referenced: dict[str, Label], retention: Retention) -> None:
     """Add a document to its conversation, with its last activity and any reason to keep the conversation."""
     source, stored = part.source, part.stored
     is_due = stored.kind in retention.kinds or bool(stored.problem)
@@ -108,29 +108,33 @@ def _add(conversation: _ConversationParts, part: Part, named: dict[str, Label], 
     conversation.parts.append(part._replace(is_due=is_due))
     times = [label.created for label in part.labels.values()]
     conversation.newest = max(conversation.newest, stored.modified or 0, *times)
-    doubt = None if stored.is_absent else _doubt(source, stored, named) or (source.obstacle(stored) if is_due else None)
+    doubt = (
+        None
+        if stored.is_absent
+        else _doubt(source, stored, referenced) or (source.obstacle(stored) if is_due else None)
+    )
     if doubt:
         conversation.doubts.append(Problem(doubt.kind, doubt.subject, f"{doubt.detail} Its conversation is kept."))
 
 
-def _doubt(source: Source, stored: Stored, named: dict[str, Label]) -> Problem | None:
+def _doubt(source: Source, stored: Stored, referenced: dict[str, Label]) -> Problem | None:
     """Return a finding if the document's scope or last activity is uncertain, or else `None`.
 
-    `named` has the labels of the records that the document refers to.
+    `referenced` has the labels of the records that the document refers to.
     """
     if stored.problem:
         kind, why = "damaged-file", stored.problem
-    elif len(named) < len(stored.records) or any(map(is_tombstone, named.values())):
+    elif len(referenced) < len(stored.records) or any(map(is_tombstone, referenced.values())):
         kind, why = "missing-record", "The vault does not have its record. Check that this is the right vault."
-    elif len({label.owner for label in named.values()}) > 1:
+    elif len({label.owner for label in referenced.values()}) > 1:
         kind, why = "shared-file", "It refers to the records of more than one scope or session."
-    elif not all(source.was_written_for(stored, label) for label in named.values()):
+    elif not all(source.was_written_for(stored, label) for label in referenced.values()):
         kind, why = "foreign-record", "It refers to the record of another document."
     elif stored.modified is None and not stored.ends_with_record:
         kind, why = "no-record", f"It is in {source.name}, and its newest part has no record to tell its age."
-    elif not named and not stored.id:
+    elif not referenced and not stored.id:
         kind, why = "no-record", "It has no record, and its name does not show its session id."
-    elif not named and source.is_shared:
+    elif not referenced and source.is_shared:
         kind, why = "no-record", "It has no record to show its scope, and another scope uses this store too."
     else:
         return None

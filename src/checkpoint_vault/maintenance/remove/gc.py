@@ -118,7 +118,7 @@ def _explain(survey: Survey, reconciler: Reconciler) -> None:
     for folder in survey.earlier_identities():
         reconciler.findings.append(Problem("foreign-record", folder.name, "It does not own its records. See `adopt`."))
     in_use = (
-        isinstance(owner, FolderSource) and owner.speaks_for(label)
+        isinstance(owner, FolderSource) and owner.can_judge(label)
         for _, label, owners in survey.owned()
         for owner in owners
     )

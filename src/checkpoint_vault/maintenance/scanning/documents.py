@@ -88,7 +88,7 @@ class Search:
         budget = Budget()
         decoded = decode_file(data, budget, may_be_text=may_be_text)
         visitor = Visitor(budget, lambda text: bool(self._matches_in(text, Hint.NONE)))
-        for visit in visitor.texts(decoded.records[0] if len(decoded.records) == 1 else decoded.records):
+        for visit in visitor.texts(decoded.values[0] if len(decoded.values) == 1 else decoded.values):
             self._examine(visit)
         rest = decoded.rest
         for index, match in enumerate(self._matches_in(rest, Hint.NONE)):

@@ -179,8 +179,8 @@ class Visitor:
             return
         self._budget.unpack(len(value))
         decoded = decode_json(value if isinstance(value, str) else value.decode(errors="replace"), self._budget)
-        for record in decoded.records:
-            yield inside._replace(value=record, pickled=False)
+        for item in decoded.values:
+            yield inside._replace(value=item, pickled=False)
 
     def _may_enter(self, at: Visit, value: object) -> bool:
         return at.holder is not None or (isinstance(value, (str, bytes)) and self._has_matches(value))

@@ -145,7 +145,7 @@ def _decode(data: bytes) -> Any:
         several = decode_file(data, Budget())
     if several.problem:
         raise ValueError
-    return _plain(several.records)
+    return _plain(several.values)
 
 
 def _plain(node: object) -> Any:

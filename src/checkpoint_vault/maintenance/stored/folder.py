@@ -60,7 +60,7 @@ class FolderSource(Source):
             possible = [kind for kind in kinds or () if stored.kind in (kind, DAMAGED) and self._may_hold(kind, key)]
             is_asked = (kinds is None or possible) and (not workflows or stored.workflow in (*workflows, ""))
             if is_asked and (every_scope or not self.is_elsewhere(stored)):
-                yield self._named(stored)
+                yield self._with_shown_name(stored)
 
     def key_of(self, label: Label) -> str:
         return label.location.file
@@ -68,7 +68,11 @@ class FolderSource(Source):
     def look_again(self, stored: Stored) -> Stored:
         file = examine(self.root / stored.key)
         now = file and self._as_stored(file)
-        return self._named(now) if now else Stored(stored.key, stored.shown, stored.kind, stored.id, is_absent=True)
+        return (
+            self._with_shown_name(now)
+            if now
+            else Stored(stored.key, stored.shown, stored.kind, stored.id, is_absent=True)
+        )
 
     def read(self, stored: Stored) -> StoredDocument | None:
         try:
@@ -82,7 +86,7 @@ class FolderSource(Source):
         is_in_place = not name or f"/{stored.key}".lower().endswith(f"/{name}".lower())
         return is_in_place and label.owner.workflow == stored.workflow
 
-    def speaks_for(self, label: Label) -> bool:
+    def can_judge(self, label: Label) -> bool:
         """Return True if this folder's files can be trusted to show whether the record is still needed.
 
         The folder must own the record, and must not be empty: an empty folder's files may only have been moved for a
@@ -104,7 +108,7 @@ class FolderSource(Source):
         )
 
     def verdict(self, record_id: str, label: Label, before: float) -> Verdict:
-        if not self.speaks_for(label) or label.created >= before or not self._is_unnamed(record_id, label):
+        if not self.can_judge(label) or label.created >= before or not self._is_unreferenced(record_id, label):
             return Verdict.NEEDED
         try:
             modified = (self.root / label.location.file).lstat().st_mtime
@@ -155,7 +159,7 @@ class FolderSource(Source):
 
     def is_released(self, record_id: str, label: Label) -> bool:
         key = label.location.file
-        return self._is_unnamed(record_id, label) and (key in self._removed or key not in self._files)
+        return self._is_unreferenced(record_id, label) and (key in self._removed or key not in self._files)
 
     def note_removal(self, record_ids: Collection[str], *, dry_run: bool) -> Collection[str]:
         earlier = [id_ for file in self._journals for id_ in file.mentions]
@@ -215,7 +219,7 @@ class FolderSource(Source):
         is_live &= not (is_nested and stored.kind in WHOLE_FILE) and not file.path.name.startswith(TEMPORARY_PREFIX)
         return dataclasses.replace(stored, key=key, is_live=is_live)
 
-    def _named(self, stored: Stored) -> Stored:
+    def _with_shown_name(self, stored: Stored) -> Stored:
         """Return the document with the name that reports show for it.
 
         A checkpoint that was reached through a wrapper is shown by its id, and not by its path.
@@ -242,7 +246,7 @@ class FolderSource(Source):
             label and label.location.file == key for key, label in labels
         )
 
-    def _is_unnamed(self, record_id: str, label: Label) -> bool:
+    def _is_unreferenced(self, record_id: str, label: Label) -> bool:
         """Return True if it is certain that no file in the folder refers to the record."""
         return self.is_whole and self.mentions[record_id] <= 0 and label.location.file not in self._set_aside
 

@@ -26,11 +26,11 @@ _WIDTH = dict(zip(b"\xc4\xc5\xc6\xc7\xc8\xc9\xd9\xda\xdb\xdc\xdd\xde\xdf", (1, 2
 class Decoded:
     """The result of decoding a file: the values that were read, and what was left over.
 
-    `records` are the file's top-level JSON or MessagePack values, not vault records. `rest` is the file's plain text
+    `values` are the file's top-level JSON or MessagePack values. `rest` is the file's plain text
     or, if `problem` says why decoding stopped, the part that could not be decoded.
     """
 
-    records: list[object] = field(default_factory=list)
+    values: list[object] = field(default_factory=list)
     problem: str = ""
     rest: str | bytes = ""
 
@@ -53,8 +53,8 @@ def decode_file(data: bytes, budget: Budget, *, may_be_text: bool = False) -> De
         return decoded
     if _MARKER_TEXT.match(text):  # a protected memory file starts with a marker line
         first, _, rest = text.partition("\n")
-        if records := marker_text(first, budget):
-            return Decoded(records, rest=rest)
+        if values := marker_text(first, budget):
+            return Decoded(values, rest=rest)
     decoded = decode_json(text, budget)
     # Damaged JSON with a pickle in it is never treated as plain text, or the pickle would go unsearched.
     return Decoded(rest=text) if decoded.problem and may_be_text and f'"{PICKLE_KEY}"' not in text else decoded
@@ -66,8 +66,8 @@ def marker_text(text: str, budget: Budget) -> list[object]:
         return []
     budget.unpack(len(text))
     decoded = decode_json(text, budget)
-    alone = all(isinstance(record, Table) and len(record.pairs) == 1 for record in decoded.records)
-    return decoded.records if alone and not decoded.problem else []
+    alone = all(isinstance(value, Table) and len(value.pairs) == 1 for value in decoded.values)
+    return decoded.values if alone and not decoded.problem else []
 
 
 def decode_json(text: str, budget: Budget) -> Decoded:
@@ -75,22 +75,22 @@ def decode_json(text: str, budget: Budget) -> Decoded:
     # Counted first because the parser cannot be stopped, and two characters can cost it a hundred bytes.
     if _punctuation(text) > budget.values and _punctuation(_without_strings(text, budget)) > budget.values:
         raise LimitError(TOO_MANY_VALUES)
-    records: list[object] = []
+    values: list[object] = []
     position = _skip_gap(text, 0)
     while position < len(text):
         budget.spend(1)
         try:
-            record, end = _JSON.raw_decode(text, position)
+            value, end = _JSON.raw_decode(text, position)
         except RecursionError:
-            return Decoded(records, TOO_DEEP, text[position:])
+            return Decoded(values, TOO_DEEP, text[position:])
         except ValueError as error:
             line = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            return Decoded(records, f"it is not valid JSON{line}", text[position:])
-        if not isinstance(record, (Table, list)):
-            return Decoded(records, "it is not a JSON object or array", text[position:])
-        records.append(record)
+            return Decoded(values, f"it is not valid JSON{line}", text[position:])
+        if not isinstance(value, (Table, list)):
+            return Decoded(values, "it is not a JSON object or array", text[position:])
+        values.append(value)
         position = _skip_gap(text, end)
-    return Decoded(records, "" if records else "it is empty")
+    return Decoded(values, "" if values else "it is empty")
 
 
 def _without_strings(text: str, budget: Budget) -> str:
@@ -107,21 +107,21 @@ def _skip_gap(text: str, position: int) -> int:
 
 
 def _msgpack(data: bytes, budget: Budget, *, prefixed: bool) -> Decoded:
-    records: list[object] = []
+    values: list[object] = []
     position = 0
     while position < len(data):
         start = position + 4 * prefixed
         end = start + int.from_bytes(data[position:start]) if prefixed else len(data)
-        record = data[start:end]
+        value = data[start:end]
         try:
-            _count_msgpack(record, budget)
-            records.append(msgspec.msgpack.decode(record, ext_hook=lambda _, content: bytes(content)))
+            _count_msgpack(value, budget)
+            values.append(msgspec.msgpack.decode(value, ext_hook=lambda _, content: bytes(content)))
         except RecursionError:
-            return Decoded(records, TOO_DEEP, data[position:])
+            return Decoded(values, TOO_DEEP, data[position:])
         except (msgspec.DecodeError, IndexError, OverflowError, TypeError, ValueError):
-            return Decoded(records, "it is not valid MessagePack", data[position:])
+            return Decoded(values, "it is not valid MessagePack", data[position:])
         position = end
-    return Decoded(records, "its last record is cut short" if position > len(data) else "")
+    return Decoded(values, "its last record is cut short" if position > len(data) else "")
 
 
 def _count_msgpack(data: bytes, budget: Budget) -> None:

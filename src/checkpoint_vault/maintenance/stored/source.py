@@ -108,7 +108,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def key_of(self, label: Label) -> str:
-        """Return the key of the document that one of this store's records was written for."""
+        """Return the `Stored.key` of the document that this label's record was written for."""
 
     @abc.abstractmethod
     def look_again(self, stored: Stored) -> Stored:

@@ -50,7 +50,7 @@ def backup(
     `path` appears last, so a backup that has it is complete.
     """
     target, roots = _require_path(path), [Path(os.path.abspath(root)) for root in require_folders(folders)]
-    copies = target.with_name(f"{target.name}.folders")
+    saved_folders = target.with_name(f"{target.name}.folders")
     if len({root.name for root in roots}) < len(roots):
         raise SetupError("Two of the folders have the same name. Give the folder that holds both.")
     if any(target.resolve().is_relative_to(root.resolve()) for root in roots):
@@ -59,8 +59,8 @@ def backup(
         parse_header(source.require_header())
         if os.path.lexists(target):
             raise _taken(target)
-        if roots and os.path.lexists(copies) and not _is_unfinished(copies):
-            raise _taken(copies)
+        if roots and os.path.lexists(saved_folders) and not _is_unfinished(saved_folders):
+            raise _taken(saved_folders)
         try:
             make_private_folders(target.parent)
             for _ in range(ATTEMPTS):
@@ -71,13 +71,13 @@ def backup(
                     attempt = _Attempt(source, Path(workspace) / "folders")
                     if attempt.write(temporary, roots, progress):
                         if roots:
-                            _put_in_place(attempt.copies, copies, target)
+                            _put_in_place(attempt.saved_folders, saved_folders, target)
                         if not publish(temporary, target):
                             raise _taken(target)
                         if roots:
-                            (copies / _UNFINISHED).unlink()
-                            sync(copies)
-                        made = [str(copies / root.name) for root in roots]
+                            (saved_folders / _UNFINISHED).unlink()
+                            sync(saved_folders)
+                        made = [str(saved_folders / root.name) for root in roots]
                         return CopyReport(str(target), attempt.records, attempt.findings, made)
         except OSError as error:
             raise SetupError(f"{target} cannot be written: {error.strerror}. Give another path.") from error
@@ -87,15 +87,15 @@ def backup(
 class _Attempt:
     """One try at writing a backup under temporary names. `backup` starts another if a key rotation interferes."""
 
-    def __init__(self, source: CheckedBackend, copies: Path) -> None:
-        self.copies = copies
+    def __init__(self, source: CheckedBackend, saved_folders: Path) -> None:
+        self.saved_folders = saved_folders
         self.records = 0
         self.findings: list[Problem] = []
         self._source = source
-        self._named: set[str] = set()
+        self._copied_records: set[str] = set()
 
     def write(self, path: Path, roots: list[Path], progress: Progress | None) -> bool:
-        """Write the backup vault at `path`, and copy the folders in `roots` into `self.copies`.
+        """Write the backup vault at `path`, and copy the folders in `roots` into `self.saved_folders`.
 
         Return False if a key rotation began meanwhile, because the copied header may then not open every record.
         """
@@ -108,7 +108,7 @@ class _Attempt:
                     self._copy_folder(root, destination)
                 # Walk the vault last, to include records that only encrypted or pickled state refers to.
                 for page in pages(self._source, progress):
-                    others = {id_: record for id_, record in page if id_ not in self._named}
+                    others = {id_: record for id_, record in page if id_ not in self._copied_records}
                     destination.put(others)
                     self.records += len(others)
         finally:
@@ -116,13 +116,13 @@ class _Attempt:
         return parse_header(self._source.require_header()).primary == parse_header(header).primary
 
     def _copy_folder(self, root: Path, destination: CheckedBackend) -> None:
-        make_private_folders(self.copies / root.name)
+        make_private_folders(self.saved_folders / root.name)
         databases: set[str] = set()
         for path, type_, error in walk(root, self._source.files()):
             is_companion = any(str(path).removesuffix(end) in databases for end in SQLITE_COMPANIONS)
             if is_companion or type_ in (Type.VAULT, Type.SPECIAL):
                 continue
-            copy = self.copies / root.name / path.relative_to(root)
+            copy = self.saved_folders / root.name / path.relative_to(root)
             try:
                 if error:
                     raise error
@@ -150,10 +150,10 @@ class _Attempt:
         data = read_file(path)
         for _ in range(_REREADS):
             document = parse_stored(data) if MARKER in data else None
-            wanted = [id_ for id_ in (document.records if document else ()) if id_ not in self._named]
+            wanted = [id_ for id_ in (document.records if document else ()) if id_ not in self._copied_records]
             found = self._source.get_many(wanted)
             destination.put(found)
-            self._named.update(found)
+            self._copied_records.update(found)
             self.records += len(found)
             # A history does not parse while a line is half appended.
             if len(found) == len(wanted) and not (document and document.kind == DAMAGED):
@@ -200,16 +200,16 @@ def _copy_database(path: Path, copy: Path) -> bool:
     return True
 
 
-def _is_unfinished(copies: Path) -> bool:
-    return (copies / _UNFINISHED).exists() and not copies.is_symlink()
+def _is_unfinished(saved_folders: Path) -> bool:
+    return (saved_folders / _UNFINISHED).exists() and not saved_folders.is_symlink()
 
 
-def _put_in_place(made: Path, copies: Path, target: Path) -> None:
-    """Rename the copied folders from `made` to `copies`, replacing any that a killed run left there."""
+def _put_in_place(made: Path, saved_folders: Path, target: Path) -> None:
+    """Rename the copied folders from `made` to `saved_folders`, replacing any that a killed run left there."""
     create_private(made / _UNFINISHED, b"")
-    if _is_unfinished(copies) and not os.path.lexists(target):
-        copies.rename(made.with_name("killed"))  # into the workspace, which is removed
-    made.rename(copies)
+    if _is_unfinished(saved_folders) and not os.path.lexists(target):
+        saved_folders.rename(made.with_name("killed"))  # into the workspace, which is removed
+    made.rename(saved_folders)
     sync(target.parent)  # or a power cut could leave the file without its folders
 
 

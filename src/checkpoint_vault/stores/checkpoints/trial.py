@@ -1,4 +1,4 @@
-"""A fast test of whether the storage could load a pickle.
+"""Tests quickly whether the storage could load a pickle, so that a save need not do a full load.
 
 Most of the time of a real load goes into the `__setstate__` hooks of messages. The test skips a hook if it would only
 copy fields.

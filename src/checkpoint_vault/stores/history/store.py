@@ -48,7 +48,7 @@ class History(Store[Conversation]):
     def __init__(self, provider: HistoryProvider, name: str, files: Folder | None = None) -> None:
         super().__init__(ObjectCodec(), name, files)
         self._provider: Any = provider
-        self.turn_group = type(provider)  # hosts build a provider per request, and their appends must not overlap
+        self.lock_group = type(provider)  # hosts build a provider per request, and their appends must not overlap
         self._drops_replays = _defined_by(provider, "save_messages") in _DROP_REPLAYS
         self.can_remove = hasattr(provider, "clear") or self.folder is not None
         self.is_in_session = isinstance(provider, InMemoryHistoryProvider)

@@ -55,7 +55,7 @@ class JsonValues(Store[str]):
     def __init__(self, store: JsonStore, name: str) -> None:
         super().__init__(ObjectCodec(), name)
         self._store = store
-        self.turn_group = type(store)  # a service may build a store for each request
+        self.lock_group = type(store)  # a service may build a store for each request
 
     async def _read(self, key: str) -> list[Document]:
         stored = await self._store.get(key)

@@ -46,7 +46,7 @@ class Sessions(Store[str]):
         self.may_read_before_set = True
         self._store = store
         self._remembers = not in_memory and not inherits(store, FileSessionStore, "get", "set")
-        self._named: OrderedDict[str, set[str]] = OrderedDict()
+        self._last_records: OrderedDict[str, set[str]] = OrderedDict()
 
     def file_of(self, key: str) -> str:
         return session_file_name(self._store, key)
@@ -66,19 +66,19 @@ class Sessions(Store[str]):
 
     async def _remove(self, key: str) -> bool:
         await self._store.delete(key)
-        self._named.pop(key, None)
+        self._last_records.pop(key, None)
         return True
 
     async def records_of(self, key: str) -> set[str] | None:
         if self.folder is not None:
             return await asyncio.to_thread(records_in_file, self.folder / self.file_of(key))
         # Another worker may have replaced the session that was last seen here, so the store is asked.
-        seen, now = self._named.get(key, set()), await super().records_of(key)
+        seen, now = self._last_records.get(key, set()), await super().records_of(key)
         return (seen or None) if now is None else now
 
     async def superseded(self, key: str) -> Collection[str]:
-        if key in self._named or not self.may_read_before_set:
-            return self._named.get(key, ())
+        if key in self._last_records or not self.may_read_before_set:
+            return self._last_records.get(key, ())
         return await super().superseded(key)
 
     def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
@@ -86,12 +86,12 @@ class Sessions(Store[str]):
         return self._writes_json and isinstance(error.__cause__, TypeError | ValueError)
 
     def _remember(self, session_id: str, documents: list[Document]) -> None:
-        self._named.pop(session_id, None)
+        self._last_records.pop(session_id, None)
         if self._remembers:
             with contextlib.suppress(VaultError):
-                self._named[session_id] = set(filter(None, map(record_of, documents)))
-            if len(self._named) > _REMEMBERED:
-                self._named.popitem(last=False)
+                self._last_records[session_id] = set(filter(None, map(record_of, documents)))
+            if len(self._last_records) > _REMEMBERED:
+                self._last_records.popitem(last=False)
 
 
 async def _probe(folder: Path) -> bool:
