@@ -52,6 +52,16 @@ def test_each_source_of_a_value(cli, site, monkeypatch, saved):
         ] == ["c1"]
 
 
+@pytest.mark.parametrize(
+    ("command", "code"), [(["find", "--value", "env:LEAKED"], 1), (["erase", "--scope", "acme"], 1), (["scan"], 0)]
+)
+def test_recursive_changes_nothing_for_a_command_that_always_looks_below(cli, site, monkeypatch, command, code):
+    site.save("a1", folder=site.folder / "acme", scope="acme")
+    monkeypatch.setenv("LEAKED", f"{TOKEN}-a1")
+    arguments = [*command, str(site.folder), *site.options]
+    assert cli(*arguments, "--recursive", code=code).out == cli(*arguments, code=code).out
+
+
 def test_find_and_replace(cli, site, monkeypatch):
     site.store(checkpoint("stale", {"k": SecretString(f"{TOKEN}-c0"), "header": f"Bearer {TOKEN}-c0"}))
     monkeypatch.setenv("OLD", f"{TOKEN}-c0")

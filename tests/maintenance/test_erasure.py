@@ -111,6 +111,24 @@ def test_a_forgotten_folder_is_named_and_a_later_run_finishes(site, encrypt_stat
     assert (site.owners(), (chats / "chat-1.jsonl").exists()) == (site.ids, not folders)
 
 
+@pytest.mark.parametrize("original_is", ["still there", "replaced"])
+def test_erasing_in_a_copied_folder_says_that_the_original_was_not_reached(site, encrypt_state, original_is):
+    site.save("a1", scope="a", encrypt_state=encrypt_state)
+    copied = shutil.copytree(site.folder, site.root / "copied")
+
+    first = maintenance.erase(site.vault, "a", [copied], key=site.key, dry_run=False)
+
+    [missed] = first.findings
+    assert (first.documents, missed.kind, site.file("a1").exists()) == ([str(copied / "a1.json")], "not-reached", True)
+    assert missed.detail.startswith("Only a copy of this store was given. The original may still hold 'a1'.")
+    if original_is == "replaced":
+        shutil.rmtree(site.folder)
+        shutil.move(copied, site.folder)
+        assert maintenance.adopt(site.vault, site.folder, key=site.key, dry_run=False).ok
+    assert erase(site).ok
+    assert (site.owners(), site.file("a1").exists()) == (site.ids, False)
+
+
 async def test_a_tenants_plain_memory_files_are_named(vault, tmp_path):
     files = VaultedFileStore(FileSystemAgentFileStore(tmp_path / "memory"), vault, scope="a")
     await files.write("login.md", github_token())

@@ -25,6 +25,7 @@ from .options import (
     key_option,
     name,
     recursive_option,
+    unused_recursive_option,
     vault_option,
     yes_option,
 )
@@ -85,6 +86,7 @@ def show(file: str, vault: str, key: Addresses) -> object:
 
 @click.command(epilog=examples(f"find --value env:LEAKED {USUAL}", f"find checkpoints sessions --value - {USUAL}"))
 @folders_argument
+@unused_recursive_option
 @value_option
 @app_option
 @click.option("--scope", help="Only in this scope, with its Foundry scopes.")
@@ -139,6 +141,7 @@ def replace(
     epilog=examples(f"erase checkpoints sessions --scope acme {USUAL}", f"erase --app app:stores --scope acme {USUAL}")
 )
 @folders_argument
+@unused_recursive_option
 @click.option("--scope", required=True, help="The scope to erase, with its Foundry scopes.")
 @app_option
 @vault_option

@@ -29,6 +29,7 @@ from .options import (
     new_key,
     recursive_option,
     unused_key_option,
+    unused_recursive_option,
     vault_option,
     yes_option,
 )
@@ -155,6 +156,7 @@ def copy(console: Console, /, vault: str, to: str, new_key: tuple[KeyProvider, .
 
 @click.command(epilog=examples("scan checkpoints sessions", f"scan checkpoints {USUAL}"))
 @click.argument("paths", nargs=-1, type=name, metavar="[PATH]...")
+@unused_recursive_option
 @app_option
 @app_scope_option
 @click.option(

@@ -90,7 +90,10 @@ class Protection:
             raise SetupError("There is nothing to check. Pass the agents and workflows.")
         if lines := weak_stores(agents_and_workflows, self._options, self._given["private_files"], list(allow)):
             listed = "".join(f"\n  {line}" for line in lines)
-            raise SetupError(f"These stores are not fully protected. Pass each through Protection.wrap:{listed}")
+            raise SetupError(
+                "These stores are not fully protected. Make each wrapper by passing the bare store to this "
+                f"Protection's `wrap`, without weaker options. If a gap is intended, put the store in `allow`:{listed}"
+            )
 
 
 @functools.cache

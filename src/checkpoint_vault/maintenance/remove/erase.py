@@ -119,18 +119,7 @@ class _Erasure:
 
         self.reconciler.walk(is_due, progress)
         self.reconciler.remove(unseen)  # the wrappers have removed these with their documents
-        missed: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-        for record_id, label in self._tombstones.items():
-            if record_id not in self._kept_records and not self._survey.owners(label):
-                missed[original_owner(label).kind, label.location.folder].add(label.owner.id)
-        for (kind, identity), ids in sorted(missed.items()):
-            detail = (
-                f"This store was not given, and holds {some_of(sorted(ids))}. Their secrets are destroyed. Run `erase` "
-                "again with its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
-            )
-            self.reconciler.findings.append(
-                Problem("not-reached", f"the {kind} store {describe_store(identity)}", detail)
-            )
+        self._report_missed_stores()
 
     def remove_owned_records(self) -> None:
         """Delete the scope's records that belong to the surveyed stores, once their documents are gone.
@@ -221,6 +210,26 @@ class _Erasure:
                 "damaged-record", stored.shown, "Its record fails authentication, so its scope is uncertain."
             )
         return source.obstacle(stored)
+
+    def _report_missed_stores(self) -> None:
+        """Add a finding for each store that owns records of the scope, and that the command was not given."""
+        missed: defaultdict[tuple[str, str], dict[str, Label]] = defaultdict(dict)
+        for record_id, label in self._tombstones.items():
+            if record_id not in self._kept_records and not self._survey.owners(label):
+                missed[original_owner(label).kind, label.location.folder][record_id] = label
+        for (kind, identity), labels in sorted(missed.items()):
+            ids = some_of(sorted({label.owner.id for label in labels.values()}))
+            if labels.keys().isdisjoint(self._removed):
+                what = f"This store was not given, and holds {ids}."
+            else:
+                what = f"Only a copy of this store was given. The original may still hold {ids}."
+            detail = (
+                f"{what} Their secrets are destroyed. Run `erase` again with its folder or with --app. A restored or "
+                "`chown`ed folder needs `adopt` first."
+            )
+            self.reconciler.findings.append(
+                Problem("not-reached", f"the {kind} store {describe_store(identity)}", detail)
+            )
 
     def _report_unrecorded(self, source: Source, documents: list[Stored]) -> None:
         """Report the documents that are kept because they have no record to show their scope.
