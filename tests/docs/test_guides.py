@@ -13,7 +13,7 @@ import pytest
 from tests.servers.hashicorp import HashiCorpServer
 from tests.servers.postgres import postgres  # noqa: F401
 from tests.support.data import assert_no_cleartext
-from tests.support.pages import GUIDES
+from tests.support.pages import GUIDES, ROOT, blocks
 
 CREDENTIALS = {
     "leave.md": ["sk-example-123", "my PIN is", "Renew the key", "hunter2"],
@@ -44,8 +44,8 @@ def test_a_guide(guide, tmp_path, request):
         pytest.importorskip("fastapi")
     found = re.findall(r"^```(python|sh)\n(.*?)^```", guide.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
     assert found
-    for language, blocks in itertools.groupby(found, lambda block: block[0]):
-        text = "".join(code for _, code in blocks)
+    for language, group in itertools.groupby(found, lambda block: block[0]):
+        text = "".join(code for _, code in group)
         lines = (shlex.split(os.path.expandvars(line))[1:] for line in text.splitlines())
         commands = [["-c", text]] if language == "python" else [["-m", "checkpoint_vault.cli", *line] for line in lines]
         for command in commands:
@@ -54,3 +54,12 @@ def test_a_guide(guide, tmp_path, request):
     if guide.name == "leave.md":
         shutil.rmtree(tmp_path / "new")  # the exported data, which the guide itself checks
     assert_no_cleartext(tmp_path, *CREDENTIALS[guide.name])
+
+
+def test_leaving_from_the_default_mode_also_exports_what_had_no_secret(tmp_path):
+    code = "".join(blocks(ROOT / "docs" / "guides" / "leave.md", "python"))
+    for old, new in ((", encrypt_state=True", ""), ("= set(), set(),", '= {"deploy"}, {"alice", "bob"},')):
+        assert code.count(old) == 1
+        code = code.replace(old, new)
+    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
