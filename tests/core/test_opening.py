@@ -53,7 +53,7 @@ def test_any_flipped_byte_of_the_header_is_damage_and_not_a_wrong_key(vault, vau
 def test_a_header_rewritten_with_a_right_checksum(vault, vault_path, key, old, new, error):
     body = header(vault_path)[:-4].replace(old, new)
     sql(vault_path, "UPDATE vault_header SET data = ?", body + zlib.crc32(body).to_bytes(4, "big"))
-    with pytest.raises(error):
+    with pytest.raises(error, match="Upgrade" if error is FormatVersionError else "backup"):
         Vault(vault_path, key=key)
 
 

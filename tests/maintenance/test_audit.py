@@ -1,5 +1,6 @@
 """The audit log, spans and metrics."""
 
+import dataclasses
 import logging
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from checkpoint_vault import _audit
+from checkpoint_vault import UnprotectableError, VaultedCheckpointStorage, _audit
 from checkpoint_vault._audit import audited
 from tests.support.data import TOKEN, checkpoint
 
@@ -121,3 +122,14 @@ async def test_a_wrapper_works_under_a_handler_that_raises(storage, caplog, monk
     assert await storage.delete("c1")
     assert seen == [(action, "ok", "flow", seen[0][3], False) for action in ("save", "load", "delete")]
     assert len(seen[0][3]) == 32
+
+
+@pytest.mark.parametrize("field", ["checkpoint_id", "workflow_name"])
+async def test_a_secret_in_a_refused_saves_id_is_withheld(bare, vault, encrypt_state, caplog, field):
+    caplog.set_level(logging.INFO, LOGGER)
+    refused = dataclasses.replace(checkpoint(), **{field: f"run-{TOKEN}"})
+    with pytest.raises(UnprotectableError):
+        await VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state).save(refused)
+    [logged] = caplog.records
+    assert (logged.outcome, logged.workflow, logged.owner_id) == ("UnprotectableError", "<secret>", "<secret>")
+    assert TOKEN not in str(vars(logged))
