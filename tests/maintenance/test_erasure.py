@@ -120,7 +120,8 @@ def test_erasing_in_a_copied_folder_says_that_the_original_was_not_reached(site,
 
     [missed] = first.findings
     assert (first.documents, missed.kind, site.file("a1").exists()) == ([str(copied / "a1.json")], "not-reached", True)
-    assert missed.detail.startswith("Only a copy of this store was given. The original may still hold 'a1'.")
+    assert "is a copy of this one" in missed.detail
+    assert "The secrets of 'a1' are destroyed" in missed.detail
     if original_is == "replaced":
         shutil.rmtree(site.folder)
         shutil.move(copied, site.folder)

@@ -49,7 +49,7 @@ class CosmosConnection:
         elif isinstance(account, CosmosClient) and credential is None:
             self._host = account.client_connection.url_connection.split("/")[2].rpartition("@")[2]
         else:
-            raise SetupError("Give an endpoint and its credential, or else a CosmosClient that is not from .aio.")
+            raise SetupError("Give an endpoint and its credential, or else a synchronous CosmosClient (not .aio).")
         if not all(re.fullmatch(r"[^/\\#?;=]{1,255}", name) for name in (database, container)):
             raise SetupError("A Cosmos DB database or container name has 1 to 255 characters, none of / \\ # ? ; =")
         if ".sqlx." in self._host.lower():
@@ -245,5 +245,7 @@ def _check_endpoint(endpoint: str, credential: object) -> str:
     elif credential is not None:
         get_token = getattr(credential, "get_token", None)
         if get_token is None or inspect.iscoroutinefunction(get_token):
-            raise SetupError("A Cosmos DB credential is the account key as a str, or a credential not from .aio.")
+            raise SetupError(
+                "A Cosmos DB credential is the account key as a str, or a synchronous credential (not .aio)."
+            )
     return found[2] or found[4]

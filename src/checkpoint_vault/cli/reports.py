@@ -63,7 +63,7 @@ def _rotate(report: RotateReport) -> Iterator[str]:
     yield from (f"{did('Removed', 'remove')} the root key {key.name}." for key in report.removed_root_keys)
     yield f"Root keys afterwards: {', '.join(report.root_keys)}"
     yield from _records(f"{did('Deleted', 'delete')} these damaged records:", report.dropped)
-    yield from _records("Under a data key destroyed earlier, and left for `gc` or `expire`:", report.stranded)
+    yield from _records("Left for `gc` or `expire`, because their data key was already destroyed:", report.stranded)
     yield from _records("Damaged, and not re-encrypted:", report.damaged)
     yield from (f"{did('Kept', 'keep')} data key {number} for them." for number in report.kept_data_keys)
     if report.damaged:

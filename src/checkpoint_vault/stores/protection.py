@@ -92,7 +92,8 @@ class Protection:
             listed = "".join(f"\n  {line}" for line in lines)
             raise SetupError(
                 "These stores are not fully protected. Make each wrapper by passing the bare store to this "
-                f"Protection's `wrap`, without weaker options. If a gap is intended, put the store in `allow`:{listed}"
+                "Protection's `wrap`, without weaker options. If a gap is intended, put the listed object in "
+                f"`allow`:{listed}"
             )
 
 

@@ -167,5 +167,5 @@ def _todos_in(data: bytes) -> Document:
 
 def _require(id_: str | None) -> str:
     if not id_:
-        raise UnprotectableError("Its id cannot be told from its name. Load it, and save it through the wrapper.")
+        raise UnprotectableError("Its file name does not show its id. Load it, and save it through the wrapper.")
     return id_

@@ -151,4 +151,4 @@ def _store_id(path: Path, document: dict[str, Any]) -> str:
         with contextlib.suppress(ValueError):
             if isinstance(candidate, str) and session_file_name(store, candidate) == path.name:
                 return candidate
-    raise UnprotectableError("Its id cannot be told from its name. Load and save it through VaultedSessionStore.")
+    raise UnprotectableError("Its file name does not show its id. Load and save it through VaultedSessionStore.")

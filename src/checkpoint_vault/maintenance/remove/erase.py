@@ -77,7 +77,9 @@ async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupRepo
 
 def _require_scope(scope: object) -> None:
     if not isinstance(scope, str) or not scope.strip():
-        raise SetupError("The scope is empty, and all wrappers without a scope share that. Give the tenant's scope.")
+        raise SetupError(
+            "The scope is empty, which would erase the data of all wrappers without a scope. Give the tenant's scope."
+        )
 
 
 class _Erasure:
@@ -220,13 +222,16 @@ class _Erasure:
         for (kind, identity), labels in sorted(missed.items()):
             ids = some_of(sorted({label.owner.id for label in labels.values()}))
             if labels.keys().isdisjoint(self._removed):
-                what = f"This store was not given, and holds {ids}."
+                detail = (
+                    f"This store was not given, and holds {ids}. Their secrets are destroyed. Run `erase` again with "
+                    "its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
+                )
             else:
-                what = f"Only a copy of this store was given. The original may still hold {ids}."
-            detail = (
-                f"{what} Their secrets are destroyed. Run `erase` again with its folder or with --app. A restored or "
-                "`chown`ed folder needs `adopt` first."
-            )
+                detail = (
+                    "The store that was given is a copy of this one, or was restored or `chown`ed. "
+                    f"The secrets of {ids} are destroyed. If the original still exists, run `erase` again with it. "
+                    "If not, run `adopt` on the folder that replaces it, and then `erase`."
+                )
             self.reconciler.findings.append(
                 Problem("not-reached", f"the {kind} store {describe_store(identity)}", detail)
             )

@@ -129,7 +129,7 @@ def _saved_at(document: StoredDocument, checkpoint_id: str, records: Records) ->
         raise IntegrityError("Its timestamp cannot be read.") from None
     previous = content.get("previous_checkpoint_id")
     if content.get("checkpoint_id") != checkpoint_id or not isinstance(previous, str | None):
-        raise IntegrityError("It carries another id than it is stored under, or its previous id cannot be read.")
+        raise IntegrityError("Its id differs from the one that it is stored under, or its previous id cannot be read.")
     if any(document.open(holder, records) is None for holder in document.holders):
         raise RecordMissingError("The vault does not have its record. Check that this is the right vault.")
     for record_id in document.records:

@@ -112,16 +112,16 @@ def _msgpack(data: bytes, budget: Budget, *, prefixed: bool) -> Decoded:
     while position < len(data):
         start = position + 4 * prefixed
         end = start + int.from_bytes(data[position:start]) if prefixed else len(data)
-        value = data[start:end]
+        encoded = data[start:end]
         try:
-            _count_msgpack(value, budget)
-            values.append(msgspec.msgpack.decode(value, ext_hook=lambda _, content: bytes(content)))
+            _count_msgpack(encoded, budget)
+            values.append(msgspec.msgpack.decode(encoded, ext_hook=lambda _, content: bytes(content)))
         except RecursionError:
             return Decoded(values, TOO_DEEP, data[position:])
         except (msgspec.DecodeError, IndexError, OverflowError, TypeError, ValueError):
             return Decoded(values, "it is not valid MessagePack", data[position:])
         position = end
-    return Decoded(values, "its last record is cut short" if position > len(data) else "")
+    return Decoded(values, "its last entry is cut short" if position > len(data) else "")
 
 
 def _count_msgpack(data: bytes, budget: Budget) -> None:

@@ -119,7 +119,7 @@ def damaged(folder: Path | str, name: str, reason: str) -> DamagedCheckpointErro
 def unreadable(folder: Path | str, name: str, error: OSError) -> StorageError:
     return StorageError(
         printable(
-            f"Checkpoint {name!r} in {folder} cannot be read: {error.strerror}. That is no sign of damage. Check that "
+            f"Checkpoint {name!r} in {folder} cannot be read: {error.strerror}. It may well be undamaged. Check that "
             "this user may read the file and that no other program holds it, and retry."
         )
     )
