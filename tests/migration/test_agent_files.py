@@ -134,4 +134,4 @@ async def test_a_history_whose_name_is_a_hash_is_named(request, vault):
     async with JsonHistory(request).connected() as place:
         await place.put(place.bare, "Long" * 100, github_token())
         [problem] = migrate(vault, place.folder, dry_run=False).failed
-        assert "id cannot be told" in problem.detail
+        assert "does not show its id" in problem.detail
