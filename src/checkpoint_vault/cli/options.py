@@ -115,7 +115,7 @@ json_option = click.option(
 folders_argument = click.argument("folders", nargs=-1, type=name, metavar="[FOLDER]...")
 folder_argument = click.argument("folder", nargs=-1, type=name, metavar="[FOLDER]...")
 recursive_option = click.option("--recursive", is_flag=True, help="Also work on the stores below FOLDER.")
-# For commands that always look below a folder, so that one set of arguments works for every command.
+# `find`, `erase` and `scan` always look below a folder. They accept the flag so that it is not an error there.
 unused_recursive_option = click.option("--recursive", is_flag=True, hidden=True, expose_value=False)
 app_option = click.option(
     "--app",

@@ -19,12 +19,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from .._audit import Event, audited
 from ..config.declared import Declared
 from ..errors import IntegrityError, RecordMissingError, StorageError, VaultError, raise_detached
-from ..redaction import (
-    Document,
-    Redacted,
-    Refusal,
-    freeze,
-)
+from ..redaction import Document, Redacted, Refusal, freeze
 from ..vault import Draft, Label, Owner, Vault, Vaults, draft_record, memory_of, require_open, vault_for, workers_of
 from .options import Options, scope_now
 from .ownership import is_owner, why_kept
@@ -130,14 +125,10 @@ class Protector(Generic[K]):
         reader = copy.copy(self)
         reader.store = self.verifier or self.store
         stored = await reader._read(key)
-        record_ids, ours = (
-            {record for each in documents if (record := record_of(each))} for documents in (stored, written)
-        )
+        found, ours = (set(filter(None, map(record_of, documents))) for documents in (stored, written))
         # Another worker may have replaced the document since, or trimmed a history.
-        is_replaced = self.store.trims or (not self.store.appends and bool(record_ids.difference(superseded)))
-        is_old = not record_ids.isdisjoint(superseded) or (
-            bool(ours) and record_ids.isdisjoint(ours) and not is_replaced
-        )
+        is_replaced = self.store.trims or (not self.store.appends and bool(found.difference(superseded)))
+        is_old = not found.isdisjoint(superseded) or (bool(ours) and found.isdisjoint(ours) and not is_replaced)
         if is_old or not (await reader._load(key, stored, refresh=None) or all(each.is_blank() for each in written)):
             raise StorageError(
                 f"The wrapped storage accepted {self.store.kind} {self.store.id_of(key)!r}, and does not give it back. "

@@ -108,12 +108,9 @@ def _add(conversation: _ConversationParts, part: Part, referenced: dict[str, Lab
     conversation.parts.append(part._replace(is_due=is_due))
     times = [label.created for label in part.labels.values()]
     conversation.newest = max(conversation.newest, stored.modified or 0, *times)
-    doubt = (
-        None
-        if stored.is_absent
-        else _doubt(source, stored, referenced) or (source.obstacle(stored) if is_due else None)
-    )
-    if doubt:
+    if stored.is_absent:
+        return
+    if doubt := _doubt(source, stored, referenced) or (source.obstacle(stored) if is_due else None):
         conversation.doubts.append(Problem(doubt.kind, doubt.subject, f"{doubt.detail} Its conversation is kept."))
 
 

@@ -67,12 +67,9 @@ class FolderSource(Source):
 
     def look_again(self, stored: Stored) -> Stored:
         file = examine(self.root / stored.key)
-        now = file and self._as_stored(file)
-        return (
-            self._with_shown_name(now)
-            if now
-            else Stored(stored.key, stored.shown, stored.kind, stored.id, is_absent=True)
-        )
+        if now := file and self._as_stored(file):
+            return self._with_shown_name(now)
+        return Stored(stored.key, stored.shown, stored.kind, stored.id, is_absent=True)
 
     def read(self, stored: Stored) -> StoredDocument | None:
         try:
