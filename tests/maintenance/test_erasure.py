@@ -111,6 +111,16 @@ def test_a_forgotten_folder_is_named_and_a_later_run_finishes(site, encrypt_stat
     assert (site.owners(), (chats / "chat-1.jsonl").exists()) == (site.ids, not folders)
 
 
+@pytest.mark.parametrize("given", ["another folder", "a copy"])
+def test_a_dry_run_does_not_say_that_secrets_are_destroyed(site, given):
+    site.save("a1", scope="a")
+    folder = shutil.copytree(site.folder, site.root / "copied")
+    if given == "another folder":
+        (folder / "a1.json").unlink()
+    [missed] = maintenance.erase(site.vault, "a", [folder], key=site.key).findings
+    assert (missed.kind, "would be destroyed" in missed.detail) == ("not-reached", True)
+
+
 @pytest.mark.parametrize("original_is", ["still there", "replaced"])
 def test_erasing_in_a_copied_folder_says_that_the_original_was_not_reached(site, encrypt_state, original_is):
     site.save("a1", scope="a", encrypt_state=encrypt_state)

@@ -219,17 +219,18 @@ class _Erasure:
         for record_id, label in self._tombstones.items():
             if record_id not in self._kept_records and not self._survey.owners(label):
                 missed[original_owner(label).kind, label.location.folder][record_id] = label
+        destroyed = "would be destroyed" if self.reconciler.dry_run else "are destroyed"
         for (kind, identity), labels in sorted(missed.items()):
             ids = some_of(sorted({label.owner.id for label in labels.values()}))
             if labels.keys().isdisjoint(self._removed):
                 detail = (
-                    f"This store was not given, and holds {ids}. Their secrets are destroyed. Run `erase` again with "
+                    f"This store was not given, and holds {ids}. Their secrets {destroyed}. Run `erase` again with "
                     "its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
                 )
             else:
                 detail = (
                     "The store that was given is a copy of this one, or was restored or `chown`ed. "
-                    f"The secrets of {ids} are destroyed. If the original still exists, run `erase` again with it. "
+                    f"The secrets of {ids} {destroyed}. If the original still exists, run `erase` again with it. "
                     "If not, run `adopt` on the folder that replaces it, and then `erase`."
                 )
             self.reconciler.findings.append(
