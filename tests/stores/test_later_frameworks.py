@@ -10,6 +10,7 @@ from agent_framework import (
     FileCheckpointStorage,
     FileHistoryProvider,
     FileSessionStore,
+    HistoryProvider,
     Message,
     SecretString,
     SessionStore,
@@ -82,6 +83,46 @@ async def test_a_message_gains_a_field(request, wrap, monkeypatch, place_type, n
         )
         assert [each.note for each in await store.get_messages("s")] == [note, None]
         assert not holds(place.stored(), TOKEN.encode())
+
+
+@pytest.fixture
+def new_hook(monkeypatch):
+    """Give `HistoryProvider` a hook and a flag that the wrapper does not know."""
+
+    async def on_error(self, session_id, message):
+        return "default"
+
+    monkeypatch.setattr(HistoryProvider, "on_error", on_error, raising=False)
+    monkeypatch.setattr(HistoryProvider, "store_errors", False, raising=False)
+
+
+async def test_a_providers_override_of_a_new_hook_runs_and_is_protected(wrap, folder, new_hook):
+    class Own(FileHistoryProvider):
+        store_errors = True
+
+        async def on_error(self, session_id, message):
+            await self.save_messages(session_id, [message])
+
+    await (store := wrap(Own(folder))).on_error("s", Message("user", [TOKEN]))
+    assert ([each.text for each in await store.get_messages("s")], store.store_errors) == ([TOKEN], True)
+    assert_no_cleartext(folder, TOKEN)
+
+
+async def test_a_new_hook_that_stores_messages_by_itself_is_refused(wrap, folder, new_hook):
+    class Own(FileHistoryProvider):
+        async def on_error(self, session_id, message):
+            (folder / "errors.txt").write_text(message.text)
+
+    with pytest.raises(SetupError, match=r"on_error\(\) takes messages"):
+        await wrap(Own(folder)).on_error("s", Message("user", [TOKEN]))
+    assert not (folder / "errors.txt").exists()
+
+
+async def test_a_new_hook_and_flag_keep_their_defaults_until_they_are_changed(wrap, folder, new_hook):
+    store = wrap(bare := FileHistoryProvider(folder))
+    assert (await store.on_error("s", Message("user", [TOKEN])), store.store_errors) == ("default", False)
+    store.store_errors = True
+    assert (store.store_errors, bare.store_errors) == (True, True)
 
 
 async def test_an_applications_own_attribute_does_not_spoil_a_history(wrap, folder):

@@ -127,6 +127,18 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
             own += [session_id] if end and await protector.owns(end[-1]) else []
         return own
 
+    def __getattribute__(self, name: str) -> Any:
+        """Return the provider's own version of a hook or flag that a later framework adds to `HistoryProvider`.
+
+        Python would otherwise find the default that this class inherits, and never call `__getattr__`.
+        """
+        if not name.startswith("_") and hasattr(HistoryProvider, name):
+            default = inspect.getattr_static(HistoryProvider, name)
+            is_inherited = inspect.getattr_static(self, name) is default
+            if is_inherited and inspect.getattr_static(self._provider, name) is not default:
+                return self.__getattr__(name)
+        return super().__getattribute__(name)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
