@@ -125,6 +125,15 @@ async def test_a_new_hook_and_flag_keep_their_defaults_until_they_are_changed(wr
     assert (store.store_errors, bare.store_errors) == (True, True)
 
 
+@pytest.mark.parametrize("flag", ["after_run_once_per_turn", "store_errors"])
+def test_a_flag_is_read_through_a_provider_that_delegates(wrap, folder, new_hook, flag):
+    class Delegating(FileHistoryProvider):
+        def __getattribute__(self, name):
+            return True if name == flag else super().__getattribute__(name)
+
+    assert getattr(wrap(Delegating(folder)), flag) is True
+
+
 async def test_an_applications_own_attribute_does_not_spoil_a_history(wrap, folder):
     (message := Message("user", ["hi"])).note = TOKEN
     await (store := wrap(FileHistoryProvider(folder))).save_messages("s", [message])

@@ -106,10 +106,6 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         """The provider's own `scope` attribute if it has one, or else the wrapper's `scope` option."""
         return getattr(self._provider, "scope", self._protector.options.scope)
 
-    @property
-    def after_run_once_per_turn(self) -> bool:  # type: ignore[override]
-        return self._provider.after_run_once_per_turn
-
     async def __aenter__(self) -> Self:
         if enter := getattr(self._provider, "__aenter__", None):
             await enter()
@@ -128,15 +124,17 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         return own
 
     def __getattribute__(self, name: str) -> Any:
-        """Return the provider's own version of a hook or flag that a later framework adds to `HistoryProvider`.
+        """Return the provider's own version of a hook or flag that this class only inherits from `HistoryProvider`.
 
-        Python would otherwise find the default that this class inherits, and never call `__getattr__`.
+        That covers `after_run_once_per_turn`, and whatever a later framework adds. Python would otherwise find the
+        inherited default, and never call `__getattr__`.
         """
         if not name.startswith("_") and hasattr(HistoryProvider, name):
             default = inspect.getattr_static(HistoryProvider, name)
-            is_inherited = inspect.getattr_static(self, name) is default
-            if is_inherited and inspect.getattr_static(self._provider, name) is not default:
-                return self.__getattr__(name)
+            if inspect.getattr_static(self, name) is default:
+                own = getattr(self._provider, name)
+                if getattr(own, "__func__", own) is not default:
+                    return self.__getattr__(name)
         return super().__getattribute__(name)
 
     def __getattr__(self, name: str) -> Any:
