@@ -20,8 +20,8 @@ from .errors import (
     WrongKeyError,
 )
 from .keys.protocol import KeyProvider
+from .protection import Protection
 from .stores import (
-    Protection,
     VaultedCheckpointStorage,
     VaultedFileStore,
     VaultedHistoryProvider,

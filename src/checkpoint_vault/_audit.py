@@ -18,7 +18,7 @@ _durations = metrics.get_meter("checkpoint_vault").create_histogram(
     description="How long a save, load, delete or maintenance command took.",
     explicit_bucket_boundaries_advisory=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 60],
 )
-_DETAILS = ("kind", "scope", "workflow", "owner_id", "record_id", "count", "dry_run")
+_DETAILS = ("kind", "scope", "workflow", "owner_id", "record_id", "count", "form", "dry_run")
 ATTRIBUTES = ("action", "outcome", *_DETAILS, "seconds")
 
 
@@ -37,6 +37,7 @@ class Event:
     owner_id: str = ""
     record_id: str | None = ""
     count: int = 0
+    form: str = ""
     dry_run: bool = False
     _started: float = field(default=0.0, init=False)
     _span: trace.Span = field(default=trace.INVALID_SPAN, init=False)
@@ -70,6 +71,7 @@ class Event:
     def _measure(self, outcome: str, seconds: float) -> None:
         # No ids: each distinct set of attributes is a time series of its own.
         attributes = {"action": self.action, "outcome": outcome, "kind": self.kind}
+        attributes |= {"form": self.form} if self.form else {}
         _durations.record(seconds, attributes if outcome == "ok" else attributes | {"error.type": outcome})
 
     def _end_span(self, outcome: str, seconds: float) -> None:

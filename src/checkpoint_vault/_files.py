@@ -109,11 +109,13 @@ def make_private_folders(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def private_temporary(beside: Path, data: bytes = b"", *, inherit: bool = False) -> Iterator[Path]:
+def private_temporary(
+    beside: Path, data: bytes = b"", *, inherit: bool = False, durable: bool = False
+) -> Iterator[Path]:
     """Yield a new private file with `data`, in the same folder as `beside`. Remove it afterwards if it remains."""
     path = beside.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
-        write_new(path, data, inherit=inherit)
+        write_new(path, data, inherit=inherit, durable=durable)
         yield path
     finally:
         retry_if_locked(path.unlink)(missing_ok=True)
@@ -134,10 +136,10 @@ def publish(temporary: Path, path: Path) -> bool:
     return True
 
 
-def create_private(path: Path, data: bytes, *, inherit: bool = False) -> bool:
+def create_private(path: Path, data: bytes) -> bool:
     """Durably create `path` as a private file with `data`. Return False if it already exists."""
     make_private_folders(path.parent)
-    with private_temporary(path, data, inherit=inherit) as temporary:
+    with private_temporary(path, data) as temporary:
         return publish(temporary, path)
 
 
@@ -180,19 +182,29 @@ def _link(temporary: Path, path: Path) -> None:
         sync(path)
 
 
-def write_new(path: Path, data: bytes, *, inherit: bool = False) -> None:
-    """Write a new private file, without syncing it. Raises `FileExistsError` if the name is taken.
+def write_new(path: Path, data: bytes, *, inherit: bool = False, durable: bool = False) -> None:
+    """Write a new private file, and sync its content if `durable`. Raises `FileExistsError` if the name is taken.
 
-    On Windows, `inherit` makes the file take the folder's access list and the default owner. That is for
+    With `inherit`, the file gets the permissions that any new file in its folder would. That is for
     `private_files=False`.
     """
+    with open(path, "xb") if inherit else open(_create(path), "wb") as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            flush(file.fileno())
+
+
+def _create(path: Path) -> int:
     if sys.platform == "win32":
-        with open(path, "xb") if inherit else open(_windows.create_file(path), "wb") as file:
-            file.write(data)
-    else:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            _undo_umask(path, 0o600)
-            file.write(data)
+        return _windows.create_file(path)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        _undo_umask(path, 0o600)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 def _undo_umask(path: Path, mode: int) -> None:
@@ -204,15 +216,20 @@ def _undo_umask(path: Path, mode: int) -> None:
         path.chmod(mode)
 
 
+def flush(descriptor: int) -> None:
+    """Flush an open file to disk."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where `fsync` leaves the data in the drive's cache
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in _NOT_OFFERED:
+                raise
+
+
 def _sync(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
-        os.fsync(descriptor)
-        if sys.platform == "darwin":  # where `fsync` leaves the data in the drive's cache
-            try:
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            except OSError as error:
-                if error.errno not in _NOT_OFFERED:
-                    raise
+        flush(descriptor)
     finally:
         os.close(descriptor)

@@ -5,18 +5,18 @@ import, so the commands that work on the vault alone run under any version.
 
 Other modules also depend on details that the framework does not promise. `stores/` and `maintenance/` rely on its file
 layouts; `stores/folder/plain.py` tests a store's layout before its files are used directly. `stores/` recognises some
-of its classes and methods by name, and `stores/hosts/foundry.py` reproduces the host's checkpoint hash. `redaction/`
+of its classes and methods by name, and `stores/hosts/foundry.py` reproduces the host's checkpoint hash. `envelope/`, `readable/`
 and `detect/` know the fields of its messages and secret types.
 """
 
-import contextlib
+import base64
 import functools
+import json
 import pickle
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, cast
 
@@ -52,7 +52,6 @@ _CHECKPOINT_NEEDS = {
     "agent_framework._workflows._const:EXECUTOR_STATE_KEY": EXECUTOR_STATE_KEY,
 }
 _found: dict[str, Any] = {}
-_confirmed: set[object] = set()
 
 
 def private(name: str, expected: object = None) -> Any:
@@ -147,15 +146,75 @@ def is_only_copied(fields: dict[str, Any]) -> bool:
     return type(fields.get("hosted")) is bool and type(properties) is dict and "server_label" not in properties
 
 
-def types_allowed_by(storage: object) -> frozenset[str]:
-    """Return the `allowed_checkpoint_types` that one of the framework's storages or store providers was made with."""
-    allowed = getattr(storage, "_allowed_types", None) or getattr(storage, "_allowed_checkpoint_types", None)
-    return frozenset(allowed) if isinstance(allowed, frozenset | list) else frozenset()
+def types_allowed_by(storage: object) -> frozenset[str] | None:
+    """Return the `allowed_checkpoint_types` of one of the framework's storages or store providers.
+
+    The result is `None` for a storage that is not known to have an allow-list.
+    """
+    for name in ("_allowed_types", "_allowed_checkpoint_types"):
+        if hasattr(storage, name):
+            return frozenset(getattr(storage, name) or ())
+    return None
 
 
-def session_file_name(store: Any, session_id: str) -> str:
-    private("agent_framework:FileSessionStore._session_file_name")
-    return Path(store._session_file_name(session_id)).name
+def checkpoint_file(storage: Any, checkpoint_id: str) -> Path:
+    private("agent_framework:FileCheckpointStorage._validate_file_path")
+    return cast(Path, storage._validate_file_path(checkpoint_id))
+
+
+def session_file(store: Any, session_id: str) -> Path:
+    private("agent_framework:FileSessionStore._session_file_path")
+    return cast(Path, store._session_file_path(session_id))
+
+
+def history_file(provider: Any, session_id: str) -> Path:
+    private("agent_framework:FileHistoryProvider._session_file_path")
+    return cast(Path, provider._session_file_path(session_id))
+
+
+def agent_file(store: Any, path: str) -> Path:
+    """Return the file of a `FileSystemAgentFileStore`. Raises `ValueError` for a path that leaves it or has a link."""
+    private("agent_framework:FileSystemAgentFileStore._resolve_safe_path")
+    return cast(Path, store._resolve_safe_path(path))
+
+
+def keys_in_memory(store: object) -> list[Any] | None:
+    """Return the keys of the framework's in-memory store of checkpoints, sessions or AG-UI snapshots."""
+    tables = (vars(store).get(name) for name in ("_checkpoints", "_sessions", "_snapshots"))
+    return next((list(table) for table in tables if isinstance(table, dict)), None)
+
+
+def id_in_name(name: str) -> str | None:
+    """Return the id that the framework encoded in a file's name or a Redis key, or `None` if only its hash is there."""
+    if not name.startswith("~"):
+        return name
+    start, _, encoded = name.rpartition("-")
+    try:
+        is_hash = start.endswith("sha256")
+        return None if is_hash else base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True).decode()
+    except ValueError:
+        return None
+
+
+def redis_of(provider: Any) -> tuple[Any, Callable[[str | None], str]]:
+    """Return a `RedisHistoryProvider`'s client, and its function from a session id to the key of that history."""
+    return provider._redis_client, provider._redis_key
+
+
+def has_plain_rows(provider: Any) -> bool:
+    """Return True if a `RedisHistoryProvider` keeps each message as its JSON, under a key that ends in the session id."""
+    try:
+        sample = Message("user", ["text"])
+        is_json = json.loads(provider._serialize_json(sample)) == sample.to_dict()
+        return is_json and hasattr(provider, "_redis_client") and bool(provider._redis_key("sample").endswith("sample"))
+    except Exception:
+        return False
+
+
+async def cosmos_container(store: Any) -> Any:
+    """Return the container client of one of the framework's Cosmos DB stores."""
+    await store._ensure_container_proxy()
+    return store._container_proxy
 
 
 def new_places(existing: Sequence[Message], incoming: Sequence[Message]) -> list[int]:
@@ -177,32 +236,12 @@ def replay_window(count: int) -> int:
     return count + 1 if new_places([first, second], [first]) else sys.maxsize
 
 
-def history_file(provider: Any, session_id: str) -> tuple[Path, AbstractContextManager[object]]:
-    """Return a `FileHistoryProvider`'s file for a session, and the lock that the provider holds to write it."""
-    private("agent_framework:FileHistoryProvider._session_file_path")
-    path = provider._session_file_path(session_id)
-    return path, private("agent_framework:FileHistoryProvider._session_write_lock")(path)
-
-
-async def end_of_redis_history(provider: Any, session_id: str | None, count: int) -> list[Message]:
-    """Return the last `count` messages of a `RedisHistoryProvider`.
-
-    The provider's `get_messages` can only read the whole history, so this reads the end of the Redis list directly.
-    That shortcut uses private attributes, so it is trusted only after it has agreed once with `get_messages` in this
-    process.
-    """
-
-    async def shortcut() -> list[Message]:
-        rows = await provider._redis_client.lrange(provider._redis_key(session_id), -count, -1)
-        return [Message.from_dict(provider._deserialize_json(row)) for row in rows]
-
-    if (method := provider.get_messages.__func__) in _confirmed:
-        return await shortcut()
-    messages: list[Message] = (await provider.get_messages(session_id))[-count:]
-    with contextlib.suppress(Exception):
-        if messages and [each.to_dict() for each in await shortcut()] == [each.to_dict() for each in messages]:
-            _confirmed.add(method)
-    return messages
+def cosmos_address(store: Any) -> object:
+    """Return the account and the container of one of the framework's Cosmos DB stores, as far as they can be told."""
+    container = store._container_proxy
+    connection = getattr(container or store._cosmos_client, "client_connection", None)
+    link = getattr(container, "container_link", None) or f"dbs/{store.database_name}/colls/{store.container_name}"
+    return getattr(connection, "url_connection", None) or id(store), link
 
 
 def share_edit_locks(unwrap: Callable[[object], object]) -> None:

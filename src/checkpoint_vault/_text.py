@@ -2,6 +2,8 @@
 
 import codecs
 
+_LONGEST_SHOWN = 300
+
 
 def decode_saved(data: bytes) -> str:
     """Decode a file as editors and shells write it: UTF-8, or UTF-16 with a byte order mark. The mark is dropped."""
@@ -28,3 +30,13 @@ def printable(text: str) -> str:
 def utf8(value: str | bytes) -> bytes:
     """Encode text as UTF-8 and keep lone surrogates, as pickle does. Bytes are returned unchanged."""
     return value if isinstance(value, bytes) else str.encode(value, "utf-8", "surrogatepass")
+
+
+def with_lengths(*texts: str) -> bytes:
+    """Join texts, each after its length in four bytes, so that no other texts give the same result."""
+    return b"".join(len(data).to_bytes(4) + data for data in map(utf8, texts))
+
+
+def shortened(text: str) -> str:
+    """Return an id in quotes for a message, without the middle of a very long one."""
+    return repr(text) if len(text) <= _LONGEST_SHOWN else f"{text[:100]!r}...{text[-20:]!r} ({len(text):,} characters)"

@@ -18,7 +18,7 @@ def key(tmp_path):
 
 @pytest.fixture
 def vault(vault_path, key):
-    with Vault(vault_path, key=key) as opened:
+    with Vault(vault_path, key=key, create=True) as opened:
         yield opened
 
 

@@ -16,7 +16,7 @@ from ..backends.protocol import VaultBackend
 from ..errors import SetupError
 from ..keys.protocol import KeyProvider
 from ..stores import Protector, protector_of
-from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys
+from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys, shared_records_of
 
 Target = Vault | Address
 Progress = Callable[[float], object]
@@ -65,7 +65,11 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
         def run(*args: Any, **kwargs: Any) -> Any:
             with audited(action) as event:
                 begin(event, args, kwargs)
-                return end(event, function(*args, **kwargs))
+                try:
+                    return end(event, function(*args, **kwargs))
+                finally:  # so that this process sees a change at once, and not after five seconds
+                    for vault in (each for each in (*args, *kwargs.values()) if isinstance(each, Vault)):
+                        shared_records_of(vault).forget()
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
             with audited(action) as event:
@@ -80,7 +84,7 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
 def protectors_of(wrappers: object) -> list[Protector[Any]]:
     """Return the `Protector` of a wrapper, or of each wrapper in a list, bound to its current scope."""
     given = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
-    return [each.now() for each in dict.fromkeys(map(protector_of, given))]
+    return [protector_of(each) for each in {id(each): each for each in given}.values()]
 
 
 async def opened_protectors(wrappers: object) -> list[Protector[Any]]:

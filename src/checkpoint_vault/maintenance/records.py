@@ -5,8 +5,18 @@ from dataclasses import dataclass
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
-from ..redaction import BASES, COPY_KINDS, decode_contents
-from ..vault import FOUNDRY_SUFFIX, CheckedBackend, Label, Records, Vault, memory_of, read_label, read_scope, records_of
+from ..vault import (
+    COPY_KINDS,
+    FOUNDRY_SUFFIX,
+    Label,
+    Records,
+    Role,
+    Vault,
+    decode_contents,
+    memory_of,
+    read_label,
+    records_of,
+)
 from .access import iso
 
 _NAMED = 5
@@ -84,15 +94,9 @@ def label_of(record_id: str, record: bytes) -> Label | None:
         return None
 
 
-def stored_label(backend: CheckedBackend, record_id: str) -> Label | None:
-    """Fetch a record and return its label, not yet authenticated, or `None` if it is missing or unreadable."""
-    record = backend.get(record_id)
-    return None if record is None else label_of(record_id, record)
-
-
 def describe(record_id: str, record: bytes) -> RecordInfo:
     label = label_of(record_id, record)
-    return RecordInfo(record_id, str(label.owner) if label else "unknown")
+    return RecordInfo(record_id, str(label.place) if label else "unknown")
 
 
 def known_values(vault: Vault | Records) -> KnownValues:

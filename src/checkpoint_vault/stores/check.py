@@ -9,23 +9,21 @@ from types import FunctionType, MappingProxyType, MethodType, ModuleType, Simple
 from typing import Any
 
 from .._text import printable
-from ..redaction import ATOMS, attributes_of
+from ..envelope import ATOMS, attributes_of
+from ..options import Settings
 from ..vault import Vaults
-from .options import Options
 from .recognise import framework_bases, is_in_memory, kind_of_store
-from .wrapper import ShowsOptions
+from .wrapper import ShowsOptions, Wrapper
 
 _HOLDERS = (dict, list, tuple, set, frozenset, deque, MappingProxyType, SimpleNamespace, functools.partial)
 _CODE = (FunctionType, MethodType)
 
 
-def weak_stores(
-    roots: Iterable[object], wanted: Options, private_files: bool, allowed: Collection[object]
-) -> list[str]:
+def weak_stores(roots: Iterable[object], wanted: Settings, allowed: Collection[object]) -> list[str]:
     """Return a report line for each store reachable from `roots` that is unwrapped or has weaker options than `wanted`.
 
     Each line gives the shortest path from a root to the store. Unwrapped in-memory stores are not reported, and the
-    objects in `allowed` are skipped. With `private_files`, a wrapper that leaves its files open to others is reported.
+    objects in `allowed` are skipped.
     """
     pending = deque((root, _name_of(root)) for root in roots)
     seen, lines = {id(each): each for each in allowed}, []
@@ -35,8 +33,7 @@ def weak_stores(
             continue
         seen[id(value)] = value
         if isinstance(value, ShowsOptions):
-            files, gaps = value._protector.store.files, _gaps(value._protector.options, wanted)
-            gaps += ["has private_files=False"] if private_files and files and not files.private else []
+            gaps = _gaps(value._settings, wanted, has_files=isinstance(value, Wrapper) and bool(value._store.files))
         elif _is_store(value):
             gaps = [] if is_in_memory(value) else ["is not wrapped"]
         else:
@@ -55,21 +52,25 @@ def _is_store(value: object) -> bool:
     return not is_adapter and (kind_of_store(value) is not None or "MemoryStore" in framework_bases(value))
 
 
-def _gaps(its: Options, wanted: Options) -> list[str]:
+def _gaps(its: Settings, wanted: Settings, *, has_files: bool) -> list[str]:
     """Return the ways in which a wrapper's options (`its`) protect less than the `wanted` options."""
+    is_strict = not wanted.allow_unencrypted and not wanted.write_unprotected
     checks = {
         "has encrypt_state=False": wanted.encrypt_state and not its.encrypt_state,
-        "has allow_unencrypted=True": its.encrypt_state and its.allow_unencrypted > wanted.allow_unencrypted,
+        "has allow_unencrypted=True": its.encrypt_state and its.allow_unencrypted and is_strict,
+        "has write_unprotected=True": its.write_unprotected > wanted.write_unprotected,
         "has config_only=False": wanted.config_only and not its.config_only,
         "detects less": not its.encrypt_state and not _rules(its) >= _rules(wanted),
         "lacks a config name": not its.encrypt_state and not set(its.config or ()) >= set(wanted.config or ()),
         "has no scope": bool(wanted.scope) and not its.scope,
-        "has one scope for all tenants": wanted.is_shared and bool(its.scope) and not its.is_shared,
+        "has one scope for all tenants": callable(wanted.scope) and bool(its.scope) and not callable(its.scope),
+        "has private_files=False": has_files and wanted.private_files > its.private_files,
+        "has durable=False": has_files and wanted.durable > its.durable,
     }
     return [gap for gap, holds in checks.items() if holds]
 
 
-def _rules(options: Options) -> set[object]:
+def _rules(options: Settings) -> set[object]:
     """Return the kinds of detection that these options turn on, as a set that can be compared with another."""
     detect = not options.config_only if options.detect is None else options.detect
     if isinstance(detect, bool | str):

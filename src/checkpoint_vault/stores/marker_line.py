@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from ..envelope import MARKER_KEY, has_marker
 from ..errors import IntegrityError, raise_detached
-from ..redaction import MARKER_KEY
 
 _START = "{" + json.dumps(MARKER_KEY)
 
@@ -14,13 +14,20 @@ def is_marker_line(text: object) -> bool:
     return isinstance(text, str) and text.startswith((_START, "\ufeff" + _START))
 
 
-def holder_for(looks_marked: bool) -> dict[str, Any]:
+def holder_for(value: object) -> dict[str, Any]:
     """Return the initial value of a new document's holder, the dict that will take its marker.
 
-    Pass `looks_marked=True` if the application's own data looks like a marker. The dict then has the marker's key,
-    which makes the save write a real marker ahead of that data, so that a load cannot mistake the data for one.
+    `value` is the application's data at the place where a load looks for a marker. If it looks like one, the holder
+    gets it too. The save then refuses a real marker, and encrypts a lookalike so that no load mistakes it for one.
     """
-    return {MARKER_KEY: None} if looks_marked else {}
+    if has_marker(value):
+        return {MARKER_KEY: value[MARKER_KEY]}  # type: ignore[index]
+    if not is_marker_line(value):
+        return {}
+    try:
+        return {MARKER_KEY: parse_marker_line(str(value).partition("\n")[0]).get(MARKER_KEY)}
+    except IntegrityError:
+        return {MARKER_KEY: None}
 
 
 def parse_marker_line(line: str) -> dict[str, Any]:

@@ -2,29 +2,18 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from .._text import utf8
+from ..envelope import Owner, is_secret, reveal, secret_entry, value_of
 from ..errors import RestoreError, raise_detached
-from ..redaction import Entry, RecordContents, is_secret, reveal, secret_entry, value_of
-from ..vault import Owner
-
-Refresh = Callable[[Any, Owner], object]
+from ..options import Refresh
+from ..vault import Entry
 
 
-async def refresh_secrets(records: Iterable[RecordContents], owner: Owner, refresh: Refresh) -> None:
-    """Call `refresh` once for each distinct secret in `records`, and replace the secret there with the result.
-
-    Secrets that are stored as a config name are skipped. Only the decoded records in memory change, not the vault.
-    """
-    answers: dict[Entry, Entry] = {}
-    for contents in records:
-        for slot, entry in enumerate(contents.entries):
-            if entry.is_secret and entry.config is None:
-                if entry not in answers:
-                    answers[entry] = await _ask(refresh, entry, owner)
-                contents.entries[slot] = answers[entry]
+async def refreshed(entries: Iterable[Entry], owner: Owner, refresh: Refresh) -> dict[Entry, Entry]:
+    """Call `refresh` once for each stored secret, and return the entry to use in its place. The vault does not change."""
+    return {entry: await _ask(refresh, entry, owner) for entry in entries}
 
 
 async def _ask(refresh: Refresh, entry: Entry, owner: Owner) -> Entry:
@@ -33,7 +22,7 @@ async def _ask(refresh: Refresh, entry: Entry, owner: Owner) -> Entry:
     A result of the secret's own type, or of a subclass, replaces the secret. Any other result supplies only the new
     value, and the secret keeps its type. Raises `RestoreError` if `refresh` raises or returns an unusable value.
     """
-    secret, failed = value_of(entry, entry.value), f"For a {entry.kind} of the {owner}, `refresh`"
+    secret, failed = value_of(entry), f"For a {entry.kind} of the {owner}, `refresh`"
     try:
         answer = refresh(secret, owner)
         answer = await answer if inspect.isawaitable(answer) else answer

@@ -1,189 +1,240 @@
-"""`Store`, the interface through which `Protector` uses a wrapped store, and helpers for its subclasses.
-
-Each subclass declares what its store can do, so that nothing has to be guessed during a save.
-"""
+"""`Store`, the interface through which `Protector` and the commands use a wrapped store."""
 
 import abc
 import asyncio
 import contextlib
 import sys
-from collections.abc import Awaitable, Callable, Collection, Iterator
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..errors import SetupError, StorageError, VaultError, drop_decoders_input
-from ..redaction import Document, ObjectCodec, record_named_by
-from ..vault import Label, Location
-from .folder.folder import Folder, despite_locks, folder_identity, to_the_end
-from .ownership import owning_identity
+from ..envelope import Codec, Document, read_marker, tag_in_damaged
+from ..errors import IntegrityError, SetupError, StorageError, drop_decoders_input
+from ..options import Settings
+from .folder.folder import Folder, despite_locks, in_thread, to_the_end
+from .guard import Claim, Guard
 
 K = TypeVar("K")
 T = TypeVar("T")
 
+IN_SESSION = "in-session"
+"""The identity of every store that lives inside a session. No command can list one."""
+
+_write_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+
 
 class Store(abc.ABC, Generic[K]):
-    """The base class for reading and writing documents in a wrapped store, in their stored (redacted) form.
+    """Reads, writes and lists the documents of a wrapped store, `bare`, in their stored form.
 
-    A `Store` is never given a secret to write, and never uses the vault.
+    A `Store` is never given a secret to write. A *key*, of the type `K`, is all that the wrapped store needs to find a
+    document: its id, or an immutable value that contains the id.
 
-    A *key*, of the type `K`, is all that the wrapped store needs to find a document: its id, or an immutable value that
-    contains the id. A subclass implements `_read`, `_write` and `_remove`, and also `file_of` if it can have `files`.
+    A subclass implements `read`, `_write` and `_remove`. `files` is set if the store has a folder, and it then also
+    implements `path_of`.
     """
 
-    kind: str
-    """The kind of store, such as `"session"`, as written in the labels of its records."""
-
-    overwrites: ClassVar[bool] = False
-    """Whether a write routinely replaces an earlier document, whose records are then deleted."""
+    kind: ClassVar[str]
+    """The kind of document, such as `"session"`."""
     appends: ClassVar[bool] = False
-    """Whether a write adds to what is there, as in a history. Such a store is written with `Protector.append`."""
-    trims = False
-    """Whether a history may drop its oldest messages, and returns every message that it still has."""
+    """Whether a write adds to what is there, as in a history."""
     is_in_session = False
     """Whether the documents are kept in a session's state, so that they cannot be found from an id alone."""
     can_remove = True
-    """Whether `remove` works."""
 
-    def __init__(self, codec: ObjectCodec, name: str, files: Folder | None = None) -> None:
-        if not isinstance(name, str):
-            raise SetupError("`name` must be a str that tells this store apart from the others that use the vault.")
-        self.codec, self.files, self._name = codec, files, name
-        self.lock_group = object()
-        """Stores with the same `lock_group` share their locks, so that their writes to one id do not overlap."""
+    def __init__(self, bare: Any, settings: Settings, codec: Codec, files: Folder | None = None) -> None:
+        self.bare, self.codec, self.files, self._name = bare, codec, files, settings.name
+        self.inspector: Store[K] = self
+        """The `Store` for the reads before and after a save. It is another if a read would change this one's state."""
 
     @property
     def folder(self) -> Path | None:
         """The store's folder if it is known to hold the documents as the framework's usual files, or else `None`."""
-        return self.files.path if self.files and self.files.is_plain else None
+        return None
 
     @property
     def identity(self) -> str:
-        """The string that distinguishes this store's records from those of other stores. Reading it may block."""
-        if self.folder is not None:
-            return folder_identity(self.folder)
-        return f"name:{self._name}" if self._name else ""
+        """What tells this store's records from those of other stores. It is empty for an unnamed store."""
+        return IN_SESSION if self.is_in_session else f"name:{self._name}" if self._name else ""
 
     @property
-    def owning_identity(self) -> str | None:
-        """The identity to pass to `ownership.is_owner`, or `None` if the store owns no records. It may block."""
-        return self.identity if self.folder is None else owning_identity(self.folder)
+    def address(self) -> Hashable:
+        """A value that is equal for two `Store` objects over the same stored data, as far as that can be told."""
+        return self.kind, id(self.bare)
 
     def id_of(self, key: K) -> str:
-        """Return the document's id, as it is written in a record's label."""
+        """Return the document's id, to which its payload is bound."""
         return text_of(key)
 
-    def file_of(self, key: K) -> str:
-        """Return the path, inside `files`, of the file in which the framework keeps the document."""
+    def key_for(self, id_: Any) -> K:
+        """Return the key of the document with this id, which a marker or the application's `ids` function gave."""
+        return cast(K, id_)
+
+    def path_of(self, key: K) -> Path:
+        """Return the file in which the framework keeps the document. It raises what the bare store would for the key."""
         raise NotImplementedError
 
-    def location(self, key: K) -> Location:
-        """Return the location for a new record's label. It may block."""
-        return self.files.location(self.file_of(key)) if self.files and self.files.is_plain else Location(self.identity)
-
-    def name_in(self, label: Label) -> str:
-        """Return the name under which the store keeps the document that this label's record belongs to."""
-        return label.owner.id
-
-    def key_for(self, name: str) -> K:
-        """Return the key of the document that the store keeps under `name`."""
-        return cast(K, name)
-
-    async def names(self, workflows: Collection[str]) -> Collection[str] | None:
-        """Return the names of the stored documents, or `None` if the store cannot list them.
-
-        A checkpoint storage can only list by workflow, so it lists the checkpoints of `workflows`.
-        """
+    async def keys(self) -> Sequence[K] | None:
+        """Return the keys of all documents of all scopes, or `None` if the store cannot be listed."""
         return None
 
+    async def prepare(self) -> None:
+        """Get ready for a write, so that `identity` is final."""
+        return
+
+    @abc.abstractmethod
     async def read(self, key: K) -> list[Document]:
         """Return what is stored under the key: one document, or many for a history."""
-        return await (despite_locks(partial(self._read, key)) if self.files else self._read(key))
 
     async def read_end(self, key: K, count: int) -> list[Document]:
         """Return the latest documents under the key, at least as many as `batch_for` needs to append `count` more."""
         return await self.read(key)
 
-    async def write(self, key: K, documents: list[Document], *, durable: bool) -> K:
-        """Store the documents and return their key. A checkpoint storage may return a different key than it was given.
+    async def batch_for(
+        self, stored: list[Document], restored: list[Document], incoming: Sequence[Document]
+    ) -> Sequence[int | Document]:
+        """Return what to append after a history's latest documents: indexes of `incoming`, or stored documents."""
+        return range(len(incoming))
 
-        With `durable`, the write must survive a power cut, because the records of the earlier version are deleted next.
-        """
-        if (files := self.files) is None:
-            return await self._write(key, documents, durable)
-
-        async def write() -> K:
-            try:
-                saved = await despite_locks(partial(self._write, key, documents, durable))
-            except asyncio.CancelledError:  # the framework finishes its write first
-                with contextlib.suppress(VaultError):
-                    await files.after_write(self.file_of(key))
-                raise
-            await files.after_write(self.file_of(key), durable=durable)
-            return saved
-
-        return await self._finish_if_cancelled(write)
-
-    async def remove(self, key: K) -> bool:
-        """Durably remove what is stored under the key. Return `False` if it is known that there was nothing."""
-        if self.files is None:
-            return await self._remove(key)
-        removed = await self._finish_if_cancelled(partial(despite_locks, partial(self._remove, key)))
-        await self.make_durable(key)  # even if already gone: an earlier delete may have been killed before its sync
-        return removed
-
-    async def make_durable(self, key: K) -> None:
-        """Sync the key's file, or its removal, to disk so that it survives a power cut. Without `files`, do nothing."""
-        if self.files:
-            await self.files.make_durable(self.file_of(key))
-
-    async def records_of(self, key: K) -> set[str] | None:
-        """Return the ids of the records that the documents under the key refer to, or `None` if they cannot be read."""
+    async def claims(self, key: K, workflow: str | None = None) -> list[Claim]:
+        """Return what each document under the key says about its owner. The list is empty if there is none."""
         try:
-            return {record for document in await self.read(key) if (record := record_of(document))}
-        except Exception:
-            return None
-
-    async def superseded(self, key: K) -> Collection[str]:
-        """Return the ids of the records that the key's documents refer to now, and that the next write makes unused."""
-        return await self.records_of(key) or ()
-
-    def batch_for(self, latest: list[Document], documents: list[Document]) -> list[Document]:
-        """Return what to write in order to append `documents` after `latest`, which was just loaded from the store."""
-        return documents
-
-    def may_mean_absent(self, error: Exception) -> bool:
-        """Return True if `error` is what `read` raises for a missing document.
-
-        That is no proof, as a store may raise the same error for a failed read. `is_absent` tells the two apart.
-        """
-        return False
+            stored = await self.read(key)
+        except Exception as error:
+            if await self.is_absent(key, error, workflow):
+                return []
+            raise
+        return [claim_of(document.body[document.holder]) for document in stored]
 
     async def is_absent(self, key: K, error: Exception, workflow: str | None) -> bool:
         """Return True if `error` from `read` shows that the key has no document, not just that the read failed."""
-        return self.may_mean_absent(error)
-
-    def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
-        """Return True if it is certain that a write that raised `error` stored nothing, and will not do so later."""
         return False
 
-    @abc.abstractmethod
-    async def _read(self, key: K) -> list[Document]: ...
+    async def write(self, key: K, documents: list[Document], guard: Guard | None) -> K:
+        """Store the documents and return their key, unless `guard` finds that what is there is another scope's."""
+        async with self._guarded(key, None if self.appends else guard):  # an append has just loaded what is there
+            return await self._change(key, partial(self._write, key, documents))
+
+    async def remove(self, key: K, guard: Guard | None) -> bool:
+        """Durably remove what is under the key, unless it is another scope's. Return False if there was nothing."""
+        async with self._guarded(key, guard):
+            return await self._change(key, partial(self._remove, key), is_removal=True)
 
     @abc.abstractmethod
-    async def _write(self, key: K, documents: list[Document], durable: bool) -> K: ...
+    async def _write(self, key: K, documents: list[Document]) -> K: ...
 
     @abc.abstractmethod
     async def _remove(self, key: K) -> bool: ...
 
-    async def _finish_if_cancelled(self, change: Callable[[], Awaitable[T]]) -> T:
-        """Await `change`, a write or delete of a file. If the store `overwrites`, delay cancellation until it ends.
+    @contextlib.asynccontextmanager
+    async def _guarded(self, key: K, guard: Guard | None) -> AsyncIterator[None]:
+        """Check whose the key's documents are, and keep this event loop's other writes to them waiting meanwhile."""
+        if guard is None or self.is_in_session:
+            yield
+            return
+        name = id(asyncio.get_running_loop()), self.address, self.id_of(key)
+        async with _write_locks.setdefault(name, asyncio.Lock()):
+            claims = []
+            with contextlib.nullcontext() if guard.is_isolated else contextlib.suppress(Exception):
+                claims = await self.inspector.claims(key, guard.workflow)
+            guard.require(self.id_of(key), await guard.verdicts(claims))
+            yield
 
-        Otherwise the framework's thread would keep running after the cancellation, and could undo the next write.
+    async def _change(self, key: K, change: Callable[[], Awaitable[T]], *, is_removal: bool = False) -> T:
+        """Await a write or a delete by the bare store. In a folder, then make its file private and durable.
+
+        A cancellation waits for the end, or the framework's thread would go on and could undo the next write.
         """
-        return await (to_the_end(asyncio.ensure_future(change())) if self.overwrites else change())
+        if (files := self.files) is None:
+            return await change()
+
+        def finish() -> None:
+            with contextlib.suppress(ValueError, WorkflowCheckpointException):  # a subclass may take any id
+                files.finish(self.path_of(key), durable=is_removal)
+
+        async def changed() -> T:
+            result = await despite_locks(change)
+            await in_thread(finish)
+            return result
+
+        return await to_the_end(asyncio.ensure_future(changed()))
+
+
+class FolderStore(Store[K]):
+    """The `Store` for one of the framework's file stores, unmodified. It reads and writes the files itself.
+
+    The framework's own writes are neither private nor synced, and no lock joins them to a check of the owner. The
+    files are still in the framework's encoding.
+    """
+
+    files: Folder
+
+    @property
+    def folder(self) -> Path:
+        return self.files.path
+
+    @property
+    def identity(self) -> str:
+        return self.files.identity
+
+    @property
+    def address(self) -> Hashable:
+        return self.kind, self.files.path
+
+    @abc.abstractmethod
+    def parse(self, key: K, data: bytes) -> list[Document]:
+        """Return the documents in a file's bytes."""
+
+    @abc.abstractmethod
+    def encode(self, documents: list[Document]) -> bytes:
+        """Return the bytes that the bare store would write."""
+
+    def holders_in(self, key: K, data: bytes) -> list[object]:
+        """Return the dicts that hold the file's markers. A subclass overrides this if `parse` would build objects."""
+        return [document.body[document.holder] for document in self.parse(key, data)]
+
+    def claims_in(self, key: K, data: bytes | None) -> list[Claim]:
+        if data is None:
+            return []
+        try:
+            holders = self.holders_in(key, data)
+        except (IntegrityError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return [tag_in_damaged(data) or ""]
+        return [(tag_in_damaged(data) or "") if claim == "" else claim for claim in map(claim_of, holders)]
+
+    async def prepare(self) -> None:
+        if not self.files.identity:
+            await in_thread(self.files.make_identity)
+
+    async def read(self, key: K) -> list[Document]:
+        def read() -> list[Document]:
+            data = self.files.read(self.path_of(key))
+            return [] if data is None else self.parse(key, data)
+
+        return await asyncio.to_thread(read)
+
+    async def claims(self, key: K, workflow: str | None = None) -> list[Claim]:
+        return await asyncio.to_thread(lambda: self.claims_in(key, self.files.read(self.path_of(key))))
+
+    async def write(self, key: K, documents: list[Document], guard: Guard | None) -> K:
+        await in_thread(lambda: self.files.replace(self.path_of(key), self.encode(documents), self._check(key, guard)))
+        return key
+
+    async def remove(self, key: K, guard: Guard | None) -> bool:
+        return await in_thread(lambda: self.files.remove(self.path_of(key), self._check(key, guard)))
+
+    def _check(self, key: K, guard: Guard | None) -> Callable[[bytes | None], None] | None:
+        return None if guard is None else lambda data: guard.check(self.id_of(key), self.claims_in(key, data))
+
+
+def claim_of(holder: object) -> Claim:
+    try:
+        return read_marker(holder)
+    except IntegrityError:
+        return ""
 
 
 def text_of(value: object) -> str:
@@ -192,14 +243,6 @@ def text_of(value: object) -> str:
     For a `(str, Enum)` member this is its value, whereas `str()` would give its name.
     """
     return str.__str__(value) if isinstance(value, str) else str(value)
-
-
-def record_of(document: Document) -> str | None:
-    """Return the id of the record that a stored document refers to, or `None` if it has no record.
-
-    Raises a `VaultError` if the marker is damaged.
-    """
-    return record_named_by(document.body[document.holder])
 
 
 @contextlib.contextmanager
@@ -242,7 +285,7 @@ def storage_errors(doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         drop_decoders_input(error, until=outer)  # data saved before the store was wrapped may hold secrets
-        if isinstance(error, WorkflowCheckpointException):
+        if isinstance(error, WorkflowCheckpointException | MemoryError):
             raise
         detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
         raise StorageError(

@@ -4,8 +4,10 @@ import functools
 from typing import Any
 
 from ..errors import SetupError
-from .options import Scope
+from ..options import Scope, Settings
+from ..vault import Vaults, require_open
 from .protector import Protector
+from .store import Store
 
 
 class ShowsOptions:
@@ -14,25 +16,40 @@ class ShowsOptions:
     Both are cached properties, so a subclass can still assign attributes with these names for its own use.
     """
 
-    _protector: Protector[Any]
+    _vaults: Vaults
+    _settings: Settings
+
+    def _configure(self, vaults: Vaults, options: Any) -> Settings:
+        require_open(vaults)
+        self._vaults, self._settings = vaults, Settings.of(options)
+        return self._settings
 
     @functools.cached_property
     def scope(self) -> Scope:
         """The `scope` that the wrapper was given: a str, or a function."""
-        return self._protector.options.scope
+        return self._settings.scope
 
     @functools.cached_property
     def encrypt_state(self) -> bool:
         """Whether the wrapper encrypts whole documents."""
-        return self._protector.options.encrypt_state
+        return self._settings.encrypt_state
 
 
 class Wrapper(ShowsOptions):
-    """The base of a wrapper around one store. Each operation calls `self._protector.now()` first, to fix its scope."""
+    """The base of a wrapper around one store. Each operation goes through the `Protector` that `_now` returns."""
+
+    _store: Store[Any]
+    _suffix = ""
+    """What a Foundry host's own scope adds to the application's."""
+
+    def _now(self, default_scope: str = "") -> Protector[Any]:
+        """Return the protector of the current scope. `default_scope` applies if the `scope` option is empty."""
+        scope = self._settings.scope_now() or default_scope
+        return Protector(self._store, self._vaults, self._settings, scope, self._suffix)
 
 
 def protector_of(wrapper: object) -> Protector[Any]:
-    """Return the `Protector` of one of this package's wrappers. Raises `SetupError` for any other object."""
+    """Return the `Protector` of a wrapper's current scope. Raises `SetupError` if the object is not a wrapper."""
     if not isinstance(wrapper, Wrapper):
         raise SetupError(f"Expected a wrapper such as VaultedCheckpointStorage, not a {type(wrapper).__name__}.")
-    return wrapper._protector
+    return wrapper._now()

@@ -1,75 +1,67 @@
-"""The vault, which stores bytes as encrypted records: its header, its keys, and reads and writes during rotation."""
+"""The vault: its header and data keys, its key records and secrets records, and reads and writes during rotation."""
 
 from .checked_backend import Address, CheckedBackend
+from .contents import COPY_KINDS, ENCODED, PACKED, Entry, RecordContents, decode_contents, encode_contents
 from .header import HEADER_FORMAT, Header, RootKeyEntry, newer_format, parse_header
+from .key_records import is_current, key_in, key_prefix
 from .memory import Memory, ScopeMemory
-from .record import (
-    BLOCK,
-    LEAD_SIZE,
-    Draft,
-    Keyset,
-    Label,
-    Location,
-    Owner,
-    draft_record,
-    key_number,
-    lead_for,
-    new_record_id,
-    read_label,
-    read_scope,
-)
-from .records import ATTEMPTS, Records
+from .record import BLOCK, LEAD_SIZE, Keyset, Label, Place, Record, Role, key_number, leads_for, read_label
+from .records import ATTEMPTS, TRUST_SECONDS, Records, StrandedError
 from .rewrite import rewrite
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
 from .scoped import FOUNDRY_SUFFIX, ScopedVaults, Vaults, application_scope, indexes_of, require_open, vault_for
-from .tombstones import as_tombstone, is_tombstone, original_owner
-from .vault import Vault, memory_of, records_of, workers_of
-from .workers import Workers
+from .vault import Vault, memory_of, records_of, shared_records_of, workers_of
 
 __all__ = [
     "ATTEMPTS",
     "BLOCK",
+    "COPY_KINDS",
+    "ENCODED",
     "FOUNDRY_SUFFIX",
     "HEADER_FORMAT",
     "LEAD_SIZE",
+    "PACKED",
+    "TRUST_SECONDS",
     "Address",
     "CheckedBackend",
-    "Draft",
+    "Entry",
     "Header",
     "Keys",
     "Keyset",
     "Label",
-    "Location",
     "Memory",
-    "Owner",
+    "Place",
+    "Record",
+    "RecordContents",
     "Records",
+    "Role",
     "RootKeyEntry",
     "ScopeMemory",
     "ScopedVaults",
+    "StrandedError",
     "Vault",
     "Vaults",
-    "Workers",
     "application_scope",
-    "as_tombstone",
     "create_key",
-    "draft_record",
+    "decode_contents",
+    "encode_contents",
     "enrol",
     "entry_of",
     "indexes_of",
-    "is_tombstone",
+    "is_current",
+    "key_in",
     "key_number",
-    "lead_for",
+    "key_prefix",
+    "leads_for",
     "memory_of",
-    "new_record_id",
     "newer_format",
-    "original_owner",
     "parse_header",
     "read_label",
-    "read_scope",
     "records_of",
     "require_open",
     "resolve_keys",
     "rewrite",
+    "shared_records_of",
     "vault_for",
     "workers_of",
 ]

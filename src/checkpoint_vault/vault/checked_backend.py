@@ -77,10 +77,13 @@ class CheckedBackend:
         if record_ids:
             self._call(self._backend.delete, record_ids)
 
+    def page(self, after: str, limit: int) -> list[tuple[str, bytes]]:
+        return self._call(self._backend.page, after, limit)
+
     def pages(self) -> Iterator[list[tuple[str, bytes]]]:
         """Yield all records as pages of (id, record), in id order. Raises `IntegrityError` if the order is wrong."""
         after = ""
-        while page := self._call(self._backend.page, after, PAGE_SIZE + 1):
+        while page := self.page(after, PAGE_SIZE + 1):
             ids = [after, *map(operator.itemgetter(0), page)]
             if not all(map(operator.lt, ids, ids[1:])):
                 raise IntegrityError(

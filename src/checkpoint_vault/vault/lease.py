@@ -23,7 +23,7 @@ class Lease:
         if seconds is not None and (type(seconds) not in (int, float) or not 0 < seconds < math.inf):
             raise SetupError("`recheck` is a number of seconds above 0, or None.")
         self._seconds, self._ask = seconds or math.inf, ask
-        self._confirmed = self._asked = _now()
+        self._confirmed = self._asked = clock()
         self.after_fork()
         watch_forks(self)
 
@@ -32,7 +32,7 @@ class Lease:
         self._answer: Future[None] | None = None
 
     def confirm(self) -> None:
-        self._confirmed = _now()
+        self._confirmed = clock()
 
     def end(self) -> None:
         self._confirmed = -math.inf
@@ -42,17 +42,17 @@ class Lease:
 
         Return a future that the caller must wait for, or `None` if the data keys may be used now.
         """
-        if (age := _now() - self._confirmed) < self._seconds / 2:
+        if (age := clock() - self._confirmed) < self._seconds / 2:
             return None
         is_over = age >= self._seconds
         with self._lock:
             # While the lease lasts, a provider that is failing is not asked at every call.
-            may_ask = is_over or _now() - self._asked >= self._seconds / 10
+            may_ask = is_over or clock() - self._asked >= self._seconds / 10
             if may_ask and (self._answer is None or self._answer.done()):
-                self._asked, self._answer = _now(), in_background(self._ask)
+                self._asked, self._answer = clock(), in_background(self._ask)
             return self._answer if is_over else None
 
 
-def _now() -> float:
-    """Return a time that also counts while the machine is suspended, where the platform has one."""
+def clock() -> float:
+    """Return the seconds on a clock that never goes back, and that also counts while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()

@@ -3,9 +3,10 @@
 import logging
 import operator
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from .._text import utf8
-from ..detect import Guesses, Index, KnownValues
+from ..detect import SHORTEST, Guesses, Index, KnownValues
 from ..errors import SetupError
 
 logger = logging.getLogger("checkpoint_vault")
@@ -25,7 +26,7 @@ class ScopeMemory:
         copies: Loaded copies of secrets that are themselves no longer known.
         guessed: The credentials of matches, and secrets so short that they could occur in a text by chance.
         loaded_config: For `config.Declared`: each source, name and value that a load returned.
-        has_records: Whether any save or load in this scope has involved a record.
+        has_records: Whether any save or load in this scope has involved a payload in readable mode.
     """
 
     __slots__ = ("charged", "copies", "guessed", "has_records", "loaded_config", "secrets")
@@ -35,6 +36,15 @@ class ScopeMemory:
         self.loaded_config: OrderedDict[tuple[object, str, bytes], None] = OrderedDict()
         self.has_records = False
         self.charged = 0
+
+    def add_secrets(self, values: Iterable[str | bytes]) -> list[str | bytes]:
+        """Remember the values of wrapped secrets, and return those that are too long to occur in a text by chance."""
+        encoded = list(map(utf8, values))
+        long: list[str | bytes] = [value for value in encoded if len(value) >= SHORTEST]
+        self.secrets.add_secrets(long)
+        if len(long) < len(encoded):
+            self.guessed.add_secrets(value for value in encoded if 0 < len(value) < SHORTEST)
+        return long
 
     def size(self) -> int:
         config = sum(_CONFIG_COST + len(value) for _, _, value in list(self.loaded_config))

@@ -1,101 +1,91 @@
 """A record's bytes, and the data keys that encrypt them. docs/format.md is the specification."""
 
+import enum
 import secrets
 import struct
-import time
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._aead import KEY_SIZE, OVERHEAD, Cipher
-from .._text import printable
+from .._text import printable, with_lengths
 from ..errors import IntegrityError, raise_detached
 from .header import Header, damaged_header, encode_header, newer_format, parse_header, split_header
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
 BLOCK = 256
 LEAD_SIZE = 12
 _MAGIC = b"CVR"
 _LEAD = struct.Struct(">3sBI")
 _LENGTH = struct.Struct(">I")
-_CREATED = struct.Struct(">Q")
-OWNER_START = LEAD_SIZE + _LENGTH.size + _CREATED.size
+_START = {1: struct.Struct(">Q"), 2: struct.Struct(">QQB")}
+"""The numbers that start a label, by format."""
+_ERASED = "erased-"
+"""In format 1, an empty record has this before its kind."""
 
 
-class Owner(NamedTuple):
-    """Identifies the document that a record belongs to. Reading the record for any other owner fails."""
+class Role(enum.IntEnum):
+    """What a record holds."""
+
+    DOCUMENT = 0
+    """The secrets and the payload key of one document of format 1."""
+    KEY = 1
+    """The key from which the keys of a store's payloads are derived."""
+    SECRETS = 2
+    """Wrapped secrets and config names."""
+    EMPTY = 3
+    """Nothing: the record is being removed, or `erase` left it as a tombstone."""
+
+
+class Place(NamedTuple):
+    """One scope's part of one store: what a record was written for.
+
+    `kind` is the kind of document, such as `session`. `identity` tells the store from others, and only clean-up uses it.
+    """
 
     kind: str
     scope: str
-    workflow: str
-    id: str
-
-    def __str__(self) -> str:
-        workflow = f" of workflow {self.workflow!r}" if self.workflow else ""
-        scope = f" in scope {self.scope!r}" if self.scope else ""
-        return printable(f"{self.kind} {self.id!r}{workflow}{scope}")
-
-
-class Location(NamedTuple):
-    """Where a record's document was written, which `gc` uses to look for it.
-
-    `folder` is the identity of the store. `file` is the document's file, if that store is a folder.
-    """
-
-    folder: str = ""
-    file: str = ""
+    identity: str
 
 
 class Label(NamedTuple):
-    """A record's cleartext description. It is authenticated when the record is decrypted."""
+    """A record's cleartext description. It is authenticated when the record is decrypted.
 
+    `created` and `marked` are Unix times. `marked` is 0 unless `gc` or `expire` has marked the record for removal.
+    `workflow`, `id` and `file` name a document of format 1, and are otherwise empty.
+    """
+
+    role: Role
+    place: Place
     created: float
-    owner: Owner
-    location: Location
+    marked: float = 0
+    workflow: str = ""
+    id: str = ""
+    file: str = ""
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A record that is not yet encrypted."""
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A record that is not encrypted: one to be written, or one that was read."""
 
     id: str
-    label: bytes
+    label: Label
     plaintext: bytes = field(repr=False)
 
     @property
     def size(self) -> int:
-        return LEAD_SIZE + len(self.label) + len(self.plaintext) + OVERHEAD
+        """How many bytes the record takes in the back end."""
+        return LEAD_SIZE + len(_encode_label(self.label)[1]) + len(_padded(self.plaintext)) + OVERHEAD
 
 
 def new_record_id() -> str:
     return secrets.token_hex(16)
 
 
-def draft_record(
-    record_id: str, owner: Owner, location: Location, plaintext: bytes, created: float | None = None
-) -> Draft:
-    """Encode a record's label and pad its plaintext to a multiple of `BLOCK`. `created` defaults to now."""
-    milliseconds = time.time_ns() // 1_000_000 if created is None else round(created * 1000)
-    label = _CREATED.pack(milliseconds) + label_texts((*owner, *location))
-    return Draft(record_id, _LENGTH.pack(len(label)) + label, plaintext + bytes(-len(plaintext) % BLOCK))
-
-
-def label_texts(texts: Iterable[str]) -> bytes:
-    """Encode texts for a label, each preceded by its length.
-
-    The encoding is unambiguous, so comparing a record's bytes at `OWNER_START` is enough to check its owner.
-    """
-    encoded = (text.encode("utf-8", "surrogatepass") for text in texts)
-    return b"".join(_LENGTH.pack(len(data)) + data for data in encoded)
-
-
-def lead_for(number: int) -> bytes:
-    """Return the bytes that start every record encrypted with data key `number`."""
-    lead = _LEAD.pack(_MAGIC, RECORD_FORMAT, number)
-    # The checksum does not stop tampering. It keeps rotation from trusting a damaged key number, and so destroying
-    # the data key that the record really needs.
-    return lead + _LENGTH.pack(zlib.crc32(lead))
+def leads_for(number: int) -> set[bytes]:
+    """Return the bytes that start a record under data key `number`, in each format."""
+    return {_lead(version, number) for version in _START}
 
 
 def key_number(record_id: str, record: bytes) -> int:
@@ -106,42 +96,64 @@ def key_number(record_id: str, record: bytes) -> int:
     _, version, number = _LEAD.unpack(lead)
     if version > RECORD_FORMAT:
         raise newer_format(f"Record {printable(record_id)}", version, RECORD_FORMAT)
-    if version != RECORD_FORMAT:
+    if version not in _START:
         raise damaged_record(record_id)
     return int(number)
 
 
-def label_end(record: bytes) -> int:
+def read_label(record_id: str, record: bytes) -> Label:
+    """Return a stored record's label, without authenticating it. Raises `IntegrityError` if it is malformed."""
+    key_number(record_id, record)
+    label, start = record[LEAD_SIZE + 4 : _label_end(record)], _START[_version(record)]
+    try:
+        created, marked, role = (*start.unpack_from(label), 0, Role.DOCUMENT)[:3]
+        texts, at = [], start.size
+        for _ in range(6):
+            first = at + _LENGTH.size
+            at = first + _LENGTH.unpack_from(label, at)[0]
+            texts.append(label[first:at].decode("utf-8", "surrogatepass"))
+        role = Role(role)
+    except (struct.error, ValueError):
+        raise_detached(damaged_record(record_id))
+    if at != len(label):
+        raise damaged_record(record_id)
+    kind, scope, workflow, id_, identity, file = texts
+    if kind.startswith(_ERASED):
+        kind, role = kind.removeprefix(_ERASED), Role.EMPTY
+    return Label(role, Place(kind, scope, identity), created / 1000, marked / 1000, workflow, id_, file)
+
+
+def _encode_label(label: Label) -> tuple[int, bytes]:
+    """Return the record's format, and its label's bytes.
+
+    An unmarked record of a format 1 document stays in format 1, so that 0.3 can read it until its workers are gone.
+    """
+    version = 1 if label.role is Role.DOCUMENT and not label.marked else RECORD_FORMAT
+    numbers = round(label.created * 1000), round(label.marked * 1000), label.role
+    kind, scope, identity = label.place
+    data = _START[version].pack(*numbers[: 1 if version == 1 else 3])
+    data += with_lengths(kind, scope, label.workflow, label.id, identity, label.file)
+    return version, _LENGTH.pack(len(data)) + data
+
+
+def _lead(version: int, number: int) -> bytes:
+    lead = _LEAD.pack(_MAGIC, version, number)
+    # The checksum does not stop tampering. It keeps rotation from trusting a damaged key number, and so destroying
+    # the data key that the record really needs.
+    return lead + _LENGTH.pack(zlib.crc32(lead))
+
+
+def _version(record: bytes) -> int:
+    return record[len(_MAGIC)]
+
+
+def _label_end(record: bytes) -> int:
     """Return the offset in `record` where the label ends and the nonce starts."""
     return LEAD_SIZE + 4 + int.from_bytes(record[LEAD_SIZE : LEAD_SIZE + 4], "big")
 
 
-def read_label(record_id: str, record: bytes) -> Label:
-    key_number(record_id, record)
-    label = record[LEAD_SIZE + 4 : label_end(record)]
-    try:
-        (created,) = _CREATED.unpack_from(label)
-        texts, at = [], _CREATED.size
-        for _ in range(len(Owner._fields) + len(Location._fields)):
-            start = at + _LENGTH.size
-            at = start + _LENGTH.unpack_from(label, at)[0]
-            texts.append(label[start:at].decode("utf-8", "surrogatepass"))
-    except (struct.error, UnicodeDecodeError):
-        raise_detached(damaged_record(record_id))
-    if at != len(label):
-        raise damaged_record(record_id)
-    return Label(created / 1000, Owner(*texts[:4]), Location(*texts[4:]))
-
-
-def read_scope(record_id: str, record: bytes) -> str:
-    """Return only the scope from a record's label. This takes a third of the time of `read_label`."""
-    key_number(record_id, record)
-    try:
-        at = OWNER_START + _LENGTH.size + _LENGTH.unpack_from(record, OWNER_START)[0]  # past the kind
-        start = at + _LENGTH.size
-        return record[start : start + _LENGTH.unpack_from(record, at)[0]].decode("utf-8", "surrogatepass")
-    except (struct.error, UnicodeDecodeError):
-        raise_detached(damaged_record(record_id))
+def _padded(plaintext: bytes) -> bytes:
+    return plaintext + bytes(-len(plaintext) % BLOCK)
 
 
 def damaged_record(record_id: str) -> IntegrityError:
@@ -162,9 +174,9 @@ class Keyset:
         self.header = header
         self.keys = keys
         self.primary_key = keys[header.primary]
-        self._ciphers = {lead_for(number): Cipher(key) for number, key in keys.items()}
-        self._lead = lead_for(header.primary)
-        self._primary = self._ciphers[self._lead]
+        self._ciphers = {lead: Cipher(key) for number, key in keys.items() for lead in leads_for(number)}
+        self._leads = {version: _lead(version, header.primary) for version in _START}
+        self._primary = Cipher(self.primary_key)
 
     @classmethod
     def build(cls, header: Header, keys: Mapping[int, bytes]) -> "Keyset":
@@ -188,18 +200,21 @@ class Keyset:
     def holds_key_of(self, record: bytes) -> bool:
         return record[:LEAD_SIZE] in self._ciphers
 
-    def encrypt_record(self, draft: Draft) -> bytes:
-        public = self._lead + draft.label
-        return public + self._primary.encrypt(draft.plaintext, self._place(draft.id) + public)
+    def encrypt_record(self, record: Record) -> bytes:
+        version, label = _encode_label(record.label)
+        public = self._leads[version] + label
+        return public + self._primary.encrypt(_padded(record.plaintext), self._place(record.id) + public)
 
-    def decrypt_record(self, record_id: str, record: bytes) -> bytes:
-        return self._decrypt(record_id, record, self._place(record_id), label_end(record))
+    def decrypt_record(self, record_id: str, record: bytes) -> Record:
+        plaintext = self._decrypt(record_id, record, self._place(record_id), _label_end(record))
+        return Record(record_id, read_label(record_id, record), plaintext)
 
     def reencrypt_record(self, record_id: str, record: bytes) -> bytes:
         """Return the record encrypted again with the primary data key."""
-        place, end = self._place(record_id), label_end(record)
-        public = self._lead + record[LEAD_SIZE:end]
-        return public + self._primary.encrypt(self._decrypt(record_id, record, place, end), place + public)
+        place, end = self._place(record_id), _label_end(record)
+        plaintext = self._decrypt(record_id, record, place, end)
+        public = self._leads[_version(record)] + record[LEAD_SIZE:end]
+        return public + self._primary.encrypt(plaintext, place + public)
 
     def _place(self, record_id: str) -> bytes:
         """Return the associated data that binds a record to this vault and to its id."""

@@ -1,24 +1,25 @@
 """Reads and writes records while another process may be changing the keys."""
 
-import contextlib
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from .._fork import watch_forks
-from ..errors import IntegrityError, RecordMissingError, RootKeyError, SetupError, VaultError, VaultUnavailableError
+from ..errors import IntegrityError, RootKeyError, SetupError, VaultUnavailableError
 from ..keys.local import LocalKey
 from ..keys.protocol import KeyProvider
 from .checked_backend import CheckedBackend
 from .header import Header, RootKeyEntry, parse_header
-from .lease import Lease
-from .record import OWNER_START, Draft, Keyset, Label, Owner, key_number, label_texts, read_label
+from .lease import Lease, clock
+from .record import Keyset, Record, key_number
 from .root_keys import new_vault, unlock
-from .tombstones import is_tombstone, original_owner
 
 ATTEMPTS = 20
-# How long reads use the keys in memory without rereading the header. After that, a destroyed data key is refused.
-_TRUST_SECONDS = 5
+TRUST_SECONDS = 5.0
+"""How long a worker uses the header or a record that it has read. That is how soon a command's change reaches it."""
+
+
+class StrandedError(IntegrityError):
+    """A record is under a data key that the vault does not have."""
 
 
 class Records:
@@ -26,6 +27,8 @@ class Records:
 
     header: Header
     """The header that was last unlocked. It holds no key, and stays when the keys are dropped."""
+    header_read: float
+    """The `clock` time at which the header was last read."""
 
     def __init__(
         self,
@@ -41,9 +44,11 @@ class Records:
         self.lease = Lease(recheck, self._ask_provider)
         self.created = create and backend.read_header() is None and self._create(every_key)
         self._keys: Keyset | None = None
+        self.on_refusal: Callable[[], None] = lambda: None
+        """Called when the keys are dropped, so that what they decrypted can be dropped too."""
         self._adopt(*unlock(backend.require_header(), providers))
         self.lease.confirm()
-        self._header_read = time.monotonic()
+        self.header_read = clock()
         self._lock = threading.Lock()
         watch_forks(self)
 
@@ -64,9 +69,9 @@ class Records:
 
         A key provider is asked only if the entry of the root key in use has changed, or the lease needs renewal.
         """
-        keys, now = self.keys, time.monotonic()
+        keys, now = self.keys, clock()
         if self.backend.require_header() == keys.raw:
-            self._header_read = now
+            self.header_read = now
             return keys
         with self._lock:
             raw, header = self._read_header()
@@ -89,6 +94,7 @@ class Records:
             with self._lock:
                 self.lease.end()
                 self._keys = None
+            self.on_refusal()
             raise
         with self._lock:
             if self._keys is None:  # otherwise `refresh` keeps them current, and may have newer ones by now
@@ -125,56 +131,34 @@ class Records:
                 return changed
         raise self._restless()
 
-    def write(self, drafts: Sequence[Draft]) -> None:
-        """Store the records under a data key that no rotation can destroy without first re-encrypting them.
+    def write(self, make: Callable[[Keyset], Sequence[Record]]) -> Sequence[Record]:
+        """Store the records that `make` returns, so that no rotation can destroy their data key, and return them.
 
-        A rotation changes the header, then walks the records. So a record is safe if the header still lists its data
-        key after it was written. Otherwise the walk may have passed it, and it is written again.
+        A rotation changes the header, then walks the records. So a record is safe if the header has the same primary
+        key after it was written. Otherwise the walk may have passed it, and `make` is called again.
+
+        Nothing is deleted after a failure, because another worker may already have found the record.
         """
         keys = self.refresh()
         for _ in range(ATTEMPTS):
-            used = keys
-            self.backend.put({draft.id: used.encrypt_record(draft) for draft in drafts})
-            try:
-                keys = self.refresh()
-            except VaultError as error:
-                # The data key may be a leaked one by now. An unreachable back end is not waited for a second time.
-                if type(error) is not VaultUnavailableError:
-                    with contextlib.suppress(VaultError):
-                        self.backend.delete([draft.id for draft in drafts])
-                raise
+            used, records = keys, make(keys)
+            self.backend.put({record.id: used.encrypt_record(record) for record in records})
+            keys = self.refresh()
             if keys.primary_key == used.primary_key:
-                return
+                return records
         raise self._restless()
 
-    def read(self, record_ids: Sequence[str], owner: Owner) -> dict[str, bytes]:
-        """Return each record's plaintext, by id.
+    def read(self, record_ids: Sequence[str]) -> dict[str, Record]:
+        """Return the records that exist, by id. Raises `IntegrityError` if one is damaged."""
+        stored = self.backend.get_many(record_ids)
+        return {id_: record for id_, data in stored.items() if (record := self.decrypt(id_, data))}
 
-        Raises `RecordMissingError` if a record is absent or erased, and `IntegrityError` if it is damaged or does not
-        belong to `owner`.
-        """
-        stored, plaintexts, expected = self.backend.get_many(record_ids), {}, label_texts(owner)
-        for record_id in record_ids:
-            plaintext = self.decrypt(record_id, stored[record_id]) if record_id in stored else None
-            if plaintext is None:
-                raise RecordMissingError(
-                    f"The vault at {self.backend} has no record {record_id}, which holds the secrets of {owner}. It "
-                    "was deleted or has expired, or this is another vault. Check the location, or restore a backup."
-                )
-            if not stored[record_id].startswith(expected, OWNER_START):
-                label = read_label(record_id, stored[record_id])
-                if is_tombstone(label) and original_owner(label) == owner:
-                    raise RecordMissingError(f"The secrets of {owner} were erased. Delete it, or run `erase` again.")
-                raise _wrong_owner(record_id, owner, original_owner(label))
-            plaintexts[record_id] = plaintext
-        return plaintexts
-
-    def decrypt(self, record_id: str, record: bytes) -> bytes | None:
+    def decrypt(self, record_id: str, record: bytes) -> Record | None:
         """Decrypt a record that was just read, and read it again if a rotation has since removed its data key.
 
         Return `None` if the record turns out to have been deleted.
         """
-        keys = self.keys if time.monotonic() - self._header_read < _TRUST_SECONDS else self.refresh()
+        keys = self.keys if clock() - self.header_read < TRUST_SECONDS else self.refresh()
         while not keys.holds_key_of(record):
             number = key_number(record_id, record)
             keys = self.refresh()
@@ -184,44 +168,12 @@ class Records:
             if current is None:
                 return None
             if current == record:
-                raise IntegrityError(
+                raise StrandedError(
                     f"Record {record_id} is under data key {number}, which this vault does not have. It is left from "
                     "a save that never finished, or was copied from a backup. Restore a backup only as a whole."
                 )
             record = current
         return keys.decrypt_record(record_id, record)
-
-    def labels(self, record_ids: Sequence[str]) -> dict[str, Label]:
-        """Return the labels of these records, skipping missing and unreadable ones. Labels are not authenticated."""
-        labels = {}
-        for record_id, record in self.backend.get_many(record_ids).items():
-            with contextlib.suppress(IntegrityError):
-                labels[record_id] = read_label(record_id, record)
-        return labels
-
-    def every_label(self) -> Iterator[Label]:
-        """Yield each readable label in the vault. Labels are not authenticated."""
-        for record_id, record in self.backend.walk():
-            with contextlib.suppress(IntegrityError):
-                yield read_label(record_id, record)
-
-    def written_for(self, record_ids: Sequence[str], owner: Owner) -> dict[str, Label]:
-        """Return the labels of those records that were written for `owner`'s id, in any workflow.
-
-        Raises `IntegrityError` if one is authentic and was written for that id in another scope.
-        """
-        labels = {}
-        for record_id, label in self.labels(record_ids).items():
-            asked = owner._replace(workflow=label.owner.workflow)
-            if label.owner == asked:
-                labels[record_id] = label
-            elif label.owner._replace(scope=owner.scope) == asked:
-                try:
-                    self.read([record_id], label.owner)
-                except (IntegrityError, RecordMissingError):
-                    continue
-                raise _wrong_owner(record_id, asked, label.owner)
-        return labels
 
     def _create(self, every_key: bool) -> bool:
         """Write the first header if the back end is empty, and return True if this call wrote it."""
@@ -235,20 +187,3 @@ class Records:
 
     def _restless(self) -> VaultUnavailableError:
         return VaultUnavailableError(f"The keys of {self.backend} keep changing. Retry when rotation ends.")
-
-
-def _wrong_owner(record_id: str, asked: Owner, actual: Owner) -> IntegrityError:
-    """Return an error that says which parts of the owner differ.
-
-    It does not show the actual owner, which may be another tenant's document.
-    """
-    if actual._replace(scope=asked.scope) == asked:
-        return IntegrityError(
-            f"The {asked._replace(scope='')} belongs to another scope: its scope differs from this wrapper's "
-            f"scope={asked.scope!r}. Use a wrapper with the scope that saved it."
-        )
-    parts = [part for part, ours, its in zip(Owner._fields, asked, actual, strict=True) if ours != its]
-    return IntegrityError(
-        f"Record {record_id} does not belong to {asked}: its {' and '.join(parts)} differs. Copy or rename stored data "
-        "only by loading and saving it through the wrapper."
-    )

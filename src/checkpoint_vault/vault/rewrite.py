@@ -1,13 +1,13 @@
-"""Changes stored records in place, safely while other processes save or rotate keys."""
+"""Changes stored records in place, safely while other processes save or rotate keys. Only commands do this."""
 
 from collections.abc import Callable, Iterable
 
 from ..errors import SetupError, VaultUnavailableError
-from .record import Draft, Label, draft_record, read_label
+from .record import Record
 from .records import ATTEMPTS, Records
 
-Change = Callable[[Label, bytes], tuple[Label, bytes] | None]
-"""Returns a record's new label and plaintext, or `None` to leave it. It must return `None` for its own result."""
+Change = Callable[[Record], Record | None]
+"""Returns a record's new form, or `None` to leave it. It must return `None` for its own result."""
 
 
 def rewrite(records: Records, stored: Iterable[tuple[str, bytes]], change: Change) -> None:
@@ -19,27 +19,23 @@ def rewrite(records: Records, stored: Iterable[tuple[str, bytes]], change: Chang
     """
     pending = list(stored)
     for _ in range(ATTEMPTS):
-        drafts = [(record, draft) for id_, record in pending if (draft := _draft(records, id_, record, change))]
-        if not drafts:
+        changed = [(old, new) for id_, old in pending if (new := _changed(records, id_, old, change))]
+        if not changed:
             return
         keys = records.refresh()
-        swaps = [(draft.id, record, keys.encrypt_record(draft)) for record, draft in drafts]
+        swaps = [(new.id, old, keys.encrypt_record(new)) for old, new in changed]
         if records.backend.replace(swaps) == len(swaps):
             return
         pending = [(id_, now) for id_, _, new in swaps if (now := records.backend.get(id_)) not in (None, new)]
     raise VaultUnavailableError(f"Records in {records.backend} keep changing. Run the command again.")
 
 
-def _draft(records: Records, record_id: str, record: bytes, change: Change) -> Draft | None:
-    plaintext, label = records.decrypt(record_id, record), read_label(record_id, record)
-    changed = None if plaintext is None else change(label, plaintext)
-    if changed is None:
-        return None
-    label, plaintext = changed
-    draft = draft_record(record_id, label.owner, label.location, plaintext, label.created)
-    if draft.size > records.backend.max_record_size:
+def _changed(records: Records, record_id: str, stored: bytes, change: Change) -> Record | None:
+    record = records.decrypt(record_id, stored)
+    changed = record and change(record)
+    if changed and changed.size > records.backend.max_record_size:
         raise SetupError(
-            f"The record of {label.owner} would pass the record size limit of {records.backend}. Move the vault to "
-            "another back end with `checkpoint-vault copy`, or use a shorter value."
+            f"Record {record_id} would pass the record size limit of {records.backend}. Move the vault to another "
+            "back end with `checkpoint-vault copy`, or use a shorter value."
         )
-    return draft
+    return changed

@@ -8,6 +8,7 @@ from .checked_backend import Address, CheckedBackend
 from .memory import Memory
 from .records import Records
 from .root_keys import Keys, resolve_keys
+from .shared import SharedRecords
 from .workers import Workers
 
 T = TypeVar("T")
@@ -17,19 +18,20 @@ class Vault:
     """An encrypted store for the secrets that wrappers take out of an agent's stored state.
 
     One `Vault` can serve many wrappers, threads and event loops. The constructor opens and unlocks it, so that a bad
-    set-up fails at start-up. That matters because the framework only logs a failed save.
+    set-up fails at start-up.
 
     Args:
         location: A SQLite path, `":memory:"`, a `postgresql://` or `cosmos://` URL, or a `VaultBackend`.
         key: A key address, a `KeyProvider`, or a list of them; the first that opens the vault is used. The default is
             the key in `CHECKPOINT_VAULT_KEY` if that is set, else the OS keyring.
-        create: Whether to make a new vault where there is none.
+        create: Make a new vault, and its key file, where there is none. Without this, a missing vault is an error, so
+            that a volume that is not mounted does not get a vault of its own.
         recheck: For how many seconds one answer of the key provider is trusted. A root key that is disabled then stops
             this vault within that time. By default, the provider is asked only when the data key changes.
     """
 
     def __init__(
-        self, location: Address, *, key: Keys | None = None, create: bool = True, recheck: float | None = None
+        self, location: Address, *, key: Keys | None = None, create: bool = False, recheck: float | None = None
     ) -> None:
         providers = resolve_keys(key)
         backend = CheckedBackend(location)
@@ -39,6 +41,7 @@ class Vault:
             backend.close()
             raise
         self._workers = Workers(self._records)
+        self._shared = SharedRecords(self._workers)
         self._memory = Memory()
 
     def mark_secret(self, value: T) -> T:
@@ -68,6 +71,7 @@ class Vault:
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""
         self._workers.close()
+        self._shared.forget()
         self._records.backend.close()
 
     def __enter__(self) -> Self:
@@ -90,6 +94,10 @@ def workers_of(vault: Vault) -> Workers:
 
 def records_of(vault: Vault) -> Records:
     return workers_of(vault).records
+
+
+def shared_records_of(vault: Vault) -> SharedRecords:
+    return vault._shared
 
 
 def memory_of(vault: Vault) -> Memory:

@@ -1,6 +1,7 @@
 """Runs a vault's blocking calls on threads, so that a stalled vault delays neither other vaults nor the event loop."""
 
 import asyncio
+import dataclasses
 import functools
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from .._threads import Lane, settle
 from ..backends.checks import closed_error
 from ..backends.protocol import PAGE_BYTES
 from ..errors import UnprotectableError, VaultUnavailableError
-from .record import Draft
+from .record import Keyset, Record, new_record_id
 from .records import Records
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ class Workers:
 
     def after_fork(self) -> None:
         self._readers, self._writer = Lane(_READERS), Lane(1)
-        self._puts: deque[tuple[Callable[[], list[Draft]], Future[None]]] = deque()
+        self._puts: deque[tuple[Record, Future[Record]]] = deque()
 
     async def run(self, call: Callable[[], T]) -> T:
         """Run `call` in a thread and return its result. It is skipped if cancelled or timed out while queued."""
@@ -46,16 +47,21 @@ class Workers:
         self._readers.submit(functools.partial(_unless_cancelled, future, call))
         return await self._result(future)
 
-    async def put(self, make_drafts: Callable[[], list[Draft]]) -> None:
-        """Write the records that `make_drafts` returns, and return when they are durable.
+    async def put(self, record: Record) -> Record:
+        """Write the record under a new id, and return it once it is durable. Calls that come together share a commit.
 
-        `make_drafts` runs in a thread, so it may block. Calls that arrive together share one commit.
+        Raises `UnprotectableError` if the record is too large for the back end.
         """
         self.require_open()
-        future: Future[None] = Future()
-        self._puts.append((make_drafts, future))
+        if record.size > (backend := self.records.backend).max_record_size:
+            raise UnprotectableError(
+                f"The secrets need a record of {record.size:,} bytes, and the record size limit of {backend} is "
+                f"{backend.max_record_size:,}. Keep large secrets out of the state."
+            )
+        future: Future[Record] = Future()
+        self._puts.append((record, future))
         self._writer.submit(self._write_batch)
-        await self._result(future)
+        return await self._result(future)
 
     async def confirm_key(self) -> None:
         """Wait for the key provider to confirm the root key if the lease is over, and raise its error if it fails.
@@ -90,38 +96,24 @@ class Workers:
         )
 
     def _write_batch(self) -> None:
-        drafts: list[Draft] = []
-        waiting: list[Future[None]] = []
+        batch: dict[Future[Record], Record] = {}
         size = 0
-        while self._puts and len(drafts) < _BATCH and size < PAGE_BYTES:
-            make_drafts, future = self._puts.popleft()
+        while self._puts and len(batch) < _BATCH and size < PAGE_BYTES:
+            record, future = self._puts.popleft()
             if future.set_running_or_notify_cancel():
-                try:
-                    made = list(map(self._within_limit, make_drafts()))
-                except BaseException as error:
-                    future.set_exception(error)
-                else:
-                    drafts += made
-                    waiting.append(future)
-                    size += sum(draft.size for draft in made)
+                batch[future], size = record, size + len(record.plaintext)
+
+        def with_new_ids(keys: Keyset) -> list[Record]:
+            return [dataclasses.replace(record, id=new_record_id()) for record in batch.values()]
+
         try:
-            if drafts:
-                self.records.write(drafts)
+            written = self.records.write(with_new_ids) if batch else []
         except BaseException as error:
-            for future in waiting:
+            for future in batch:
                 future.set_exception(error)
         else:
-            for future in waiting:
-                future.set_result(None)
-
-    def _within_limit(self, draft: Draft) -> Draft:
-        backend = self.records.backend
-        if draft.size > backend.max_record_size:
-            raise UnprotectableError(
-                f"The secrets need a record of {draft.size:,} bytes, and the record size limit of {backend} is "
-                f"{backend.max_record_size:,}. Keep large values out of the state."
-            )
-        return draft
+            for future, record in zip(batch, written, strict=True):
+                future.set_result(record)
 
 
 def _unless_cancelled(future: Future[T], call: Callable[[], T]) -> None:

@@ -30,7 +30,7 @@ from ...vault import (
     enrol,
     entry_of,
     key_number,
-    lead_for,
+    leads_for,
     resolve_keys,
 )
 from ..access import Progress, Target, backend_of, command, pages, providers_of
@@ -244,11 +244,11 @@ class _Pass:
     def _once(self, progress: Progress | None) -> bool:
         """Walk the vault once, re-encrypting older records, and return True if there were any."""
         self.damaged, self.stranded, self.abandoned, self.needed = [], [], [], set()
-        done, found = lead_for(self._keys.header.primary), False
+        done, found = leads_for(self._keys.header.primary), False
         for page in pages(self._backend, progress):
             changes = []
             for record_id, record in page:
-                if record[:LEAD_SIZE] != done:
+                if record[:LEAD_SIZE] not in done:
                     try:
                         changes.append((record_id, record, self._keys.reencrypt_record(record_id, record)))
                     except IntegrityError:

@@ -5,8 +5,8 @@ import dataclasses
 from agent_framework import WorkflowCheckpoint
 
 from ..._framework import EXECUTOR_STATE_KEY
+from ...envelope import Body, Document, has_marker
 from ...errors import IntegrityError
-from ...redaction import Body, Document, record_named_by
 from ..store import text_of
 
 # Every other field, also one that a later framework adds, is protected.
@@ -25,7 +25,6 @@ class CheckpointDocument(Document):
     """A workflow checkpoint, split into routing fields and a body to protect. Its marker goes in `metadata`."""
 
     holder = "metadata"
-    is_pickled = True
 
     @classmethod
     def of(cls, checkpoint: WorkflowCheckpoint) -> "CheckpointDocument":
@@ -37,10 +36,10 @@ class CheckpointDocument(Document):
     def loaded(cls, stored: WorkflowCheckpoint, asked_id: object, *, is_private: bool = False) -> "CheckpointDocument":
         """Return the document for a checkpoint that the storage returned when asked for `asked_id`.
 
-        Raises `IntegrityError` if the checkpoint has a record but a different id, so that one protected checkpoint
+        Raises `IntegrityError` if the checkpoint has a marker but a different id, so that one protected checkpoint
         cannot be passed off as another.
         """
-        if text_of(stored.checkpoint_id) != text_of(asked_id) and record_named_by(stored.metadata):
+        if text_of(stored.checkpoint_id) != text_of(asked_id) and has_marker(stored.metadata):
             raise IntegrityError(
                 f"What is stored as checkpoint {text_of(asked_id)!r} was copied or changed: its id differs. "
                 "Copy or rename a checkpoint only by loading and saving it through the wrapper."
@@ -48,6 +47,14 @@ class CheckpointDocument(Document):
         document = cls.of(stored)
         document.is_private = is_private
         return document
+
+    def authenticated(self) -> Body:
+        return self.routing
+
+    def has_stand_in(self, stored: Body, reference: str) -> bool:
+        # A storage may add notes of its own to the metadata.
+        others = (value for name, value in stored.items() if name not in ("state", self.holder) and name in self.body)
+        return bool(stored["state"] == {EXECUTOR_STATE_KEY: reference}) and not any(others)
 
     def stand_in(self, reference: str) -> Body:
         # The executors' state becomes a str, not a dict, so the framework refuses to resume without the wrapper.

@@ -13,7 +13,7 @@ from agent_framework import WorkflowCheckpoint
 
 from ..._text import printable
 from ...errors import DamagedCheckpointError, StorageError
-from ..folder.files import kind_of, open_regular, read_document
+from ..folder.formats import kind_of, open_regular, read_document
 
 logger = logging.getLogger("checkpoint_vault")
 
@@ -57,7 +57,7 @@ def listed_as(name: str, stored: WorkflowCheckpoint | None) -> Listed:
     return Listed(name, 0, stored.workflow_name, name, stored.previous_checkpoint_id, timestamp)
 
 
-def ids_of(files: list[Listed], folder: Path) -> list[str]:
+def ids_of(files: list[Listed], folder: Path | str) -> list[str]:
     """Return the ids of the listed checkpoints. A file whose workflow is unknown is left out, with a warning.
 
     The ids are the file names without `.json`, since those are what `load` and `delete` take.

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import inspect
-import os
-from collections.abc import Collection
+import json
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from types import FunctionType, MethodType
+from typing import Any
 
+import msgspec
 from agent_framework import (
     CheckpointStorage,
     FileCheckpointStorage,
@@ -18,21 +19,34 @@ from agent_framework import (
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..._framework import types_allowed_by
+from ... import _framework
+from ..._framework import PICKLE_KEY, TYPE_KEY, types_allowed_by
+from ..._text import shortened
+from ...envelope import Codec, Document, plain_scalar
 from ...errors import StorageError, VaultError
-from ...redaction import Document, MemoryCodec, ObjectCodec, record_named_by
-from ..folder.files import records_in_file
+from ...options import Settings
 from ..folder.folder import Folder
+from ..folder.formats import parse_document
 from ..folder.plain import is_plain, only_file
-from ..store import Store, inherits, storage_errors, text_of
-from .codec import FileCodec
+from ..recognise import framework_bases
+from ..store import FolderStore, Store, inherits, storage_errors
 from .document import CheckpointDocument, checkpoint_of
-from .listing import Listed, damaged, ids_of, list_folder, listed_as, pick_latest, unreadable
+from .listing import Listed, damaged, list_folder, listed_as, unreadable
 
-Candidate = tuple[str, WorkflowCheckpoint | None]
-"""A listed id, with the stored checkpoint if the listing has already loaded it."""
+Listing = dict[Listed, WorkflowCheckpoint | None]
+"""A workflow's checkpoints, each with its stored form if the listing has already loaded it."""
 
+_LISTINGS = ("get_latest", "list_checkpoints", "list_checkpoint_ids")
 _as_path = lru_cache(Path)
+
+
+def checkpoint_codec(storage: object, settings: Settings) -> Codec:
+    """Return the codec that allows the types which the storage, or the store provider, would allow."""
+    if inherits(storage, InMemoryCheckpointStorage, "save", "load"):
+        return Codec(in_memory=True)
+    its, ours = types_allowed_by(storage), settings.allowed_checkpoint_types
+    allowed = frozenset([*(its or ()), *(ours or ())])
+    return Codec(allowed=allowed, any_class=its is None and ours is None, simplify=plain_scalar)
 
 
 class CheckpointStore(Store[str]):
@@ -40,33 +54,40 @@ class CheckpointStore(Store[str]):
 
     kind = "checkpoint"
 
-    def __init__(self, storage: CheckpointStorage, name: str = "", files: Folder | None = None) -> None:
-        in_memory = inherits(storage, InMemoryCheckpointStorage, "save", "load", "get_latest", "list_checkpoints")
-        super().__init__(MemoryCodec() if in_memory else ObjectCodec(), name, files)
-        self.storage = storage
+    def __init__(self, storage: CheckpointStorage, settings: Settings, files: Folder | None = None) -> None:
+        super().__init__(storage, settings, checkpoint_codec(storage, settings), files)
+        self.lists_files = files is not None and inherits(storage, FileCheckpointStorage, *_LISTINGS)
+        """Whether to list the folder here. The storage would skip a file that it cannot decode, even the newest."""
+        self._is_cosmos = "CosmosCheckpointStorage" in framework_bases(storage)
 
-    def file_of(self, key: str) -> str:
-        return f"{key}.json"
+    @property
+    def address(self) -> Hashable:
+        return (self.kind, _framework.cosmos_address(self.bare)) if self._is_cosmos else super().address
 
-    async def _read(self, key: str) -> list[Document]:
-        is_private = self.codec.deep_copies or self.folder is not None
-        return [CheckpointDocument.loaded(await self.storage.load(key), key, is_private=is_private)]
+    def path_of(self, key: str) -> Path:
+        return _framework.checkpoint_file(self.bare, key)
 
-    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
-        stored = checkpoint_of(documents[0])
-        saved_id = await self.storage.save(stored)
-        if saved_id != key and record_named_by(stored.metadata):
-            raise StorageError(f"The wrapped storage gave checkpoint {key!r} another id. It must keep its own.")
+    async def keys(self) -> Sequence[str] | None:
+        if self.lists_files and self.files:
+            return sorted(path.stem for path in self.files.path.glob("*.json"))
+        if self._is_cosmos:
+            items = (await _framework.cosmos_container(self.bare)).query_items(query="SELECT c.checkpoint_id FROM c")
+            return [item["checkpoint_id"] async for item in items if "checkpoint_id" in item]
+        return _framework.keys_in_memory(self.bare) if self.codec.in_memory else None
+
+    async def read(self, key: str) -> list[Document]:
+        return [CheckpointDocument.loaded(await self.bare.load(key), key, is_private=self.codec.in_memory)]
+
+    async def _write(self, key: str, documents: list[Document]) -> str:
+        saved_id: str = await self.bare.save(checkpoint_of(documents[0]))
+        if saved_id != key and documents[0].marker:
+            raise StorageError(
+                f"The wrapped storage gave checkpoint {shortened(key)} another id. It must keep its own."
+            )
         return saved_id
 
     async def _remove(self, key: str) -> bool:
-        return await self.storage.delete(key)
-
-    async def names(self, workflows: Collection[str]) -> Collection[str]:
-        return [text_of(id_) for workflow in workflows for id_ in await self.ids(workflow)]
-
-    def may_mean_absent(self, error: Exception) -> bool:
-        return isinstance(error, WorkflowCheckpointException) and not isinstance(error, VaultError)
+        return bool(await self.bare.delete(key))
 
     async def is_absent(self, key: str, error: Exception, workflow: str | None) -> bool:
         """Return True if `error` means that the checkpoint does not exist.
@@ -75,144 +96,94 @@ class CheckpointStore(Store[str]):
         and otherwise checks whether the workflow's listing has the id. A delete does not know the workflow, and so
         has only the message to go by.
         """
-        if not self.may_mean_absent(error):
+        if isinstance(error, VaultError) or not isinstance(error, WorkflowCheckpointException | LookupError):
             return False
-        if str(error).startswith("No checkpoint found"):
+        if isinstance(error, KeyError) or str(error).startswith("No checkpoint found"):
             return True
         return workflow is not None and key not in await self.ids(workflow)
 
     async def ids(self, workflow_name: str) -> list[str]:
         with storage_errors("list checkpoints"):
-            return await self.storage.list_checkpoint_ids(workflow_name=workflow_name)
+            return list(await self.bare.list_checkpoint_ids(workflow_name=workflow_name))
 
-    async def every(self, workflow_name: str) -> list[Candidate]:
-        """Return all of the workflow's checkpoints as candidates, including those that the storage cannot decode."""
+    async def listing(self, workflow_name: str) -> Listing:
+        """Return all of the workflow's checkpoints, including those that the storage cannot decode."""
         with storage_errors("list checkpoints"):
-            checkpoints = await self.storage.list_checkpoints(workflow_name=workflow_name)
-        listed = {stored.checkpoint_id: stored for stored in checkpoints}
+            if self.lists_files and self.files:
+                return dict.fromkeys(await asyncio.to_thread(list_folder, self.files.path, workflow_name))
+            loaded = {
+                each.checkpoint_id: each for each in await self.bare.list_checkpoints(workflow_name=workflow_name)
+            }
         # A storage may skip what it cannot decode, and still list its id.
-        skipped = [(id_, None) for id_ in await self.ids(workflow_name) if id_ not in listed]
-        return [*listed.items(), *skipped]
-
-    async def latest(self, workflow_name: str) -> Candidate | None:
-        with storage_errors("find the latest checkpoint"):
-            stored = await self.storage.get_latest(workflow_name=workflow_name)
-        return None if stored is None else (stored.checkpoint_id, stored)
-
-    async def listed(self, workflow_name: str) -> dict[Listed, WorkflowCheckpoint | None]:
-        """Return a `Listed` entry for each checkpoint, mapped to the stored checkpoint if the listing loaded it."""
-        return {listed_as(id_, stored): stored for id_, stored in await self.every(workflow_name)}
+        skipped = dict.fromkeys(id_ for id_ in await self.ids(workflow_name) if id_ not in loaded)
+        return {listed_as(id_, stored): stored for id_, stored in (loaded | skipped).items()}
 
 
-class _CheckpointFolder(CheckpointStore):
-    """The `Store` for an unmodified `FileCheckpointStorage`. It lists, reads and writes the files directly.
+class CheckpointFolder(FolderStore[str], CheckpointStore):
+    """The `Store` for an unmodified `FileCheckpointStorage`."""
 
-    It bypasses the storage because the storage's listings skip files that they cannot decode, and its files are neither
-    created private nor synced. The files are still in the framework's encoding. An unusual case, or a checkpoint that
-    cannot be read or encoded here, is passed to the storage, so that any refusal is the storage's own.
-    """
+    def parse(self, key: str, data: bytes) -> list[Document]:
+        def decode(value: dict[str, Any]) -> Any:
+            is_pickle = PICKLE_KEY in value and TYPE_KEY in value
+            return _framework.decode_checkpoint_value(value, self._allowed) if is_pickle else value
 
-    files: Folder
+        try:
+            stored = WorkflowCheckpoint.from_dict(json.loads(data, object_hook=decode))
+        except WorkflowCheckpointException as error:
+            if isinstance(error.__cause__, MemoryError):
+                raise MemoryError from None
+            raise damaged(self.files.path, key, str(error)) from error
+        except (ValueError, RecursionError) as error:
+            raise damaged(self.files.path, key, "It is not valid JSON.") from error
+        return [CheckpointDocument.loaded(stored, key, is_private=True)]
 
-    def __init__(self, storage: FileCheckpointStorage, name: str, files: Folder) -> None:
-        super().__init__(storage, name, files)
-        self._codec = FileCodec(types_allowed_by(storage))
+    def holders_in(self, key: str, data: bytes) -> list[object]:
+        return [parse_document(data, ".json")["metadata"]]
+
+    def encode(self, documents: list[Document]) -> bytes:
+        fields = _framework.encode_checkpoint_value(checkpoint_of(documents[0]).to_dict())
+        _framework.decode_checkpoint_value(fields, self._allowed)  # what would not load is refused now
+        if (marker := documents[0].marker) and marker.is_whole:
+            with contextlib.suppress(TypeError, ValueError):  # json is several times slower, and takes any str
+                return msgspec.json.format(msgspec.json.encode(fields), indent=2)
+        data = json.dumps(fields, ensure_ascii=False).encode()
+        with contextlib.suppress(msgspec.DecodeError):  # such as a NaN
+            return msgspec.json.format(data, indent=2)
+        return data
 
     async def read(self, key: str) -> list[Document]:
-        with contextlib.suppress(Exception):
-            if name := self._own_file(key):
-                stored = self._codec.checkpoint_in(await self.files.read(name))
-                return [CheckpointDocument.loaded(stored, key, is_private=True)]
-        # The storage has one error for "missing" and "undecodable". A file that is there now may just have appeared.
-        for _ in range(2):
-            try:
-                with storage_errors(f"load checkpoint {key!r}"):
-                    return await super().read(key)
-            except WorkflowCheckpointException as error:
-                if isinstance(error, VaultError) and not isinstance(error, StorageError):
-                    raise
-                failure = error
-            if not await asyncio.to_thread(self.files.holds, f"{key}.json"):
-                if isinstance(failure.__cause__, FileNotFoundError):
-                    raise WorkflowCheckpointException(f"No checkpoint found with ID {key}")
-                raise failure
-        if isinstance(cause := failure.__cause__, OSError) and cause.errno:
-            raise unreadable(self.files.path, key, cause) from cause
-        raise damaged(self.files.path, key, str(failure)) from failure
+        try:
+            documents = await super().read(key)
+        except IsADirectoryError:
+            documents = []
+        except OSError as error:
+            raise unreadable(self.files.path, key, error) from error
+        if not documents:
+            raise WorkflowCheckpointException(f"No checkpoint found with ID {shortened(key)[1:-1]}")
+        return documents
 
-    async def write(self, key: str, documents: list[Document], *, durable: bool) -> str:
-        data = None
-        if name := self._own_file(key):
-            with contextlib.suppress(Exception):
-                data = self._codec.bytes_of(checkpoint_of(documents[0]))
-        if data is None:
-            return await super().write(key, documents, durable=durable)
-        await self.files.write(name, data, durable=durable)
-        return key
-
-    def _own_file(self, key: str) -> str:
-        """Return the name of the checkpoint's file if it may be used directly, or else `""`.
-
-        It may not if the id is a path, the file is a link, or the storage's `save` or `load` has been monkeypatched.
-        """
-        name = f"{key}.json"
-        is_simple = os.path.basename(name) == name and not os.path.islink(os.path.join(self.files.path, name))
-        return name if is_simple and _is_frameworks(self.storage.save) and _is_frameworks(self.storage.load) else ""
-
-    def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
-        # The framework's `save` raises its own error type only for a checkpoint that it refuses before writing.
-        return not isinstance(error, VaultError)
-
-    async def records_of(self, key: str) -> set[str] | None:
-        name = f"{key}.json"
-        return await asyncio.to_thread(
-            lambda: records_in_file(self.files.path / name) if self.files.holds(name) else set()
-        )
-
-    async def ids(self, workflow_name: str) -> list[str]:
-        return ids_of(await self._list(workflow_name), self.files.path)
-
-    async def every(self, workflow_name: str) -> list[Candidate]:
-        return [(checkpoint_id, None) for checkpoint_id in await self.ids(workflow_name)]
-
-    async def latest(self, workflow_name: str) -> Candidate | None:
-        file = pick_latest(await self._list(workflow_name), self.files.path)
-        return None if file is None else (file.name, None)
-
-    async def listed(self, workflow_name: str) -> dict[Listed, WorkflowCheckpoint | None]:
-        return dict.fromkeys(await self._list(workflow_name))
-
-    async def _list(self, workflow_name: str) -> list[Listed]:
-        with storage_errors(f"list {self.files.path}"):
-            return await asyncio.to_thread(list_folder, self.files.path, workflow_name)
+    @property
+    def _allowed(self) -> frozenset[str]:
+        return types_allowed_by(self.bare) or frozenset()
 
 
-def checkpoint_store(
-    storage: CheckpointStorage, name: str = "", *, private: bool = True, durable: bool = False
-) -> CheckpointStore:
-    """Return the `Store` for a storage. Raises `SetupError` for a folder that cannot be made `private`."""
+def checkpoint_store(storage: CheckpointStorage, settings: Settings) -> CheckpointStore:
+    """Return the `Store` for a storage. Raises `SetupError` for a folder that cannot be made private."""
     if not isinstance(storage, FileCheckpointStorage):
-        return CheckpointStore(storage, name)
+        return CheckpointStore(storage, settings)
+    # The path is looked up each time, since the storage follows the working directory if it is relative.
+    files = Folder.of(lambda: _as_path(storage.storage_path), settings)
     plain = is_plain(storage, FileCheckpointStorage, _probe)
-    # A relative path is kept relative, since the storage follows the working directory.
-    files = Folder(lambda: _as_path(storage.storage_path), is_plain=plain, private=private, durable=durable)
-    return _CheckpointFolder(storage, name, files) if plain else CheckpointStore(storage, name, files)
+    return (CheckpointFolder if plain else CheckpointStore)(storage, settings, files)
 
 
 async def _probe(folder: Path) -> bool:
     """Return True if `FileCheckpointStorage` writes a sample checkpoint under the name and in the form expected."""
-    storage, codec = FileCheckpointStorage(folder, allowed_checkpoint_types=["app:State"]), FileCodec(frozenset())
+    storage = FileCheckpointStorage(folder, allowed_checkpoint_types=["app:State"])
+    store = CheckpointFolder(storage, Settings(), Folder(lambda: folder))
     sample = WorkflowCheckpoint("flow", "graph", "sample", state={"chat": [Message("user", ["é"])], "n": (1, 2)})
     await inspect.unwrap(FileCheckpointStorage.save)(storage, sample)  # bypass the application's decorators
     name, data = only_file(folder)
-    is_same = codec.bytes_of(sample).split() == data.split() and codec.checkpoint_in(data).state["n"] == (1, 2)
-    return is_same and name == "sample.json" and types_allowed_by(storage) == {"app:State"}
-
-
-def _is_frameworks(method: object) -> bool:
-    """Return True if `method` is the framework's own and has not been monkeypatched.
-
-    A patch can copy a function's name and module, but it cannot share its globals.
-    """
-    function = method.__func__ if type(method) is MethodType else None
-    return type(function) is FunctionType and function.__globals__.get("__name__") == FileCheckpointStorage.__module__
+    is_same = store.encode([CheckpointDocument.of(sample)]).split() == data.split()
+    is_read = store.parse("sample", data)[0].body["state"]["n"] == (1, 2)
+    return is_same and is_read and store.path_of("sample") == folder / name and store.codec.allowed == {"app:State"}

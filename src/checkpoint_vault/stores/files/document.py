@@ -2,16 +2,16 @@
 
 import json
 
-from ...redaction import Document, PlainDocument, record_named_by
+from ...envelope import Document, read_marker
 from ..marker_line import holder_for, is_marker_line, parse_marker_line
 
 
-class TextDocument(PlainDocument):
+class TextDocument(Document):
     is_read_by_others = True
 
     @classmethod
     def to_save(cls, path: str, text: str) -> "TextDocument":
-        return cls({"path": path}, {"text": text, cls.holder: holder_for(is_marker_line(text))})
+        return cls({"path": path}, {"text": text, cls.holder: holder_for(text)})
 
     @classmethod
     def parse(cls, stored: str) -> "TextDocument":
@@ -19,8 +19,8 @@ class TextDocument(PlainDocument):
         if not is_marker_line(stored):
             return cls({}, {"text": stored, cls.holder: {}})
         line, _, text = stored.partition("\n")
-        holder = parse_marker_line(line)
-        return cls({}, {"text": text.strip() if record_named_by(holder) else text, cls.holder: holder})
+        marker = read_marker(holder := parse_marker_line(line))
+        return cls({}, {"text": text.strip() if marker and marker.records else text, cls.holder: holder})
 
 
 def stored_text(document: Document) -> str:

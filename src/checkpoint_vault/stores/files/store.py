@@ -1,25 +1,24 @@
-"""An agent's file stores as a `Store`."""
+"""The `Store` classes for an agent's files: one for any file store, and one that writes a plain folder's directly."""
 
-import asyncio
-import contextlib
 import errno
 import os
-import secrets
+import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore
-from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..._files import TEMPORARY_PREFIX, private_temporary, publish, retry_if_locked, sync, take_permissions
-from ..._framework import normalised_path
-from ...redaction import Document, ObjectCodec
-from ...vault import Label, Location
-from ..folder.folder import Folder
+from ..._files import TEMPORARY_PREFIX
+from ..._framework import agent_file, normalised_path
+from ...envelope import Codec, Document
+from ...options import Settings
+from ..folder.folder import ID_FILE, Folder, despite_locks, in_thread
 from ..folder.plain import is_plain, only_file
-from ..store import Store
+from ..guard import Guard
+from ..store import FolderStore, Store
 from .document import TextDocument, stored_text
 
 
@@ -44,105 +43,109 @@ class FilePath:
 
 
 class Files(Store[FilePath]):
-    """The `Store` for any `AgentFileStore`. Raises `SetupError` if its folder cannot be made `private`."""
+    """The `Store` for any `AgentFileStore`. It reads and writes through the store's public methods."""
 
     kind = "file"
-    overwrites = True
 
-    def __init__(self, store: AgentFileStore, name: str, *, private: bool, durable: bool) -> None:
-        files = None
-        if isinstance(store, FileSystemAgentFileStore):
-            plain = is_plain(store, FileSystemAgentFileStore, _probe)
-            files = Folder.created(store.root_path, is_plain=plain, private=private, durable=durable)
-        super().__init__(ObjectCodec(), name, files)
-        self._store = store
+    def __init__(self, store: AgentFileStore, settings: Settings, files: Folder | None = None) -> None:
+        super().__init__(store, settings, Codec(), files)
 
     def id_of(self, key: FilePath) -> str:
         return key.id
 
-    def file_of(self, key: FilePath) -> str:
-        return key.relative
+    def key_for(self, id_: Any) -> FilePath:
+        return FilePath(id_)
 
-    def location(self, key: FilePath) -> Location:
-        """Return the location for a new record's label, including the file's path with its original case.
+    def path_of(self, key: FilePath) -> Path:
+        return agent_file(self.bare, key.path)
 
-        The id is in lower case, so in a case-sensitive store it could lead to another file.
-        """
-        return super().location(key) if self.folder else Location(self.identity, key.path)
-
-    def name_in(self, label: Label) -> str:
-        return label.location.file or label.owner.id
-
-    def key_for(self, name: str) -> FilePath:
-        return FilePath(name)
-
-    async def names(self, workflows: Collection[str]) -> Collection[str]:
-        paths, pending = list[str](), [""]
-        while pending:
-            directory = pending.pop()
-            for entry in await self._store.list_children(directory):
-                is_directory = entry.type == FileStoreEntry.DIRECTORY
-                (pending if is_directory else paths).append(f"{directory}/{entry.name}".lstrip("/"))
+    async def keys(self, directory: str = "") -> Sequence[FilePath]:
+        """Return the files in a directory and below it."""
+        paths: list[FilePath] = []
+        for entry in await self.entries(directory):
+            path = joined(directory, entry)
+            paths += await self.keys(path) if entry.type == FileStoreEntry.DIRECTORY else [FilePath(path)]
         return paths
 
-    async def _read(self, key: FilePath) -> list[Document]:
-        stored = await self._store.read(key.path)
+    async def entries(self, directory: str) -> list[FileStoreEntry]:
+        return [entry for entry in await self.bare.list_children(directory) if not is_ours(entry.name)]
+
+    async def read(self, key: FilePath) -> list[Document]:
+        stored = await despite_locks(lambda: self.bare.read(key.path))
         return [] if stored is None else [TextDocument.parse(stored)]
 
-    async def _write(self, key: FilePath, documents: list[Document], durable: bool) -> FilePath:
-        text = stored_text(documents[0])
-        if self.files and self.files.is_plain:
-            await self._write_whole(self.files, key, text, durable)
-        else:
-            await self._store.write(key.path, text, overwrite=key.overwrite)
+    async def _write(self, key: FilePath, documents: list[Document]) -> FilePath:
+        await self.bare.write(key.path, stored_text(documents[0]), overwrite=key.overwrite)
         return key
 
     async def _remove(self, key: FilePath) -> bool:
-        return await self._store.delete(key.path)
+        return bool(await self.bare.delete(key.path))
 
-    async def make_directory(self, path: str) -> None:
-        await self._store.create_directory(path)
-        if self.files and (inside := path.strip().rstrip("/\\")):
-            await self.files.after_write(f"{FilePath(inside).relative}/.")
+    async def after_change_of(self, directory: str) -> None:
+        """Make a directory that the bare store has just made or removed private and durable."""
+        if (files := self.files) and (inside := directory.strip().rstrip("/\\")):
+            await in_thread(
+                lambda: files.finish(self.path_of(FilePath(inside)) / ID_FILE, durable=True, is_synced=True)
+            )
 
-    def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
-        return isinstance(error.__cause__, FileExistsError | IsADirectoryError | NotADirectoryError)
 
-    async def _write_whole(self, files: Folder, key: FilePath, text: str, durable: bool) -> None:
-        """Write the file atomically, by way of a temporary file.
+class FileFolder(FolderStore[FilePath], Files):
+    """The `Store` for an unmodified `FileSystemAgentFileStore`, which would write in place and not atomically."""
 
-        The store itself writes in place, so a crash or a concurrent writer could leave a partial text.
-        """
-        path = files.path / key.relative
-        if await self._store.file_exists(key.path) or not await self._create(files.path, path, text):
-            if path.is_dir():
+    def parse(self, key: FilePath, data: bytes) -> list[Document]:
+        return [TextDocument.parse(data.decode())]
+
+    def encode(self, documents: list[Document]) -> bytes:
+        return stored_text(documents[0]).encode()
+
+    async def read(self, key: FilePath) -> list[Document]:
+        return await Files.read(self, key)
+
+    async def write(self, key: FilePath, documents: list[Document], guard: Guard | None) -> FilePath:
+        def check(present: bytes | None) -> None:
+            if present is not None and not key.overwrite:
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(self.path_of(key)))
+            if guard:
+                guard.check(key.id, self.claims_in(key, present))
+
+        def write() -> None:
+            if (path := self.path_of(key)).is_dir():
                 raise IsADirectoryError(f"Path is a directory: {path}")
-            if not key.overwrite:
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
-            await asyncio.to_thread(_replace, files, path, text.encode(), durable)
+            if path.exists() and key.overwrite and not os.access(path, os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+            self.files.make_parents(path)
+            if not path.parent.is_dir():
+                raise NotADirectoryError(f"Parent path is not a directory: {path.parent}")
+            self.files.replace(path, self.encode(documents), check if guard or not key.overwrite else None)
 
-    async def _create(self, root: Path, path: Path, text: str) -> bool:
-        """Create the file and return True, or return False if it exists. The store creates the parent folders."""
-        temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
-        try:
-            await self._store.write(temporary.relative_to(root).as_posix(), text, overwrite=False)
-            return await asyncio.to_thread(publish, temporary, path)
-        finally:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
+        await in_thread(write)
+        return key
+
+    async def remove(self, key: FilePath, guard: Guard | None) -> bool:
+        return not await in_thread(lambda: self.path_of(key).is_dir()) and await super().remove(key, guard)
 
 
-def _replace(files: Folder, path: Path, data: bytes, durable: bool) -> None:
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    with private_temporary(path, data, inherit=not files.private) as temporary:
-        if not files.private:
-            take_permissions(temporary, path)
-        if durable or files.durable:
-            sync(temporary)
-        retry_if_locked(os.replace)(temporary, path)
+def file_store(store: AgentFileStore, settings: Settings) -> Files:
+    """Return the `Store` for a file store. Raises `SetupError` for a folder that cannot be made private."""
+    if not isinstance(store, FileSystemAgentFileStore):
+        return Files(store, settings)
+    plain = is_plain(store, FileSystemAgentFileStore, _probe)
+    return (FileFolder if plain else Files)(store, settings, Folder.of(lambda: store.root_path, settings))
+
+
+def joined(directory: str, entry: FileStoreEntry) -> str:
+    return f"{directory.rstrip('/')}/{entry.name}".lstrip("/")
+
+
+def is_ours(path: str) -> bool:
+    """Return True if the path leads to one of checkpoint-vault's own files: the id file or a temporary file.
+
+    Trailing dots, spaces and a `:stream` suffix are ignored, because Windows treats such a name as the same file.
+    """
+    parts = (part.partition(":")[0].strip().rstrip(". ").lower() for part in re.split(r"[/\\]", path))
+    return any(part == ID_FILE or part.startswith(TEMPORARY_PREFIX) for part in parts)
 
 
 async def _probe(folder: Path) -> bool:
-    await FileSystemAgentFileStore(folder).write("Notes/a.md", "é")
-    return only_file(folder) == ("Notes/a.md", "é".encode())
+    await (store := FileSystemAgentFileStore(folder)).write("Notes/a.md", "é")
+    return only_file(folder) == ("Notes/a.md", "é".encode()) and agent_file(store, "Notes/a.md").is_file()

@@ -1,217 +1,200 @@
-"""Keeps a file storage's folder private and durable, and gives it an identity that `gc` can trust."""
+"""The folder of one of the framework's file stores: its identity, and private, durable, locked changes of its files."""
 
 import asyncio
 import contextlib
 import logging
 import os
 import secrets
-import stat
-import sys
-import weakref
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from ..._files import LOCK_PAUSES, TEMPORARY_PREFIX, create_private, make_private_folders, sync, sync_parents, why_wide
-from ..._text import printable
-from ...errors import SetupError, StorageError
-from ...vault import Location
-from .files import is_stored_data
-
-if sys.platform == "win32":
-    from ... import _windows
+from ..._files import (
+    LOCK_PAUSES,
+    make_private_folders,
+    private_temporary,
+    publish,
+    retry_if_locked,
+    sync,
+    sync_parents,
+    take_owner,
+    take_permissions,
+)
+from ...errors import StorageError
+from ...options import Settings
+from .formats import read_file
+from .lock import locked
+from .private import make_file_private, make_folder_private, sweep
 
 T = TypeVar("T")
 logger = logging.getLogger("checkpoint_vault")
 
 ID_FILE = ".checkpoint-vault-id"
+Check = Callable[[bytes | None], None]
+"""Is given a file's present bytes, or `None` if it is absent, and raises an error if the file must stay as it is."""
 
 _swept: dict[Path, tuple[int, int]] = {}
-"""The inode and mode that each path had when its older files were made private."""
-_writers: weakref.WeakValueDictionary[tuple[int, str], asyncio.Lock] = weakref.WeakValueDictionary()
+"""The inode and mode that each folder had when its older files were made private."""
+_synced: dict[Path, tuple[int, int]] = {}
+"""The same for when its parents were synced."""
 
 
 def folder_identity(folder: Path) -> str:
-    """Return the folder's identity, or `""` if it has no valid id file.
+    """Return the random text in the folder's id file together with its absolute path, or `""` if it has no id file.
 
-    The identity combines the random id in that file with the file's inode and change time. It survives a rename of the
-    folder. A copied folder has a different identity, even if its id file is given a reused inode.
+    So a copy of the folder has another identity, and a backup that is restored in its place has the same.
     """
-    try:
-        with open(os.path.join(folder, ID_FILE), "rb", buffering=0) as file:
-            token, status = file.read(32).decode("ascii", "replace"), os.fstat(file.fileno())
-            return f"{token}-{status.st_ino:x}-{status.st_ctime_ns:x}" if len(token) == 32 else ""
-    except OSError:
-        return ""
+    with contextlib.suppress(OSError):
+        if len(token := read_file(folder / ID_FILE)[:32].decode("ascii", "replace")) == 32:
+            return f"{token}@{os.path.realpath(folder)}"
+    return ""
 
 
-def location_in(folder: Path, name: str, *, private: bool = True) -> Location:
-    """Return the `Location` of the file `name` in `folder`, first creating the folder's id file if it has none."""
-    identity = folder_identity(folder)
-    if not identity:
-        # Without an identity the record is never collected, which is safe. The storage reports an unusable folder.
-        with contextlib.suppress(OSError):
-            if folder.is_dir():
-                create_private(folder / ID_FILE, secrets.token_hex(16).encode() + b"\n", inherit=not private)
-        identity = folder_identity(folder)
-    return Location(identity, name)
-
-
-def make_folder_private(folder: Path) -> None:
-    """Make the folder 0700, or give it a private access list on Windows.
-
-    Raises `SetupError` for a folder that has other uses or another owner, such as /tmp or the home folder.
-    """
-    try:
-        if sys.platform == "win32" and not why_wide(folder):
-            return
-        if reason := _why_shared(folder):
-            raise SetupError(
-                f"The folder {folder} {reason}, so it will not be made private. Give the storage a folder of its own, "
-                "or pass private_files=False."
-            )
-        if sys.platform == "win32":
-            _windows.make_private(folder)
-        elif folder.stat().st_mode & 0o777 != 0o700:
-            folder.chmod(0o700)
-    except OSError as error:
-        raise SetupError(
-            f"The folder {folder} cannot be made private: {error.strerror}. Fix that, or pass private_files=False."
-        ) from error
-
-
-def make_file_private(path: str | Path) -> None:
-    with contextlib.suppress(FileNotFoundError):  # someone may have deleted it already
-        mode = os.lstat(path).st_mode
-        if not stat.S_ISREG(mode):
-            return
-        if sys.platform == "win32":
-            _windows.make_private(path)
-        elif stat.S_IMODE(mode) != 0o600:
-            os.chmod(path, 0o600)
+def torn_file_of(path: Path) -> Path:
+    """Return the file that keeps what a crash left at the end of the history at `path`."""
+    return path.with_name(f".{path.name}.torn")
 
 
 class Folder:
-    """The folder of one of the framework's file stores. Reads and writes its files, and keeps them private and durable.
+    """A store's folder. `find` returns its path. The methods block, and take the real path of a file inside it.
 
-    `find` returns the folder's path. `private` restricts the folder and its files to their owner, and `durable` syncs
-    each write to disk. `is_plain` says that the store is known to keep its documents in the framework's usual files. In
-    the methods, `name` is a path inside the folder.
-
-    Raises `SetupError` if `private` is set and the folder cannot be made private.
+    `private` restricts the folder and its files to their owner, and `durable` syncs each write to disk. Raises
+    `SetupError` if `private` is set and the folder cannot be made private.
     """
 
-    def __init__(self, find: Callable[[], Path], *, is_plain: bool, private: bool, durable: bool) -> None:
-        self._find, self.is_plain, self.private, self.durable = find, is_plain, private, durable
-        self._synced: tuple[Path, tuple[int, int]] | None = None
+    def __init__(self, find: Callable[[], Path], *, private: bool = False, durable: bool = True) -> None:
+        self._find, self.private, self.durable = find, private, durable
+        self._identity = "", ""
         if private:
-            make_folder_private(self.path.absolute())
+            make_folder_private(self.path)
 
     @classmethod
-    def created(cls, path: Path, *, is_plain: bool, private: bool, durable: bool) -> "Folder":
-        """Create the directory now, and return its `Folder`.
-
-        Some stores would create it only at their first write, which is too late to give it an identity.
-        """
-        with contextlib.suppress(OSError):  # reported below, or by the store
-            make_private_folders(path) if private else path.mkdir(parents=True, exist_ok=True)
-        return cls(lambda: path, is_plain=is_plain, private=private, durable=durable)
+    def of(cls, find: Callable[[], Path], settings: Settings) -> "Folder":
+        """Return a wrapper's folder, and create it now if its store would do that only at the first write."""
+        with contextlib.suppress(OSError):  # reported below, or by the first write
+            _make_folders(find(), private=settings.private_files)
+        return cls(find, private=settings.private_files, durable=settings.durable)
 
     @property
     def path(self) -> Path:
-        return self._find()
+        return self._find().absolute()
 
-    def location(self, name: str) -> Location:
-        return location_in(self.path, name, private=self.private)
+    @property
+    def identity(self) -> str:
+        if self._identity[0] != (path := str(self.path)) or not self._identity[1]:
+            self._identity = path, folder_identity(self.path)
+        return self._identity[1]
 
-    def holds(self, name: str) -> bool:
-        """Return True if `name` exists and, with links resolved, is inside the folder."""
+    def make_identity(self) -> None:
+        """Give the folder an id file if it has none."""
+        if not os.path.lexists(path := self.path / ID_FILE):
+            with private_temporary(path, secrets.token_hex(16).encode() + b"\n", inherit=not self.private) as temporary:
+                with contextlib.suppress(OSError):  # root may run a command, and the workers must open this file
+                    take_owner(temporary, self.path)
+                publish(temporary, path)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep every other wrapper and command, in any process, from changing a file of this folder."""
+        with contextlib.suppress(OSError):  # on a full disk, files can still be removed
+            self.make_identity()
+        with locked(self.path / ID_FILE):
+            yield
+
+    def read(self, path: Path) -> bytes | None:
         try:
-            path = (self.path / name).resolve()
-            return path.is_relative_to(self.path.resolve()) and path.exists()
-        except (OSError, ValueError):
-            return False
+            return read_file(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
-    async def read(self, name: str) -> bytes:
-        return await asyncio.to_thread((self.path.absolute() / name).read_bytes)
+    def replace(self, path: Path, data: bytes, check: Check | None, *, like_the_old: bool = False) -> None:
+        """Write a file atomically. It is private and synced before it gets its name.
 
-    async def write(self, name: str, data: bytes, *, durable: bool) -> None:
-        """Write a file atomically, by renaming a temporary file. With `private`, it is private from the start.
-
-        On one event loop, writes to the same name happen in the order of the calls.
+        With `like_the_old`, it keeps the owner and the times of the file that it replaces.
         """
-        path = os.path.join(self.path.absolute(), name)
-        async with _writers.setdefault((id(asyncio.get_running_loop()), path), asyncio.Lock()):
-            await despite_locks(partial(_in_thread, self._write, path, name, data, durable or self.durable))
+        with private_temporary(path, data, inherit=not self.private, durable=self.durable) as temporary:
+            if not self.private:
+                take_permissions(temporary, path)
+            with self._checked(path, check):
+                if like_the_old:
+                    take_owner(temporary, path)
+                    with contextlib.suppress(PermissionError):  # a mount that refuses `chmod` refuses this too
+                        os.utime(temporary, ns=((status := path.stat()).st_atime_ns, status.st_mtime_ns))
+                retry_if_locked(os.replace)(temporary, path)
+        self.finish(path, is_synced=True)
 
-    async def after_write(self, name: str, *, durable: bool = False) -> None:
-        """Finish a write made by the framework, which neither makes its files private nor syncs them.
+    def remove(self, path: Path, check: Check | None) -> bool:
+        """Durably remove a file, and return False if it was absent."""
+        existed = os.path.lexists(path)
+        if existed:
+            with self._checked(path, check):
+                if path.suffix in (".jsonl", ".msgpack"):
+                    retry_if_locked(torn_file_of(path).unlink)(missing_ok=True)
+                try:
+                    retry_if_locked(path.unlink)()
+                except FileNotFoundError:
+                    existed = False
+        self._sync(path.parent)  # even if it was gone: an earlier removal may have been killed before its sync
+        return existed
 
-        The file is made private if the folder is `private`, and synced if the folder or this write is `durable`.
+    def make_parents(self, path: Path) -> None:
+        _make_folders(path.parent, private=self.private)
+
+    def finish(self, path: Path, *, durable: bool = False, is_synced: bool = False) -> None:
+        """Make a file that was just written or removed private and durable, with the folders above it.
+
+        `is_synced` says that only its name is not yet durable. `durable` syncs even if the folder's setting is off.
         """
-        if self.private or durable or self.durable:
-            await _in_thread(self.finish_write, name, durable)
-
-    def finish_write(self, name: str, durable: bool = False) -> None:
-        """Make a written file private and durable as `after_write` does, but blocking, for use in a worker thread."""
-        self._after_change(self._finish, name, durable or self.durable)
-
-    async def make_durable(self, name: str) -> None:
-        """Sync a file, or its removal, so that a power cut cannot bring back a file whose record was deleted."""
-        await _in_thread(self._after_change, self._sync, name)
-
-    def _write(self, path: str, name: str, data: bytes, durable: bool) -> None:
-        temporary = os.path.join(os.path.dirname(path), TEMPORARY_PREFIX + secrets.token_hex(16))
+        folder = self.path
         try:
-            with open(temporary, "xb", opener=partial(os.open, mode=0o600 if self.private else 0o666)) as file:
-                file.write(data)
-            if durable:
-                sync(Path(temporary))
-            os.replace(temporary, path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
-            raise
-        self._after_change(self._finish, name, durable)
-
-    def _after_change(self, work: Callable[..., None], name: str, *arguments: object) -> None:
-        """Call `work(name, *arguments)`, raising `StorageError` if it fails. Skip a name outside the folder."""
-        if os.path.isabs(name) or ".." in Path(name).parts:  # a subclass may keep such an id anywhere
-            return
-        try:
-            work(name, *arguments)
-        except (OSError, ValueError) as error:
+            if self.private:
+                for parent in self._above(path.parent)[:-1]:
+                    if parent.is_dir():
+                        make_folder_private(parent)
+                make_file_private(path)
+                if _swept.get(folder) != _state(folder):
+                    sweep(folder)
+                    _swept[folder] = _state(folder)
+            if durable or self.durable:
+                self._sync(path.parent if is_synced else path)
+            if self.durable and _synced.get(folder) != (state := _state(folder)):
+                sync_parents(folder)
+                _synced[folder] = state
+        except OSError as error:
             raise StorageError(
-                f"The file {name!r} in {self.path} was changed, and could not be made private or durable "
-                f"({getattr(error, 'strerror', 'its name is not valid')}). Fix the folder, or pass private_files=False."
+                f"The file {path.name!r} in {folder} was changed, and could not be made private or durable "
+                f"({error.strerror}). Fix the folder, or pass private_files=False."
             ) from error
 
-    def _finish(self, name: str, durable: bool) -> None:
-        folder = self.path
-        if self.private:
-            parent = folder
-            for part in name.split("/")[:-1]:
-                if (parent := parent / part).is_dir():
-                    make_folder_private(parent)
-            make_file_private(os.path.join(folder, name))
-            if _swept.get(folder) != _state(folder):
-                _sweep(folder)
-                _swept[folder] = _state(folder)
-        if durable:
-            self._sync(name)
-        if self.durable and self._synced != (now := (folder, _state(folder))):
-            sync_parents(folder)
-            self._synced = now
+    @contextlib.contextmanager
+    def _checked(self, path: Path, check: Check | None) -> Iterator[None]:
+        """Hold the lock, once `check` has accepted the file as it is then.
 
-    def _sync(self, name: str) -> None:
-        for path in (self.path / part for part in (Path(name), *Path(name).parents)):
+        The check comes before the lock, and again only if the file has changed, so that a slow one delays nobody.
+        """
+        if check is not None:
+            check(seen := self.read(path))
+        with self.locked():
+            if check is not None and (now := self.read(path)) != seen:
+                check(now)
+            yield
+
+    def _above(self, path: Path) -> list[Path]:
+        """Return `path` and the folders above it, up to and including this folder."""
+        if path == self.path:
+            return [path]
+        root = Path(os.path.realpath(self.path))
+        return [each for each in (path, *path.parents) if each.is_relative_to(root)] or [path]
+
+    def _sync(self, path: Path) -> None:
+        for each in self._above(path):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                sync(path)
+                sync(each)
 
 
-async def _in_thread(work: Callable[..., None], *arguments: object) -> None:
-    await to_the_end(asyncio.get_running_loop().run_in_executor(None, work, *arguments))
+async def in_thread(work: Callable[[], T]) -> T:
+    """Run a change of a file in a thread. A cancellation waits for its end, so that it cannot undo the next change."""
+    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, work))
 
 
 async def to_the_end(work: "asyncio.Future[T]") -> T:
@@ -236,44 +219,13 @@ async def despite_locks(call: Callable[[], Awaitable[T]]) -> T:
     return await call()
 
 
+def _make_folders(folder: Path, *, private: bool) -> None:
+    if private:
+        make_private_folders(folder)
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+
+
 def _state(folder: Path) -> tuple[int, int]:
     status = folder.stat()
     return status.st_ino, status.st_mode
-
-
-def _sweep(folder: Path) -> None:
-    """Make the folder private, along with the checkpoint and session files that were saved before it was wrapped."""
-    if why_wide(folder):
-        make_folder_private(folder)
-    if why_wide(folder):
-        logger.warning(
-            "The folder %s stays open to other users, as its mount ignores permissions. Restrict the mount, or pass "
-            "private_files=False.",
-            printable(str(folder)),
-        )
-        return
-    for entry in list(os.scandir(folder)):
-        # The folder's own permissions cover another user's file.
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            if entry.is_file(follow_symlinks=False) and why_wide(path := Path(entry)) and is_stored_data(path):
-                make_file_private(path)
-
-
-def _why_shared(folder: Path) -> str | None:
-    """Return why the folder seems to be shared, so that its permissions must not be changed, or `None` if it is not."""
-    status = folder.stat()
-    if status.st_mode & stat.S_ISVTX:
-        return "is sticky, like /tmp"
-    if sys.platform == "win32":
-        is_own = _windows.is_own(folder)
-    else:
-        is_own = status.st_uid == os.geteuid()
-    if not is_own:
-        return "belongs to another user"
-    root = folder.absolute().anchor
-    places = {"the home folder": os.path.expanduser("~"), "the working directory": ".", "the root folder": root}
-    for description, place in places.items():
-        with contextlib.suppress(OSError):
-            if os.path.samestat(status, os.stat(place)):
-                return f"is {description}"
-    return None

@@ -1,71 +1,115 @@
-"""Reads and writes the two formats of `FileHistoryProvider`'s files: JSON lines, and length-prefixed MessagePack."""
+"""Reads and writes the two formats of `FileHistoryProvider`'s files: JSON lines, and length-prefixed MessagePack.
 
-import os
-from collections.abc import Iterable
-from pathlib import Path
+A crash in the middle of an append leaves a *torn end*: the start of a message that was never acknowledged. A reader
+sees the same while another process appends. So a torn end is left out, and damage anywhere else is an error.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from agent_framework import FileHistoryProvider
-
-from ..._files import retry_if_locked
 
 _LENGTH_SIZE = 4
 _MAX_ENTRY = 64 * 1024 * 1024
+_JSON = json.JSONDecoder()
 
 
-def parse_history(provider: FileHistoryProvider, data: bytes, last: int = 0) -> list[dict[str, Any]]:
-    """Return the messages as plain data, or only the `last` ones. Raises `ValueError` for a damaged file."""
-    if provider.serialization_format == "json":
-        lines = [line for line in data.split(b"\n") if line and not line.isspace()]
-        messages: list[Any] = list(map(provider.loads, map(bytes.decode, lines[-last:])))
-    else:
-        messages = list(map(msgspec.msgpack.decode, _entries(data)[-last:]))
-    if not all(type(message) is dict and "role" in message for message in messages):
-        raise ValueError("An entry of the history is not a message.")
-    return messages
+def _loads(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:  # msgspec is several times faster than json, but refuses NaN
+        return json.loads(line)
 
 
-def encode_history(provider: FileHistoryProvider, messages: Iterable[dict[str, Any]]) -> bytes:
-    """Return the bytes that `provider` would append. Raises `ValueError` for a message that it could not read back."""
-    parts = []
-    for message in messages:
-        if provider.serialization_format == "json":
-            dumped = provider.dumps({"type": "message", **message})
-            line = dumped.encode() if isinstance(dumped, str) else dumped
-            if b"\n" in line or b"\r" in line:
-                raise ValueError("The provider's `dumps` must return one line.")
-            parts += [line, b"\n"]
-        else:
-            entry = msgspec.msgpack.encode({"type": "message", **message})
-            if len(entry) > _MAX_ENTRY:
-                raise ValueError("A message is past the provider's size limit of 64 MiB.")
-            parts += [len(entry).to_bytes(_LENGTH_SIZE, "big"), entry]
-    return b"".join(parts)
+def _dumps(message: Any) -> str:
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":"))
 
 
-def append_whole(path: Path, data: bytes, mode: int) -> None:
-    """Append `data` to a file, normally in one system call, so that other processes' writes do not interleave with it.
+@dataclass(frozen=True)
+class HistoryFormat:
+    """One of the two formats. `loads` and `dumps` are a provider's functions for one line of JSON."""
 
-    If the write fails partway, the part that was written is removed.
-    """
-    with retry_if_locked(open)(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        written = 0
+    is_json: bool
+    loads: Callable[[str], Any] = _loads
+    dumps: Callable[[Any], str | bytes] = _dumps
+
+    def parse(self, data: bytes, last: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """Return the messages as plain data, or only the `last` ones, and the size of `data` without a torn end.
+
+        Raises `ValueError` if the file is damaged.
+        """
         try:
-            while written < len(data):
-                written += file.write(data[written:])
-        except OSError:
-            if written:  # half a message, on a full disk, would keep the whole history from loading
-                file.truncate(file.tell() - written)
-            raise
+            if self.is_json:
+                lines, size = self._lines(data)
+                messages: list[Any] = list(map(self.loads, map(bytes.decode, lines[-last:])))
+            else:
+                entries, size = _entries(data)
+                messages = list(map(msgspec.msgpack.decode, entries[-last:]))
+        except (msgspec.DecodeError, TypeError, RecursionError):
+            messages = [None]
+        if not all(type(message) is dict and "role" in message for message in messages):
+            raise ValueError("An entry of the history is not a message.")
+        return messages, size
+
+    def encode(self, messages: Iterable[dict[str, Any]]) -> bytes:
+        """Return the bytes that the provider would append. Raises `ValueError` for a message that it could not read."""
+        parts = []
+        for message in messages:
+            if self.is_json:
+                dumped = self.dumps({"type": "message", **message})
+                line = dumped.encode() if isinstance(dumped, str) else dumped
+                if b"\n" in line or b"\r" in line:
+                    raise ValueError("The provider's `dumps` must return one line.")
+                parts += [line, b"\n"]
+            else:
+                entry = msgspec.msgpack.encode({"type": "message", **message})
+                if len(entry) > _MAX_ENTRY:
+                    raise ValueError("A message is past the provider's size limit of 64 MiB.")
+                parts += [len(entry).to_bytes(_LENGTH_SIZE), entry]
+        return b"".join(parts)
+
+    def _lines(self, data: bytes) -> tuple[list[bytes], int]:
+        *lines, end = data.split(b"\n")
+        lines = [line for line in lines if line and not line.isspace()]
+        if not (line := end.rstrip(b"\0").strip()):  # after a power cut, a file can end in zeros
+            return lines, len(data) - len(end)
+        with contextlib.suppress(ValueError, TypeError, msgspec.DecodeError):
+            self.loads(line.decode())
+            return [*lines, line], len(data.rstrip(b"\0"))  # only its line end is missing
+        if not line.startswith((b"{", b"\0")) or _starts_with_json(line):
+            raise ValueError("The history's last line is damaged.")
+        return lines, len(data) - len(end)
 
 
-def _entries(data: bytes) -> list[memoryview]:
-    entries, view, at = [], memoryview(data), 0
-    while at < len(data):
-        start = at + _LENGTH_SIZE
-        at = start + int.from_bytes(data[at:start], "big")
-        if at > len(data):
-            raise ValueError("The history's last entry is cut short.")
-        entries.append(view[start:at])
-    return entries
+def _starts_with_json(line: bytes) -> bool:
+    try:
+        _JSON.raw_decode(line.decode(errors="replace"))
+    except ValueError:
+        return False
+    return True
+
+
+def _entries(data: bytes) -> tuple[list[memoryview], int]:
+    entries, view, at = list[memoryview](), memoryview(data), 0
+    while (start := at + _LENGTH_SIZE) <= len(data):
+        length = int.from_bytes(data[at:start])
+        if not length or start + length > len(data):
+            if length > _MAX_ENTRY or not _is_cut_short(data[start:], length):
+                raise ValueError("The length of an entry of the history is damaged.")
+            break
+        entries.append(view[start : (at := start + length)])
+    return entries, at
+
+
+def _is_cut_short(rest: bytes, length: int) -> bool:
+    """Return True if `rest` is the start of one entry, or zeros. After a damaged length, it starts with a whole one."""
+    if not rest.strip(b"\0"):
+        return True
+    try:
+        msgspec.msgpack.decode(rest)
+    except msgspec.DecodeError as error:
+        return length > 0 and "truncated" in str(error)
+    return False

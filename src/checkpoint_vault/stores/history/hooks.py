@@ -13,8 +13,8 @@ from typing import Any
 
 from agent_framework import Content, Message
 
+from ...envelope import is_reference, reached
 from ...errors import SetupError
-from ...redaction import CapturedObject, is_reference
 
 _STORAGE = ("get_messages", "save_messages")
 _ROUTED = (*_STORAGE, "clear")
@@ -147,15 +147,14 @@ def guarded(method: MethodType) -> Callable[..., Any]:
     saves = "save_messages" in inspect.unwrap(method.__func__).__code__.co_names
 
     def check_arguments(arguments: object) -> None:
-        reached = () if saves else CapturedObject(arguments).look().made.values()
-        if any(isinstance(value, Message | Content) for value, _ in reached):
+        if not saves and any(isinstance(value, Message | Content) for value in reached(arguments)):
             raise SetupError(
                 f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "
                 "could store them unprotected. Make it call that, or use save_messages()."
             )
 
     def checked(result: object) -> Any:
-        if any(type(text) is str and is_reference(text) for text in CapturedObject(result).look().texts):
+        if any(type(text) is str and is_reference(text) for text in reached(result)):
             raise SetupError(
                 f"The provider's {method.__name__}() returns messages as they are stored, with references. Make it "
                 "read through self.get_messages(), or use get_messages()."

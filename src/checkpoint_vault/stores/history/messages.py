@@ -3,27 +3,30 @@
 Their body is the result of `to_dict()`, except that wrapped secrets are kept.
 """
 
-import contextlib
-import copy
-import secrets
 from collections.abc import Sequence
-from typing import Any
 
+import msgspec
 from agent_framework import Content, Message
 
 from ..._framework import EXCLUDED, has_plain_messages
-from ...redaction import ATOMS, Body, CapturedObject, Document, PlainDocument, Refusal, is_secret, restoring
+from ...envelope import ATOMS, Body, Codec, Document, Refusal, data_of, restoring, too_deep
 
 _KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")
 
+MESSAGE_CODEC = Codec(simplify=msgspec.to_builtins)
+"""The file provider writes an enum member or a dataclass in a message as plain data."""
 
-class MessageDocument(PlainDocument):
+
+class MessageDocument(Document):
     holder = "additional_properties"
 
     @classmethod
     def to_save(cls, session_id: str, message: Message) -> "MessageDocument":
-        body, unstored = _data_of(message)
+        try:
+            body, unstored = data_of(message)
+        except RecursionError:
+            return cls({}, {"message": message, cls.holder: {}})  # which `check` refuses, as part of the save
         body.pop("type", None)
         body.setdefault(cls.holder, {})
         if not _is_message(body):  # it has attributes of the application's own, which no provider could load
@@ -34,6 +37,8 @@ class MessageDocument(PlainDocument):
         return cls(routing, body, unstored_secrets=unstored)
 
     def check(self) -> None:
+        if not self.routing:
+            raise too_deep(self.body["message"])
         if not _is_message(self.body):
             raise Refusal("is a message that the framework cannot rebuild. Upgrade checkpoint-vault.", lambda _: False)
 
@@ -47,6 +52,13 @@ class MessageDocument(PlainDocument):
         excluded = {EXCLUDED: True} if self.body[self.holder].get(EXCLUDED) else {}
         kept = {name: self.body[name] for name in ("role", "message_id") if name in self.body}
         return kept | {"contents": contents, self.holder: excluded}
+
+    def has_stand_in(self, stored: Body, reference: str) -> bool:
+        # The framework may give a stored message an id, and compaction adds its notes. Only the contents must be ours.
+        contents = stored.get("contents")
+        if type(contents) is not list or len(contents) != (len(self.body["contents"]) or 1):
+            return False
+        return all(type(content) is dict and content.get("text") == reference for content in contents)
 
     def fits(self, body: Body) -> bool:
         is_excluded = bool(self.body[self.holder].get(EXCLUDED))
@@ -78,31 +90,33 @@ def messages_of(documents: Sequence[Document]) -> list[Message]:
         message.contents = [content]
         return message
 
-    messages: list[Message] = restoring(lambda: [build(document.body) for document in documents])
-    return messages
+    return restoring(lambda: [build(document.body) for document in documents])
 
 
 def _is_message(body: Body) -> bool:
     """Return True if the fields of `body` that this package does not know survive a round trip through `Message`."""
     try:
         if unknown := body.keys() - _KNOWN:
-            rebuilt = _data_of(Message.from_dict(dict(body)))[0]
+            rebuilt = data_of(Message.from_dict(dict(body)))[0]
             return all(rebuilt.get(name) == body[name] for name in unknown)
     except Exception:
         return False
     return True
 
 
-class ContentDocument(PlainDocument):
+class ContentDocument(Document):
     holder = "additional_properties"
 
     @classmethod
     def to_save(cls, id_: str, content: Content) -> "ContentDocument":
-        data, unstored = _data_of(content)
+        data, unstored = data_of(content)
         return cls({"id": id_, "request": _outline(data, "")}, {cls.holder: {}} | data, unstored_secrets=unstored)
 
     def stand_in(self, reference: str) -> Body:
         return _outline(self.body, reference) | {self.holder: {}}
+
+    def has_stand_in(self, stored: Body, reference: str) -> bool:
+        return bool(stored.get("text") == reference)
 
     def fits(self, body: Body) -> bool:
         return _is_content(body)
@@ -118,7 +132,7 @@ def _outline(content: Body, text: str) -> Body:
 def _is_content(data: Body) -> bool:
     """Return True if `data` survives a round trip through `Content` unchanged.
 
-    Redaction can break that: a short secret, such as "text", can equal a word that the framework needs to read the
+    A reference can break that: a short secret, such as "text", can equal a word that the framework needs to read the
     data.
     """
     try:
@@ -127,40 +141,8 @@ def _is_content(data: Body) -> bool:
         return False
 
 
-def _data_of(message: Message | Content) -> tuple[Body, list[object]]:
-    """Return a message or content as plain data, and a list of the secrets that this data leaves out.
-
-    The data keeps the wrapped secrets that `to_dict()` alone would drop. The list has the secrets inside other objects,
-    such as a set or a pydantic model, which `to_dict()` does not keep.
-    """
-    held: dict[str, object] = {}
-    unstored: list[object] = []
-
-    def hide(value: Any) -> Any:
-        if type(value) is str or type(value) in ATOMS:
-            return value
-        if isinstance(value, dict):
-            return {hide(key): hide(item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(hide, value))
-        if isinstance(value, Message | Content):
-            value = copy.copy(value)
-            vars(value).update(hide(vars(value) | {"raw_representation": None}))
-        elif is_secret(value):
-            held[placeholder := secrets.token_hex(16)] = value
-            return placeholder
-        else:
-            with contextlib.suppress(Refusal, RecursionError):
-                obj = CapturedObject(value).look()
-                unstored.extend(obj.secrets + obj.latent)
-        return value
-
-    def show(value: Any) -> Any:
-        if type(value) is dict:
-            return {show(key): show(item) for key, item in value.items()}
-        if type(value) is list:
-            return list(map(show, value))
-        return held.get(value, value) if type(value) is str else value
-
-    data: Body = hide(message).to_dict()
-    return (show(data) if held else data), unstored
+def stored_message(data: Body, source: Message | None = None) -> Document:
+    """Return the document of a stored message's plain data, which nothing else refers to."""
+    data.pop("type", None)
+    data.setdefault(MessageDocument.holder, {})
+    return MessageDocument({}, data, source, "", True)

@@ -3,22 +3,22 @@
 import contextlib
 import inspect
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, Unpack
 
 from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
 
 from ..._framework import EXCLUDED, require_compaction_notes
-from ...config.declared import Config
 from ...errors import SetupError
+from ...options import Scope, StoreOptions
 from ...vault import Vaults
-from ..options import DetectOption, OnSaveError, Options, Scope
-from ..protector import Protector
-from ..refresh import Refresh
 from ..slices import in_slices
+from ..store import claim_of
 from ..wrapper import Wrapper
+from .choice import history_store
 from .hooks import guarded, redirected, watching_state
 from .messages import MessageDocument
-from .store import Conversation, history_store
+from .store import Conversation, History
 
 _NEEDS_CLEARTEXT = {
     "VectorStoreHistoryProvider": "indexes and searches messages by their content",
@@ -28,44 +28,27 @@ _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy",
 
 
 class VaultedHistoryProvider(Wrapper, HistoryProvider):
-    """A `HistoryProvider` that keeps secrets in `vault` and gives `provider` messages with references to them.
+    """A `HistoryProvider` that gives `provider` encrypted messages, and keeps their keys and secrets in `vault`.
 
-    The options are those of `VaultedSessionStore`. The provider's flags, `source_id`, hooks and other methods are
-    available through the wrapper. Raises `SetupError` for a provider that needs to read the content of the messages.
+    `checkpoint_vault.options.StoreOptions` describes the options. The provider's flags, `source_id`, hooks and other
+    methods are available through the wrapper. Raises `SetupError` for a provider that needs to read the messages.
     """
 
-    def __init__(
-        self,
-        provider: HistoryProvider,
-        vault: Vaults,
-        *,
-        config: Config | None = None,
-        config_only: bool = False,
-        encrypt_state: bool = False,
-        allow_unencrypted: bool = False,
-        scope: Scope = "",
-        private_files: bool = True,
-        verify_saves: bool = False,
-        on_save_error: OnSaveError | None = None,
-        detect: DetectOption = None,
-        refresh: Refresh | None = None,
-        name: str = "",
-        durable: bool = False,
-    ) -> None:
+    _store: History
+
+    def __init__(self, provider: HistoryProvider, vault: Vaults, **options: Unpack[StoreOptions]) -> None:
         _require_provider(provider)
         require_compaction_notes()
-        options = Options.among(locals())
         self._provider = provider
         self._redirected = redirected(provider, self)
-        self._store = history_store(provider, name, private=private_files, durable=durable)
-        self._protector = Protector(self._store, vault, options)
+        self._store = history_store(provider, self._configure(vault, options))
 
     async def get_messages(
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> list[Message]:
-        """Return the session's messages as new objects, with their secrets restored."""
+        """Return the session's messages as new objects."""
         conversation = Conversation(session_id, {"state": state, **kwargs})
-        messages = await in_slices(self._store.loaded, await self._protector.now().load(conversation))
+        messages = await in_slices(self._store.loaded, await self._now().load(conversation))
         if getattr(self._provider, "skip_excluded", False):
             return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
         return messages
@@ -73,22 +56,23 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     async def save_messages(
         self, session_id: str | None, messages: Sequence[Message], *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
-        """Append the messages to the session's history, with references in place of their secrets.
+        """Append the messages to the session's history.
 
-        Their records are written durably first. Messages that only repeat the end of the history (a replay) are not
-        stored again, unless the unwrapped provider would store them too.
+        Messages that only repeat the end of the history (a replay) are not stored again, unless the unwrapped provider
+        would store them too.
         """
-        protector, conversation = self._protector.now(), Conversation(session_id, {"state": state, **kwargs})
+        protector, conversation = self._now(), Conversation(session_id, {"state": state, **kwargs})
         if messages:
-            await protector.append(conversation, [MessageDocument.to_save(conversation.id, each) for each in messages])
+            documents = await in_slices(partial(map, partial(MessageDocument.to_save, conversation.id)), list(messages))
+            await protector.append(conversation, documents)
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:
-        """Delete the session's messages, then their records.
+        """Delete the session's messages.
 
         The provider must have a `clear` or be the framework's `FileHistoryProvider`, whose file is then deleted.
         Raises `IntegrityError` if the messages belong to another scope.
         """
-        await self._protector.now().delete(Conversation(session_id, kwargs))
+        await self._now().delete(Conversation(session_id, kwargs))
 
     async def before_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's `before_run` hook, with the hook's loads going through this wrapper."""
@@ -104,7 +88,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     @property
     def scope(self) -> Scope:
         """The provider's own `scope` attribute if it has one, or else the wrapper's `scope` option."""
-        return getattr(self._provider, "scope", self._protector.options.scope)
+        return getattr(self._provider, "scope", self._settings.scope)
 
     async def __aenter__(self) -> Self:
         if enter := getattr(self._provider, "__aenter__", None):
@@ -117,10 +101,10 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
 
     async def _own_sessions(self) -> list[str]:
         """Return the ids from the provider's `list_sessions` whose history belongs to the current scope."""
-        protector, own = self._protector.now(), []
+        protector, own = self._now(), []
         for session_id in await self._redirected.list_sessions():
             end = await self._store.read_end(Conversation(session_id), 1)
-            own += [session_id] if end and await protector.owns(end[-1]) else []
+            own += [session_id] if await protector.is_visible([claim_of(it.body[it.holder]) for it in end]) else []
         return own
 
     def __getattribute__(self, name: str) -> Any:
@@ -141,7 +125,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         if name.startswith("_"):
             raise AttributeError(name)
         value = getattr(self._redirected, name)
-        if name == "list_sessions" and self._protector.options.is_shared:
+        if name == "list_sessions" and self._settings.scope:
             return self._own_sessions
         return guarded(value) if inspect.ismethod(value) and value.__self__ is self._redirected else value
 

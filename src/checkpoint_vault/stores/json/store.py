@@ -3,8 +3,9 @@
 import json
 from typing import Any, Protocol
 
+from ...envelope import ATOMS, Body, Codec, Document, Refusal, has_marker, is_secret, plain_scalar, too_deep
 from ...errors import StorageError
-from ...redaction import ATOMS, Body, Document, ObjectCodec, PlainDocument, Refusal, has_marker, is_secret, plain_scalar
+from ...options import Settings
 from ..files.document import TextDocument
 from ..marker_line import holder_for, is_marker_line
 from ..store import Store
@@ -20,15 +21,20 @@ class JsonStore(Protocol):
     async def delete(self, id: str, /) -> object: ...  # noqa: A002
 
 
-class JsonDocument(PlainDocument):
+class JsonDocument(Document):
     """A document for one JSON value, which may hold wrapped secrets. `source` is True if the value to save is a str."""
 
     @classmethod
     def to_save(cls, id_: str, value: object) -> "JsonDocument":
-        holder = holder_for(has_marker(value) or is_marker_line(value))
-        return cls({"id": id_}, {"value": as_json(value), cls.holder: holder}, isinstance(value, str))
+        return cls({"id": id_}, {"value": value, cls.holder: holder_for(value)}, isinstance(value, str))
 
     def check(self) -> None:
+        """Make the body plain JSON data of its own, or raise `Refusal` for a value that has no such form."""
+        for name, value in self.body.items():
+            try:
+                self.body[name] = as_json(value)
+            except RecursionError:
+                raise too_deep(value) from None
         pending = list(self.body.values())
         while pending:
             value = pending.pop()
@@ -50,15 +56,12 @@ class JsonValues(Store[str]):
     """
 
     kind = "json"
-    overwrites = True
 
-    def __init__(self, store: JsonStore, name: str) -> None:
-        super().__init__(ObjectCodec(), name)
-        self._store = store
-        self.lock_group = type(store)  # a service may build a store for each request
+    def __init__(self, store: JsonStore, settings: Settings) -> None:
+        super().__init__(store, settings, Codec())
 
-    async def _read(self, key: str) -> list[Document]:
-        stored = await self._store.get(key)
+    async def read(self, key: str) -> list[Document]:
+        stored = await self.bare.get(key)
         body: Body = {"value": stored, JsonDocument.holder: {}}
         text = TextDocument.parse(stored).body if is_marker_line(stored) else {}
         if "value" in text.get(TextDocument.holder, ()) or (
@@ -73,18 +76,18 @@ class JsonValues(Store[str]):
         elif has_marker(stored):
             holder = dict(stored)
             body = {"value": holder.pop("value", None), JsonDocument.holder: holder}
-        return [] if stored is None else [JsonDocument({}, as_json(body), is_private=True)]
+        return [] if stored is None else [JsonDocument({}, as_json(body), isinstance(stored, str), is_private=True)]
 
-    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
+    async def _write(self, key: str, documents: list[Document]) -> str:
         [document] = documents
         value, holder = document.body["value"], document.body[document.holder]
         if holder:
             value = f"{json.dumps(holder)}\n{value}" if document.source else holder | {"value": value}
-        await self._store.set(key, value)
+        await self.bare.set(key, value)
         return key
 
     async def _remove(self, key: str) -> bool:
-        return await self._store.delete(key) is not False
+        return await self.bare.delete(key) is not False
 
 
 def as_json(value: Any) -> Any:
@@ -96,4 +99,4 @@ def as_json(value: Any) -> Any:
         return {key if isinstance(key, tuple) else as_json(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(as_json, value))
-    return plain_scalar(value) if isinstance(value, str | int | float) and type(value) is not bool else value
+    return plain_scalar(value)

@@ -2,13 +2,12 @@
 
 import contextlib
 import copy
-import json
 from typing import Any
 
 from agent_framework import AgentSession
 
 from ..._framework import SESSION_FIELDS
-from ...redaction import Body, CapturedBody, Document, ObjectCodec, Refusal, is_secret
+from ...envelope import Body, Document, is_secret, mapped
 
 _BODY = ("state", "service_session_id")
 _FIELDS_KEY = "__checkpoint_vault_fields__"
@@ -34,32 +33,26 @@ class SessionDocument(Document):
         """
         session = copy.copy(session)
         _move_new_fields(session)
-        with contextlib.suppress(Refusal):  # `redact` hits the same refusal later, and reports its path
-            own = CapturedBody({name: item for name, item in vars(session).items() if name not in _BODY}, ObjectCodec())
-            for holder, key, obj in own.places:
-                holder[key] = obj.original
-            vars(session).update(own.body)
+        own = {name: item for name, item in vars(session).items() if name not in _BODY}
+        with contextlib.suppress(RecursionError):  # one that holds itself
+            vars(session).update({name: mapped(item, lambda part: part) for name, item in own.items()})
         return cls.of(session_id, session)
 
-    def authenticated(self) -> list[object]:
-        return [self.source.session_id]
+    def authenticated(self) -> Body:
+        return {"session_id": self.source.session_id}
 
     def stand_in(self, reference: str) -> Body:
         return {"state": {"encrypted": reference}, "service_session_id": None}
 
-    def to_json(self, body: Body) -> bytes:
-        session = AgentSession.to_dict(session_of(self, body))
-        return json.dumps(session, separators=(",", ":"), allow_nan=False).encode()
-
-    def from_json(self, data: bytes) -> Body:
-        session = AgentSession.from_dict(json.loads(data))
+    def from_format1(self, data: Any) -> Body:
+        session = AgentSession.from_dict(data)
         return {name: getattr(session, name) for name in _BODY}
 
 
-def session_of(document: Document, body: Body | None = None) -> AgentSession:
-    """Return a shallow duplicate of the document's session, with the fields from `body` or the document's own body."""
+def session_of(document: Document) -> AgentSession:
+    """Return a shallow duplicate of the document's session, with the fields of the document's body."""
     session: AgentSession = copy.copy(document.source)
-    vars(session).update(body or document.body)
+    vars(session).update(document.body)
     return session
 
 

@@ -1,104 +1,114 @@
-"""Session stores as a `Store`."""
+"""The `Store` classes for sessions: one for any session store, and one that uses a plain folder's files directly."""
 
-import asyncio
-import contextlib
-from collections import OrderedDict
-from collections.abc import Collection
+import json
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from agent_framework import AgentSession, FileSessionStore, SessionStore
-from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..._framework import session_file_name
-from ...errors import VaultError
-from ...redaction import Document, JsonCodec, MemoryCodec, SessionCodec
-from ..folder.files import kind_of, parse_document, records_in_file
+from ..._framework import keys_in_memory, session_file
+from ...envelope import Codec, Document, Tree, mapped, tree_of
+from ...options import Settings
 from ..folder.folder import Folder
+from ..folder.formats import kind_of, parse_document
 from ..folder.plain import is_plain, only_file
-from ..store import Store, inherits, record_of
+from ..store import FolderStore, Store, inherits
 from .document import SessionDocument, session_of
 
-_REMEMBERED = 10_000
+_VERSION = "1.0"
 
 
 class Sessions(Store[str]):
-    """The `Store` for any session store.
-
-    It remembers which record each session last referred to, so that a `set` does not need a `get` first. An extra `get`
-    could do harm, because a store may note the version that it returns as the one that the next `set` replaces.
-
-    Raises `SetupError` if `private` is set and the store's folder cannot be made private.
-    """
+    """The `Store` for any session store. It reads and writes through the store's public methods."""
 
     kind = "session"
-    overwrites = True
 
-    def __init__(self, store: SessionStore, name: str, *, private: bool, durable: bool) -> None:
-        files = None
-        if isinstance(store, FileSessionStore):
-            session_file_name(store, "check")
-            path, plain = Path(store.storage_path).resolve(), is_plain(store, FileSessionStore, _probe)
-            files = Folder(lambda: path, is_plain=plain, private=private, durable=durable)
+    def __init__(self, store: SessionStore, settings: Settings, files: Folder | None = None) -> None:
+        allowed = settings.allowed_checkpoint_types
+        codec = Codec(
+            allowed=frozenset(allowed or ()),
+            any_class=allowed is None and not inherits(store, FileSessionStore, "set"),
+            is_session=True,
+            simplify=lambda value: Tree(tree_of(value)),
+        )
         in_memory = inherits(store, SessionStore, "get", "set")
-        self._writes_json = inherits(store, FileSessionStore, "set")
-        codec = MemoryCodec() if in_memory else JsonCodec() if self._writes_json else SessionCodec()
-        super().__init__(codec, name, files)
-        self.may_read_before_set = True
-        self._store = store
-        self._remembers = not in_memory and not inherits(store, FileSessionStore, "get", "set")
-        self._last_records: OrderedDict[str, set[str]] = OrderedDict()
+        super().__init__(store, settings, Codec(in_memory=True) if in_memory else codec, files)
 
-    def file_of(self, key: str) -> str:
-        return session_file_name(self._store, key)
+    def path_of(self, key: str) -> Path:
+        return session_file(self.bare, key)
 
-    async def _read(self, key: str) -> list[Document]:
-        stored = await self._store.get(key)
-        documents: list[Document] = [] if stored is None else [SessionDocument.of(key, stored)]
-        for document in documents:
-            document.is_private = self.codec.deep_copies
-        self._remember(key, documents)
-        return documents
+    async def keys(self) -> Sequence[str] | None:
+        return keys_in_memory(self.bare) if self.codec.in_memory else None
 
-    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
-        await self._store.set(key, session_of(documents[0]))
-        self._remember(key, documents)
+    async def read(self, key: str) -> list[Document]:
+        if (stored := await self.bare.get(key)) is None:
+            return []
+        document = SessionDocument.of(key, stored)
+        document.is_private = self.codec.in_memory
+        return [document]
+
+    async def _write(self, key: str, documents: list[Document]) -> str:
+        await self.bare.set(key, session_of(documents[0]))
         return key
 
     async def _remove(self, key: str) -> bool:
-        await self._store.delete(key)
-        self._last_records.pop(key, None)
+        await self.bare.delete(key)
         return True
 
-    async def records_of(self, key: str) -> set[str] | None:
-        if self.folder is not None:
-            return await asyncio.to_thread(records_in_file, self.folder / self.file_of(key))
-        # Another worker may have replaced the session that was last seen here, so the store is asked.
-        seen, now = self._last_records.get(key, set()), await super().records_of(key)
-        return (seen or None) if now is None else now
 
-    async def superseded(self, key: str) -> Collection[str]:
-        if key in self._last_records or not self.may_read_before_set:
-            return self._last_records.get(key, ())
-        return await super().superseded(key)
+class SessionFolder(FolderStore[str], Sessions):
+    """The `Store` for an unmodified `FileSessionStore`.
 
-    def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
-        # The file store raises these only for a session that it refuses before writing.
-        return self._writes_json and isinstance(error.__cause__, TypeError | ValueError)
+    A damaged file stays where it is, and each load raises. The bare store would move it aside, and then find no session.
+    """
 
-    def _remember(self, session_id: str, documents: list[Document]) -> None:
-        self._last_records.pop(session_id, None)
-        if self._remembers:
-            with contextlib.suppress(VaultError):
-                self._last_records[session_id] = set(filter(None, map(record_of, documents)))
-            if len(self._last_records) > _REMEMBERED:
-                self._last_records.popitem(last=False)
+    def parse(self, key: str, data: bytes) -> list[Document]:
+        stored = self._plain(data)
+        if kind_of(stored) != "session" or stored.get("version", _VERSION) != _VERSION:
+            raise ValueError(f"The file of session {key!r} is not a session of version {_VERSION}.")
+        document = SessionDocument.of(key, AgentSession.from_dict(stored))
+        document.is_private = True
+        return [document]
+
+    def holders_in(self, key: str, data: bytes) -> list[object]:
+        return [self._plain(data)["state"]]
+
+    def encode(self, documents: list[Document]) -> bytes:
+        if type(session := session_of(documents[0])) is not AgentSession:
+            raise TypeError("A FileSessionStore takes no subclass of AgentSession.")
+        fields = session.to_dict()
+        if isinstance(service_id := fields["service_session_id"], Mapping):
+            fields["service_session_id"] = dict(service_id)
+        mapped(fields["state"], _require_json)
+        encoder = msgspec.json if self.bare.serialization_format == "json" else msgspec.msgpack
+        return bytes(encoder.encode(fields | {"version": _VERSION}))
+
+    def _plain(self, data: bytes) -> Any:
+        return parse_document(data, f".{self.bare.serialization_format}")
+
+
+def _require_json(value: object) -> None:
+    if type(value) not in (str, int, float, bool, type(None)) or (type(value) is float and not math.isfinite(value)):
+        raise TypeError(f"A FileSessionStore cannot keep this {type(value).__name__}. Call register_state_type.")
+
+
+def session_store(store: SessionStore, settings: Settings) -> Sessions:
+    """Return the `Store` for a session store. Raises `SetupError` for a folder that cannot be made private."""
+    if not isinstance(store, FileSessionStore):
+        return Sessions(store, settings)
+    path = session_file(store, "check").parent
+    plain = is_plain(store, FileSessionStore, _probe)
+    return (SessionFolder if plain else Sessions)(store, settings, Folder.of(lambda: path, settings))
 
 
 async def _probe(folder: Path) -> bool:
     """Return True if `FileSessionStore` writes a sample session under the name and in the form expected."""
-    store, sample = FileSessionStore(folder), AgentSession(session_id="sample")
+    bare, sample = FileSessionStore(folder), AgentSession(session_id="sample")
     sample.state["n"] = 1
-    await store.set("sample", sample)
-    name, data = only_file(folder)
-    stored = parse_document(data, ".json")
-    return (name, kind_of(stored), stored["state"]) == (session_file_name(store, "sample"), "session", {"n": 1})
+    await bare.set("sample", sample)
+    store, (name, data) = SessionFolder(bare, Settings(), Folder(lambda: folder)), only_file(folder)
+    ours = store.encode([SessionDocument.of("sample", sample)])
+    return store.path_of("sample") == folder / name and json.loads(ours) == json.loads(data)

@@ -4,22 +4,24 @@ A todo item has no field for a marker, so the marker is stored as the descriptio
 """
 
 import json
+import operator
 from collections.abc import Sequence
 
 from agent_framework import TodoItem
 
-from ...redaction import MARKER_KEY, Body, Document, PlainDocument, Refusal, restoring
+from ...envelope import MARKER_KEY, Body, Document, Refusal, restoring
 from ..marker_line import holder_for, is_marker_line, parse_marker_line
 
 _KNOWN = frozenset({"id", "title", "description", "is_complete"})
 
 
-class TodosDocument(PlainDocument):
+class TodosDocument(Document):
     """A todo list as a document. `source` is the list's next free item id."""
 
     @classmethod
     def to_save(cls, id_: str, items: Sequence[TodoItem], next_id: int) -> "TodosDocument":
-        body = {"items": list(map(_data_of, items)), cls.holder: holder_for(any(map(_is_marker, items)))}
+        holder = holder_for(next((item.description for item in items if _is_marker(item)), None))
+        body = {"items": list(map(_data_of, items)), cls.holder: holder}
         return cls({"id": id_}, body, next_id)
 
     @classmethod
@@ -44,6 +46,11 @@ class TodosDocument(PlainDocument):
         """
         items = [{"id": item["id"], "title": reference} for item in self.body["items"]]
         return {"items": items, self.holder: {}}
+
+    def has_stand_in(self, stored: Body, reference: str) -> bool:
+        expected = [TodoItem(**item) for item in self.stand_in(reference)["items"]]
+        known = operator.itemgetter(*_KNOWN)
+        return list(map(known, stored["items"])) == [known(_data_of(item)) for item in expected]
 
     def fits(self, body: Body) -> bool:
         return all(data.keys() == _KNOWN or _survives(data, through_json=True) for data in body["items"])

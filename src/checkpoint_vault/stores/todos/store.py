@@ -1,20 +1,20 @@
-"""Todo stores as a `Store`."""
+"""The `Store` classes for todo lists: one for any todo store, and one that writes a plain folder's files directly."""
 
-import asyncio
-from collections.abc import Collection
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore, TodoStore
 
-from ..._files import sync_folders
 from ..._framework import todo_file
-from ...redaction import Document, ObjectCodec
-from ..folder.files import parse_document
-from ..folder.folder import Folder
+from ...envelope import Codec, Document, plain_scalar
+from ...options import Settings
+from ..folder.folder import Folder, despite_locks, in_thread
 from ..folder.plain import is_plain, only_file
-from ..store import Store
+from ..guard import Guard
+from ..store import FolderStore, Store
 from .document import TodosDocument, stored_items
 
 
@@ -31,68 +31,83 @@ class TodoList:
 
 
 class Todos(Store[TodoList]):
-    """The `Store` for any `TodoStore`. Raises `SetupError` if its folder cannot be made `private`."""
+    """The `Store` for any `TodoStore`. It reads and writes through the store's public methods."""
 
     kind = "todos"
-    overwrites = True
 
-    def __init__(self, store: TodoStore, name: str, *, private: bool, durable: bool) -> None:
-        files = None
-        if isinstance(store, TodoFileStore):
-            plain = is_plain(store, TodoFileStore, _probe)
-            files = Folder.created(Path(store.base_path).resolve(), is_plain=plain, private=private, durable=durable)
-        super().__init__(ObjectCodec(), name, files)
-        self._store = store
+    def __init__(self, store: TodoStore, settings: Settings, files: Folder | None = None) -> None:
+        super().__init__(store, settings, Codec(simplify=plain_scalar), files)
         self.is_in_session = isinstance(store, TodoSessionStore)
 
     def id_of(self, key: TodoList) -> str:
         return key.id
 
-    def key_for(self, name: str) -> TodoList:
-        session_id, _, source_id = name.rpartition("/")
-        return TodoList(AgentSession(session_id=session_id), unquote(source_id))
+    def key_for(self, id_: Any) -> TodoList:
+        """Return the key for a list's id, or for a pair of its session id and source id."""
+        session_id, source_id = id_ if isinstance(id_, tuple) else (id_.rpartition("/")[0], unquote(id_.split("/")[-1]))
+        return TodoList(AgentSession(session_id=session_id), source_id)
 
-    def file_of(self, key: TodoList) -> str:
-        path = todo_file(self._store, key.session, key.source_id)
-        is_inside = self.files is not None and path.is_relative_to(self.files.path)
-        return (path.relative_to(self.files.path) if self.files and is_inside else path).as_posix()
+    def path_of(self, key: TodoList) -> Path:
+        return todo_file(self.bare, key.session, key.source_id)
 
     async def next_id(self, key: TodoList) -> int:
-        return (await self._store.load_state(key.session, source_id=key.source_id))[1]
+        return int((await self.bare.load_state(key.session, source_id=key.source_id))[1])
 
-    async def _read(self, key: TodoList) -> list[Document]:
-        items, next_id = await self._store.load_state(key.session, source_id=key.source_id)
+    async def read(self, key: TodoList) -> list[Document]:
+        items, next_id = await despite_locks(lambda: self.bare.load_state(key.session, source_id=key.source_id))
         return [TodosDocument.parse(items, next_id)] if items else []
 
-    async def _write(self, key: TodoList, documents: list[Document], durable: bool) -> TodoList:
-        [document] = documents
-        await self._store.save_state(
-            key.session, stored_items(document), next_id=document.source, source_id=key.source_id
-        )
+    async def _write(self, key: TodoList, documents: list[Document]) -> TodoList:
+        items, next_id = stored_items(documents[0]), documents[0].source
+        await self.bare.save_state(key.session, items, next_id=next_id, source_id=key.source_id)
         return key
-
-    async def remove(self, key: TodoList) -> bool:
-        return await self._remove(key)  # its write is durable already
 
     async def _remove(self, key: TodoList) -> bool:
         """Save an empty list, since a todo store has no delete."""
-        await self.write(key, [TodosDocument.to_save(key.id, [], await self.next_id(key))], durable=True)
+        await self._write(key, [TodosDocument.to_save(key.id, [], await self.next_id(key))])
         return True
 
-    async def superseded(self, key: TodoList) -> Collection[str]:
-        # If the list is kept in the session, older saved versions of it, as in checkpoints, still need the old records.
-        return () if self.is_in_session else await super().superseded(key)
 
-    async def make_durable(self, key: TodoList) -> None:
-        if self.files and getattr(self._store, "owner_state_key", None) is not None:
-            await asyncio.to_thread(sync_folders, self.files.path)  # the file depends on state that the key may lack
-        else:
-            await super().make_durable(key)
+class TodoFolder(FolderStore[TodoList], Todos):
+    """The `Store` for an unmodified `TodoFileStore`."""
+
+    def parse(self, key: TodoList, data: bytes) -> list[Document]:
+        stored = json.loads(data)
+        items = [TodoItem.from_dict(item) for item in stored["items"]]
+        return [TodosDocument.parse(items, stored["next_id"])] if items else []
+
+    def encode(self, documents: list[Document]) -> bytes:
+        items = stored_items(documents[0])
+        next_id = max([documents[0].source, 1, *(item.id + 1 for item in items)])
+        return (
+            json.dumps({"items": [item.to_dict(exclude_none=False) for item in items], "next_id": next_id}).encode()
+            + b"\n"
+        )
+
+    async def read(self, key: TodoList) -> list[Document]:
+        return await Todos.read(self, key)
+
+    async def write(self, key: TodoList, documents: list[Document], guard: Guard | None) -> TodoList:
+        await in_thread(lambda: self.files.make_parents(self.path_of(key)))
+        return await super().write(key, documents, guard)
+
+
+def todo_store(store: TodoStore, settings: Settings) -> Todos:
+    """Return the `Store` for a todo store. Raises `SetupError` for a folder that cannot be made private."""
+    if not isinstance(store, TodoFileStore):
+        return Todos(store, settings)
+    path, plain = Path(store.base_path).resolve(), is_plain(store, TodoFileStore, _probe)
+    return (TodoFolder if plain else Todos)(store, settings, Folder.of(lambda: path, settings))
 
 
 async def _probe(folder: Path) -> bool:
-    store, session, item = TodoFileStore(folder), AgentSession(session_id="sample"), TodoItem(1, "title")
-    await store.save_state(session, [item], next_id=2, source_id="todo")
-    name, data = only_file(folder)
-    expected = {"items": [item.to_dict(exclude_none=False)], "next_id": 2}
-    return folder / name == todo_file(store, session, "todo") and parse_document(data, ".json") == expected
+    """Return True if `TodoFileStore` writes a sample list under the name and in the form expected."""
+    bare, key, items = (
+        TodoFileStore(folder),
+        TodoList(AgentSession(session_id="sample"), "todo"),
+        [TodoItem(1, "title")],
+    )
+    await bare.save_state(key.session, items, next_id=1, source_id=key.source_id)
+    store, (name, data) = TodoFolder(bare, Settings(), Folder(lambda: folder)), only_file(folder)
+    ours = store.encode([TodosDocument.to_save(key.id, items, 1)])
+    return store.path_of(key) == folder / name and json.loads(ours) == json.loads(data)

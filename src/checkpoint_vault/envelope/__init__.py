@@ -1,0 +1,87 @@
+"""Turns a document into its payload and marker, and back. This package does no I/O."""
+
+from .document import Body, Document, Owner
+from .explain import explain
+from .format1.marker import Format1Marker
+from .format1.restore import decrypt_format1, restore_format1
+from .marker import (
+    MARKER_FORMAT,
+    MARKER_KEY,
+    AnyMarker,
+    Marker,
+    has_marker,
+    is_ref_of,
+    is_stored_form,
+    marker_of,
+    new_ref,
+    read_marker,
+    scope_tag,
+    tag_in_damaged,
+    without_marker,
+)
+from .payload import Draft, cipher_for, decrypt, seal, unpickle
+from .pickling import Codec, Pickled, Tree, dump, restoring
+from .reach import ATOMS, SEQUENCES, Recipe, attributes_of, parts_of, plain_scalar, reached, recipe_of
+from .references import CARRIERS, REFERENCE, fill, is_reference, reference, refs_in
+from .refusal import Refusal, too_deep
+from .secrets import MAX_SECRET_SIZE, is_secret, is_secret_type, reveal, secret_entry, value_of
+from .session_objects import data_of, mapped, secrets_in, tree_of
+
+__all__ = [
+    "ATOMS",
+    "CARRIERS",
+    "MARKER_FORMAT",
+    "MARKER_KEY",
+    "MAX_SECRET_SIZE",
+    "REFERENCE",
+    "SEQUENCES",
+    "AnyMarker",
+    "Body",
+    "Codec",
+    "Document",
+    "Draft",
+    "Format1Marker",
+    "Marker",
+    "Owner",
+    "Pickled",
+    "Recipe",
+    "Refusal",
+    "Tree",
+    "attributes_of",
+    "cipher_for",
+    "data_of",
+    "decrypt",
+    "decrypt_format1",
+    "dump",
+    "explain",
+    "fill",
+    "has_marker",
+    "is_ref_of",
+    "is_reference",
+    "is_secret",
+    "is_secret_type",
+    "is_stored_form",
+    "mapped",
+    "marker_of",
+    "new_ref",
+    "parts_of",
+    "plain_scalar",
+    "reached",
+    "read_marker",
+    "recipe_of",
+    "reference",
+    "refs_in",
+    "restore_format1",
+    "restoring",
+    "reveal",
+    "scope_tag",
+    "seal",
+    "secret_entry",
+    "secrets_in",
+    "tag_in_damaged",
+    "too_deep",
+    "tree_of",
+    "unpickle",
+    "value_of",
+    "without_marker",
+]

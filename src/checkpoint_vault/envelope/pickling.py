@@ -1,0 +1,367 @@
+"""Turns a document's body into bytes without its wrapped secrets, and back.
+
+The bytes are a pickle, because only that brings back every value that the framework's stores take. They are unpickled
+only after they have been authenticated, and then under the store's allow-list of types.
+"""
+
+import contextlib
+import copyreg
+import dataclasses
+import io
+import pickle
+import secrets
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import FunctionType
+from typing import Any, TypeVar
+
+from agent_framework import Content, Message, __version__
+
+from .._framework import class_finder, has_plain_messages, is_only_copied
+from .._text import printable
+from ..errors import RestoreError, VaultError, raise_detached
+from ..vault import Entry
+from .reach import ATOMS, PROTOCOL, chooses_its_state, held_by, is_code
+from .refusal import Refusal, too_deep
+from .secrets import is_secret, is_secret_type, secret_entry
+from .session_objects import is_plain_message, keeps, mapped, object_of, secrets_in, tree_of, without_codec_warnings
+
+T = TypeVar("T")
+
+MAX_SECRETS = 100_000
+_RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
+_MODULES = ("checkpoint_vault.envelope.pickling", "checkpoint_vault.redaction.payload")
+"""The modules under which pickles of format 2 and format 1 name the functions below. They are part of the formats."""
+
+
+def secret_in_slot(slot: int) -> object:
+    """What a pickle calls in place of a wrapped secret. `_Reader` substitutes its own function, so this never runs."""
+    raise NotImplementedError
+
+
+def code_in_slot(slot: int) -> object:
+    """What a pickle calls in place of a local class or a lambda. `_Reader` substitutes its own function."""
+    raise NotImplementedError
+
+
+def session_object(tree: object, held_secret: bool) -> object:
+    """What a pickle calls to rebuild an object through the framework's session codec."""
+    return object_of(tree)
+
+
+@dataclass(eq=False)
+class Tree:
+    """A session's object in the form that the session codec gives it. It is pickled as a call of `session_object`."""
+
+    tree: object
+    held_secret: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return session_object, (self.tree, self.held_secret)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Codec:
+    """How one store's documents are pickled, so that the wrapper takes what the bare store takes.
+
+    Attributes:
+        allowed: The `"module:qualname"` types that may be loaded, beside those that the framework allows.
+        any_class: Also allow every class outside the standard library. That is for a store without an allow-list.
+        in_memory: Allow everything, as the pickle never leaves the process. What has no name is kept beside it.
+        is_session: Objects that the session codec knows go through it.
+        simplify: Returns what the bare store would write for a value that may not be loaded, or the value itself.
+    """
+
+    allowed: frozenset[str] = frozenset()
+    any_class: bool = False
+    in_memory: bool = False
+    is_session: bool = False
+    simplify: Callable[[Any], object] = lambda value: value
+
+    def for_duplicates(self) -> "Codec":
+        """Return the codec for a pickle that only serves to duplicate a body within this process."""
+        return dataclasses.replace(self, in_memory=True)
+
+
+@dataclass(repr=False)
+class Pickled:
+    """A value's pickle, and what was taken out of it.
+
+    `secrets` has the distinct wrapped secrets in the order of their slots, each under its entry. `hidden` has the
+    wrapped secrets of objects that encode themselves, and so may have put a secret's text into the pickle.
+    """
+
+    data: bytes = b""
+    secrets: dict[Entry, object] = field(default_factory=dict)
+    hidden: list[object] = field(default_factory=list)
+    code: list[object] = field(default_factory=list)
+
+    def duplicate(self, *, keep_trees: bool = False) -> Any:
+        """Return a new copy of the value. With `keep_trees`, a session's objects are left as `Tree` objects."""
+        originals = list(self.secrets.values())
+        return _Reader(self.data, Codec(in_memory=True), originals.__getitem__, self.code, keep_trees).load()
+
+
+def dump(body: dict[str, Any], codec: Codec) -> Pickled:
+    """Pickle a body. Raises `Refusal`, for the value at fault, unless the result would load again."""
+    with without_codec_warnings() if codec.is_session else contextlib.nullcontext():
+        with contextlib.suppress(_Unloadable):
+            return _dump(body, codec)
+        fields = {}
+        for name, value in body.items():
+            try:
+                fields[name] = _simplified(value, codec, {})
+            except RecursionError:
+                raise too_deep(value) from None
+        try:
+            return _dump(fields, codec)
+        except _Unloadable as error:  # each part loads by itself
+            deepest = max(body.values(), key=lambda value: isinstance(value, dict | list) and len(value))
+            raise error.refusal(deepest) from None
+
+
+def load(data: bytes, codec: Codec, secret: Callable[[int], object], code: Sequence[object] = ()) -> Any:
+    """Unpickle authenticated data. Raises `RestoreError` if this process cannot rebuild an object in it."""
+    try:
+        return _Reader(data, codec, secret, code).load()
+    except _Blocked as blocked:
+        raise_detached(
+            RestoreError(
+                f"The stored state uses {blocked}, which is not an allowed type or cannot be imported. Pass the class "
+                "to register_checkpoint_type, or its name to allowed_checkpoint_types. If it was renamed or moved, "
+                "leave an alias under this name, and put this name into allowed_checkpoint_types."
+            )
+        )
+    except (VaultError, MemoryError):
+        raise
+    except Exception as error:
+        raise_detached(not_rebuilt(error))
+
+
+def restoring(action: Callable[[], T]) -> T:
+    """Return `action()`, which builds the framework's objects from restored data. If it fails, raise `RestoreError`."""
+    try:
+        return action()
+    except (VaultError, MemoryError):
+        raise
+    except Exception as error:
+        raise_detached(not_rebuilt(error))
+
+
+def not_rebuilt(error: Exception) -> RestoreError:
+    """Return the error for an object that a load cannot rebuild. The application's own error might quote a secret."""
+    return RestoreError(
+        f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version of its "
+        "class that saved it, and with its type registered."
+    )
+
+
+class _Blocked(Exception):
+    """A pickle uses a type that is not allowed or cannot be imported. The message is the type's name."""
+
+
+class _Unloadable(Exception):
+    """A value cannot be pickled, or its pickle does not load. `args[0]` is the original error."""
+
+    def refusal(self, culprit: object) -> Refusal:
+        [error] = self.args
+        if isinstance(error, RecursionError):
+            return too_deep(culprit)
+        if isinstance(error, _Blocked):
+            return Refusal.of(
+                culprit,
+                f"uses {error}, which is not an allowed type or cannot be imported. Pass the class to "
+                "register_checkpoint_type (for a session, register_state_type), or its name to "
+                "allowed_checkpoint_types.",
+            )
+        return Refusal.of(culprit, f"does not survive pickling ({type(error).__name__}). Store plain data there.")
+
+
+def _dump(value: object, codec: Codec) -> Pickled:
+    """Pickle `value`, and load it as a trial if it holds any object that might not load."""
+    writer = _Writer(buffer := io.BytesIO(), codec)
+    pickled = writer.pickled
+    try:
+        writer.dump(value)
+        pickled.data = buffer.getvalue()
+        if writer.needs_trial:
+            _Reader(pickled.data, codec, list(pickled.secrets.values()).__getitem__, pickled.code).load()
+    except (Refusal, MemoryError):
+        raise
+    except Exception as error:
+        raise _Unloadable(error) from None
+    return pickled
+
+
+def _simplified(value: Any, codec: Codec, made: dict[int, Any]) -> Any:
+    """Return `value` with the bare store's simpler form in place of each part that would not load.
+
+    For example, the framework writes an enum member as its value, and a dict's key as its text.
+    """
+    cls = type(value)
+    if cls is str or cls in ATOMS:
+        return value
+    if id(value) in made:
+        return made[id(value)]
+    if cls is list:
+        items: list[object] = made.setdefault(id(value), [])
+        items += (_simplified(item, codec, made) for item in value)
+        return items
+    if cls is dict:
+        pairs: dict[object, object] = made.setdefault(id(value), {})
+        pairs.update((_or_simpler(key, str, codec), _simplified(item, codec, made)) for key, item in value.items())
+        if len(pairs) < len(value):
+            raise Refusal.of(value, "has keys that are equal as text, so the store would drop one. Use str keys.")
+        return pairs
+    return _or_simpler(value, codec.simplify, codec)
+
+
+def _or_simpler(value: object, simplify: Callable[[Any], object], codec: Codec) -> object:
+    """Return `value` if it loads, or else its simpler form if that loads and drops no secret. Else raise `Refusal`."""
+    try:
+        _dump(value, codec)
+    except _Unloadable as error:
+        refusal = error.refusal(value)
+    else:
+        return value
+    with contextlib.suppress(Exception):
+        kept = _dump(simpler := simplify(value), codec).secrets
+        if kept.keys() >= set(map(secret_entry, secrets_in(value))):
+            return simpler
+    raise refusal
+
+
+class _Writer(pickle.Pickler):
+    """Pickles a value with a slot in place of each wrapped secret, and notes what it meets in `pickled`."""
+
+    def __init__(self, buffer: io.BytesIO, codec: Codec) -> None:
+        super().__init__(buffer, PROTOCOL)
+        self.pickled, self.needs_trial = Pickled(), False
+        self._codec = codec
+        self._slots: dict[Entry, int] = {}
+        self._searched: set[int] = set()
+        self._has_plain_messages: bool | None = None
+
+    def reducer_override(self, value: Any) -> Any:
+        """Pickle calls this for each value that is not a scalar, text, dict, list, tuple or set."""
+        cls: type = type(value)
+        if is_secret_type(cls):
+            return secret_in_slot, (self._slot_of(value),)
+        if is_code(value):
+            return self._code(value)
+        if self._codec.is_session and (tree := self._tree(value)):
+            return tree.__reduce__()
+        is_copied = cls is Message or (cls is Content and is_only_copied(value.__dict__) and value.annotations is None)
+        if is_copied and self._may_copy_messages():
+            return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
+        self.needs_trial = True
+        if chooses_its_state(cls):
+            self.pickled.hidden += filter(is_secret, held_by(value, self._searched))
+        return NotImplemented
+
+    def _slot_of(self, secret: object) -> int:
+        entry = secret_entry(secret)
+        if type(self.pickled.secrets.setdefault(entry, secret)) is not type(secret):
+            raise Refusal.of(secret, "has a class with the same name as another secret's class. Rename one.")
+        if len(self.pickled.secrets) > MAX_SECRETS:
+            raise Refusal.of(secret, f"is past the limit of {MAX_SECRETS:,} distinct secrets. Split the state.")
+        return self._slots.setdefault(entry, len(self._slots))
+
+    def _code(self, value: Any) -> Any:
+        if any(value is ours for ours in _ALWAYS_ALLOWED):
+            return NotImplemented
+        self.needs_trial = True
+        if self._codec.in_memory and isinstance(value, type | FunctionType) and not _has_a_name(value):
+            self.pickled.code.append(value)
+            return code_in_slot, (len(self.pickled.code) - 1,)
+        return NotImplemented
+
+    def _may_copy_messages(self) -> bool:
+        if self._has_plain_messages is None:
+            self._has_plain_messages = has_plain_messages()
+        return self._has_plain_messages
+
+    def _tree(self, value: object) -> Tree | None:
+        """Return the value as the session codec encodes it, with its secrets, or `None` if it is to be pickled."""
+        if type(value) is Tree or (isinstance(value, Mapping | list | tuple) and not hasattr(value, "to_dict")):
+            return None
+        if (tree := tree_of(value)) is value:
+            return None
+        if is_plain_message(value):
+            return Tree(tree)
+        self.needs_trial = True
+        self.pickled.hidden += (held := secrets_in(value))
+        if held and not keeps(tree, held) and not keeps(tree := _tree_around_secrets(value), held):
+            raise Refusal.of(
+                value,
+                f"is a {type(value).__name__} that holds a secret, and the session codec would drop the secret or could "
+                "not restore it. Keep the secret beside it, or give register_state_type a codec that keeps it.",
+            )
+        return Tree(tree, bool(held))
+
+
+def _tree_around_secrets(value: object) -> object:
+    """Return the tree of an object whose codec drops or masks wrapped secrets, with the secrets in their places.
+
+    Such a codec may still keep text. So it is given a duplicate of the object with a random text for each secret.
+    """
+    with contextlib.suppress(Exception):
+        pickled = _dump(value, codec := Codec(in_memory=True))
+        held = {secrets.token_hex(16): secret for secret in pickled.secrets.values()}
+        tree = tree_of(_Reader(pickled.data, codec, list(held).__getitem__, pickled.code).load())
+        return mapped(tree, lambda part: held.get(part, part) if type(part) is str else part)
+    return None
+
+
+def _has_a_name(code: type | FunctionType) -> bool:
+    return getattr(sys.modules.get(code.__module__), code.__qualname__, None) is code
+
+
+class _Reader(pickle.Unpickler):
+    """Unpickles under a codec's allow-list. `secret` returns the secret in a slot."""
+
+    def __init__(
+        self,
+        data: bytes,
+        codec: Codec,
+        secret: Callable[[int], object],
+        code: Sequence[object],
+        keep_trees: bool = False,
+    ) -> None:
+        super().__init__(io.BytesIO(data))
+        self._settings = codec, secret, code, keep_trees
+
+    def find_class(self, module: str, name: str) -> Any:
+        codec, secret, code, keep_trees = self._settings
+        if module in _MODULES:
+            ours = {"secret_in_slot": secret, "code_in_slot": code.__getitem__}
+            return (ours | {"session_object": Tree if keep_trees else session_object})[name]
+        if (module, name) == ("copyreg", _RECONSTRUCT.__name__):
+            return _reconstruct
+        if codec.in_memory:
+            return super().find_class(module, name)
+        is_open = codec.any_class and module.partition(".")[0] not in sys.stdlib_module_names
+        try:
+            return class_finder(codec.allowed | {f"{module}:{name}"} if is_open else codec.allowed)(module, name)
+        except (pickle.UnpicklingError, ImportError, AttributeError):
+            raise _Blocked(printable(f"{module}:{name}")) from None
+
+
+def _reconstruct(cls: type, base: type, state: object) -> object:
+    """Replace `copyreg._reconstructor` while a payload is loaded, to rebuild messages faster.
+
+    Messages make up most of a checkpoint, and their pickle hooks are slow. So `_Writer` stores only their fields, and
+    puts the framework's version in `state`, which pickle ignores. If that version is still the one in use, the fields
+    are set directly. Otherwise the message's own `__setstate__` gets them, because it may have to convert them. "0.0.0"
+    means that the version is unknown.
+    """
+    if (cls is Message or cls is Content) and state == __version__ != "0.0.0":
+        message: Any = object.__new__(cls)
+        message.__setstate__ = partial(setattr, message, "__dict__")  # which removes this attribute again
+        return message
+    return _RECONSTRUCT(cls, base, state)
+
+
+_ALWAYS_ALLOWED = (secret_in_slot, code_in_slot, session_object, _RECONSTRUCT, Message, Content, object)

@@ -1,0 +1,6 @@
+"""Readable mode (`encrypt_state=False`): only secrets and what looks like a credential move into the payload."""
+
+from .move import put_back
+from .search import Search
+
+__all__ = ["Search", "put_back"]

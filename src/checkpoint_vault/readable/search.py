@@ -1,0 +1,123 @@
+"""Searches a document's text for credentials, as `encrypt_state=False` and `config_only=True` need."""
+
+from collections.abc import Collection
+from typing import Any
+
+from .._framework import digests_among
+from ..detect import SUSPICION, Detect, Detector, Hint, KnownValues
+from ..envelope import (
+    Codec,
+    Document,
+    Draft,
+    Pickled,
+    Refusal,
+    dump,
+    has_marker,
+    is_reference,
+    reveal,
+)
+from ..vault import COPY_KINDS, Entry, Memory
+from .move import is_sensitive, move_out
+from .selection import select
+from .texts import BodyTexts
+
+_LONGEST_COPY = 2**16
+"""A longer copy is recognised only as a whole, by its fingerprint."""
+
+
+class Search:
+    """Searches one scope's documents, with the secrets that this process has seen in that scope.
+
+    `also_known` has further values whose copies are to be found.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        scope: str,
+        detect: Detect | None,
+        *,
+        config_only: bool,
+        also_known: Collection[KnownValues] = (),
+    ) -> None:
+        self._memory, self._marks = memory.of(scope), memory.marks()
+        known = [*self._marks, self._memory.secrets, self._memory.copies, *also_known]
+        # With `config_only`, a match makes the save fail. A suspicion or another wrapper's guess must not do that.
+        guessed = None if config_only else self._memory.guessed
+        detect = not config_only if detect is None else detect
+        self.detector = Detector(known, detect, guessed, memory.cache, suspects=not config_only)
+
+    async def split(
+        self, duplicate: Document, frozen: Pickled, own: Collection[str | bytes], codec: Codec, ref: str
+    ) -> Draft | Document | None:
+        """Decide how a document is stored in readable mode.
+
+        `duplicate` is a private duplicate that was made from `frozen`, and is changed. `own` has its secrets' values.
+        Returns a `Draft` with what moved, the `Document` itself if nothing has to, or `None` if all must be encrypted.
+        """
+        texts = BodyTexts(duplicate.body, codec)
+        every = texts.all_texts()
+        found = await select(every, self.detector, own, _hidden(frozen), skips_large=not duplicate.is_read_by_others)
+        if found or frozen.secrets or self._has_seen_secrets():
+            found = dict.fromkeys(digests_among(every), SUSPICION) | found
+        # Text that looks like a reference moves too, or a load would take the document for one that lost its marker.
+        lookalikes = (text for text in texts.texts if type(text) is str and text[:6] == "vault:" and is_reference(text))
+        found = dict.fromkeys(lookalikes, SUSPICION) | found
+        is_clean = not found and not any(is_sensitive(obj, found) for obj in texts.objects.values())
+        if is_clean and not has_marker(duplicate.body[duplicate.holder]):
+            return duplicate.with_body(_with_objects(duplicate.body, codec))
+        self._memory.has_records = True
+        if draft := move_out(duplicate, texts, found, codec, ref):
+            draft.body = _with_objects(draft.body, codec)
+        return draft
+
+    async def refuse_copies(
+        self, duplicate: Document, frozen: Pickled, own: Collection[str | bytes], codec: Codec
+    ) -> None:
+        """Raise `Refusal` if any plain text holds a secret, because `config_only=True` stores none."""
+        texts = BodyTexts(duplicate.body, codec).all_texts()
+        if found := await select(texts, self.detector, own, _hidden(frozen), skips_large=False):
+            what = "contains a secret" if None in found.values() else "looks like a credential"
+            raise Refusal(
+                f"is a plain value that {what}, and config_only=True stores no secret. Keep the secret wrapped in the "
+                "state, and build this where it is used.",
+                lambda value: isinstance(value, str | bytes) and value in found,
+            )
+
+    def remember(self, payload: dict[str, Any]) -> None:
+        """Remember why texts moved out of a document that was loaded, so that later saves protect their copies too."""
+        self._memory.has_records = True
+        self._memory.guessed.add_secrets(payload["credentials"])
+        self._memory.guessed.add_copies(payload["guesses"], longest=0)
+        if copies := payload["copies"]:
+            # A text that contains a known secret need not be remembered whole. A mask then hides only that secret.
+            short = {text: Hint.NONE for text in copies if len(text) <= _LONGEST_COPY}
+            covered = Detector([self._memory.secrets, *self._marks], False, self._memory.guessed).select(short)
+            self._memory.copies.add_copies((text for text in copies if text not in covered), _LONGEST_COPY)
+
+    def remember_format1(self, entries: Collection[Entry]) -> None:
+        """Do the same as `remember` for the texts in a record of format 1."""
+        texts = [entry for entry in entries if entry.kind in COPY_KINDS]
+        guesses = [(each.value, each.guess) for each in texts if each.guess and not each.guess.is_suspicion]
+        self.remember(
+            {
+                "copies": [entry.value for entry in texts if entry.guess is None],
+                "credentials": [credential for _, guess in guesses for credential in guess.credentials],
+                "guesses": [text for text, guess in guesses if not guess.credentials],
+            }
+        )
+
+    def _has_seen_secrets(self) -> bool:
+        """Return True if this scope, as far as this process knows, has handled a secret or a guess at one."""
+        return self._memory.has_records or bool(self._memory.secrets) or any(self._marks)
+
+
+def _hidden(frozen: Pickled) -> list[str | bytes]:
+    """Return the values of the wrapped secrets that an object's own hooks left out of the pickle, or unwrapped."""
+    visible = set(map(id, frozen.secrets.values()))
+    return [reveal(secret) for secret in frozen.hidden if id(secret) not in visible]
+
+
+def _with_objects(body: dict[str, Any], codec: Codec) -> dict[str, Any]:
+    """Return a session's body with objects in place of their trees, which were what was searched."""
+    return dict(dump(body, codec.for_duplicates()).duplicate()) if codec.is_session else body

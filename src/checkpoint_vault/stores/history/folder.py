@@ -1,0 +1,161 @@
+"""The `Store` for an unmodified `FileHistoryProvider`, which appends under the folder's lock and mends a torn end."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from agent_framework import FileHistoryProvider, Message
+
+from ..._files import flush, retry_if_locked, write_new
+from ..._framework import history_file, replay_window
+from ..._text import printable
+from ...envelope import Document, Marker
+from ..folder.folder import in_thread, torn_file_of
+from ..folder.formats import open_regular
+from ..folder.plain import only_file
+from ..guard import Guard
+from ..store import FolderStore, claim_of
+from .formats import HistoryFormat
+from .messages import MessageDocument, stored_message
+from .store import Conversation, History
+
+logger = logging.getLogger("checkpoint_vault")
+
+_FIRST_READ = 2**14
+_TIME_TO_FINISH = 0.05
+"""Seconds for a worker without the wrapper, which takes no lock, to finish what looks like a torn end."""
+
+
+class HistoryFolder(FolderStore[Conversation], History):
+    """Reads and appends to the provider's files directly. It would build a `Message` for every line at each append."""
+
+    @property
+    def _format(self) -> HistoryFormat:
+        return HistoryFormat(self.bare.serialization_format == "json", self.bare.loads, self.bare.dumps)
+
+    def parse(self, key: Conversation, data: bytes) -> list[Document]:
+        return list(map(stored_message, self._format.parse(data)[0]))
+
+    def encode(self, documents: list[Document]) -> bytes:
+        return self._format.encode(document.body for document in documents)
+
+    async def read(self, key: Conversation) -> list[Document]:
+        return await asyncio.to_thread(self._read, key, 0)
+
+    async def read_end(self, key: Conversation, count: int) -> list[Document]:
+        return await asyncio.to_thread(self._read, key, replay_window(count))
+
+    async def write(self, key: Conversation, documents: list[Document], guard: Guard | None) -> Conversation:
+        await in_thread(lambda: self._append(key, self.encode(documents), guard))
+        return key
+
+    def _read(self, key: Conversation, last: int) -> list[Document]:
+        """Return the `last` messages, or all. It takes no lock, so that a folder can be read where it cannot be written."""
+        path, before = self.path_of(key), None
+        while True:
+            try:
+                with open_regular(path) as file:
+                    _, data = self._end_of(file, last)
+                return list(map(stored_message, self._format.parse(data, last)[0]))
+            except FileNotFoundError:
+                return []
+            except ValueError:
+                if data == before:  # otherwise a torn end may have been replaced in the middle of the read
+                    raise
+                before = data
+
+    def _end_of(self, file: BinaryIO, last: int) -> tuple[int, bytes]:
+        """Return an offset at which a message starts, and the bytes from there on: at least the `last` messages."""
+        size, window = os.fstat(file.fileno()).st_size, _FIRST_READ if self._format.is_json and last else sys.maxsize
+        while (start := size - window) > 0:
+            file.seek(start)
+            cut, _, data = file.read().partition(b"\n")
+            if data.count(b"}\n") + data.count(b"}\r\n") >= last:
+                return start + len(cut) + 1, data
+            window *= 8
+        file.seek(0)
+        return 0, file.read()
+
+    def _append(self, key: Conversation, data: bytes, guard: Guard | None) -> None:
+        path = self.path_of(key)
+        if not data and not path.exists():
+            return
+        with self.files.locked():
+            if not os.path.lexists(path):
+                write_new(path, b"", inherit=not self.files.private)
+            file = retry_if_locked(open)(path, "a+b", buffering=0)
+            try:
+                self._add(file, self._make_ready(file, path, key, guard) + data)
+            except BaseException:
+                file.close()
+                raise
+        with file:
+            if self.files.durable:  # even with nothing new: a replay acknowledges what a killed worker never synced
+                flush(file.fileno())
+        self.files.finish(path, is_synced=True)
+
+    def _make_ready(self, file: BinaryIO, path: Path, key: Conversation, guard: Guard | None) -> bytes:
+        """Check whose the history is, and cut off a torn end. Return a line end if the last message lacks its own."""
+        before = None
+        while True:
+            start, end = self._end_of(file, 1)
+            messages, size = self._format.parse(end, 1)
+            if size == len(end) or end == before:
+                break
+            before = end
+            time.sleep(_TIME_TO_FINISH)
+        # The history was loaded just now. This finds another scope that has made it since.
+        claims = [claim_of(message.get(MessageDocument.holder)) for message in messages]
+        if guard and (recent := [claim for claim in claims if isinstance(claim, Marker)]):
+            guard.check(key.id, recent)
+        if size < len(end):
+            _keep_aside(path, end[size:], private=self.files.private)
+            file.truncate(start + size)
+        return b"\n" if self._format.is_json and end[:size][-1:] not in (b"", b"\n") else b""
+
+    @staticmethod
+    def _add(file: BinaryIO, data: bytes) -> None:
+        """Append all of `data` or, if the disk is full, none of it."""
+        written = 0
+        try:
+            while written < len(data):
+                written += file.write(data[written:])
+        except OSError:
+            if written:
+                file.truncate(file.tell() - written)
+            raise
+
+
+def _keep_aside(path: Path, torn: bytes, *, private: bool) -> None:
+    if not os.path.lexists(aside := torn_file_of(path)):
+        write_new(aside, b"", inherit=not private)
+    with open(aside, "ab") as file:
+        file.write(torn + b"\n")
+        file.flush()
+        flush(file.fileno())
+    logger.warning(
+        "The history %s ended in %d bytes of a save that never finished. They were moved to %s.",
+        printable(str(path)),
+        len(torn),
+        printable(aside.name),
+    )
+
+
+async def probe(folder: Path) -> bool:
+    """Return True if `FileHistoryProvider` writes sample messages as expected, in both of its formats."""
+    sample = [Message("user", ["é"]), Message("assistant", ["two"])]
+    for provider in (
+        FileHistoryProvider(folder / "a"),
+        FileHistoryProvider(folder / "b", serialization_format="msgpack"),
+    ):
+        await provider.save_messages("sample", sample)
+        path = history_file(provider, "sample")
+        name, data = only_file(path.parent)
+        messages, _ = HistoryFormat(provider.serialization_format == "json").parse(data)
+        if name != path.name or messages != [each.to_dict() for each in sample]:
+            return False
+    return True

@@ -1,0 +1,343 @@
+"""`Sealer`, which turns one scope's documents into their stored form and back.
+
+It joins `envelope`, which does no I/O, to the vault's records. It never reads or writes a store.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._aead import Cipher
+from ..detect import KnownValues
+from ..envelope import (
+    AnyMarker,
+    Codec,
+    Document,
+    Draft,
+    Format1Marker,
+    Marker,
+    Owner,
+    Pickled,
+    Refusal,
+    cipher_for,
+    decrypt,
+    dump,
+    explain,
+    has_marker,
+    is_ref_of,
+    is_stored_form,
+    new_ref,
+    reference,
+    refs_in,
+    restore_format1,
+    reveal,
+    seal,
+    unpickle,
+    without_marker,
+)
+from ..errors import IntegrityError, RecordMissingError, UnprotectableError
+from ..options import Settings
+from ..readable import Search, put_back
+from ..vault import (
+    Entry,
+    Place,
+    Record,
+    RecordContents,
+    Role,
+    Vault,
+    decode_contents,
+    key_in,
+    memory_of,
+    records_of,
+    shared_records_of,
+)
+from .config_names import ConfigNames
+from .refresh import refreshed
+from .routing import check_routing
+from .slices import in_slices
+
+_SEALED_IN_A_THREAD = 2**20
+
+
+class NotEncryptedError(IntegrityError):
+    """A wrapper that requires encryption met a document that is not encrypted whole."""
+
+
+@dataclass(repr=False)
+class Frozen:
+    """A document as it was when its save was called. `saved` is the Unix time for its marker."""
+
+    document: Document
+    pickled: Pickled
+    saved: float
+
+    def secrets(self) -> list[str | bytes]:
+        """Return the values of the document's wrapped secrets."""
+        held = (*self.pickled.secrets.values(), *self.pickled.hidden, *self.document.unstored_secrets)
+        return list(map(reveal, held))
+
+
+def freeze(document: Document, settings: Settings, codec: Codec) -> Frozen:
+    """Pickle the document without its secrets, so that later changes by the caller do not affect the save.
+
+    Raises `Refusal` if it holds a value that cannot be protected.
+    """
+    if is_stored_form(holder := document.body[document.holder]):
+        raise Refusal.of(holder, _STILL_STORED)
+    document.check()
+    is_final = settings.encrypt_state and not settings.config_only and not settings.write_unprotected
+    return Frozen(document, dump(document.body, codec if is_final else codec.for_duplicates()), time.time())
+
+
+_STILL_STORED = (
+    "has a marker, so this document is still in its stored form. Saving it would encrypt it twice. Load it through the "
+    "wrapper, not through the bare store."
+)
+
+
+class Sealer:
+    """Seals and opens the documents of one scope in one store.
+
+    `by_scope_alone` is for a store inside a session. Its payloads are bound to no id, so that the session can be forked.
+    """
+
+    def __init__(self, vault: Vault, settings: Settings, scope: str, codec: Codec, *, by_scope_alone: bool) -> None:
+        self._vault, self._settings, self._scope, self._codec = vault, settings, scope, codec
+        self._by_scope_alone = by_scope_alone
+        self._shared, self._memory = shared_records_of(vault), memory_of(vault)
+        self._config = ConfigNames(settings, self._memory, scope)
+        self.also_known: Collection[KnownValues] = ()
+        """For `migrate`: further values whose copies readable mode must protect."""
+
+    async def draft(self, frozen: Sequence[Frozen]) -> list[tuple[Draft | Document, list[Entry]]]:
+        """Decide what goes into each document's payload, and which entries its secrets need. Nothing is written.
+
+        A document that needs no payload comes back as it is to be stored. Raises `Refusal` for a value at fault.
+        """
+        secrets = [secret for each in frozen for secret in each.secrets()]
+        config = await self._config.for_save(secrets)
+        known = self._remember([*secrets, *config.values()])
+        drafts = []
+        for number, each in enumerate(frozen, 1):
+            own = known if len(frozen) == 1 else self._remember([*each.secrets(), *config.values()])
+            check_routing(each.document.routing, own)
+            draft = await self._draft(each, own)
+            drafts.append((draft, self._config.entries(draft.pickled, config) if isinstance(draft, Draft) else []))
+            if not number % 200:
+                await asyncio.sleep(0)
+        return drafts
+
+    async def seal(self, frozen: Sequence[Frozen], owner: Owner, place: Place) -> list[Document]:
+        """Return the documents' stored forms. Every record that they refer to is durable by then."""
+        drafts, stored = await self.draft(frozen), list[Document]()
+        if not any(isinstance(draft, Draft) for draft, _ in drafts):
+            return [draft for draft, _ in drafts if isinstance(draft, Document)]
+        owner, record = self._bound(owner), await self._shared.key_for(place)
+        key = record.id, cipher_for(key_in(record), owner)
+        for each, (draft, entries) in zip(frozen, drafts, strict=True):
+            if isinstance(draft, Draft):
+                records = await self._shared.records_for(place, entries) if entries else {}
+                arguments = draft, owner, each.saved, key, entries, records
+                is_large = len(draft.pickled.data) > _SEALED_IN_A_THREAD
+                draft = await asyncio.to_thread(seal, *arguments) if is_large else seal(*arguments)
+            stored.append(draft)
+            if not len(stored) % 200:
+                await asyncio.sleep(0)
+        return stored
+
+    async def open(
+        self, stored: Sequence[Document], markers: Sequence[AnyMarker | None], owner: Owner, *, refresh: bool
+    ) -> list[Document]:
+        """Return `owner`'s stored documents as they were saved.
+
+        Raises `RecordMissingError` if a record is gone, and `IntegrityError` if a document was changed, belongs to
+        another owner, or is not encrypted although the options require that.
+        """
+        await self._check_forms(stored, markers, owner)
+        records = await self._records(markers, owner)
+        contents = {
+            id_: decode_contents(each.plaintext) for id_, each in records.items() if each.label.role != Role.KEY
+        }
+        if contents:
+            await self._fill_secrets(contents.values(), owner, refresh=refresh)
+        bound = self._bound(owner)
+        ciphers = {id_: cipher_for(key_in(each), bound) for id_, each in records.items() if id_ not in contents}
+
+        def opened(some: Sequence[tuple[Document, AnyMarker | None]]) -> Iterator[Document]:
+            for document, marker in some:
+                if isinstance(marker, Marker):
+                    yield self._open(document, marker, bound, ciphers, contents)
+                else:
+                    yield document if marker is None else self._open_format1(document, marker, contents)
+
+        pairs = list(zip(stored, markers, strict=True))
+        try:
+            return await in_slices(opened, pairs)
+        finally:
+            if contents or not all(marker and marker.is_whole for marker in markers):
+                self._memory.settle(self._scope)
+
+    async def explain(self, refusal: Refusal, roots: Sequence[Mapping[str, object]]) -> UnprotectableError:
+        """Return the error for a refused save. It has the value's path in `roots`, and no secret."""
+        config = await self._config.for_save(())
+        return explain(refusal, [*roots, *refusal.roots], self._search().detector, config.values())
+
+    def holds_known_secret(self, text: str) -> bool:
+        memory = self._memory.of(self._scope)
+        return any(known.holds(text) for known in (*self._memory.marks(), memory.secrets, memory.copies))
+
+    async def _draft(self, frozen: Frozen, own: list[str | bytes]) -> Draft | Document:
+        settings, document, pickled, ref = self._settings, frozen.document, frozen.pickled, new_ref(self._scope)
+        if settings.write_unprotected:
+            return _unprotected(frozen)
+        if not settings.encrypt_state or settings.config_only:
+            duplicate = document.with_body(pickled.duplicate(keep_trees=True))
+            try:
+                if settings.config_only:
+                    await self._search().refuse_copies(duplicate, pickled, own, self._codec)
+                if not settings.encrypt_state:
+                    if split := await self._search().split(duplicate, pickled, own, self._codec, ref):
+                        return split
+                    duplicate = document.with_body(pickled.duplicate(keep_trees=True))
+                pickled = dump(duplicate.body, self._codec)
+            except Refusal as refusal:
+                refusal.roots.append(duplicate.body)
+                raise
+            finally:
+                self._memory.settle(self._scope)
+        return Draft(document, "whole", ref, document.stand_in(reference(ref, 0)), pickled)
+
+    def _open(
+        self,
+        stored: Document,
+        marker: Marker,
+        owner: Owner,
+        ciphers: Mapping[str, Cipher],
+        contents: Mapping[str, RecordContents],
+    ) -> Document:
+        key_id, *others = marker.records
+        if marker.id != owner.id or key_id not in ciphers or not all(map(contents.__contains__, others)):
+            raise IntegrityError(
+                f"What is stored as the {owner} was saved under another id, or its marker was changed. Copy or rename "
+                "stored data only by loading and saving it through the wrapper."
+            )
+        slots, data = decrypt(marker, stored.authenticated(), ciphers[key_id])
+        entries = [entry for id_ in others for entry in contents[id_].entries]
+        payload = unpickle(data, [entries[at] for at in slots], self._codec, marker.code)
+        body = without_marker(stored)
+        if not marker.is_whole:
+            self._search().remember(payload)
+            return stored.with_body(put_back(stored.with_body(body), marker.ref, payload))
+        if not (document := stored.with_body(payload)).has_stand_in(body, reference(marker.ref, 0)):
+            raise IntegrityError(
+                f"The {owner} has data beside its encrypted state, which a load would drop. A worker without the "
+                "wrapper has changed it. Wrap the store in every worker, and remove what was added or restore a backup."
+            )
+        return document
+
+    def _open_format1(
+        self, stored: Document, marker: Format1Marker, contents: Mapping[str, RecordContents]
+    ) -> Document:
+        its = contents[marker.records[0]] if marker.records else RecordContents([])
+        self._search().remember_format1(its.entries)
+        return stored.with_body(restore_format1(stored.with_body(without_marker(stored)), marker, its, self._codec))
+
+    async def _check_forms(self, stored: Sequence[Document], markers: Sequence[AnyMarker | None], owner: Owner) -> None:
+        """Raise `IntegrityError` for a document that has lost its marker, or that is not encrypted and has to be."""
+        if unmarked := [document.body for document, marker in zip(stored, markers, strict=True) if marker is None]:
+            refs = await in_slices(lambda some: refs_in({"bodies": some}), unmarked)
+            is_lost = any(is_ref_of(ref, owner.scope) for ref in refs)
+            if is_lost or any(_is_format1_record_of(each, owner) for each in (await self._shared.read(refs)).values()):
+                raise IntegrityError(
+                    f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
+                    "the store keeps every field."
+                )
+        if self._settings.requires_encryption and not all(marker and marker.is_whole for marker in markers):
+            raise not_encrypted(owner)
+
+    async def _records(self, markers: Sequence[AnyMarker | None], owner: Owner) -> dict[str, Record]:
+        """Return the records that the markers name, after checking that each exists and was written for this scope."""
+        named = {id_: marker for marker in markers if marker for id_ in marker.records}
+        records = await self._shared.read(named)
+        for id_, marker in named.items():
+            record = records.get(id_)
+            is_ours = marker.is_of(owner.scope) if record is None else record.label.place.scope == owner.scope
+            if is_ours is False:
+                raise IntegrityError(
+                    f"The {owner._replace(scope='')} belongs to another scope: its scope differs from this wrapper's "
+                    f"scope={owner.scope!r}. Use a wrapper with the scope that saved it."
+                )
+            if record is None:
+                raise RecordMissingError(
+                    f"The vault at {records_of(self._vault).backend} has no record {id_}, which the {owner} needs. It "
+                    "was removed, or this is another vault or an older backup of it. Check the location, or restore "
+                    "a later backup."
+                )
+            if record.label.role is Role.EMPTY:
+                raise RecordMissingError(f"A record of the {owner} was erased. Delete it, or run `erase` again.")
+            if isinstance(marker, Format1Marker):
+                fits = _is_format1_record_of(record, owner)
+            else:
+                fits = record.label.place.kind == owner.kind and record.label.role is not Role.DOCUMENT
+            if not fits:
+                raise IntegrityError(
+                    f"Record {id_} does not belong to the {owner}: its kind, workflow or id differs. Copy or rename "
+                    "stored data only by loading and saving it through the wrapper."
+                )
+        return records
+
+    async def _fill_secrets(self, contents: Collection[RecordContents], owner: Owner, *, refresh: bool) -> None:
+        """Give each entry the value that the application is to get: today's for a config name, or `refresh`'s."""
+        entries = dict.fromkeys(entry for each in contents for entry in each.entries if entry.is_secret)
+        values = await self._config.for_load(entries)
+        self._remember([entry.value for entry in (*entries, *values.values())])
+        if refresh and self._settings.refresh is not None:
+            values |= await refreshed([each for each in entries if each not in values], owner, self._settings.refresh)
+            self._remember([entry.value for entry in values.values()])
+        for each in contents:
+            each.entries = [values.get(entry, entry) for entry in each.entries]
+
+    def _remember(self, secrets: Collection[str | bytes]) -> list[str | bytes]:
+        """Let masks and readable mode know these secrets. Return those that cannot occur in a text by chance."""
+        if not secrets:
+            return []
+        long = self._memory.of(self._scope).add_secrets(secrets)
+        self._memory.settle(self._scope)
+        return long
+
+    def _search(self) -> Search:
+        detect, config_only = self._settings.detect, self._settings.config_only
+        return Search(self._memory, self._scope, detect, config_only=config_only, also_known=self.also_known)
+
+    def _bound(self, owner: Owner) -> Owner:
+        return owner._replace(id="") if self._by_scope_alone else owner
+
+
+def not_encrypted(owner: Owner) -> NotEncryptedError:
+    return NotEncryptedError(
+        f"The {owner} is not encrypted, and this wrapper accepts nothing else. Encrypt it with `checkpoint-vault "
+        "migrate`, and pass allow_unencrypted=True until that is done. To keep state readable, as was the default up "
+        "to 0.3, pass encrypt_state=False."
+    )
+
+
+def _is_format1_record_of(record: Record, owner: Owner) -> bool:
+    label = record.label
+    return label.role is Role.DOCUMENT and (*label.place[:2], label.workflow, label.id) == owner
+
+
+def _unprotected(frozen: Frozen) -> Document:
+    """Return a duplicate of the document, for the store to keep as it is. Raises `Refusal` if it holds a secret."""
+    document = frozen.document
+    for secret in (*frozen.pickled.secrets.values(), *frozen.pickled.hidden):
+        raise Refusal.of(
+            secret,
+            "is a wrapped secret, which write_unprotected=True never stores. Wrap credentials only once no worker has "
+            "that option.",
+        )
+    if has_marker(holder := document.body[document.holder]):
+        raise Refusal.of(holder, "looks like a marker, and only a protected document can hold that. Change it.")
+    body: dict[str, Any] = frozen.pickled.duplicate()
+    return document.with_body(body)
