@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agent_framework import SecretString, WorkflowCheckpoint
 
+from checkpoint_vault.vault import Role, read_label
 from tests.support.platforms import WINDOWS, is_private
 
 TOKEN = "tok-4f9c1e7ab2d84c06"
@@ -94,3 +95,8 @@ def edit(path, change):
 
 def marker_of(path):
     return json.loads(path.read_text(encoding="utf-8"))["metadata"][MARKER]
+
+
+def secrets_records(vault_path):
+    """Return the ids of the records that hold wrapped secrets and config names."""
+    return {id_ for id_, data in records(vault_path).items() if read_label(id_, data).role is Role.SECRETS}
