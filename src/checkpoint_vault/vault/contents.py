@@ -108,7 +108,9 @@ def _entry(kind: str, value: bytes, encoded_details: bytes) -> Entry:
     if not isinstance(config, str | None) or not isinstance(subclass, str | None):
         raise ValueError
     attributes = tuple((name, type(item).__name__, item) for name, item in details.get("attributes", {}).items())
-    position = position and (int(position[0]), int(position[1]))
+    if any(isinstance(item, dict | list) for _, _, item in attributes):
+        raise ValueError
+    position = (int(position[0]), int(position[1])) if position else None
     return Entry(kind, value, config, subclass, attributes, position, _guess(details.get("guess")))
 
 

@@ -1,22 +1,23 @@
 """Key records: finds the key under which one scope's store is saved now, or makes one."""
 
 import contextlib
+import hmac
 import secrets
 import struct
 import time
 from collections.abc import Iterator
 
-from .._aead import KEY_SIZE, new_key, sha256
+from .._aead import KEY_SIZE, derive_key, new_key, sha256
 from .._text import with_lengths
 from ..errors import IntegrityError
 from .header import Header
 from .record import Keyset, Label, Place, Record, Role
 from .records import Records
 
-_CONTENTS = struct.Struct(f">{KEY_SIZE}s16sI")
-"""The key, and the vault id and primary data key under which it was made."""
+_CONTENTS = struct.Struct(f">{KEY_SIZE}s16sI{KEY_SIZE}s")
+"""The key, the vault id and the number of the primary data key under which it was made, and a proof of that."""
 _PREFIX_SIZE, _RANDOM_SIZE = 10, 6
-_PAGE = 4
+_FIRST_PAGE = 4
 
 
 def key_in(record: Record) -> bytes:
@@ -28,7 +29,7 @@ def is_current(record: Record, header: Header) -> bool:
 
     Whoever has an earlier data key, or the vault that the record was copied from, may know a key that is not current.
     """
-    return _CONTENTS.unpack_from(record.plaintext)[1:] == (header.vault_id, header.primary)
+    return _CONTENTS.unpack_from(record.plaintext)[1:3] == (header.vault_id, header.primary)
 
 
 def key_prefix(place: Place) -> str:
@@ -36,31 +37,54 @@ def key_prefix(place: Place) -> str:
     return sha256(with_lengths(*place))[:_PREFIX_SIZE].hex()
 
 
-def find_key(records: Records, place: Place) -> Record | None:
-    """Return a key record that a save may use, or `None` if the place has none. This call blocks."""
-    found = [each for each in _records_from(records, key_prefix(place)) if each.label[:2] == (Role.KEY, place)]
-    # The header is read after the records. A worker that was killed may have put one where a rotation had already
-    # passed, so that its data key is about to be destroyed. The header then shows that it is not current.
-    header = records.refresh().header
-    return next((each for each in found if not each.label.marked and is_current(each, header)), None)
+def find_key(records: Records, place: Place, last_used: str | None) -> Record | None:
+    """Return a key record that a save may use, or `None` if the place has none. This call blocks.
+
+    The record with the id `last_used` is tried first, because a place gains a key at each rotation.
+    """
+    if last_used is not None:
+        with contextlib.suppress(IntegrityError):
+            if record := _first_usable(records, place, list(records.read([last_used]).values())):
+                return record
+    return _first_usable(records, place, list(_records_from(records, key_prefix(place))))
 
 
 def make_key(records: Records, place: Place) -> Record:
     """Write a new key record, and return it once it is durable. Workers that race each make one, and all are valid."""
 
     def make(keys: Keyset) -> list[Record]:
-        contents = _CONTENTS.pack(new_key(), keys.header.vault_id, keys.header.primary)
-        return [
-            Record(key_prefix(place) + secrets.token_hex(_RANDOM_SIZE), Label(Role.KEY, place, time.time()), contents)
-        ]
+        record_id = key_prefix(place) + secrets.token_hex(_RANDOM_SIZE)
+        return [Record(record_id, Label(Role.KEY, place, time.time()), _contents(new_key(), keys))]
 
     return records.write(make)[0]
 
 
+def _first_usable(records: Records, place: Place, found: list[Record]) -> Record | None:
+    # The header is read after the records. A worker that was killed may have put one where a rotation had already
+    # passed, so that its data key is about to be destroyed. The header then shows that it is not current.
+    keys = records.refresh()
+    for record in found:
+        is_candidate = record.label[:2] == (Role.KEY, place) and not record.label.marked
+        if is_candidate and hmac.compare_digest(record.plaintext[: _CONTENTS.size], _contents(key_in(record), keys)):
+            return record
+    return None
+
+
+def _contents(key: bytes, keys: Keyset) -> bytes:
+    """Return the contents of a current key record. Only a holder of the primary data key can compute their proof.
+
+    Without the proof, whoever has an earlier data key could store a key of their choice under the next one's number.
+    A rotation would carry it over, and saves would then use it.
+    """
+    proof = derive_key(keys.primary_key, b"checkpoint-vault key record" + key)
+    return _CONTENTS.pack(key, keys.header.vault_id, keys.header.primary, proof)
+
+
 def _records_from(records: Records, prefix: str) -> Iterator[Record]:
     """Yield the records whose ids start with `prefix`. Those that do not decrypt are left for `verify` to report."""
-    after = prefix + "00" * _RANDOM_SIZE
-    while page := records.backend.page(after, _PAGE):
+    after, limit = prefix + "00" * _RANDOM_SIZE, _FIRST_PAGE
+    while page := records.backend.page(after, limit):
+        limit *= 2
         for record_id, stored in page:
             if record_id <= after or not record_id.startswith(prefix):
                 return

@@ -70,14 +70,15 @@ class Records:
         A key provider is asked only if the entry of the root key in use has changed, or the lease needs renewal.
         """
         keys, now = self.keys, clock()
-        if self.backend.require_header() == keys.raw:
-            self.header_read = now
-            return keys
-        with self._lock:
-            raw, header = self._read_header()
-            if self._keys is not None and self._entry in header.root_keys:
-                return self._adopt(Keyset.open(raw, self._keys.primary_key), self._entry)
-            return self._unlock(raw)
+        if self.backend.require_header() != keys.raw:
+            with self._lock:
+                raw, header = self._read_header()
+                if self._keys is not None and self._entry in header.root_keys:
+                    keys = self._adopt(Keyset.open(raw, self._keys.primary_key), self._entry)
+                else:
+                    keys = self._unlock(raw)
+        self.header_read = now
+        return keys
 
     def _ask_provider(self) -> None:
         """Renew the lease by unlocking the header again. Drop the data keys if the root key is refused or gone.

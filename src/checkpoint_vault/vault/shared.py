@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from .._fork import watch_forks
+from ..errors import IntegrityError
 from .contents import Entry, RecordContents, decode_contents, encode_contents
 from .key_records import find_key, is_current, make_key
 from .lease import clock
@@ -84,7 +85,10 @@ class SharedRecords:
             holders = [islice(reversed(self._holders.get((place, entry), {})), _CANDIDATES) for entry in entries]
             known = {id_: self._kept[id_] for ids in holders for id_ in ids}
         fitting = [id_ for id_, kept in known.items() if needed.issuperset(kept.entries)]
-        now = await self.read(fitting)
+        try:
+            now = await self.read(fitting)
+        except IntegrityError:  # the save has the secrets, so it does not need a record that is damaged
+            now = {}
         for id_ in sorted(now, key=lambda id_: -len(known[id_].entries)):
             # A command may have marked, emptied or changed the record since this process last saw it.
             if (held := _reusable_entries(now[id_])) == known[id_].entries and not missing.keys().isdisjoint(held):
@@ -113,8 +117,8 @@ class SharedRecords:
         return kept.record if kept and kept.is_trusted and is_current(kept.record, self._records.header) else None
 
     def _find_or_make_key(self, place: Place) -> Record:
-        started = clock()
-        if (record := find_key(self._records, place)) is None:
+        started, kept = clock(), self._kept.get(place)
+        if (record := find_key(self._records, place, kept.record.id if kept else None)) is None:
             with self._making_key:  # so that this process's first saves share one key
                 if record := self._trusted_key(place):
                     return record
