@@ -21,6 +21,8 @@ _LEAD = struct.Struct(">3sBI")
 _LENGTH = struct.Struct(">I")
 _START = {1: struct.Struct(">Q"), 2: struct.Struct(">QQB")}
 """The numbers that start a label, by format."""
+_LATEST = 2**47
+"""The limit of a label's times, in milliseconds. A later one would not fit a date."""
 _ERASED = "erased-"
 """In format 1, an empty record has this before its kind."""
 
@@ -41,7 +43,7 @@ class Role(enum.IntEnum):
 class Place(NamedTuple):
     """One scope's part of one store: what a record was written for.
 
-    `kind` is the kind of document, such as `session`. `identity` tells the store from others, and only clean-up uses it.
+    `kind` is the kind of document, such as `session`. `identity` tells the store from others, for clean-up only.
     """
 
     kind: str
@@ -115,7 +117,7 @@ def read_label(record_id: str, record: bytes) -> Label:
         role = Role(role)
     except (struct.error, ValueError):
         raise_detached(damaged_record(record_id))
-    if at != len(label):
+    if at != len(label) or max(created, marked) >= _LATEST:
         raise damaged_record(record_id)
     kind, scope, workflow, id_, identity, file = texts
     if kind.startswith(_ERASED):
@@ -129,11 +131,16 @@ def _encode_label(label: Label) -> tuple[int, bytes]:
     An unmarked record of a format 1 document stays in format 1, so that 0.3 can read it until its workers are gone.
     """
     version = 1 if label.role is Role.DOCUMENT and not label.marked else RECORD_FORMAT
-    numbers = round(label.created * 1000), round(label.marked * 1000), label.role
+    numbers = _milliseconds(label.created), _milliseconds(label.marked), label.role
     kind, scope, identity = label.place
     data = _START[version].pack(*numbers[: 1 if version == 1 else 3])
     data += with_lengths(kind, scope, label.workflow, label.id, identity, label.file)
     return version, _LENGTH.pack(len(data)) + data
+
+
+def _milliseconds(seconds: float) -> int:
+    """Round down, so that a time is never stored as later than it was. The addend keeps a stored time as it is."""
+    return int(seconds * 1000 + 0.001)
 
 
 def _lead(version: int, number: int) -> bytes:

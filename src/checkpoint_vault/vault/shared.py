@@ -20,7 +20,7 @@ from .workers import Workers
 MAX_BYTES = 32 * 2**20
 _RECORD_COST, _ENTRY_COST = 1500, 600  # bytes beside the plaintext, rounded up from tracemalloc
 _CANDIDATES = 8
-"""How many of the latest records that hold an entry a save considers. A token that every user shares is in very many."""
+"""How many of the latest records that hold an entry a save considers. A token that all users share is in very many."""
 
 
 class _Kept(NamedTuple):
