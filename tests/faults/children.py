@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import time
 import traceback
 
 FORK = multiprocessing.get_context("fork")
@@ -22,6 +23,12 @@ class Child:
         self._process = FORK.Process(target=main, daemon=True)
         self._process.start()
         sender.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.abandon()
 
     def has_ended(self):
         return self._answer.poll()
@@ -50,11 +57,12 @@ class Child:
         return killed
 
     def kill(self):
-        """Send SIGKILL. Fail if the work had already failed."""
-        if self.has_ended():
+        """Send SIGKILL, and say whether the work was still going on. Fail if it had already failed."""
+        if has_ended := self.has_ended():
             self.result()
         else:
             self._end()
+        return not has_ended
 
     def abandon(self):
         if not self._answer.closed:
@@ -65,6 +73,13 @@ class Child:
         self._process.join()
         self._process.close()
         self._answer.close()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the wait does not end"
+        time.sleep(0.0005)
 
 
 def in_child(work, *arguments):

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -5,9 +6,13 @@ from pathlib import Path
 import pytest
 
 from checkpoint_vault import Vault
+from checkpoint_vault.maintenance import access
 from checkpoint_vault.vault import checked_backend
 from tests.faults.kinds import EVERY_KIND
 from tests.faults.ledger import Ledger, Site, names
+from tests.faults.scene import Database, Scene
+from tests.faults.writes import hooks
+from tests.servers.postgres import PostgresServer
 
 collect_ignore_glob = [] if hasattr(os, "fork") else ["test_*.py"]
 
@@ -16,9 +21,40 @@ collect_ignore_glob = [] if hasattr(os, "fork") else ["test_*.py"]
 def probed(tmp_path_factory):
     """The first wrapper of each kind in a process writes a sample. Those writes must not count as an operation's."""
     root = tmp_path_factory.mktemp("probed")
-    with Vault(":memory:", key=f"file:{root / 'root.key'}") as vault:
+    with Vault(":memory:", key=f"file:{root / 'root.key'}", create=True) as vault:
         for kind in EVERY_KIND.values():
             kind(vault, root, str)
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_workers(monkeypatch):
+    """A command would wait five seconds for workers to read their records again. Only a `Crew` has any at work."""
+    monkeypatch.setattr(access, "wait_for_workers", lambda: None)
+
+
+@pytest.fixture(scope="package")
+def postgres():
+    with PostgresServer(fsync="off") as server:  # the server itself is never killed here
+        yield server
+
+
+@pytest.fixture(scope="package")
+def databases(postgres):
+    with contextlib.closing(Database(postgres)) as first, contextlib.closing(Database(postgres)) as second:
+        yield first, second
+
+
+@pytest.fixture
+def back_end():
+    return "SQLite"
+
+
+@pytest.fixture
+def scene(request, back_end, root, monkeypatch):
+    """A scene on the `back_end`, with the hooks that show each write."""
+    made = Scene(root, request.getfixturevalue("databases") if back_end == "PostgreSQL" else ())
+    with hooks(monkeypatch), contextlib.closing(made):
+        yield made
 
 
 @pytest.fixture

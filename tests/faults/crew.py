@@ -6,14 +6,17 @@ Each process notes in shared memory what it is doing and what was acknowledged, 
 import asyncio
 import collections
 import contextlib
+import math
 import random
 import time
 from datetime import timedelta
+from unittest import mock
 
 from checkpoint_vault import Vault, VaultError
-from checkpoint_vault.maintenance import add_key, gc, migrate, rotate, status, verify
-from tests.faults.children import FORK, PATIENCE, Child
-from tests.faults.ledger import ABSENT, KINDS, Ledger, OldFolder, names
+from checkpoint_vault.maintenance import access, add_key, gc, migrate, rotate, status, verify
+from checkpoint_vault.vault import shared
+from tests.faults.children import FORK, Child, wait_until
+from tests.faults.ledger import ABSENT, KINDS, Ledger, OldFolder, made_key, names
 
 WRITES = (
     *(f"{verb} {kind}" for verb in ("save", "overwrite") for kind in KINDS),
@@ -21,9 +24,11 @@ WRITES = (
     "delete session",
 )
 ROTATIONS = ("rotate", "rotate to a new root key")
-MIGRATIONS = ("migrate", "migrate encrypted")
+MIGRATIONS = ("migrate", "migrate readable")
 OPERATIONS = (*WRITES, *ROTATIONS, "gc", *MIGRATIONS)
 WRITERS = ("a", "b")
+TRUST_SECONDS = 0.05
+"""For how long a worker trusts a record here, so that marks and rotations reach it often."""
 _IDLE = -1
 
 
@@ -41,6 +46,7 @@ class Crew:
         roles = (*WRITERS, "rotator", "collector", "migrator")
         self._doing = {role: FORK.RawValue("i", _IDLE) for role in roles}
         self._since = {role: FORK.RawValue("d", time.time()) for role in roles}
+        self._checking_since = FORK.RawValue("d", math.inf)
         self._takes = {operation: FORK.RawValue("d", 0.05) for operation in OPERATIONS}
         self._acknowledged = {name: FORK.RawValue("q") for role in WRITERS for name in names(role)}
         self._attempted = {name: FORK.RawValue("q") for name in self._acknowledged}
@@ -48,6 +54,9 @@ class Crew:
         add_key(site.vault_path, key=site.key, new_key=self._spares()[0])
 
     def __enter__(self):
+        self._patches = contextlib.ExitStack()
+        self._patches.enter_context(mock.patch.object(shared, "TRUST_SECONDS", TRUST_SECONDS))
+        self._patches.enter_context(mock.patch.object(access, "wait_for_workers", self._wait_for_workers))
         for role in (*WRITERS, "rotator", "collector"):
             self._start(role)
         return self
@@ -55,6 +64,7 @@ class Crew:
     def __exit__(self, *exc_info):
         for child in self._children.values():
             child.abandon()
+        self._patches.close()
 
     def kill_during(self, operation):
         """Kill until one lands in `operation`, checking after each. A kill counts for what its victim was doing."""
@@ -75,17 +85,23 @@ class Crew:
         """Stop everyone. The interrupted commands then finish, and leave a vault that verifies."""
         for role in list(self._children):
             self._kill(role)
+        for role in WRITERS:
+            self._since[role].value = math.inf
         self._rotate(ROTATIONS[1])
         self._migrate(MIGRATIONS[0], None)
         with self.site.open(key=self._spares()[0]) as stores:
             assert self._old.check(stores.vault) == 0
-            for folder in (*self.site.folders, *self._old.path.iterdir()):
-                assert gc(stores.vault, folder, grace=timedelta(0), dry_run=False).ok
             for folder in self.site.folders:
-                # The storage makes a file with the umask's mode, and a kill can come before it is tightened.
-                assert [found for found in verify(stores.vault, folder).findings if found.kind != "wide-mode"] == []
+                assert gc(stores.vault, folder, grace=timedelta(0), dry_run=False).ok
+                assert verify(stores.vault, folder).findings == []
             for role in WRITERS:
                 asyncio.run(self._check(stores, role))
+
+    def _wait_for_workers(self):
+        """Stands in for gc's wait, which has to outlast every save and load under way, however busy the machine is."""
+        time.sleep(TRUST_SECONDS)
+        now, busy = time.time(), [self._checking_since, *(self._since[role] for role in WRITERS)]
+        wait_until(lambda: all(since.value > now for since in busy))
 
     def _role_for(self, operation):
         if operation in WRITES:
@@ -100,12 +116,8 @@ class Crew:
 
     def _await(self, role, operation, share):
         """Wait until `role` is at `operation`, and that `share` of a migration is done."""
-        deadline = time.monotonic() + PATIENCE
-        while not self._children[role].has_ended():
-            if self._doing[role].value == OPERATIONS.index(operation) and self._migrated.value >= share:
-                return
-            assert time.monotonic() < deadline, f"nobody starts to {operation}"
-            time.sleep(0.0005)
+        child, doing, number = self._children[role], self._doing[role], OPERATIONS.index(operation)
+        wait_until(lambda: child.has_ended() or (doing.value == number and self._migrated.value >= share))
 
     def _kill(self, role):
         self._children.pop(role).kill()
@@ -114,7 +126,9 @@ class Crew:
         # Without the root key that stays, the vault has to open with the one being replaced or with its successor.
         with self.site.open(key=self._spares() if role == "rotator" else None) as stores:
             try:
+                self._checking_since.value = time.time()
                 asyncio.run(self._check(stores, role))
+                self._checking_since.value = math.inf
             except VaultError as error:
                 raise AssertionError(f"acknowledged data does not load: {error}") from error
             if role == "rotator":
@@ -133,8 +147,6 @@ class Crew:
             assert old == 0
         if not old:
             self._old.reset()
-            for folder in self._old.path.iterdir():
-                gc(vault, folder, grace=timedelta(0), dry_run=False)
 
     async def _check(self, stores, role):
         for name in names(role) if role in WRITERS else ():
@@ -182,6 +194,7 @@ class Crew:
     def _rotate(self, operation):
         stays, (old, new) = self.site.key, self._spares()
         keys = {"key": [stays, old, new]} if operation == "rotate" else {"key": [stays, old], "new_key": [stays, new]}
+        made_key(new)
         with self._at_work("rotator", operation):
             report = rotate(self.site.vault_path, **keys)
         assert (report.damaged, report.kept_data_keys) == ([], [])
@@ -194,11 +207,10 @@ class Crew:
 
     def _keep_collecting(self, role, chance):
         while True:
-            # The grace time has to outlast every save that is under way, however busy the machine is.
-            grace = timedelta(seconds=time.time() - min(self._since[each].value for each in WRITERS) + 0.3)
             with self._at_work(role, "gc"):
                 folder = chance.choice(self.site.folders)
-                report = gc(self.site.vault_path, folder, key=self.site.key, grace=grace, dry_run=False)
+                options = {"grace": timedelta(0), "old_keys": True, "dry_run": False}
+                report = gc(self.site.vault_path, folder, key=self.site.key, **options)
             assert report.damaged == []
             self.collected.value += report.removable
             time.sleep(0.05)
@@ -207,7 +219,7 @@ class Crew:
         def progress(share):
             self._migrated.value = share
 
-        options = {"encrypt_state": "encrypted" in operation, "dry_run": False, "progress": progress}
+        options = {"encrypt_state": "readable" not in operation, "dry_run": False, "progress": progress}
         with Vault(self.site.vault_path, key=self.site.key) as vault, self._at_work("migrator", operation):
             report = migrate(vault, self._old.path, **options)
         assert report.failed == []

@@ -17,9 +17,9 @@ LIMIT = 32
 
 
 @contextlib.contextmanager
-def _recorded(scene, promised, ordered):
+def _recorded(scene, promised):
     scene.close()
-    with contextlib.closing(Disk(scene.root, promised, ordered=ordered)) as disk, seeded("run"), listening(disk):
+    with contextlib.closing(Disk(scene.root, promised)) as disk, seeded("run"), listening(disk):
         with mock.patch("os.listdir", disk.listdir):
             yield disk
         disk.cut()
@@ -37,19 +37,18 @@ def _outcomes(scene, cuts, at_most):
         yield promised
 
 
-def cut_saves(scene, saves, *, ordered, may_lose=False, may_damage="nothing", at_most=None):
+def cut_saves(scene, saves, *, durable=True, at_most=None):
     """Cut the power at each write of the `(name, version)` pairs, and return the number of outcomes checked.
 
-    A name loads as its acknowledged version or as the one under way, or with `may_lose` as any earlier one. It never
-    lacks its record. Until its write is acknowledged, a cut `may_damage` "nothing", a "new" name, or "any".
+    A name loads as its acknowledged version or as the one under way. If saves are not `durable`, it may also be at an
+    earlier version, or damaged. It never lacks its record.
     """
-    possible, count = {name: {ABSENT} for name, _ in saves}, 0
-    with _recorded(scene, lambda: dict(possible), ordered) as disk:
+    possible, count = {name: {ABSENT} if durable else {ABSENT, DAMAGED} for name, _ in saves}, 0
+    with _recorded(scene, lambda: dict(possible)) as disk:
         for name, version in saves:
-            damage = {DAMAGED} if may_damage == "any" or (may_damage == "new" and ABSENT in possible[name]) else set()
-            possible[name] = possible[name] | {version} | damage
+            possible[name] = possible[name] | {version}
             scene.save([(name, version)])
-            possible[name] = possible[name] if may_lose else {version}
+            possible[name] = {version} if durable else possible[name]
             disk.cut()
     for promised in _outcomes(scene, disk.cuts, at_most):
         check_no_cleartext(scene.read(), ({}, []))
@@ -68,7 +67,7 @@ def cut_operation(scene, operation, *, twice=False, at_most=None):
         operation.prepare(scene)
     scene.close()
     before, finished, count = scene.read(), [], 0
-    with _recorded(scene, lambda: bool(finished), operation.needs_ordered_disk) as disk:
+    with _recorded(scene, lambda: bool(finished)) as disk:
         assert attempt(operation, scene), "it fails without a cut"
         finished.append(True)
     again = [_cut_second_run(scene, before, operation, number) for number in range(len(disk.cuts) - 1) if twice]
@@ -90,7 +89,7 @@ def _cut_second_run(scene, before, operation, number):
 
     scene.write(before)
     injector, finished = Injector(number, ERRORS_FROM), []
-    with _recorded(scene, lambda: any(finished), operation.needs_ordered_disk) as disk:
+    with _recorded(scene, lambda: any(finished)) as disk:
         with listening(first_run):
             attempt(operation, scene)
         scene.close()

@@ -30,12 +30,11 @@ class _Node:
 class Disk:
     """A listener that follows the writes under `root`, and adds a `Cut` to `cuts` before each.
 
-    What is there at first is durable. `promised` returns what must hold at that moment. An `ordered` disk keeps a write
-    whole, and a file's content ahead of a rename that replaces another. POSIX promises neither.
+    What is there at first is durable. `promised` returns what must hold at that moment.
     """
 
-    def __init__(self, root, promised, *, ordered):
-        self.cuts, self._root, self._promised, self._ordered = [], str(root), promised, ordered
+    def __init__(self, root, promised):
+        self.cuts, self._root, self._promised = [], str(root), promised
         self._nodes, self._descriptors = {}, {}
         self._top = self._scan(self._root)
         for inode in self._nodes:
@@ -88,13 +87,10 @@ class Disk:
             now = {name: self._scan(os.path.join(path, name)) for name in names}
             change = {name: now.get(name) for name in {**node.now, **now} if now.get(name) != node.now.get(name)}
             changes = [change] if change else []
-            for name, replacement in change.items():
-                if self._ordered and replacement and name in node.now:
-                    self._sync(replacement)
         else:
             now = os.pread(self._descriptors[inode], status.st_size, 0)
             changes = [now] if now != node.now else []
-            if changes and not self._ordered and now.startswith(node.now):
+            if changes and now.startswith(node.now):
                 changes.insert(0, now[: (len(node.now) + len(now)) // 2])
         self._nodes[inode] = _Node(
             node.durable, now, (*node.changes, *changes), stat.S_IMODE(status.st_mode), status.st_mtime_ns

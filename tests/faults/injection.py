@@ -16,12 +16,15 @@ from tests.faults.scene import check_no_cleartext, digest
 from tests.faults.writes import listening
 
 KILL_BEFORE, KILL_AFTER = "kill before", "kill after"
+KILL_HALFWAY = "kill halfway"
+"""Half of the data lands."""
 ERROR_BEFORE = "error before"
 ERROR_AFTER = "error after"
 """The write lands, and is reported as failed. Of data, half lands before the disk is full."""
 ERRORS_FROM = "errors from"
 """This write and every later one fails, so nothing can be tidied up."""
-FAULTS = (KILL_BEFORE, KILL_AFTER, ERROR_BEFORE, ERROR_AFTER, ERRORS_FROM)
+KILLS = (KILL_BEFORE, KILL_HALFWAY, KILL_AFTER)
+FAULTS = (*KILLS, ERROR_BEFORE, ERROR_AFTER, ERRORS_FROM)
 
 Point = collections.namedtuple("Point", "number layer name")
 
@@ -45,7 +48,9 @@ class Injector:
             result = write.make()
             if write.name == "create":
                 os.close(result)
-        if self._fault in (KILL_BEFORE, KILL_AFTER):
+        if self._fault == KILL_HALFWAY and write.half:
+            write.half()
+        if self._fault in KILLS:
             os.kill(os.getpid(), signal.SIGKILL)
         raise write.error()
 
@@ -59,8 +64,8 @@ def seeded(seed):
 
 
 @contextlib.contextmanager
-def at_time(nanoseconds):
-    with mock.patch.multiple(time, time_ns=lambda: nanoseconds, time=lambda: nanoseconds / 1e9):
+def at_time(milliseconds):
+    with mock.patch.multiple(time, time_ns=lambda: milliseconds * 10**6, time=lambda: milliseconds / 1000):
         yield
 
 
@@ -85,6 +90,17 @@ def run_again(operation, scene):
     return True
 
 
+def faults_at(points):
+    """Yield each `(point, fault)`. SQLite's own system calls are many, so they get a kill and an error in turn."""
+    for point in points:
+        if point.layer == "sqlite":
+            yield point, (KILL_BEFORE, ERROR_BEFORE)[point.number % 2]
+            continue
+        # Left out, because each is the same as a kill before this write or the next.
+        repeats = {KILL_AFTER: point.layer == "file" and point != points[-1], KILL_HALFWAY: point.name != "write"}
+        yield from ((point, fault) for fault in FAULTS if not repeats.get(fault))
+
+
 class Trials:
     """Prepares the scene for the operation, and runs it once with no fault to list its writes."""
 
@@ -93,21 +109,11 @@ class Trials:
         with seeded("prepare"):
             operation.prepare(scene)
         scene.close()
-        self._before, self._time, self.checked = scene.read(), time.time_ns() + 10**6, set()
+        self._before, self._time, self.checked = scene.read(), int(time.time() * 1000) + 1, set()
         injector = Injector()
         assert self._attempt(injector), "it fails without a fault"
         self._check_finished()
-        self.points = injector.points
-
-    def faults(self):
-        """Yield each `(point, fault)`. SQLite's own system calls are many, so they get a kill and an error in turn."""
-        for point in self.points:
-            if point.layer == "sqlite":
-                yield point, (KILL_BEFORE, ERROR_BEFORE)[point.number % 2]
-            else:
-                # A kill after one file's write is the kill before the next write.
-                is_repeat = point.layer == "file" and point != self.points[-1]
-                yield from ((point, fault) for fault in FAULTS if not (fault == KILL_AFTER and is_repeat))
+        self.faults = list(faults_at(injector.points))
 
     def inject(self, point, fault):
         """Say whether the fault fired. Fail unless all is well after it, and again after a second run.
@@ -117,7 +123,7 @@ class Trials:
         self._scene.write(self._before)
         injector, acknowledged = Injector(point.number, fault), False
         try:
-            if fault in (KILL_BEFORE, KILL_AFTER):
+            if fault in KILLS:
                 fired = Child(self._attempt, injector).has_killed_itself()
             else:
                 acknowledged, fired = self._attempt(injector), injector.fired
@@ -136,6 +142,7 @@ class Trials:
 
     def _attempt(self, injector):
         private._swept.clear()  # as in a new process
+        private._synced.clear()
         with seeded("run"), at_time(self._time), listening(injector):
             return attempt(self._operation, self._scene)
 

@@ -1,8 +1,12 @@
 """Each wrapper as a store of names that have a version. A read checks every value and type, and returns the version."""
 
+import dataclasses
 import functools
+import importlib.util
 import json
 import os
+import pkgutil
+import sqlite3
 import time
 from datetime import UTC, datetime
 
@@ -13,10 +17,12 @@ from agent_framework import (
     FileHistoryProvider,
     FileSessionStore,
     FileSystemAgentFileStore,
+    InMemoryHistoryProvider,
     Message,
     SecretString,
     TodoFileStore,
     TodoItem,
+    TodoSessionStore,
 )
 from agent_framework.exceptions import WorkflowCheckpointException
 
@@ -30,8 +36,8 @@ from checkpoint_vault import (
     VaultError,
 )
 from checkpoint_vault.stores.hosts.approvals import VaultedApprovalStore
-from checkpoint_vault.stores.options import Options
 from tests.support.data import checkpoint
+from tests.support.sql_stores import SqlCheckpoints, SqlSessions
 
 CANARY = "canary7Q2x"
 ABSENT = 0
@@ -47,7 +53,8 @@ def require(condition, name):
 
 
 def secret_of(name, version):
-    return f"{CANARY}-{name}-{version}-9fK3"
+    """Versions 2 and 3 have the same secret, as have 4 and 5, so that a save can use a record again."""
+    return f"{CANARY}-{name}-{version // 2}-9fK3"
 
 
 def text_of(name, version):
@@ -73,14 +80,14 @@ def revealed(value):
 class Kind:
     """`store` is the wrapper, or without a vault the bare store. A negative version has no secret."""
 
-    overwrites = deletes = is_folder = True
+    overwrites = deletes = is_folder = wraps_secrets = True
     errors = (WorkflowCheckpointException,)
 
     def __init__(self, vault, root, wrap, **options):
         try:
             bare = self.bare(root / self.folder)
-        except OSError as error:
-            raise WorkflowCheckpointException("The framework cannot make its folder.") from error
+        except (OSError, sqlite3.Error) as error:
+            raise WorkflowCheckpointException("The bare store cannot be made.") from error
         self.store, self._wrap = bare if vault is None else self.wrapper(bare, vault, **options), wrap
 
     async def delete(self, name):
@@ -137,28 +144,55 @@ class Checkpoints(Sessions):
         return None
 
 
+def _in_table(table, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    return table(folder / "store.db")
+
+
+class SessionTable(Sessions):
+    folder, bare, is_folder = "sqlsessions", staticmethod(functools.partial(_in_table, SqlSessions)), False
+
+
+class CheckpointTable(Checkpoints):
+    folder, bare, is_folder = "sqlcheckpoints", staticmethod(functools.partial(_in_table, SqlCheckpoints)), False
+
+
 class History(Kind):
-    """A write appends a turn of two messages. The second names the turn before, so that no turn can go missing."""
+    """A write appends a turn of two messages. The answer names the turn before, so that no turn can go missing.
+
+    A write that was not acknowledged may leave its question without the answer.
+    """
 
     folder, bare, wrapper = "history", FileHistoryProvider, VaultedHistoryProvider
 
     async def write(self, name, version):
         if (last := await self.read(name)) != version:
-            answer = f"{text_of(name, version)} after {last}"
-            await self.store.save_messages(
-                name, [Message("user", [text_of(name, version)]), Message("assistant", [answer])]
-            )
+            text, properties = text_of(name, version), self._properties(name, version)
+            question = Message("user", [text], additional_properties=properties)
+            await self.append(name, [question, Message("assistant", [f"{text} after {last}"])])
 
     async def read(self, name):
-        texts, version = [message.text for message in await self.store.get_messages(name)], ABSENT
-        require(len(texts) % 2 == 0, name)
-        for question, answer in zip(texts[::2], texts[1::2], strict=True):
-            require(answer == f"{question} after {version}", name)
-            version = version_in(question, name)
+        question, version = None, ABSENT
+        for message in await self.load(name):
+            if message.role == "user":
+                properties = self._properties(name, version_in(question := message.text, name))
+                require(revealed(message.additional_properties) == revealed(properties), name)
+            else:
+                require(message.text == f"{question} after {version}", name)
+                question, version = None, version_in(question, name)
         return version
 
     async def delete(self, name):
         await self.store.clear(name)
+
+    async def append(self, name, messages):
+        await self.store.save_messages(name, messages)
+
+    async def load(self, name):
+        return await self.store.get_messages(name)
+
+    def _properties(self, name, version):
+        return {} if version < 0 else {"api_key": self._wrap(secret_of(name, version))}
 
 
 class MsgpackHistory(History):
@@ -170,6 +204,7 @@ class Files(Kind):
 
     folder, bare, wrapper = "files", FileSystemAgentFileStore, VaultedFileStore
     errors = (*Kind.errors, OSError)  # as from the bare store
+    wraps_secrets = False
 
     async def write(self, name, version):
         await self.store.write(f"notes/{name}/note.md", text_of(name, version))
@@ -184,6 +219,7 @@ class Files(Kind):
 
 class Todos(Kind):
     folder, bare, wrapper = "todos", TodoFileStore, VaultedTodoStore
+    wraps_secrets = False
 
     async def write(self, name, version):
         await self._save(name, [TodoItem(1, text_of(name, version))])
@@ -198,45 +234,6 @@ class Todos(Kind):
 
     async def _save(self, name, items):
         await self.store.save_state(AgentSession(session_id=name), items, next_id=2, source_id="todo")
-
-
-class ApprovalFiles:
-    """A stand-in for a Foundry host's store, which is a service: it too takes a request whole, and only once."""
-
-    def __init__(self, folder):
-        self._folder = folder
-
-    async def save_approval_request(self, name, request):
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if (self._folder / name).exists():
-            raise ValueError(f"{name} already exists")
-        (self._folder / "incoming").write_text(json.dumps(request.to_dict()))
-        os.replace(self._folder / "incoming", self._folder / name)
-
-    async def load_approval_request(self, name):
-        if not (self._folder / name).exists():
-            raise KeyError(name)
-        return Content.from_dict(json.loads((self._folder / name).read_text()))
-
-
-class Approvals(Kind):
-    folder, bare = "approvals", ApprovalFiles
-    overwrites = deletes = is_folder = False
-
-    @staticmethod
-    def wrapper(store, vault, *, durable=False, **options):
-        return VaultedApprovalStore(store, vault, Options(**options), "approvals")
-
-    async def write(self, name, version):
-        if await self.read(name) != version:
-            call = Content.from_function_call("call", "deploy", arguments={"note": text_of(name, version)})
-            await self.store.save_approval_request(name, Content.from_function_approval_request("request", call))
-
-    async def read(self, name):
-        try:
-            return version_in((await self.store.load_approval_request(name)).function_call.arguments["note"], name)
-        except KeyError:
-            return ABSENT
 
 
 class JsonFiles:
@@ -260,15 +257,125 @@ class JsonFiles:
 class Json(Kind):
     folder, bare, wrapper, is_folder = "json", JsonFiles, VaultedJsonStore, False
 
-    def __init__(self, vault, root, wrap, *, durable=False, **options):
-        super().__init__(vault, root, wrap, **options)
-
     async def write(self, name, version):
-        await self.store.set(name, {"text": text_of(name, version)})
+        await self.store.set(name, self._value(name, version))
 
     async def read(self, name):
-        value = await self.store.get(name)
-        return ABSENT if value is None else version_in(value["text"], name)
+        if (value := await self.store.get(name)) is None:
+            return ABSENT
+        require(revealed(value) == revealed(self._value(name, version := version_in(value["text"], name))), name)
+        return version
+
+    def _value(self, name, version):
+        return {"text": text_of(name, version), "api_key": self._wrap(secret_of(name, version))}
+
+
+class ApprovalFiles:
+    """A stand-in for a Foundry host's store, which takes a request only once."""
+
+    def __init__(self, folder):
+        self._files = JsonFiles(folder)
+
+    async def save_approval_request(self, name, request):
+        if await self._files.get(name):
+            raise ValueError(f"{name} already exists")
+        await self._files.set(name, request.to_dict())
+
+    async def load_approval_request(self, name):
+        if (stored := await self._files.get(name)) is None:
+            raise KeyError(name)
+        return Content.from_dict(stored)
+
+
+class Approvals(Kind):
+    folder, bare, wrapper = "approvals", ApprovalFiles, VaultedApprovalStore
+    overwrites = deletes = is_folder = wraps_secrets = False
+
+    async def write(self, name, version):
+        if await self.read(name) != version:
+            call = Content.from_function_call("call", "deploy", arguments={"note": text_of(name, version)})
+            await self.store.save_approval_request(name, Content.from_function_approval_request("request", call))
+
+    async def read(self, name):
+        try:
+            return version_in((await self.store.load_approval_request(name)).function_call.arguments["note"], name)
+        except KeyError:
+            return ABSENT
+
+
+def _snapshot(**fields):
+    return pkgutil.resolve_name("agent_framework_ag_ui:AGUIThreadSnapshot")(**fields)
+
+
+class SnapshotFiles:
+    """A stand-in for an application's store of AG-UI threads."""
+
+    def __init__(self, folder):
+        self._files = JsonFiles(folder)
+
+    async def save(self, *, scope, thread_id, snapshot):
+        await self._files.set(thread_id, dataclasses.asdict(snapshot))
+
+    async def get(self, *, scope, thread_id):
+        return (stored := await self._files.get(thread_id)) and _snapshot(**stored)
+
+    async def delete(self, *, scope, thread_id):
+        await self._files.delete(thread_id)
+
+    async def clear(self, *, scope=None):
+        raise NotImplementedError
+
+
+class Snapshots(Kind):
+    folder, bare = "snapshots", SnapshotFiles
+    is_folder = wraps_secrets = False
+
+    @staticmethod
+    def wrapper(*arguments, **options):
+        return pkgutil.resolve_name("checkpoint_vault.ag_ui:VaultedSnapshotStore")(*arguments, **options)
+
+    async def write(self, name, version):
+        messages = [{"id": "first", "role": "user", "content": text_of(name, version)}]
+        await self.store.save(scope="", thread_id=name, snapshot=_snapshot(messages=messages))
+
+    async def read(self, name):
+        snapshot = await self.store.get(scope="", thread_id=name)
+        return ABSENT if snapshot is None else version_in(snapshot.messages[0]["content"], name)
+
+    async def delete(self, name):
+        await self.store.delete(scope="", thread_id=name)
+
+
+class InSession(History):
+    """A history and a todo list inside a session, which the application keeps without a wrapper."""
+
+    folder, is_folder = "insession", False
+    errors = (*Kind.errors, OSError)
+
+    def __init__(self, vault, root, wrap, **options):
+        self.store = VaultedHistoryProvider(InMemoryHistoryProvider(), vault, **options)
+        self._todos = VaultedTodoStore(TodoSessionStore(), vault, **options)
+        self._files, self._wrap = JsonFiles(root / self.folder), wrap
+
+    async def append(self, name, messages):
+        session = await self._session(name)
+        await self.store.save_messages(name, messages, state=session.state)
+        await self._todos.save_state(session, [TodoItem(1, messages[-1].text)], next_id=2, source_id="todo")
+        await self._files.set(name, session.to_dict())
+
+    async def load(self, name):
+        session = await self._session(name)
+        messages = await self.store.get_messages(name, state=session.state)
+        items = await self._todos.load_items(session, source_id="todo")
+        require([item.title for item in items] == [message.text for message in messages[-1:]], name)
+        return messages
+
+    async def delete(self, name):
+        await self._files.delete(name)
+
+    async def _session(self, name):
+        stored = await self._files.get(name)
+        return AgentSession.from_dict(stored) if stored else AgentSession(session_id=name)
 
 
 EVERY_KIND = {
@@ -280,6 +387,10 @@ EVERY_KIND = {
     "todos": Todos,
     "approval": Approvals,
     "json": Json,
+    "sqlcheckpoint": CheckpointTable,
+    "sqlsession": SessionTable,
+    "insession": InSession,
+    **({"snapshot": Snapshots} if importlib.util.find_spec("agent_framework_ag_ui") else {}),
 }
 
 

@@ -5,17 +5,21 @@ import contextlib
 import functools
 import itertools
 import os
+from pathlib import Path
 
 from agent_framework import SecretString
 
 from checkpoint_vault import Vault
+from checkpoint_vault._files import create_private
+from checkpoint_vault.maintenance import keygen
 from tests.faults.kinds import ABSENT, CANARY, EVERY_KIND, kind_of
 from tests.support.data import holds
 
 SOAK = os.environ.get("SOAK", "0") not in ("", "0")
-EVERY_MODE = [f"{kind}{mode}" for kind in EVERY_KIND for mode in ("", "-encrypted")]
+EVERY_MODE = [f"{kind}{mode}" for kind in EVERY_KIND for mode in ("", "-readable")]
 FOLDER_MODES = [mode for mode in EVERY_MODE if kind_of(mode).is_folder]
-KINDS = ("checkpoint", "checkpoint-encrypted", "session", "session-encrypted")
+SCOPES = ("tenant", "rival")
+KINDS = ("checkpoint", "checkpoint-readable", "session", "session-readable")
 
 
 def scale(short, soak):
@@ -23,7 +27,7 @@ def scale(short, soak):
 
 
 def names(label, count=1, kinds=KINDS):
-    """A name tells its kind and the mode that it is saved in. One with "tenant" in it has that scope."""
+    """A name tells its kind and the mode that it is saved in. One with "tenant" or "rival" has that scope."""
     return [f"{kind}-{label}{number}" for number in range(count) for kind in kinds]
 
 
@@ -32,8 +36,10 @@ def conversation(session_id, mode=""):
     return [f"{kind}{mode}-of@{session_id}" for kind in ("session", "history", "todos")]
 
 
-def is_session(name):
-    return name.startswith("session")
+def made_key(address):
+    """Write a key to the file at a `file:` address, and return the address."""
+    create_private(Path(address.removeprefix("file:")), keygen().key.encode())
+    return address
 
 
 @functools.lru_cache(256)
@@ -58,28 +64,24 @@ class Stores:
     def __init__(self, vault, folder, wrap=SecretString, **options):
         self.vault, self._folder, self._wrap, self._options, self._made = vault, folder, wrap, options, {}
 
-    @property
-    def storages(self):
-        return [self.wrapper("checkpoint", encrypt) for encrypt in (False, True)]
-
-    def kind(self, name, encrypt=None):
-        kind, scope = kind_of(name), "tenant" if "tenant" in name else ""
-        encrypt = "encrypted" in name if encrypt is None else encrypt
+    def kind(self, name, scope=None):
+        kind, encrypt = kind_of(name), "readable" not in name
+        scope = scope or next((each for each in SCOPES if each in name), "")
         if (kind, encrypt, scope) not in self._made:
             options = {"encrypt_state": encrypt, "scope": scope, **self._options}
             self._made[kind, encrypt, scope] = kind(self.vault, self._folder, self._wrap, **options)
         return self._made[kind, encrypt, scope]
 
-    def wrapper(self, name, encrypt=None):
-        return self.kind(name, encrypt).store
+    def wrapper(self, name):
+        return self.kind(name).store
 
-    async def write(self, name, version, encrypt=None):
+    async def write(self, name, version, scope=None):
         """Writing `ABSENT` deletes."""
-        kind, id_ = self.kind(name, encrypt), name.rpartition("@")[2]
+        kind, id_ = self.kind(name, scope), name.rpartition("@")[2]
         await (kind.delete(id_) if version == ABSENT else kind.write(id_, version))
 
-    async def read(self, name, encrypt=None):
-        return await self.kind(name, encrypt).read(name.rpartition("@")[2])
+    async def read(self, name, scope=None):
+        return await self.kind(name, scope).read(name.rpartition("@")[2])
 
 
 class Site:
@@ -105,7 +107,7 @@ class Ledger:
 
     def __init__(self, site, first=()):
         self.site, self.possible = site, {}
-        self._versions = itertools.count(1)
+        self._versions = itertools.count(2, 2)  # each has a new secret
         with site.open(create=True) as stores:
             asyncio.run(self.write_all(stores, first))
 
@@ -156,5 +158,5 @@ class OldFolder:
         async def load_all(stores):
             return {await stores.read(name) for name in self._names}
 
-        assert asyncio.run(load_all(Stores(vault, self.path, str, private_files=False))) == {1}
+        assert asyncio.run(load_all(Stores(vault, self.path, str, private_files=False, allow_unencrypted=True))) == {1}
         return len(old)

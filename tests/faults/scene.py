@@ -14,11 +14,12 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import RecordMissingError, Vault
 from checkpoint_vault.backends import PostgresBackend
-from checkpoint_vault.maintenance import list_records
+from checkpoint_vault.vault import read_label, records_of
 from tests.faults.kinds import WrongValuesError
 from tests.faults.ledger import Stores, holds_canary
 
 NO_RECORD, DAMAGED = "without its record", "damaged"
+BACK_ENDS = ("SQLite", "PostgreSQL")
 _TABLES = ("checkpoint_vault_header", "checkpoint_vault_records")
 
 
@@ -82,7 +83,7 @@ class Database:
     """One of a PostgreSQL server's. `backend` stays connected, since signing in costs more than most operations."""
 
     def __init__(self, postgres):
-        url = postgres.new_url()
+        self.url = url = postgres.new_url()
         self.backend, self._admin = PostgresBackend(url), postgres.psycopg.connect(url, autocommit=True)
 
     def read(self):
@@ -108,7 +109,7 @@ class Scene:
     """The vault is at `location`, and `spare` has none. They are SQLite files, or the two `databases`."""
 
     def __init__(self, root, databases=(), **options):
-        self.root, self.data, self._databases, self._options = root, root / "data", databases, options
+        self.root, self.data, self._databases, self.options = root, root / "data", databases, options
         self.location, self.spare = [each.backend for each in databases] or [
             root / name / "vault.db" for name in ("vault", "spare")
         ]
@@ -119,7 +120,7 @@ class Scene:
     @functools.cached_property
     def stores(self):
         """Those of the process that does the work, which keeps them after an error."""
-        return Stores(Vault(self.location, key=self.key), self.data, **self._options)
+        return Stores(Vault(self.location, key=self.key), self.data, **self.options)
 
     @property
     def is_open(self):
@@ -150,7 +151,7 @@ class Scene:
     @contextlib.contextmanager
     def afresh(self, *, location=None, key=None, data=None, **options):
         """Yield the stores as a new process would open them."""
-        with Vault(location or self.location, key=key or self.key, create=False) as vault:
+        with Vault(location or self.location, key=key or self.key) as vault:
             yield Stores(vault, data or self.data, **options)
 
     def check(self, possible, **opening):
@@ -170,5 +171,12 @@ class Scene:
         with self.afresh(**opening) as stores:
             asyncio.run(check(stores))
 
-    def count_records(self, **filters):
-        return len(list_records(self.location, key=self.key, **filters).records)
+    def version_of(self, name):
+        with self.afresh() as stores, contextlib.suppress(RecordMissingError):
+            return asyncio.run(stores.read(name))
+        return NO_RECORD
+
+    def labels(self):
+        """Return the label of each record, by its id."""
+        with self.afresh() as stores:
+            return {id_: read_label(id_, record) for id_, record in records_of(stores.vault).backend.walk()}

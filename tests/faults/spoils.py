@@ -1,35 +1,68 @@
 """Ways to break the product on purpose, which a harness has to catch. `folder` is one that it searches."""
 
-import asyncio
 import contextlib
 import uuid
 
+from checkpoint_vault.envelope import marker_of
 from checkpoint_vault.maintenance.keys import rotate as rotation
-from checkpoint_vault.stores.files import store as file_store
-from checkpoint_vault.stores.protector import Protector
-from checkpoint_vault.vault.workers import Workers
+from checkpoint_vault.stores import Protector
+from checkpoint_vault.stores.folder.folder import Folder
+from checkpoint_vault.stores.history.folder import HistoryFolder
+from checkpoint_vault.vault import CheckedBackend, Records, is_current, key_records, records_of
 from tests.faults.kinds import CANARY
 
 
-def checkpoint_before_record(monkeypatch, folder):
-    async def save(self, id_, document):
-        [redacted] = await self.redact([document])
-        await self.store.write(id_, [self.stored_form(document, redacted)], durable=False)
-        records = {redacted.record_id: redacted.plaintext}
-        await self._workers.put(lambda: self._drafts(id_, self._owner(id_, document.workflow), records))
-        return id_
+def document_before_record(monkeypatch, folder):
+    put, write, pending = CheckedBackend.put, Protector._write, {}
 
-    monkeypatch.setattr(Protector, "save", save)
+    async def write_first(self, *arguments):
+        records = dict(pending)
+        pending.clear()
+        key = await write(self, *arguments)
+        put(records_of(self.vault).backend, records)
+        return key
+
+    monkeypatch.setattr(CheckedBackend, "put", lambda self, records: pending.update(records))
+    monkeypatch.setattr(Protector, "_write", write_first)
 
 
-def record_deleted_first(monkeypatch, folder):
-    async def delete(self, id_):
-        await self.open()
-        self._records.backend.delete(list(await self.store.records_of(id_)))
-        await asyncio.sleep(0.01)
-        return await self.store.remove(id_)
+def old_secrets_removed(monkeypatch, folder):
+    """An overwrite ends by removing the records that only the version before needed."""
+    write = Protector._write
 
-    monkeypatch.setattr(Protector, "delete", delete)
+    async def tidy(self, key, stored, event):
+        old = {id_ for each in await self.store.read(key) for id_ in marker_of(each).records[1:]}
+        key = await write(self, key, stored, event)
+        records_of(self.vault).backend.delete(list(old.difference(stored[0].marker.records)))
+        return key
+
+    monkeypatch.setattr(Protector, "_write", tidy)
+
+
+def failed_commit_ignored(monkeypatch, folder):
+    put = CheckedBackend.put
+
+    def careless(self, records):
+        with contextlib.suppress(Exception):
+            put(self, records)
+
+    monkeypatch.setattr(CheckedBackend, "put", careless)
+
+
+def header_not_read_after_finding_a_key(monkeypatch, folder):
+    def trusting(records, place, found):
+        return next((record for record in found if is_current(record, records.header)), None)
+
+    monkeypatch.setattr(key_records, "_first_usable", trusting)
+
+
+def header_not_read_after_a_write(monkeypatch, folder):
+    def trusting(self, make):
+        records = make(keys := self.refresh())
+        self.backend.put({record.id: keys.encrypt_record(record) for record in records})
+        return records
+
+    monkeypatch.setattr(Records, "write", trusting)
 
 
 def old_keys_dropped_first(monkeypatch, folder):
@@ -42,39 +75,19 @@ def old_keys_dropped_first(monkeypatch, folder):
 
 
 def cleartext_in_a_temporary_file(monkeypatch, folder):
-    put = Workers.put
+    put = CheckedBackend.put
 
-    async def spooling(self, make_drafts):
+    def spooling(self, records):
         (spool := folder / uuid.uuid4().hex).write_text(CANARY)
-        await put(self, make_drafts)
+        put(self, records)
         spool.unlink()
 
-    monkeypatch.setattr(Workers, "put", spooling)
-
-
-def old_record_removed_first(monkeypatch, folder):
-    save = Protector.save
-
-    async def hasty(self, id_, *documents):
-        await self.open()
-        self._records.backend.delete(list(await self.store.records_of(id_)))
-        return await save(self, id_, *documents)
-
-    monkeypatch.setattr(Protector, "save", hasty)
-
-
-def failed_commit_ignored(monkeypatch, folder):
-    put = Workers.put
-
-    async def careless(self, make_drafts):
-        with contextlib.suppress(Exception):
-            await put(self, make_drafts)
-
-    monkeypatch.setattr(Workers, "put", careless)
+    monkeypatch.setattr(CheckedBackend, "put", spooling)
 
 
 def file_written_in_place(monkeypatch, folder):
-    async def in_place(self, files, key, text, durable):
-        await self._store.write(key.path, text, overwrite=key.overwrite)
+    monkeypatch.setattr(Folder, "replace", lambda self, path, data, check: path.write_bytes(data))
 
-    monkeypatch.setattr(file_store.Files, "_write_whole", in_place)
+
+def torn_end_left(monkeypatch, folder):
+    monkeypatch.setattr(HistoryFolder, "_make_ready", lambda *_: b"")

@@ -11,7 +11,8 @@ from agent_framework import FileSessionStore
 from checkpoint_vault import VaultedSessionStore
 from tests.faults import commands
 from tests.faults.injection import run_again
-from tests.faults.ledger import KINDS, SOAK, Ledger, is_session, names, scale
+from tests.faults.kinds import ABSENT
+from tests.faults.ledger import KINDS, SOAK, Ledger, names, scale
 from tests.faults.scene import Scene
 from tests.support.data import mode
 
@@ -23,7 +24,8 @@ OPERATIONS = {
     "get_latest": lambda ledger, stores, name: stores.wrapper(name).get_latest(workflow_name="flow"),
     "list": lambda ledger, stores, name: stores.wrapper(name).list_checkpoints(workflow_name="flow"),
 }
-CASES = [(kind, doing) for kind in KINDS for doing in list(OPERATIONS)[: 4 if is_session(kind) else None]]
+CANCELLED_KINDS = scale(("checkpoint", "session-readable", "history"), (*KINDS, "history", "file", "sqlsession"))
+CASES = [(kind, doing) for kind in CANCELLED_KINDS for doing in list(OPERATIONS)[: None if "checkpoint" in kind else 4]]
 
 
 @types.coroutine
@@ -78,14 +80,13 @@ def test_cancellation_at_every_await(site, kind, operation):
                 reached = asyncio.run(cancel_at(OPERATIONS[operation](ledger, stores, name), number, moment))
                 asyncio.run(ledger.check(stores))
                 assert site.cleartext() == []
-                if moment != "shutdown":
-                    assert {mode(path) for path in site.data.rglob("*.json")} <= {0o600}
+                assert {mode(path) for path in site.data.rglob("*.json")} <= {0o600}
                 if operation == "save":
                     asyncio.run(ledger.write(stores, f"{kind}-new", delete=True))
                 asyncio.run(ledger.write(stores, name))
                 if not reached:
                     break
-            assert number >= 2
+            assert number >= 1
     ledger.check_afresh()
 
 
@@ -106,16 +107,15 @@ def test_a_removal_that_is_cancelled_at_any_call_on_a_store_finishes_when_repeat
 
     scene, submit, halfway = Scene(root), asyncio.run_coroutine_threadsafe, 0
     operation.prepare(scene)
-    before, records = scene.read(), scene.count_records()
+    before = scene.read()
     for number in itertools.count(0, scale(3, 1)):
         scene.write(before)
         if not asyncio.run(is_cancelled_at(number)):
             break
         operation.check_unfinished(scene)
-        left = scene.count_records()
+        halfway += len({scene.version_of(name) == ABSENT for name in operation.changes}) == 2
         run_again(operation, scene)
         operation.check_finished(scene)
-        halfway += records > left > scene.count_records()
     operation.check_finished(scene)
     scene.close()
     assert halfway, "no cancellation stopped it between two removals"

@@ -94,7 +94,7 @@ def test_a_child_has_its_own_copy_of_a_vault_in_memory(site):
         await stores.write(name, 2)
         return await stores.read(name), await stores.read("checkpoint-before")
 
-    with Vault(":memory:", key=site.key) as vault:
+    with Vault(":memory:", key=site.key, create=True) as vault:
         stores = Stores(vault, site.data)
         asyncio.run(stores.write("checkpoint-before", 1))
         with in_a_thread(saving(vault)):

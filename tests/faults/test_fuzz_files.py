@@ -19,6 +19,7 @@ from checkpoint_vault.detect.pickles import read_pickle
 from checkpoint_vault.maintenance import gc, verify
 from checkpoint_vault.maintenance.scanning import UnreadableError, find_hits
 from checkpoint_vault.stores.checkpoints.listing import ids_of, list_folder, pick_latest
+from checkpoint_vault.stores.history.formats import HistoryFormat
 from tests.faults.ledger import CANARY, scale
 from tests.faults.mutation import fuzz, mutate, mutate_json
 from tests.support.data import MARKER
@@ -74,6 +75,52 @@ def test_routing_reader(site, ledger):
     assert fuzz(make, read, scale(400, 5000))
 
 
+HISTORY = [
+    {"type": "message", "role": "user", "contents": [{"type": "text", "text": text}], "additional_properties": {}}
+    for text in ("one", "é\n}" * 20, "", "four" * 80)
+]
+
+
+def read_history(format_, data):
+    """An append mends the file by cutting it at the size that was read. That keeps each message, and adds the new."""
+    messages, size = format_.parse(data)
+    assert repr(format_.parse(data, 1)) == repr((messages[-1:], size))  # as text, because NaN differs from itself
+    line_end = b"\n" if format_.is_json and data[:size][-1:] not in (b"", b"\n") else b""
+    mended = data[:size] + line_end + format_.encode(HISTORY[:1])
+    assert repr(format_.parse(mended)) == repr(([*messages, HISTORY[0]], len(mended)))
+    return messages
+
+
+@pytest.mark.parametrize("zeros", [0, 3, 20])
+@pytest.mark.parametrize("is_json", [True, False], ids=["JSON", "MessagePack"])
+def test_a_history_that_is_torn_at_any_byte_has_its_whole_messages(is_json, zeros):
+    """After a power cut, a file can end in zeros. Where they fill a MessagePack entry, only its payload can tell."""
+    format_ = HistoryFormat(is_json)
+    ends = [len(format_.encode(HISTORY[:count])) for count in range(1, len(HISTORY) + 1)]
+    whole = format_.encode(HISTORY)
+    for size in range(len(whole) + 1):
+        if is_json or not any(size < end <= size + zeros for end in ends):
+            count = sum(end - is_json <= size for end in ends)
+            assert read_history(format_, whole[:size] + bytes(zeros)) == HISTORY[:count], size
+
+
+@pytest.mark.parametrize("is_json", [True, False], ids=["JSON", "MessagePack"])
+def test_damage_inside_a_history_is_never_taken_for_a_torn_end(is_json):
+    format_ = HistoryFormat(is_json)
+    parts = [format_.encode([message]) for message in HISTORY]
+    lengths = [bytes([0, 1, 0, 0, start, 0, 1, 0, 0]) for start in (0xC6, 0xDB, 0xDD, 0xDF)]
+
+    def make(chance):
+        damaged, at = parts.copy(), chance.randrange(len(parts) - 2)
+        damaged[at] = mutate(chance, parts[at]) if chance.random() < 0.9 else chance.choice(lengths) + parts[at][9:]
+        return b"".join(damaged)
+
+    def read(data):
+        assert read_history(format_, data)[-1:] == HISTORY[-1:], "later messages were dropped in silence"
+
+    assert fuzz(make, read, scale(1000, 20_000), ValueError)
+
+
 @pytest.mark.parametrize("name", ["checkpoint-kept0", "session-kept0"])
 def test_a_damaged_file_through_the_wrapper_and_the_commands(site, ledger, name):
     [path] = site.data.rglob(f"{name}.json")
@@ -85,7 +132,7 @@ def test_a_damaged_file_through_the_wrapper_and_the_commands(site, ledger, name)
             logging.disable()
             path.write_bytes(data)
             verify(stores.vault, path.parent)
-            gc(stores.vault, path.parent, grace=datetime.timedelta(0))
+            gc(stores.vault, path.parent)
             wrapper = stores.wrapper(name)
             asyncio.run(wrapper.get(name) if "session" in name else wrapper.list_checkpoints(workflow_name="flow"))
 

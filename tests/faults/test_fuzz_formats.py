@@ -13,18 +13,14 @@ import pytest
 from checkpoint_vault import Vault, VaultError
 from checkpoint_vault.backends.address import resolve_backend
 from checkpoint_vault.backends.sqlite import SQLiteBackend
+from checkpoint_vault.envelope import MARKER_KEY, read_marker, tag_in_damaged
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.text import looks_like_key, parse_key
 from checkpoint_vault.maintenance import gc, list_keys, rotate, status, verify
-from checkpoint_vault.redaction import Document, decode_contents, encode_contents
-from checkpoint_vault.redaction.entries import KINDS
-from checkpoint_vault.redaction.references import Marker, Pack, attach, detach
+from checkpoint_vault.vault import Role, decode_contents, encode_contents, records_of, shared_records_of
 from checkpoint_vault.vault.header import split_header
-from checkpoint_vault.vault.record import Location, Owner, draft_record
-from checkpoint_vault.vault.vault import records_of
 from tests.faults.ledger import Stores, names, scale
 from tests.faults.mutation import fuzz, mutate, mutate_document, mutate_json
-from tests.support.data import MARKER
 
 MANY, SOME = scale(600, 6000), scale(60, 600)
 KEY = bytes(range(100, 132))
@@ -40,6 +36,11 @@ VAULT_ADDRESSES = [
     "postgresql://app:word@127.0.0.1:5432,[::1]:5433/vault?sslmode=require&timeout=5",
     "cosmos://127.0.0.1:8081/db/vault?key_env=ACCOUNT_KEY&timeout=5&tls=off",
 ]
+MARKERS = [
+    {"format": 2, "mode": "whole", "id": "c", "scope": "a" * 32, "time": 1, "records": ["b" * 32] * 2, "ref": "c" * 32}
+    | {"payload": "AAAA"},
+    {"format": 1, "record": "a" * 32, "scope": "b" * 32, "payload": "AAAA"},
+]
 
 
 def with_checksum(data):
@@ -48,7 +49,7 @@ def with_checksum(data):
 
 @pytest.fixture
 def stores(site):
-    with Vault(":memory:", key=site.key) as vault:
+    with Vault(":memory:", key=site.key, create=True) as vault:
         stores = Stores(vault, site.data)
         for name in names("x"):
             asyncio.run(stores.write(name, 1))
@@ -62,13 +63,22 @@ def test_the_fuzzer_reports_a_foreign_error_and_a_runaway():
         fuzz(lambda chance: 2**60, bytearray, 1)
 
 
-def test_marker():
-    good = attach({"mine": 1}, Marker("a" * 32, [Pack(b"pickle", ("type",))], b"payload"))
-    assert fuzz(lambda chance: Document({}, {"marker": mutate_document(chance, good)}), detach, MANY)
+def parse_marker(holder):
+    """Whatever is accepted can be used."""
+    if marker := read_marker(holder):
+        assert all(len(bytes.fromhex(id_)) == 16 for id_ in marker.records)
+        assert marker.is_of("tenant") in (False, None)
+        assert isinstance(marker.payload, bytes) or not marker.is_whole
+
+
+@pytest.mark.parametrize("good", MARKERS, ids=["format 2", "format 1"])
+def test_marker(good):
+    assert read_marker({MARKER_KEY: good}).format == good["format"]
+    assert fuzz(lambda chance: {MARKER_KEY: mutate_document(chance, good)}, parse_marker, MANY)
 
 
 @pytest.mark.parametrize("name", names("x"))
-def test_markers_and_references_in_a_stored_file(site, stores, name):
+def test_a_changed_document_is_refused_or_if_encrypted_loads_as_it_was_saved(site, stores, name):
     [path] = site.data.rglob(f"{name}.json")
     good = json.loads(path.read_text())
 
@@ -78,10 +88,13 @@ def test_markers_and_references_in_a_stored_file(site, stores, name):
 
     def load(document):
         path.write_text(json.dumps(document))
-        wrapper = stores.wrapper(name)
-        asyncio.run(wrapper.get(name) if "session" in name else wrapper.load(name))
+        tag_in_damaged(path.read_bytes())
+        if "readable" in name:
+            asyncio.run(stores.kind(name).load(name))
+        else:
+            assert asyncio.run(stores.read(name)) == 1
 
-    assert MARKER in str(good)
+    assert MARKER_KEY in str(good)
     assert fuzz(make, load, SOME)
 
 
@@ -112,9 +125,14 @@ def test_record(site, stores):
     assert fuzz(make, use, SOME * 2)
 
 
-def test_record_contents(stores):
+def secrets_records(stores):
     records = records_of(stores.vault)
-    good = sorted(records.decrypt(*each) for each in records.backend.walk())
+    every = [records.decrypt(*each) for each in records.backend.walk()]
+    return sorted((each for each in every if each.label.role is Role.SECRETS), key=lambda each: each.plaintext)
+
+
+def test_record_contents(stores):
+    good = [each.plaintext for each in secrets_records(stores)]
     details = b'{"config": "NAME", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}'
 
     def with_details(text):
@@ -125,22 +143,21 @@ def test_record_contents(stores):
             return with_details(mutate_json(chance, details))
         return mutate(chance, chance.choice(good))
 
-    assert decode_contents(with_details(details)).config_names == {"NAME"}
-    assert fuzz(make, decode_contents, MANY)
+    assert decode_contents(with_details(details)).entries[0].config == "NAME"
+    assert fuzz(make, lambda plaintext: set(decode_contents(plaintext).entries), MANY)
 
 
-@pytest.mark.parametrize("name", ["checkpoint-x0", "session-encrypted-x0"])
+@pytest.mark.parametrize("name", ["checkpoint-x0", "session-readable-x0"])
 def test_an_authentic_record_with_wrong_contents(stores, name):
     """Only a holder of the key can write one, such as another implementation of the format."""
     records = records_of(stores.vault)
-    [record_id] = [record_id for record_id, record in records.backend.walk() if name.encode() in record]
-    good = records.decrypt(record_id, records.backend.get(record_id))
-    owner = Owner("session", "", "", name) if "session" in name else Owner("checkpoint", "", "flow", name)
+    [record] = (each for each in secrets_records(stores) if name.encode() in each.plaintext)
+    good = record.plaintext
 
     def load(plaintext):
-        records.write([draft_record(record_id, owner, Location(), plaintext)])
-        wrapper = stores.wrapper(name)
-        asyncio.run(wrapper.get(name) if "session" in name else wrapper.load(name))
+        records.write(lambda keys: [dataclasses.replace(record, plaintext=plaintext)])
+        shared_records_of(stores.vault).forget()
+        asyncio.run(stores.kind(name).load(name))
 
     def make(chance):
         if chance.random() < 0.3:
@@ -148,11 +165,11 @@ def test_an_authentic_record_with_wrong_contents(stores, name):
         contents = decode_contents(good)
         at = chance.randrange(len(contents.entries))
         contents.entries[at] = dataclasses.replace(contents.entries[at], **chance.choice(changes))
+        del contents.entries[at : at + (chance.random() < 0.1)]
         return encode_contents(contents)
 
     changes = [
-        *({"kind": kind} for kind in KINDS),
-        *({"position": position} for position in (None, (0, 9), (9, 0), (-9, 0), (0, -9))),
+        *({"kind": kind} for kind in ("SecretStr", "SecretBytes", "str", "bytes", "packed", "encoded")),
         *({"value": b"\xff"}, {"config": "UNDECLARED"}, {"subclass": "no:Such"}),
     ]
     load(good)

@@ -35,8 +35,7 @@ def test_no_kill_loses_acknowledged_data_or_leaves_cleartext(site):
 @pytest.mark.parametrize(
     ("spoil", "operation", "complaint"),
     [
-        (spoils.checkpoint_before_record, "overwrite checkpoint", "has no record"),
-        (spoils.record_deleted_first, "delete checkpoint", "has no record"),
+        (spoils.document_before_record, "overwrite checkpoint", "has no record"),
         (spoils.old_keys_dropped_first, "rotate", "which this vault does not have"),
         (spoils.cleartext_in_a_temporary_file, "save session", "cleartext was written"),
     ],

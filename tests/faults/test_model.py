@@ -1,120 +1,151 @@
-"""Any order of operations, against a dict."""
+"""Saves, deletes, kills, rotations and a store's own copies in a seeded order. Every version that it held must load."""
 
 import asyncio
+import contextlib
 import itertools
-import tempfile
-from datetime import timedelta
-from pathlib import Path
+import random
+import shutil
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from checkpoint_vault import Vault, WrongKeyError
-from checkpoint_vault.maintenance import gc, rotate, status, verify
-from tests.faults.ledger import ABSENT, Site, Stores, is_session, scale
-from tests.support.data import records
+from checkpoint_vault import IntegrityError, VaultError, maintenance
+from tests.faults import spoils
+from tests.faults.children import Child
+from tests.faults.injection import KILL_BEFORE, KILLS, Injector, faults_at, seeded
+from tests.faults.kinds import ABSENT, EVERY_KIND, InSession
+from tests.faults.ledger import SCOPES, SOAK, Stores, cleartext_in, made_key, scale
+from tests.faults.scene import Scene
+from tests.faults.writes import hooks, listening
 
-NAMES = [f"{kind}-{number}" for kind in ("checkpoint", "session") for number in range(3)]
 
+class Model:
+    """One store that two scopes share, in both modes. `held` has a copy of each of its states, with its versions."""
 
-class Machine(RuleBasedStateMachine):
-    """`versions` is what loads. `live` and `garbage` are the record ids that each name needs, and that none does."""
+    def __init__(self, root, kind, seed):
+        self._root, self._kind, self._chance = root, EVERY_KIND[kind], random.Random(f"{kind} {seed}")
+        self._numbers, self._held, self._scene = itertools.count(), [], Scene(root / "live")
+        self._versions = {f"{kind}{mode}-{scope}": ABSENT for mode in ("", "-readable") for scope in SCOPES}
+        self._next = {name: itertools.count(1) for name in self._versions}
+        maintenance.init(self._scene.location, key=self._scene.key)
+        self._scene.data.mkdir()
 
-    def __init__(self):
-        super().__init__()
-        self.temporary = tempfile.TemporaryDirectory()
-        self.site, self.counter = Site(Path(self.temporary.name)), itertools.count(1)
-        self.versions, self.live, self.garbage = {}, {}, set()
-        self.runner = asyncio.Runner()
-        self.open()
+    def run(self):
+        others = [self.delete, self.trespass, self.roll_back, self.restore, self.move_to_a_copy, self.rotate]
+        steps = [*[self.save] * 8, *others, self.replace_root_key, self.kill_a_write] * scale(1, 3)
+        steps += [self.kill_a_rotation] * SOAK
+        self._chance.shuffle(steps)
+        with contextlib.closing(self._scene):
+            self._hold()
+            for name in self._versions:
+                self.save(name)
+            for step in steps:
+                step()
+                for name, version in self._versions.items():
+                    assert asyncio.run(self._scene.stores.read(name)) == version, f"after {step.__name__}"
+        for copy, versions in self._held:
+            self._scene.check({name: {version} for name, version in versions.items()}, data=copy)
+        assert cleartext_in(self._root) == []
 
-    def open(self):
-        self.vault = Vault(self.site.vault_path, key=self.site.key)
-        self.stores = Stores(self.vault, self.site.data)
+    def save(self, name=None):
+        name = name or self._chance.choice(list(self._versions))
+        self._write(name, self._next_version(name))
 
-    def teardown(self):
-        self.vault.close()
-        self.runner.close()
-        self.temporary.cleanup()
+    def delete(self):
+        if self._kind.deletes:
+            self._write(self._chance.choice(list(self._versions)), ABSENT)
 
-    def checkpoints(self):
-        return [name for name in self.versions if not is_session(name)]
+    def trespass(self):
+        """The other scope can neither read, overwrite nor delete. A session's owner guards what is inside it."""
+        for name in (name for name, version in self._versions.items() if version != ABSENT):
+            stores, [other] = self._scene.stores, (scope for scope in SCOPES if scope not in name)
+            with pytest.raises(IntegrityError, match="another scope"):
+                asyncio.run(stores.read(name, other))
+            for version in (99, *[ABSENT] * (self._kind.deletes and self._kind is not InSession)):
+                with pytest.raises(IntegrityError, match="another scope"):
+                    asyncio.run(stores.write(name, version, other))
 
-    @rule(name=st.sampled_from(NAMES), encrypt=st.booleans(), with_secret=st.sampled_from([True, True, False]))
-    def save(self, name, encrypt, with_secret):
-        version, before = next(self.counter) * (1 if with_secret else -1), records(self.site.vault_path)
-        self.runner.run(self.stores.write(name, version, encrypt))
-        self.versions.pop(name, None)
-        self.versions[name] = version
-        if (superseded := self.live.pop(name, None)) and not is_session(name):
-            self.garbage.add(superseded)
-        if with_secret or encrypt:
-            [self.live[name]] = records(self.site.vault_path).keys() - before.keys()
+    def roll_back(self):
+        self._put_back(*self._held[-2])
 
-    @precondition(lambda self: self.versions)
-    @rule(data=st.data(), encrypt=st.booleans(), with_secret=st.booleans())
-    def overwrite(self, data, encrypt, with_secret):
-        self.save(data.draw(st.sampled_from(sorted(self.versions))), encrypt, with_secret)
+    def restore(self):
+        self._put_back(*self._chance.choice(self._held))
 
-    @rule(name=st.sampled_from(NAMES), encrypt=st.booleans())
-    def delete(self, name, encrypt):
-        answer = self.runner.run(self.stores.wrapper(name, encrypt).delete(name))
-        assert answer is (None if is_session(name) else name in self.versions)
-        self.versions.pop(name, None)
-        self.live.pop(name, None)
+    def move_to_a_copy(self):
+        scene = self._scene
+        scene.data = shutil.copytree(scene.data, scene.root / f"data{next(self._numbers)}")
+        scene.stores = Stores(scene.stores.vault, scene.data)
 
-    @rule()
-    def list_and_get_latest(self):
-        storage, saved = self.stores.storages[0], self.checkpoints()
-        assert sorted(self.runner.run(storage.list_checkpoint_ids(workflow_name="flow"))) == sorted(saved)
-        latest = self.runner.run(storage.get_latest(workflow_name="flow"))
-        assert (latest and latest.state["version"]) == (self.versions[saved[-1]] if saved else None)
+    def rotate(self):
+        assert maintenance.rotate(self._scene.location, key=self._scene.key).ok
 
-    @rule(from_outside=st.booleans())
-    def rotate(self, from_outside):
-        before = records(self.site.vault_path)
-        report = rotate(self.site.vault_path, key=self.site.key) if from_outside else rotate(self.vault)
-        assert (report.ok, report.rotated, len(status(self.vault).data_keys)) == (True, len(before), 1)
-        assert not any(record in self.site.vault_path.read_bytes() for record in before.values())
-
-    @rule()
     def replace_root_key(self):
-        old, self.site.key = self.site.key, f"file:{self.site.root / f'{next(self.counter)}.key'}"
-        assert rotate(self.site.vault_path, key=old, new_key=self.site.key).ok
-        with pytest.raises(WrongKeyError):
-            Vault(self.site.vault_path, key=old)
-        self.reopen()
+        scene, new_key = self._scene, made_key(f"file:{self._scene.root / f'{next(self._numbers)}.key'}")
+        assert maintenance.rotate(scene.location, key=scene.key, new_key=new_key).ok
+        scene.close()
+        scene.key = new_key
 
-    @rule()
-    def gc(self):
-        reports = [gc(self.vault, folder, grace=timedelta(0), dry_run=False) for folder in self.site.folders]
-        # An empty folder proves nothing gone.
-        due = self.garbage if self.checkpoints() else set()
-        assert {info.record for report in reports for info in report.listed} == due
-        self.garbage = self.garbage - due
-        assert all(verify(self.vault, folder).ok for folder in self.site.folders)
+    def kill_a_write(self):
+        name = self._chance.choice(list(self._versions))
+        deletes = self._kind.deletes and self._versions[name] != ABSENT and self._chance.random() < 0.25
+        version = ABSENT if deletes else self._next_version(name)
+        self._kill_at_every_write(lambda: self._scene.save([(name, version)]), {name: {self._versions[name], version}})
+        self._versions[name] = asyncio.run(self._scene.stores.read(name))
+        self._hold()
 
-    @rule(options=st.sampled_from([{"grace": timedelta(0)}, {"dry_run": False}]))
-    def gc_that_only_reports_or_is_within_its_grace(self, options):
-        assert gc(self.vault, self.site.folders[0], **options).damaged == []
+    def kill_a_rotation(self):
+        self._kill_at_every_write(self.rotate, {})
 
-    @rule()
-    def reopen(self):
-        self.vault.close()
-        self.open()
+    def _kill_at_every_write(self, work, changing):
+        """Each kill starts from the same state, and the run goes on from what one of them left."""
 
-    @invariant()
-    def everything_loads(self):
-        for name in NAMES:
-            assert self.runner.run(self.stores.read(name)) == self.versions.get(name, ABSENT)
+        def listened_to(injector):
+            with seeded(seed), listening(injector):
+                work()
+            return injector.points
 
-    @invariant()
-    def the_vault_holds_exactly_the_expected_records(self):
-        assert records(self.site.vault_path).keys() == {*self.live.values(), *self.garbage}
-        assert self.site.cleartext() == []
+        scene, seed, outcomes = self._scene, self._chance.random(), []
+        scene.close()
+        before, points = scene.read(), Child(listened_to, Injector()).result()
+        kills = [(point, fault) for point, fault in faults_at(points) if fault in KILLS and point.layer != "sqlite"]
+        inside = [(point, KILL_BEFORE) for point in points if point.layer == "sqlite"]
+        for point, fault in kills + (inside if SOAK else self._chance.sample(inside, min(2, len(inside)))):
+            scene.write(before)
+            assert Child(listened_to, Injector(point.number, fault)).has_killed_itself(), f"{point} was not reached"
+            outcomes.append(scene.read())
+            scene.check({name: {version} for name, version in self._versions.items()} | changing)
+        scene.write(self._chance.choice(outcomes or [before]))
+
+    def _next_version(self, name):
+        return next(self._next[name]) if self._kind.overwrites else self._versions[name] or next(self._next[name])
+
+    def _write(self, name, version):
+        self._scene.save([(name, version)])
+        self._versions[name] = version
+        self._hold()
+
+    def _hold(self):
+        copy = shutil.copytree(self._scene.data, self._root / f"held{next(self._numbers)}")
+        self._held.append((copy, dict(self._versions)))
+
+    def _put_back(self, copy, versions):
+        """The worker keeps running, and is not told."""
+        shutil.rmtree(self._scene.data)
+        shutil.copytree(copy, self._scene.data)
+        self._versions = dict(versions)
 
 
-TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=scale(8, 40), stateful_step_count=scale(25, 50))
+@pytest.mark.parametrize("seed", range(scale(1, 3)))
+@pytest.mark.parametrize("kind", EVERY_KIND)
+def test_every_version_that_a_store_ever_held_loads(root, monkeypatch, kind, seed):
+    with hooks(monkeypatch):
+        Model(root, kind, seed).run()
+
+
+@pytest.mark.parametrize("spoil", [spoils.old_secrets_removed, spoils.old_keys_dropped_first])
+def test_the_model_catches_a_spoiled_product(root, monkeypatch, spoil):
+    spoil(monkeypatch, root)
+    with (
+        hooks(monkeypatch),
+        pytest.raises((AssertionError, VaultError), match=r"its record|has no record|does not have"),
+    ):
+        Model(root, "session", 0).run()

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import os
 import tempfile
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from checkpoint_vault import SetupError, StorageError, VaultError, VaultUnavailableError
-from checkpoint_vault.maintenance import adopt, backup, gc, migrate, rotate, verify
+from checkpoint_vault.maintenance import add_key, backup, gc, migrate, rotate, verify
 from tests.faults.children import in_child
 from tests.faults.ledger import OldFolder, Site, names
 
@@ -98,17 +97,15 @@ def test_a_vault_folder_with_no_room_for_a_journal(site, ledger):
 def test_read_only_checkpoint_and_session_folders(site, ledger):
     def scenario():
         with site.open() as stores:
-            for folder in site.folders:  # a folder that has been given to this user looks like a copy
-                assert adopt(stores.vault, folder, dry_run=False).ok
             with read_only(*site.folders):
                 refuse_writes(ledger, stores, StorageError, "Permission denied")
                 for name in names("kept"):
                     with pytest.raises(StorageError, match="Permission denied"):
                         asyncio.run(ledger.write(stores, name, delete=True))
                 for folder in site.folders:
-                    assert gc(stores.vault, folder, grace=timedelta(0), dry_run=False).ok
+                    assert gc(stores.vault, folder, dry_run=False).ok
                 ledger.check_afresh(private_files=False)
-            assert set(map(min, (ledger.possible[name] for name in names("kept")))) == {1, 2, 3, 4}
+            assert set(map(min, (ledger.possible[name] for name in names("kept")))) == {2, 4, 6, 8}
             asyncio.run(ledger.write_all(stores, names("new")))
         ledger.check_afresh()
 
@@ -124,7 +121,7 @@ def test_nothing_is_created_in_a_read_only_folder(site, ledger):
             with pytest.raises(VaultError, match=r"writable|cannot be written"):
                 backup(site.vault_path, site.root / "copy.db")
             with pytest.raises(SetupError, match="cannot be created"):
-                rotate(site.vault_path, key=site.key, new_key=f"file:{site.root / 'new.key'}")
+                add_key(site.vault_path, key=site.key, new_key=f"file:{site.root / 'new.key'}")
         assert sorted(site.root.rglob("*")) == before
         ledger.check_afresh()
 

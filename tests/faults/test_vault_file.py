@@ -16,6 +16,7 @@ import pytest
 from checkpoint_vault import IntegrityError, RecordMissingError, SetupError, VaultError, VaultUnavailableError
 from checkpoint_vault.backends.sqlite import SQLiteBackend
 from checkpoint_vault.maintenance import backup, gc, rotate, status, verify
+from checkpoint_vault.vault import shared_records_of
 from tests.faults.children import in_child
 from tests.faults.ledger import Ledger, names, scale
 
@@ -52,13 +53,22 @@ def test_a_lock_that_outlasts_the_timeout(site, ledger, impatient, lock):
     ledger.check_afresh()
 
 
+@pytest.mark.parametrize("lock", ["writer", "reader"])
+def test_a_save_with_no_new_secret_needs_no_write_lock(site, ledger, impatient, lock):
+    with site.open(impatient) as stores, locked(site.vault_path, lock):
+        for name in names("kept"):
+            asyncio.run(stores.write(name, version := asyncio.run(stores.read(name)) + 1))
+            ledger.possible[name] = {version}
+    ledger.check_afresh()
+
+
 def test_a_locked_vault_is_never_taken_for_an_empty_one(site, ledger, impatient):
     with site.open(impatient) as stores, locked(site.vault_path, "exclusive"):
         for name in names("kept"):
             with pytest.raises(VaultUnavailableError, match="lock"):
                 asyncio.run(stores.read(name))
         with pytest.raises(VaultUnavailableError, match="lock"):
-            asyncio.run(stores.storages[0].get_latest(workflow_name="flow"))
+            asyncio.run(stores.wrapper("checkpoint-readable").get_latest(workflow_name="flow"))
         with pytest.raises(VaultUnavailableError, match="lock"), site.open(impatient, create=True):
             pass
     ledger.check_afresh()
@@ -133,7 +143,7 @@ def use_damaged(site, ledger, stores):
         try:
             await stores.write("checkpoint-new", 1)
         except VaultError:
-            assert "checkpoint-new" not in await stores.storages[0].list_checkpoint_ids(workflow_name="flow")
+            assert "checkpoint-new" not in await stores.wrapper("checkpoint").list_checkpoint_ids(workflow_name="flow")
         else:
             assert await stores.read("checkpoint-new") == 1
             (site.folders[0] / "checkpoint-new.json").unlink()
@@ -175,6 +185,7 @@ def test_a_vault_cut_short_while_it_is_open(site, ledger):
         with site.open() as stores:
             asyncio.run(ledger.check(stores))
             os.truncate(site.vault_path, length)
+            shared_records_of(stores.vault).forget()
             use_damaged(site, ledger, stores)
         site.vault_path.write_bytes(whole)
     ledger.check_afresh()
@@ -190,9 +201,9 @@ def test_no_save_is_acknowledged_into_a_file_cut_inside_its_last_page(site, ledg
 
 @pytest.mark.parametrize("fate", ["deleted", "folder deleted", "replaced"])
 def test_no_save_is_acknowledged_into_a_file_that_is_gone(site, ledger, fate):
-    copy = site.root / "copy.db"
-    backup(site.vault_path, copy)
+    copy = shutil.copy(site.vault_path, site.root / "copy.db")
     with site.open() as stores:
+        asyncio.run(stores.write("history-warm", -1))
         asyncio.run(ledger.write(stores, "checkpoint-warm"))
         asyncio.run(ledger.write(stores, "checkpoint-warm", delete=True))
         site.vault_path.unlink()
@@ -200,9 +211,12 @@ def test_no_save_is_acknowledged_into_a_file_that_is_gone(site, ledger, fate):
             shutil.rmtree(site.vault_path.parent)
         elif fate == "replaced":
             shutil.copy(copy, site.vault_path)
+        shared_records_of(stores.vault).forget()
         for name in (*names("kept"), *names("new")):
             with pytest.raises(VaultUnavailableError, match="deleted, moved or replaced"):
                 asyncio.run(ledger.write(stores, name))
+            with pytest.raises(VaultUnavailableError, match="deleted, moved or replaced"):
+                asyncio.run(stores.write("history-new", -1))  # which needs no new record
         assert site.vault_path.exists() == (fate == "replaced")
     ledger.check_afresh(location=copy)
 

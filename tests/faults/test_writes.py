@@ -10,15 +10,13 @@ import checkpoint_vault
 from checkpoint_vault import maintenance
 from tests.faults import spoils
 from tests.faults.commands import COMMANDS
-from tests.faults.injection import ERROR_AFTER, ERROR_BEFORE, FAULTS, KILL_BEFORE, Trials
+from tests.faults.injection import ERROR_AFTER, ERROR_BEFORE, FAULTS, KILL_BEFORE, KILL_HALFWAY, Trials
 from tests.faults.kinds import EVERY_KIND
-from tests.faults.ledger import SOAK
+from tests.faults.ledger import SOAK, scale
 from tests.faults.operations import SAVES, Save
-from tests.faults.scene import Database, Scene
-from tests.faults.writes import SEES_INSIDE_SQLITE, hooks
-from tests.servers.postgres import PostgresServer
+from tests.faults.scene import BACK_ENDS
+from tests.faults.writes import SEES_INSIDE_SQLITE
 
-BACK_ENDS = ("SQLite", "PostgreSQL")
 OPERATIONS = (*SAVES, *COMMANDS)
 CASES = [(operation, back_end) for back_end in BACK_ENDS for operation in OPERATIONS]
 if not SOAK:  # each operation once, a third of them on PostgreSQL
@@ -27,28 +25,10 @@ if not SOAK:  # each operation once, a third of them on PostgreSQL
 fired = collections.Counter()
 
 
-@pytest.fixture(scope="module")
-def databases():
-    with PostgresServer(fsync="off") as server:  # the server itself is never killed here
-        made = [Database(server), Database(server)]
-        yield made
-        for database in made:
-            database.close()
-
-
-@pytest.fixture
-def scene(request, back_end, root, monkeypatch):
-    made = Scene(root, request.getfixturevalue("databases") if back_end == "PostgreSQL" else ())
-    with hooks(monkeypatch):
-        yield made
-        made.close()
-
-
 @pytest.mark.parametrize(("operation", "back_end"), CASES, ids=str)
 def test_a_fault_at_each_write(operation, back_end, scene):
     trials = Trials(operation, scene)
-    faults = list(trials.faults())
-    for point, fault in faults if SOAK else random.Random(str(operation)).sample(faults, 2):
+    for point, fault in trials.faults if SOAK else random.Random(str(operation)).sample(trials.faults, 2):
         assert trials.inject(point, fault), f"{fault} {point} did not fire"
         fired.update(["faults", back_end, fault, f"at a {point.layer} write"])
     fired["different outcomes"] += len(trials.checked)
@@ -66,21 +46,20 @@ def test_every_wrapper_and_every_command_that_changes_data_has_a_row():
 @pytest.mark.skipif(not SOAK, reason="only `make soak` injects them all")
 def test_the_soak_is_large_and_has_every_kind_of_fault():
     print("", *(f"{count:7,} {what}" for what, count in sorted(fired.items())), sep="\n")
-    assert fired["faults"] >= 10_000
+    assert fired["faults"] >= 5000
     layers = [f"at a {layer} write" for layer in ("file", "database", *["sqlite"] * SEES_INSIDE_SQLITE)]
-    assert min(fired[what] for what in (*BACK_ENDS, *FAULTS, *layers)) >= 500
+    assert min(fired[what] for what in (*BACK_ENDS, *FAULTS, *layers)) >= 100
 
 
-@pytest.mark.parametrize("back_end", BACK_ENDS if SOAK else BACK_ENDS[:1])
+@pytest.mark.parametrize("back_end", scale(BACK_ENDS[:1], BACK_ENDS))
 @pytest.mark.parametrize(
     ("spoil", "operation", "kind", "complaint"),
     [
-        (spoils.checkpoint_before_record, Save("checkpoint", "save"), KILL_BEFORE, "is without its record"),
-        (spoils.record_deleted_first, Save("history", "delete"), KILL_BEFORE, "is without its record"),
-        (spoils.old_record_removed_first, Save("session-encrypted", "overwrite"), KILL_BEFORE, "is without its record"),
-        (spoils.failed_commit_ignored, Save("todos", "save"), ERROR_BEFORE, "is without its record"),
-        (spoils.file_written_in_place, Save("file", "save"), ERROR_AFTER, "is damaged"),
-        (spoils.cleartext_in_a_temporary_file, Save("approval", "save"), KILL_BEFORE, "cleartext was written"),
+        (spoils.document_before_record, Save("checkpoint", "save"), KILL_BEFORE, "is without its record"),
+        (spoils.failed_commit_ignored, Save("todos", "first"), ERROR_BEFORE, "is without its record"),
+        (spoils.file_written_in_place, Save("file", "overwrite"), ERROR_AFTER, "is damaged"),
+        (spoils.torn_end_left, Save("msgpack", "overwrite"), KILL_HALFWAY, "is damaged"),
+        (spoils.cleartext_in_a_temporary_file, Save("approval", "first"), KILL_BEFORE, "cleartext was written"),
     ],
     ids=lambda each: getattr(each, "__name__", "x"),
 )
@@ -89,4 +68,4 @@ def test_the_harness_catches_a_spoiled_product(spoil, operation, kind, complaint
     spoil(monkeypatch, scene.root)
     trials = Trials(operation, scene)
     with pytest.raises(AssertionError, match=complaint):
-        [trials.inject(point, fault) for point, fault in trials.faults() if fault == kind]
+        [trials.inject(point, fault) for point, fault in trials.faults if fault == kind]

@@ -4,22 +4,44 @@ import base64
 import json
 import re
 import struct
+from datetime import UTC, datetime
 
 import msgspec
 
 from checkpoint_vault import VaultError
 from checkpoint_vault.backends.address import resolve_backend
 from checkpoint_vault.detect import SUSPICION, WITHHELD, Detector, Hint, KnownValues, mask
+from checkpoint_vault.envelope import MARKER_KEY, tag_in_damaged
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.keys.text import looks_like_key, parse_key
-from checkpoint_vault.redaction import Document, decode_contents, encode_contents
-from checkpoint_vault.redaction.entries import Entry, RecordContents
-from checkpoint_vault.redaction.references import Marker, Pack, attach, detach
-from checkpoint_vault.vault.header import Header, RootKeyEntry, parse_header, split_header
-from checkpoint_vault.vault.record import Keyset, Location, Owner, draft_record, read_label, read_scope
+from checkpoint_vault.stores.history.formats import HistoryFormat
+from checkpoint_vault.vault import (
+    Entry,
+    Header,
+    Keyset,
+    Label,
+    Place,
+    Record,
+    RecordContents,
+    Role,
+    RootKeyEntry,
+    decode_contents,
+    encode_contents,
+    parse_header,
+    read_label,
+)
+from checkpoint_vault.vault.header import split_header
 from tests.faults.ledger import CANARY
-from tests.faults.test_fuzz_files import pickles, search, stored
-from tests.faults.test_fuzz_formats import KEY, KEY_ADDRESSES, KEY_TEXTS, VAULT_ADDRESSES, with_checksum
+from tests.faults.test_fuzz_files import HISTORY, pickles, read_history, search, stored
+from tests.faults.test_fuzz_formats import (
+    KEY,
+    KEY_ADDRESSES,
+    KEY_TEXTS,
+    MARKERS,
+    VAULT_ADDRESSES,
+    parse_marker,
+    with_checksum,
+)
 from tests.scan.test_text import CHAT, SHAPES
 from tests.support.data import error_chain_text
 
@@ -28,8 +50,10 @@ KEYS = Keyset.build(Header(bytes(16), (RootKeyEntry("1", "env:A", 1, b"w" * 60),
 CONTENTS = encode_contents(
     RecordContents([Entry("SecretString", CANARY.encode()), Entry("SecretString", b"", config="A")])
 )
-RECORD = KEYS.encrypt_record(draft_record(ID, Owner("checkpoint", "s", "w", "c"), Location("f", "c.json"), CONTENTS))
-MARKED = attach({"mine": 1}, Marker(ID, [Pack(pickles()[2], ("type",))], b"payload"))
+PLACE = Place("checkpoint", "s", "name:store")
+LABELS = [Label(Role.SECRETS, PLACE, 1, 2), Label(Role.DOCUMENT, PLACE, 1, 0, "w", "c", "c.json")]
+RECORDS = [KEYS.encrypt_record(Record(ID, label, CONTENTS)) for label in LABELS]
+MARKED = [{"mine": 1, MARKER_KEY: marker} for marker in MARKERS]
 KNOWN = KnownValues()
 KNOWN.add_secrets(["4821", 'p@ss/w0rd+"x', *(f"{CANARY}-{index}" for index in range(40))])
 
@@ -63,13 +87,19 @@ def header(data):
 def record(data):
     """As it is, with its checksum put right, and as the plaintext of an authentic record."""
     for raw in data, with_checksum(data[:8]) + data[12:]:
-        allowing_vault_errors(read_scope, ID, raw)
-        if label := allowing_vault_errors(read_label, ID, raw):
-            assert str(label.owner)
-        if plaintext := allowing_vault_errors(KEYS.decrypt_record, ID, raw):
-            assert plaintext.startswith(CONTENTS), "a changed record was accepted"
-    allowing_vault_errors(decode_contents, data)
-    allowing_vault_errors(decode_contents, struct.pack(">IIBBII", 1, 1, 0, 0, 0, len(data)) + data)
+        allowing_vault_errors(read_label, ID, raw)
+        if opened := allowing_vault_errors(KEYS.decrypt_record, ID, raw):
+            assert (opened.label in LABELS, opened.plaintext[: len(CONTENTS)]) == (True, CONTENTS), "it was changed"
+    for plaintext in data, struct.pack(">IIBBII", 1, 1, 0, 0, 0, len(data)) + data:
+        allowing_vault_errors(lambda plaintext=plaintext: set(decode_contents(plaintext).entries))
+
+
+def label(data):
+    """A label of version 2 that is accepted is written again as the same label, as when `gc` marks its record."""
+    if read := allowing_vault_errors(read_label, ID, RECORDS[0][:12] + len(data).to_bytes(4) + data):
+        again = read_label(ID, KEYS.encrypt_record(Record(ID, read, b"")))
+        assert again == read or read.place.kind.startswith("erased-")
+        assert all(datetime.fromtimestamp(each, UTC) for each in (read.created, read.marked))
 
 
 def marker(data):
@@ -79,7 +109,18 @@ def marker(data):
             holder = decode(data)
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.DecodeError):
             continue
-        allowing_vault_errors(detach, Document({}, {"marker": holder}))
+        allowing_vault_errors(parse_marker, holder)
+    assert len(tag_in_damaged(data) or ID) == len(ID)
+
+
+def history(data):
+    """JSON lines and MessagePack, with or without a torn end."""
+    for format_ in map(HistoryFormat, (True, False)):
+        try:
+            format_.parse(data)
+        except ValueError:
+            continue
+        read_history(format_, data)
 
 
 def pickle_reader(data):
@@ -117,14 +158,20 @@ def detector(data):
         assert Detector(detect=False).select(copies, [data]).keys() == copies.keys()
 
 
-_DOCUMENTS = [{"state": MARKED}, json.loads(stored(pickles()[-1])), [{"name": "api_key", "value": CANARY}, 1.5, None]]
+_DOCUMENTS = [
+    {"state": MARKED[0]},
+    json.loads(stored(pickles()[-1])),
+    [{"name": "api_key", "value": CANARY}, 1.5, None],
+]
 _PACKED = [msgspec.msgpack.encode(each) for each in _DOCUMENTS]
 _JSON = [json.dumps(each).encode() for each in _DOCUMENTS]
 
 TARGETS = {
     header: [KEYS.raw, KEYS.raw[:-4], split_header(KEYS.raw)[0][8:]],
-    record: [RECORD, CONTENTS, b'{"config": "A", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}'],
-    marker: [json.dumps(MARKED).encode(), msgspec.msgpack.encode(MARKED)],
+    record: [*RECORDS, CONTENTS, b'{"config": "A", "class": "app:Key", "attributes": {"a": 1}, "position": [0, 1]}'],
+    label: [RECORDS[0][16 : 16 + int.from_bytes(RECORDS[0][12:16])]],
+    marker: [encode(each) for each in MARKED for encode in (msgspec.json.encode, msgspec.msgpack.encode)],
+    history: [HistoryFormat(is_json).encode(HISTORY)[:end] for is_json in (True, False) for end in (None, -1, -30)],
     pickle_reader: pickles(),
     file_reader: [*_PACKED, *(len(each).to_bytes(4, "big") + each for each in _PACKED), *_JSON],
     key_text: [KEY, *(text.encode(encoding) for text in KEY_TEXTS for encoding in ("utf-8", "utf-16"))],
