@@ -3,10 +3,16 @@
 import json
 from typing import Any
 
-from ..envelope import MARKER_KEY, has_marker
+from ..envelope import MARKER_KEY, has_marker, tag_in_damaged
 from ..errors import IntegrityError, raise_detached
 
 _START = "{" + json.dumps(MARKER_KEY)
+
+
+class DamagedLineError(IntegrityError):
+    """A marker line is not valid JSON. `tag` is the scope tag that can still be found in it, or `""`."""
+
+    tag = ""
 
 
 def is_marker_line(text: object) -> bool:
@@ -31,8 +37,10 @@ def holder_for(value: object) -> dict[str, Any]:
 
 
 def parse_marker_line(line: str) -> dict[str, Any]:
-    """Parse a line that passed `is_marker_line` into a dict. Raises `IntegrityError` if it is not valid JSON."""
+    """Parse a line that passed `is_marker_line` into a dict. Raises `DamagedLineError` if it is not valid JSON."""
     try:
         return dict(json.loads(line.removeprefix("\ufeff")))
     except (ValueError, RecursionError):
-        raise_detached(IntegrityError(f"The line that starts with {_START} is damaged. Restore it from a backup."))
+        error = DamagedLineError(f"The line that starts with {_START} is damaged. Restore it from a backup.")
+        error.tag = tag_in_damaged(line.encode(errors="replace")) or ""
+        raise_detached(error)

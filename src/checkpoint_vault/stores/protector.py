@@ -5,18 +5,17 @@ a store has ever held can be loaded.
 """
 
 import asyncio
-import contextlib
 import inspect
 import logging
 import weakref
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import Generic
+from typing import Generic, TypeVar
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._audit import Event, audited
-from ..envelope import AnyMarker, Document, Marker, Owner, Refusal, marker_of
+from ..envelope import AnyMarker, Document, Marker, Owner, Refusal, is_stored_form, marker_of
 from ..errors import SetupError, StorageError, raise_detached
 from ..options import Settings
 from ..vault import FOUNDRY_SUFFIX, Place, Vault, Vaults, vault_for, workers_of
@@ -25,6 +24,7 @@ from .sealer import Frozen, Sealer, freeze
 from .slices import in_slices
 from .store import K, Store, storage_errors
 
+T = TypeVar("T")
 logger = logging.getLogger("checkpoint_vault")
 _append_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -70,27 +70,30 @@ class Protector(Generic[K]):
     async def save(self, key: K, document: Document) -> K:
         """Seal the document and write it to the store. Return its key, which a checkpoint storage may have changed."""
         owner = self.owner(key, document.workflow)
-        async with self._saving(owner, [document]) as event:
+
+        async def save(event: Event) -> K:
             frozen = freeze(document, self.settings, self.store.codec)  # before the first `await`
             stored = await self.seal([frozen], owner)
             return await self._write(key, stored, event)
 
+        return await self._reported(save, owner, [document])
+
     async def append(self, key: K, documents: Sequence[Document]) -> None:
         """Add documents to a history, leaving out those that it already has."""
         store, owner = self.store, self.owner(key)
-        async with self._saving(owner, documents) as event:
+
+        async def append(event: Event) -> None:
             frozen = await in_slices(lambda some: [freeze(d, self.settings, store.codec) for d in some], documents)
             await self.open(uses_keys=True)
-            # Two appends in one process must not both find that the history lacks the same messages.
-            name = id(asyncio.get_running_loop()), store.address, id(self.vault), owner
+            # Two appends in one process must not both find that the history lacks the same messages, or has no owner.
+            name = id(asyncio.get_running_loop()), store.address, owner if store.is_in_session else owner.id
             async with _append_locks.setdefault(name, asyncio.Lock()):
-                with storage_errors(f"load {owner}"):
-                    latest = await store.read_end(key, len(documents))
-                for document in latest:
-                    document.is_private = False  # a replay may store it again
+                latest = await self._end_of(key, len(documents))
                 batch = await store.batch_for(latest, await self.restore(key, latest, refresh=False), documents)
                 new = iter(await self.seal([frozen[at] for at in batch if isinstance(at, int)], owner))
                 await self._write(key, [next(new) if isinstance(at, int) else at for at in batch], event)
+
+        await self._reported(append, owner, documents)
 
     async def load(self, key: K, stored: list[Document] | None = None) -> list[Document]:
         """Return the documents under the key as they were saved. A caller that has just read them passes `stored`."""
@@ -138,7 +141,7 @@ class Protector(Generic[K]):
         return await self.sealer.open(stored, markers, owner, refresh=refresh)
 
     async def keys(self) -> Sequence[K] | None:
-        """Return the keys from the `ids` option, or else of all the store's documents, or `None` if it cannot list."""
+        """Return the keys from the `ids` option, or else of all documents, or `None` if it cannot list."""
         with storage_errors(f"list its {self.store.kind} documents"):
             if self.settings.ids is None:
                 return await self.store.keys()
@@ -164,6 +167,18 @@ class Protector(Generic[K]):
     @property
     def place(self) -> Place:
         return Place(self.store.kind, self.scope, self.store.identity)
+
+    async def _end_of(self, key: K, count: int) -> list[Document]:
+        """Return a history's latest documents. If none of them is protected, check whose the earlier ones are."""
+        with storage_errors(f"load {self.owner(key)}"):
+            latest = await self.store.read_end(key, count)
+            may_be_anothers = latest and self.is_isolated and not self.settings.requires_encryption
+            if may_be_anothers and not any(is_stored_form(each.body[each.holder]) for each in latest):
+                guard = self.guard()
+                guard.require(self.store.id_of(key), await guard.verdicts(await self.store.claims(key)))
+        for document in latest:
+            document.is_private = False  # a replay may store it again
+        return latest
 
     async def _write(self, key: K, stored: list[Document], event: Event) -> K:
         _describe(event, markers := [each.marker for each in stored])
@@ -194,14 +209,12 @@ class Protector(Generic[K]):
                 "what it is given, and that it reads its own writes."
             )
 
-    @contextlib.asynccontextmanager
-    async def _saving(self, owner: Owner, documents: Sequence[Document]) -> AsyncIterator[Event]:
-        """Audit the save that runs inside this context, explain a refusal, and call `on_save_error` if it fails."""
+    async def _reported(self, save: Callable[[Event], Awaitable[T]], owner: Owner, documents: Sequence[Document]) -> T:
+        """Run and audit a save, explain a refusal, and call `on_save_error` if it fails."""
         with audited("save", kind=owner.kind, scope=owner.scope, workflow=owner.workflow, owner_id=owner.id) as event:
             try:
                 try:
-                    yield event
-                    return
+                    return await save(event)
                 except Refusal as error:
                     refusal = error  # raised below: an error raised here would chain to it, and so to the secret
                 await self.open()

@@ -17,6 +17,7 @@ from ..errors import IntegrityError, SetupError, StorageError, drop_decoders_inp
 from ..options import Settings
 from .folder.folder import Folder, despite_locks, in_thread, to_the_end
 from .guard import Claim, Guard
+from .marker_line import DamagedLineError
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -74,7 +75,7 @@ class Store(abc.ABC, Generic[K]):
         return cast(K, id_)
 
     def path_of(self, key: K) -> Path:
-        """Return the file in which the framework keeps the document. It raises what the bare store would for the key."""
+        """Return the file in which the framework keeps the document. A bad key raises the bare store's error."""
         raise NotImplementedError
 
     async def keys(self) -> Sequence[K] | None:
@@ -103,6 +104,8 @@ class Store(abc.ABC, Generic[K]):
         """Return what each document under the key says about its owner. The list is empty if there is none."""
         try:
             stored = await self.read(key)
+        except DamagedLineError as error:
+            return [error.tag]
         except Exception as error:
             if await self.is_absent(key, error, workflow):
                 return []
@@ -234,7 +237,7 @@ def claim_of(holder: object) -> Claim:
     try:
         return read_marker(holder)
     except IntegrityError:
-        return ""
+        return tag_in_damaged(repr(holder).encode()) or ""
 
 
 def text_of(value: object) -> str:

@@ -193,6 +193,14 @@ class VaultBackendContract:
         other.delete(ids[:3])
         assert backend.page(ids[2], 1) == [(ids[3], b"record")]
 
+    def test_paging_starts_from_an_id_that_never_had_a_record(self, backend: VaultBackend, other: VaultBackend) -> None:
+        """A worker finds a store's key records in this way: their ids share a prefix."""
+        before, *keys, after = (start.ljust(32, "7") for start in ("aa", "ab0", "ab1", "ac"))
+        other.put(dict.fromkeys([after, *keys, before], b"record"))
+        for start, first in (("0", before), ("ab", keys[0]), ("ab1", keys[1]), ("abf", after)):
+            assert backend.page(start.ljust(32, "0"), 1) == [(first, b"record")]
+        assert backend.page("f" * 32, 1) == []
+
     def test_compact_keeps_what_is_live(self, backend: VaultBackend, other: VaultBackend) -> None:
         kept, gone = _ids(2)
         other.put({kept: b"kept", gone: b"gone"})

@@ -2,7 +2,7 @@
 
 import json
 
-from ...envelope import Document, read_marker
+from ...envelope import Document, is_stored_form
 from ..marker_line import holder_for, is_marker_line, parse_marker_line
 
 
@@ -15,12 +15,12 @@ class TextDocument(Document):
 
     @classmethod
     def parse(cls, stored: str) -> "TextDocument":
-        """Return the document for a file's stored text. Raises a `VaultError` if its marker line is damaged."""
+        """Return the document for a file's stored text. Raises a `VaultError` if its marker line is not JSON."""
         if not is_marker_line(stored):
             return cls({}, {"text": stored, cls.holder: {}})
         line, _, text = stored.partition("\n")
-        marker = read_marker(holder := parse_marker_line(line))
-        return cls({}, {"text": text.strip() if marker and marker.records else text, cls.holder: holder})
+        holder = parse_marker_line(line)
+        return cls({}, {"text": text.strip() if is_stored_form(holder) else text, cls.holder: holder})
 
 
 def stored_text(document: Document) -> str:

@@ -122,7 +122,8 @@ class FileFolder(FolderStore[FilePath], Files):
         return key
 
     async def remove(self, key: FilePath, guard: Guard | None) -> bool:
-        return not await in_thread(lambda: self.path_of(key).is_dir()) and await super().remove(key, guard)
+        is_no_file = await in_thread(lambda: (path := self.path_of(key)).exists() and not path.is_file())
+        return not is_no_file and await super().remove(key, guard)
 
 
 def file_store(store: AgentFileStore, settings: Settings) -> Files:

@@ -64,7 +64,7 @@ class Folder:
 
     def __init__(self, find: Callable[[], Path], *, private: bool = False, durable: bool = True) -> None:
         self._find, self.private, self.durable = find, private, durable
-        self._identity = "", ""
+        self._identity: tuple[object, str] = None, ""
         if private:
             make_folder_private(self.path)
 
@@ -81,9 +81,15 @@ class Folder:
 
     @property
     def identity(self) -> str:
-        if self._identity[0] != (path := str(self.path)) or not self._identity[1]:
-            self._identity = path, folder_identity(self.path)
-        return self._identity[1]
+        """The folder's identity, which is read again whenever its path leads to another id file."""
+        try:
+            status = os.stat((path := self.path) / ID_FILE)
+        except OSError:
+            return ""
+        seen, identity = self._identity
+        if seen != (now := (path, status.st_dev, status.st_ino, status.st_mtime_ns)) or not identity:
+            self._identity = now, (identity := folder_identity(path))
+        return identity
 
     def make_identity(self) -> None:
         """Give the folder an id file if it has none."""

@@ -27,7 +27,7 @@ _WINDOWS_OFFSET = 2**20
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold the lock on the file at `path`, if there is such a file. Raises `StorageError` if another keeps it too long."""
+    """Hold the lock on the file at `path`, if there is one. Raises `StorageError` if another keeps it too long."""
     try:
         # NFS locks only a file that is open for writing.
         descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)

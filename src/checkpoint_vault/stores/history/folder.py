@@ -13,7 +13,7 @@ from agent_framework import FileHistoryProvider, Message
 from ..._files import flush, retry_if_locked, write_new
 from ..._framework import history_file, replay_window
 from ..._text import printable
-from ...envelope import Document, Marker
+from ...envelope import MARKER_KEY, Body, Document, Marker
 from ..folder.folder import in_thread, torn_file_of
 from ..folder.formats import open_regular
 from ..folder.plain import only_file
@@ -54,7 +54,7 @@ class HistoryFolder(FolderStore[Conversation], History):
         return key
 
     def _read(self, key: Conversation, last: int) -> list[Document]:
-        """Return the `last` messages, or all. It takes no lock, so that a folder can be read where it cannot be written."""
+        """Return the `last` messages, or all. It takes no lock, so that a read-only folder can be read."""
         path, before = self.path_of(key), None
         while True:
             try:
@@ -109,13 +109,16 @@ class HistoryFolder(FolderStore[Conversation], History):
             before = end
             time.sleep(_TIME_TO_FINISH)
         # The history was loaded just now. This finds another scope that has made it since.
-        claims = [claim_of(message.get(MessageDocument.holder)) for message in messages]
-        if guard and (recent := [claim for claim in claims if isinstance(claim, Marker)]):
-            guard.check(key.id, recent)
+        if guard:
+            guard.check(key.id, _markers_of(messages) or self._all_markers(file))
         if size < len(end):
             _keep_aside(path, end[size:], private=self.files.private)
             file.truncate(start + size)
         return b"\n" if self._format.is_json and end[:size][-1:] not in (b"", b"\n") else b""
+
+    def _all_markers(self, file: BinaryIO) -> list[Marker]:
+        data = self._end_of(file, 0)[1]
+        return _markers_of(self._format.parse(data)[0]) if MARKER_KEY.encode() in data else []
 
     @staticmethod
     def _add(file: BinaryIO, data: bytes) -> None:
@@ -128,6 +131,11 @@ class HistoryFolder(FolderStore[Conversation], History):
             if written:
                 file.truncate(file.tell() - written)
             raise
+
+
+def _markers_of(messages: list[Body]) -> list[Marker]:
+    claims = (claim_of(message.get(MessageDocument.holder)) for message in messages)
+    return [claim for claim in claims if isinstance(claim, Marker)]
 
 
 def _keep_aside(path: Path, torn: bytes, *, private: bool) -> None:

@@ -6,6 +6,7 @@ sees the same while another process appends. So a torn end is left out, and dama
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,11 @@ import msgspec
 
 _LENGTH_SIZE = 4
 _MAX_ENTRY = 64 * 1024 * 1024
+_ZEROS_IN_A_NUMBER = 8
+_SHORT_MAP, _FIRST_PAIR = 0x80, b"\xa4type\xa7message"
+"""Every entry starts as a map of under 16 pairs, with this one first."""
+_ENTRY_START = re.compile(rb"[\0-\4]...[\x80-\x8f]" + _FIRST_PAIR, re.DOTALL)
+_ZEROED_PAYLOAD = re.compile(rb"\xa7payload(?:\xda..|\xdb....)[A-Za-z0-9+/=]*\0+\Z", re.DOTALL)
 _JSON = json.JSONDecoder()
 
 
@@ -94,22 +100,36 @@ def _starts_with_json(line: bytes) -> bool:
 
 def _entries(data: bytes) -> tuple[list[memoryview], int]:
     entries, view, at = list[memoryview](), memoryview(data), 0
+    # After a power cut, a file can end in zeros. A few are no sign of that, since a number can be written so.
+    last_written = len(data.rstrip(b"\0")) + _ZEROS_IN_A_NUMBER
     while (start := at + _LENGTH_SIZE) <= len(data):
-        length = int.from_bytes(data[at:start])
-        if not length or start + length > len(data):
+        end = start + (length := int.from_bytes(data[at:start]))
+        if not length or end > len(data) or (end > last_written and not _is_whole(data[start:end])):
             if length > _MAX_ENTRY or not _is_cut_short(data[start:], length):
                 raise ValueError("The length of an entry of the history is damaged.")
             break
-        entries.append(view[start : (at := start + length)])
+        entries.append(view[start : (at := end)])
     return entries, at
 
 
-def _is_cut_short(rest: bytes, length: int) -> bool:
-    """Return True if `rest` is the start of one entry, or zeros. After a damaged length, it starts with a whole one."""
-    if not rest.strip(b"\0"):
-        return True
+def _is_whole(entry: bytes) -> bool:
+    """Return True if `entry` is one value. A marker's payload is text, so one that ends in zeros is not whole."""
     try:
-        msgspec.msgpack.decode(rest)
+        msgspec.msgpack.decode(entry)
+    except (msgspec.DecodeError, ValueError):
+        return False
+    return not _ZEROED_PAYLOAD.search(entry)
+
+
+def _is_cut_short(rest: bytes, length: int) -> bool:
+    """Return True if `rest` is the start of one entry and nothing more, apart from zeros."""
+    if not (written := rest.rstrip(b"\0")):
+        return True
+    starts_well = written[0] & 0xF0 == _SHORT_MAP and _FIRST_PAIR.startswith(written[1 : len(_FIRST_PAIR) + 1])
+    if not length or not starts_well or _ENTRY_START.search(written) or _is_whole(rest):
+        return False
+    try:
+        msgspec.msgpack.decode(written)
     except msgspec.DecodeError as error:
-        return length > 0 and "truncated" in str(error)
+        return "truncated" in str(error)
     return False

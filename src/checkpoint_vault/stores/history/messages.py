@@ -116,7 +116,8 @@ class ContentDocument(Document):
         return _outline(self.body, reference) | {self.holder: {}}
 
     def has_stand_in(self, stored: Body, reference: str) -> bool:
-        return bool(stored.get("text") == reference)
+        expected = Content.from_dict(self.stand_in(reference)).to_dict()
+        return stored | {self.holder: {}} == expected | {self.holder: {}}
 
     def fits(self, body: Body) -> bool:
         return _is_content(body)

@@ -13,7 +13,7 @@ from ...errors import SetupError
 from ...options import Scope, StoreOptions
 from ...vault import Vaults
 from ..slices import in_slices
-from ..store import claim_of
+from ..store import storage_errors
 from ..wrapper import Wrapper
 from .choice import history_store
 from .hooks import guarded, redirected, watching_state
@@ -103,8 +103,9 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         """Return the ids from the provider's `list_sessions` whose history belongs to the current scope."""
         protector, own = self._now(), []
         for session_id in await self._redirected.list_sessions():
-            end = await self._store.read_end(Conversation(session_id), 1)
-            own += [session_id] if await protector.is_visible([claim_of(it.body[it.holder]) for it in end]) else []
+            with storage_errors("list histories"):
+                claims = await self._store.claims(Conversation(session_id))
+            own += [session_id] if await protector.is_visible(claims) else []
         return own
 
     def __getattribute__(self, name: str) -> Any:

@@ -11,7 +11,7 @@ from ...envelope import Body, Codec, Document, has_marker
 from ...errors import SetupError
 from ...options import StoreOptions
 from ...vault import Vaults
-from ..json.store import JsonDocument, as_json
+from ..json.store import JsonDocument, as_json, only_document
 from ..marker_line import holder_for
 from ..recognise import is_in_memory
 from ..store import Store, require_methods, storage_errors
@@ -43,7 +43,8 @@ class VaultedSnapshotStore(Wrapper):
 
     async def get(self, *, scope: str, thread_id: str) -> AGUIThreadSnapshot | None:
         """Return the thread's snapshot as a new object, or `None` if there is none."""
-        return next(map(_snapshot_of, await self._now(scope).load(_Thread(scope, thread_id))), None)
+        document = only_document(await self._now(scope).load(_Thread(scope, thread_id)))
+        return _snapshot_of(document) if document else None
 
     async def delete(self, *, scope: str, thread_id: str) -> bool:
         """Delete the snapshot, and return whether it existed."""

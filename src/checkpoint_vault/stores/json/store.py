@@ -3,8 +3,8 @@
 import json
 from typing import Any, Protocol
 
-from ...envelope import ATOMS, Body, Codec, Document, Refusal, has_marker, is_secret, plain_scalar, too_deep
-from ...errors import StorageError
+from ...envelope import ATOMS, MARKER_KEY, Body, Codec, Document, Refusal, has_marker, is_secret, plain_scalar, too_deep
+from ...errors import IntegrityError, StorageError
 from ...options import Settings
 from ..files.document import TextDocument
 from ..marker_line import holder_for, is_marker_line
@@ -88,6 +88,18 @@ class JsonValues(Store[str]):
 
     async def _remove(self, key: str) -> bool:
         return await self.bare.delete(key) is not False
+
+
+def only_document(documents: list[Document]) -> Document | None:
+    """Return a loaded document, if there is one. Raises `IntegrityError` if keys were added beside its marker."""
+    for document in documents:
+        if document.body[document.holder].keys() - {MARKER_KEY}:
+            raise IntegrityError(
+                "The stored value has keys beside its marker, which a load would drop. A worker without the wrapper "
+                "has changed it. Wrap the store in every worker, and remove what was added or restore a backup."
+            )
+        return document
+    return None
 
 
 def as_json(value: Any) -> Any:

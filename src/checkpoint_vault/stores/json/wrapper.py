@@ -6,7 +6,7 @@ from ...options import StoreOptions
 from ...vault import Vaults
 from ..store import require_methods
 from ..wrapper import Wrapper
-from .store import JsonDocument, JsonStore, JsonValues
+from .store import JsonDocument, JsonStore, JsonValues, only_document
 
 
 class VaultedJsonStore(Wrapper):
@@ -22,8 +22,8 @@ class VaultedJsonStore(Wrapper):
 
     async def get(self, id: str) -> Any:  # noqa: A002
         """Return the value as a new object, or `None` if the id has no value."""
-        documents = await self._now().load(id)
-        return documents[0].body["value"] if documents else None
+        document = only_document(await self._now().load(id))
+        return document and document.body["value"]
 
     async def set(self, id: str, value: object) -> None:  # noqa: A002
         """Save the value. Raises `IntegrityError` if its id is that of another scope's value."""
