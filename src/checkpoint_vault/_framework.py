@@ -5,8 +5,8 @@ import, so the commands that work on the vault alone run under any version.
 
 Other modules also depend on details that the framework does not promise. `stores/` and `maintenance/` rely on its file
 layouts; `stores/folder/plain.py` tests a store's layout before its files are used directly. `stores/` recognises some
-of its classes and methods by name, and `stores/hosts/foundry.py` reproduces the host's checkpoint hash. `envelope/`, `readable/`
-and `detect/` know the fields of its messages and secret types.
+of its classes and methods by name, and `stores/hosts/foundry.py` reproduces the host's checkpoint hash.
+`envelope/`, `readable/` and `detect/` know the fields of its messages and secret types.
 """
 
 import base64
@@ -18,6 +18,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any, cast
 
 from agent_framework import Content, Message
@@ -115,6 +116,15 @@ def _has_plain_messages(*hooks: object) -> bool:
     return True
 
 
+def is_unpatched(method: object) -> bool:
+    """Return True if a bound method is the framework's own and has not been monkeypatched.
+
+    This goes by the function's globals, because a patch often copies the name and module of what it replaces.
+    """
+    function = method.__func__ if type(method) is MethodType else None
+    return type(function) is FunctionType and function.__globals__.get("__name__", "").startswith("agent_framework.")
+
+
 def class_finder(allowed: Iterable[str]) -> Any:
     """Return the framework's `find_class`, which allows its default types, the registered types and `allowed`."""
     return private(_UNPICKLER)(b"", frozenset(allowed) | private(_REGISTERED)).find_class
@@ -202,7 +212,7 @@ def redis_of(provider: Any) -> tuple[Any, Callable[[str | None], str]]:
 
 
 def has_plain_rows(provider: Any) -> bool:
-    """Return True if a `RedisHistoryProvider` keeps each message as its JSON, under a key that ends in the session id."""
+    """Return True if a `RedisHistoryProvider` keeps messages as JSON, under a key that ends in the session id."""
     try:
         sample = Message("user", ["text"])
         is_json = json.loads(provider._serialize_json(sample)) == sample.to_dict()

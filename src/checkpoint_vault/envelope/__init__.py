@@ -19,7 +19,7 @@ from .marker import (
     tag_in_damaged,
     without_marker,
 )
-from .payload import Draft, cipher_for, decrypt, seal, unpickle
+from .payload import Draft, cipher_for, decrypt, entries_in, seal, unpickle
 from .pickling import Codec, Pickled, Tree, dump, restoring
 from .reach import ATOMS, SEQUENCES, Recipe, attributes_of, parts_of, plain_scalar, reached, recipe_of
 from .references import CARRIERS, REFERENCE, fill, is_reference, reference, refs_in
@@ -53,6 +53,7 @@ __all__ = [
     "decrypt",
     "decrypt_format1",
     "dump",
+    "entries_in",
     "explain",
     "fill",
     "has_marker",

@@ -3,6 +3,7 @@
 import functools
 import re
 import secrets
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,12 +14,14 @@ from ..errors import IntegrityError, VaultError
 from ..vault import newer_format
 from .document import Body, Document
 from .format1.marker import Format1Marker, read_format1_marker
+from .reach import is_code
 
 MARKER_FORMAT = 2
 MARKER_KEY = "__checkpoint_vault__"
 _TAG_IN_REFERENCE = 16
 _TAG_IN_BYTES = re.compile(MARKER_KEY.encode() + rb".{1,2000}?scope.{1,8}?([0-9a-f]{32})", re.DOTALL)
 
+_HEX = re.compile("[0-9a-f]*")
 _Hex = Annotated[str, msgspec.Meta(min_length=32, max_length=32)]
 
 
@@ -66,7 +69,7 @@ def scope_tag(scope: str) -> str:
 
 
 def new_ref(scope: str) -> str:
-    """Return a `ref` for a new marker. It starts like the scope's tag, so that a load can tell that a marker is lost."""
+    """Return a `ref` for a new marker. It starts like the scope's tag, so a load can tell that a marker is lost."""
     return scope_tag(scope)[:_TAG_IN_REFERENCE] + secrets.token_hex(8)
 
 
@@ -86,18 +89,23 @@ def read_marker(holder: Any) -> AnyMarker | None:
     if not has_marker(holder):
         return None
     stored = holder[MARKER_KEY]
-    version = stored.get("format") if isinstance(stored, dict) else None
+    version = _whole(stored.get("format")) if isinstance(stored, dict) else None
     if type(version) is int and version > MARKER_FORMAT:
         raise newer_format("The stored document", version, MARKER_FORMAT)
     try:
         if version == 1:
             return read_format1_marker(stored)
-        marker = msgspec.convert(stored, Marker, strict=False)  # a database may give a whole number back as a float
-        if len(bytes.fromhex(ids := "".join(marker.records))) * 2 == len(ids):
+        marker = msgspec.convert({**stored, "format": version, "time": _whole(stored["time"])}, Marker)
+        if _HEX.fullmatch("".join((marker.scope, marker.ref, *marker.records))) and all(map(is_code, marker.code)):
             return marker
     except (ValueError, TypeError, LookupError, msgspec.ValidationError):
         pass
     raise IntegrityError(f"The marker under {MARKER_KEY!r} is damaged or was changed. Restore it from a backup.")
+
+
+def _whole(number: object) -> object:
+    """Return a whole number as an `int`, since a database may give it back as a float or a `Decimal`."""
+    return int(number) if isinstance(number, float | Decimal) and float(number).is_integer() else number
 
 
 def marker_of(stored: Document) -> AnyMarker | None:

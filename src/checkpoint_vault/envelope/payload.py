@@ -16,7 +16,7 @@ from .document import Body, Document, Owner
 from .marker import MARKER_FORMAT, Marker, scope_tag, with_marker
 from .pickling import Codec, Pickled, load
 from .reach import reached
-from .references import equal_keys
+from .references import changed, equal_keys
 from .secrets import value_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -82,7 +82,16 @@ def decrypt(marker: Marker, routing: Body, cipher: Cipher) -> tuple[Sequence[int
     if plaintext.startswith(_NO_SLOTS):
         return (), plaintext[4:]
     count = int.from_bytes(plaintext[:4])
+    if len(plaintext) < 4 + 4 * count:
+        raise changed("its payload is malformed")
     return struct.unpack_from(f">{count}I", plaintext, 4), plaintext[4 + 4 * count :]
+
+
+def entries_in(slots: Sequence[int], entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entry of each slot, given the entries of the marker's secrets records in their order."""
+    if slots and max(slots) >= len(entries):
+        raise changed("a record lacks one of its secrets")
+    return [entries[at] for at in slots]
 
 
 def unpickle(data: bytes, secrets: Sequence[Entry], codec: Codec, code: Sequence[object] = ()) -> Any:

@@ -26,7 +26,16 @@ from ..vault import Entry
 from .reach import ATOMS, PROTOCOL, chooses_its_state, held_by, is_code
 from .refusal import Refusal, too_deep
 from .secrets import is_secret, is_secret_type, secret_entry
-from .session_objects import is_plain_message, keeps, mapped, object_of, secrets_in, tree_of, without_codec_warnings
+from .session_objects import (
+    is_plain_message,
+    keeps,
+    mapped,
+    object_of,
+    rebuilds,
+    secrets_in,
+    tree_of,
+    without_codec_warnings,
+)
 
 T = TypeVar("T")
 
@@ -34,6 +43,8 @@ MAX_SECRETS = 100_000
 _RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
 _MODULES = ("checkpoint_vault.envelope.pickling", "checkpoint_vault.redaction.payload")
 """The modules under which pickles of format 2 and format 1 name the functions below. They are part of the formats."""
+_CLOSED = sys.stdlib_module_names - {"array", "fractions", "ipaddress", "pathlib"}
+"""The modules that `any_class` does not open: the standard library, but for plain values that the framework omits."""
 
 
 def secret_in_slot(slot: int) -> object:
@@ -71,6 +82,7 @@ class Codec:
         any_class: Also allow every class outside the standard library. That is for a store without an allow-list.
         in_memory: Allow everything, as the pickle never leaves the process. What has no name is kept beside it.
         is_session: Objects that the session codec knows go through it.
+        keeps_objects: An object that the session codec could not rebuild is pickled, as the store may be keeping it.
         simplify: Returns what the bare store would write for a value that may not be loaded, or the value itself.
     """
 
@@ -78,6 +90,7 @@ class Codec:
     any_class: bool = False
     in_memory: bool = False
     is_session: bool = False
+    keeps_objects: bool = False
     simplify: Callable[[Any], object] = lambda value: value
 
     def for_duplicates(self) -> "Codec":
@@ -97,6 +110,8 @@ class Pickled:
     secrets: dict[Entry, object] = field(default_factory=dict)
     hidden: list[object] = field(default_factory=list)
     code: list[object] = field(default_factory=list)
+    has_finalizer: bool = False
+    """Whether an object has `__del__`, so that a duplicate could release what the original still needs."""
 
     def duplicate(self, *, keep_trees: bool = False) -> Any:
         """Return a new copy of the value. With `keep_trees`, a session's objects are left as `Tree` objects."""
@@ -187,7 +202,7 @@ def _dump(value: object, codec: Codec) -> Pickled:
         writer.dump(value)
         pickled.data = buffer.getvalue()
         if writer.needs_trial:
-            _Reader(pickled.data, codec, list(pickled.secrets.values()).__getitem__, pickled.code).load()
+            _TrialReader(pickled.data, codec, list(pickled.secrets.values()).__getitem__, pickled.code).load()
     except (Refusal, MemoryError):
         raise
     except Exception as error:
@@ -257,6 +272,7 @@ class _Writer(pickle.Pickler):
         if is_copied and self._may_copy_messages():
             return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
         self.needs_trial = True
+        self.pickled.has_finalizer |= hasattr(cls, "__del__")
         if chooses_its_state(cls):
             self.pickled.hidden += filter(is_secret, held_by(value, self._searched))
         return NotImplemented
@@ -291,13 +307,15 @@ class _Writer(pickle.Pickler):
             return None
         if is_plain_message(value):
             return Tree(tree)
+        if self._codec.keeps_objects and not rebuilds(tree, type(value)):
+            return None
         self.needs_trial = True
         self.pickled.hidden += (held := secrets_in(value))
         if held and not keeps(tree, held) and not keeps(tree := _tree_around_secrets(value), held):
             raise Refusal.of(
                 value,
-                f"is a {type(value).__name__} that holds a secret, and the session codec would drop the secret or could "
-                "not restore it. Keep the secret beside it, or give register_state_type a codec that keeps it.",
+                f"is a {type(value).__name__} that holds a secret, which the session codec would drop or could not "
+                "restore. Keep the secret beside it, or give register_state_type a codec that keeps it.",
             )
         return Tree(tree, bool(held))
 
@@ -342,11 +360,28 @@ class _Reader(pickle.Unpickler):
             return _reconstruct
         if codec.in_memory:
             return super().find_class(module, name)
-        is_open = codec.any_class and module.partition(".")[0] not in sys.stdlib_module_names
+        is_open = codec.any_class and module.partition(".")[0] not in _CLOSED
         try:
             return class_finder(codec.allowed | {f"{module}:{name}"} if is_open else codec.allowed)(module, name)
         except (pickle.UnpicklingError, ImportError, AttributeError):
             raise _Blocked(printable(f"{module}:{name}")) from None
+
+
+class _TrialReader(_Reader):
+    """Tests that a pickle loads. It builds no object with `__del__`, which could release what the original needs."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return _Inert if isinstance(found, type) and hasattr(found, "__del__") else found
+
+
+class _Inert:
+    """Stands in for an object in a trial, and ignores whatever pickle gives it."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    __setstate__ = __setitem__ = append = __init__
 
 
 def _reconstruct(cls: type, base: type, state: object) -> object:
@@ -357,6 +392,8 @@ def _reconstruct(cls: type, base: type, state: object) -> object:
     are set directly. Otherwise the message's own `__setstate__` gets them, because it may have to convert them. "0.0.0"
     means that the version is unknown.
     """
+    if cls is _Inert:
+        return _Inert()
     if (cls is Message or cls is Content) and state == __version__ != "0.0.0":
         message: Any = object.__new__(cls)
         message.__setstate__ = partial(setattr, message, "__dict__")  # which removes this attribute again

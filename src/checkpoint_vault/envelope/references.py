@@ -11,7 +11,7 @@ from .document import Body
 
 REFERENCE = re.compile(r"vault:([0-9a-f]{32}):(0|[1-9][0-9]{0,8})")
 CARRIERS = (WorkflowMessage, WorkflowEvent)
-"""Types that a storage may expect in a checkpoint. One that moves leaves one of its type, with a reference as `data`."""
+"""Types that a storage may expect in a checkpoint. One that moves leaves its like, with a reference as `data`."""
 
 
 def reference(ref: str, number: int) -> str:
@@ -88,7 +88,10 @@ def fill(body: Body, ref: str, count: int, value_of: Callable[[int], object], *,
 
 
 def changed(how: str) -> IntegrityError:
-    return IntegrityError(f"The stored data was changed after it was saved: {how}. Restore it from a backup.")
+    return IntegrityError(
+        f"The stored data was changed after it was saved: {how}. A worker without the wrapper may have done that. "
+        "Wrap the store in every worker, and restore the data from a backup."
+    )
 
 
 def equal_keys() -> RestoreError:

@@ -8,7 +8,7 @@ from agent_framework import SecretString
 from pydantic import SecretBytes, SecretStr
 
 from .._text import printable, utf8
-from ..errors import RestoreError
+from ..errors import IntegrityError, RestoreError, raise_detached
 from ..vault import Entry
 from .reach import ATOMS, attributes_of
 from .refusal import Refusal
@@ -86,7 +86,10 @@ def secret_entry(secret: object) -> Entry:
 
 def value_of(entry: Entry) -> object:
     """Make the secret or copy that `entry` describes. A subclass's own constructor is not run."""
-    value = entry.value.decode("utf-8", "surrogatepass") if entry.is_text else entry.value
+    try:
+        value = entry.value.decode("utf-8", "surrogatepass") if entry.is_text else entry.value
+    except UnicodeDecodeError:
+        raise_detached(IntegrityError("A record decrypts, but a text in it is not UTF-8. Restore it from a backup."))
     if not entry.is_secret:
         return value
     base = BASES[entry.kind]

@@ -58,6 +58,14 @@ def secrets_in(value: object) -> list[object]:
     return list({id(part): part for part in (*reached(value), *held_by(value, set())) if is_secret(part)}.values())
 
 
+def rebuilds(tree: object, cls: type) -> bool:
+    """Return True if the codec turns `tree` back into a `cls`. For a class that it does not know, it leaves a dict."""
+    try:
+        return type(object_of(mapped(tree, lambda part: part))) is cls
+    except Exception:
+        return False
+
+
 def keeps(tree: object, held: list[object]) -> bool:
     """Return True if the object that is rebuilt from `tree` has all of these secrets."""
     try:

@@ -1,4 +1,4 @@
-"""Collects the texts and secrets in a document's body, each text with a hint of whether its name suggests a credential."""
+"""Collects the texts and secrets in a document's body, and notes which names suggest a credential."""
 
 import copyreg
 from collections.abc import Sequence

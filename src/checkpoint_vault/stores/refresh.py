@@ -12,7 +12,7 @@ from ..vault import Entry
 
 
 async def refreshed(entries: Iterable[Entry], owner: Owner, refresh: Refresh) -> dict[Entry, Entry]:
-    """Call `refresh` once for each stored secret, and return the entry to use in its place. The vault does not change."""
+    """Call `refresh` once for each stored secret, and return the entry to use in its place. No record changes."""
     return {entry: await _ask(refresh, entry, owner) for entry in entries}
 
 

@@ -24,6 +24,7 @@ from ..envelope import (
     cipher_for,
     decrypt,
     dump,
+    entries_in,
     explain,
     has_marker,
     is_ref_of,
@@ -72,6 +73,8 @@ class Frozen:
     document: Document
     pickled: Pickled
     saved: float
+    is_final: bool
+    """Whether `pickled` is the payload. Otherwise it only serves to make duplicates of the body."""
 
     def secrets(self) -> list[str | bytes]:
         """Return the values of the document's wrapped secrets."""
@@ -88,7 +91,10 @@ def freeze(document: Document, settings: Settings, codec: Codec) -> Frozen:
         raise Refusal.of(holder, _STILL_STORED)
     document.check()
     is_final = settings.encrypt_state and not settings.config_only and not settings.write_unprotected
-    return Frozen(document, dump(document.body, codec if is_final else codec.for_duplicates()), time.time())
+    pickled = dump(document.body, codec if is_final else codec.for_duplicates())
+    if not is_final and pickled.has_finalizer and not settings.config_only and not settings.write_unprotected:
+        pickled, is_final = dump(document.body, codec), True  # readable mode would have to duplicate that object
+    return Frozen(document, pickled, time.time(), is_final)
 
 
 _STILL_STORED = (
@@ -100,7 +106,7 @@ _STILL_STORED = (
 class Sealer:
     """Seals and opens the documents of one scope in one store.
 
-    `by_scope_alone` is for a store inside a session. Its payloads are bound to no id, so that the session can be forked.
+    `by_scope_alone` is for a store inside a session. Its payloads are bound to no id, so the session can be forked.
     """
 
     def __init__(self, vault: Vault, settings: Settings, scope: str, codec: Codec, *, by_scope_alone: bool) -> None:
@@ -191,8 +197,8 @@ class Sealer:
     async def _draft(self, frozen: Frozen, own: list[str | bytes]) -> Draft | Document:
         settings, document, pickled, ref = self._settings, frozen.document, frozen.pickled, new_ref(self._scope)
         if settings.write_unprotected:
-            return _unprotected(frozen)
-        if not settings.encrypt_state or settings.config_only:
+            return _unprotected(frozen, self._scope)
+        if not frozen.is_final:
             duplicate = document.with_body(pickled.duplicate(keep_trees=True))
             try:
                 if settings.config_only:
@@ -225,7 +231,7 @@ class Sealer:
             )
         slots, data = decrypt(marker, stored.authenticated(), ciphers[key_id])
         entries = [entry for id_ in others for entry in contents[id_].entries]
-        payload = unpickle(data, [entries[at] for at in slots], self._codec, marker.code)
+        payload = unpickle(data, entries_in(slots, entries), self._codec, marker.code)
         body = without_marker(stored)
         if not marker.is_whole:
             self._search().remember(payload)
@@ -328,7 +334,7 @@ def _is_format1_record_of(record: Record, owner: Owner) -> bool:
     return label.role is Role.DOCUMENT and (*label.place[:2], label.workflow, label.id) == owner
 
 
-def _unprotected(frozen: Frozen) -> Document:
+def _unprotected(frozen: Frozen, scope: str) -> Document:
     """Return a duplicate of the document, for the store to keep as it is. Raises `Refusal` if it holds a secret."""
     document = frozen.document
     for secret in (*frozen.pickled.secrets.values(), *frozen.pickled.hidden):
@@ -340,4 +346,9 @@ def _unprotected(frozen: Frozen) -> Document:
     if has_marker(holder := document.body[document.holder]):
         raise Refusal.of(holder, "looks like a marker, and only a protected document can hold that. Change it.")
     body: dict[str, Any] = frozen.pickled.duplicate()
+    if starts := tuple(f"vault:{ref}:" for ref in refs_in(body) if is_ref_of(ref, scope)):
+        raise Refusal(
+            "looks like a reference, so a load would take this for a document that lost its marker. Change it.",
+            lambda value: isinstance(value, str) and value.startswith(starts),
+        )
     return document.with_body(body)

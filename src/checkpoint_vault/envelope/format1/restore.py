@@ -40,7 +40,7 @@ def decrypt_format1(marker: Format1Marker, contents: RecordContents, routing: Bo
 def restore_format1(stored: Document, marker: Format1Marker, contents: RecordContents, codec: Codec) -> Body:
     """Return the body as it was before it was saved. `stored` is without its marker.
 
-    Raises `IntegrityError` if document and record do not fit together, and `RestoreError` if an object cannot be rebuilt.
+    Raises `IntegrityError` if document and record do not match, and `RestoreError` if an object cannot be rebuilt.
     """
     body = stored.body | {stored.holder: marker.fields.get("own", stored.body[stored.holder])}
     if not marker.records:

@@ -99,9 +99,9 @@ def looks_like_checkpoint(document: object) -> bool:
     )
 
 
-def _parse_timestamp(text: Any) -> datetime | None:
+def _parse_timestamp(value: Any) -> datetime | None:
     try:
-        moment = datetime.fromisoformat(text)
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
     except (TypeError, ValueError):
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

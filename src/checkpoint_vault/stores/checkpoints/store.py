@@ -28,8 +28,9 @@ from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.formats import parse_document
 from ..folder.plain import is_plain, only_file
+from ..patchable import PatchableFolder
 from ..recognise import framework_bases
-from ..store import FolderStore, Store, inherits, storage_errors
+from ..store import Store, inherits, storage_errors
 from .document import CheckpointDocument, checkpoint_of
 from .listing import Listed, damaged, list_folder, listed_as, unreadable
 
@@ -56,7 +57,9 @@ class CheckpointStore(Store[str]):
 
     def __init__(self, storage: CheckpointStorage, settings: Settings, files: Folder | None = None) -> None:
         super().__init__(storage, settings, checkpoint_codec(storage, settings), files)
-        self.lists_files = files is not None and inherits(storage, FileCheckpointStorage, *_LISTINGS)
+        self.lists_files = (
+            files is not None and inherits(storage, FileCheckpointStorage, *_LISTINGS) and self._names_files_by_id()
+        )
         """Whether to list the folder here. The storage would skip a file that it cannot decode, even the newest."""
         self._is_cosmos = "CosmosCheckpointStorage" in framework_bases(storage)
 
@@ -66,6 +69,12 @@ class CheckpointStore(Store[str]):
 
     def path_of(self, key: str) -> Path:
         return _framework.checkpoint_file(self.bare, key)
+
+    def _names_files_by_id(self) -> bool:
+        try:
+            return self.path_of("sample").name == "sample.json"
+        except Exception:  # a subclass may take only ids of its own form
+            return False
 
     async def keys(self) -> Sequence[str] | None:
         if self.lists_files and self.files:
@@ -119,8 +128,10 @@ class CheckpointStore(Store[str]):
         return {listed_as(id_, stored): stored for id_, stored in (loaded | skipped).items()}
 
 
-class CheckpointFolder(FolderStore[str], CheckpointStore):
+class CheckpointFolder(PatchableFolder, CheckpointStore):
     """The `Store` for an unmodified `FileCheckpointStorage`."""
+
+    methods = "load", "save", "delete"
 
     def parse(self, key: str, data: bytes) -> list[Document]:
         def decode(value: dict[str, Any]) -> Any:
@@ -141,8 +152,13 @@ class CheckpointFolder(FolderStore[str], CheckpointStore):
         return [parse_document(data, ".json")["metadata"]]
 
     def encode(self, documents: list[Document]) -> bytes:
-        fields = _framework.encode_checkpoint_value(checkpoint_of(documents[0]).to_dict())
-        _framework.decode_checkpoint_value(fields, self._allowed)  # what would not load is refused now
+        try:
+            fields = _framework.encode_checkpoint_value(checkpoint_of(documents[0]).to_dict())
+            _framework.decode_checkpoint_value(fields, self._allowed)  # what would not load is refused now
+        except RecursionError:
+            raise StorageError(
+                "The checkpoint cannot be encoded: a dict or list holds itself, or is nested too deeply. Flatten it."
+            ) from None
         if (marker := documents[0].marker) and marker.is_whole:
             with contextlib.suppress(TypeError, ValueError):  # json is several times slower, and takes any str
                 return msgspec.json.format(msgspec.json.encode(fields), indent=2)
@@ -186,4 +202,5 @@ async def _probe(folder: Path) -> bool:
     name, data = only_file(folder)
     is_same = store.encode([CheckpointDocument.of(sample)]).split() == data.split()
     is_read = store.parse("sample", data)[0].body["state"]["n"] == (1, 2)
-    return is_same and is_read and store.path_of("sample") == folder / name and store.codec.allowed == {"app:State"}
+    is_found = store.lists_files and store.path_of("sample") == folder / name
+    return is_same and is_read and is_found and store.codec.allowed == {"app:State"}

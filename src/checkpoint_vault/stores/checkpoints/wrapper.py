@@ -1,7 +1,6 @@
 """The wrapper around a checkpoint storage."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, Self, Unpack
@@ -11,7 +10,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..._framework import require_checkpoint_codec
 from ...envelope import Document
-from ...errors import StorageError, VaultError
+from ...errors import VaultError
 from ...options import StoreOptions
 from ...vault import Vaults
 from ..protector import Protector
@@ -21,7 +20,6 @@ from .document import CheckpointDocument, checkpoint_of
 from .finding import Candidate, all_ids, every_checkpoint, latest_checkpoint
 from .store import CheckpointStore, checkpoint_store
 
-_RACES = 10
 _METHODS = ("save", "load", "list_checkpoints", "delete", "get_latest", "list_checkpoint_ids")
 
 
@@ -73,15 +71,10 @@ class VaultedCheckpointStorage(Wrapper):
 
         If the newest checkpoint cannot be loaded, this raises an error. It never falls back to an older checkpoint.
         """
-        protector, deleted = self._now(), Counter[str]()
+        protector = self._now()
         while latest := await latest_checkpoint(protector, self._store, workflow_name):
             with contextlib.suppress(_Deleted):
                 return await self._load_listed(protector, workflow_name, latest)
-            deleted[latest[0]] += 1
-            if deleted[latest[0]] > _RACES:
-                raise StorageError(
-                    f"The wrapped storage keeps giving the deleted checkpoint {latest[0]!r} as its latest. Retry."
-                )
         return None
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:

@@ -15,7 +15,8 @@ from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.formats import kind_of, parse_document
 from ..folder.plain import is_plain, only_file
-from ..store import FolderStore, Store, inherits
+from ..patchable import PatchableFolder
+from ..store import Store, inherits
 from .document import SessionDocument, session_of
 
 _VERSION = "1.0"
@@ -27,11 +28,12 @@ class Sessions(Store[str]):
     kind = "session"
 
     def __init__(self, store: SessionStore, settings: Settings, files: Folder | None = None) -> None:
-        allowed = settings.allowed_checkpoint_types
+        allowed, is_unknown = settings.allowed_checkpoint_types, not inherits(store, FileSessionStore, "set")
         codec = Codec(
             allowed=frozenset(allowed or ()),
-            any_class=allowed is None and not inherits(store, FileSessionStore, "set"),
+            any_class=allowed is None and is_unknown,
             is_session=True,
+            keeps_objects=is_unknown,
             simplify=lambda value: Tree(tree_of(value)),
         )
         in_memory = inherits(store, SessionStore, "get", "set")
@@ -59,11 +61,13 @@ class Sessions(Store[str]):
         return True
 
 
-class SessionFolder(FolderStore[str], Sessions):
+class SessionFolder(PatchableFolder, Sessions):
     """The `Store` for an unmodified `FileSessionStore`.
 
-    A damaged file stays where it is, and each load raises. The bare store would move it aside, and then find no session.
+    A damaged file stays in place, and each load raises. The bare store would move it aside, and then find no session.
     """
+
+    methods = "get", "set", "delete"
 
     def parse(self, key: str, data: bytes) -> list[Document]:
         stored = self._plain(data)
