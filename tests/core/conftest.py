@@ -10,7 +10,7 @@ def any_storage(request, bare, vault):
     return VaultedCheckpointStorage(inner, vault, encrypt_state=request.param.endswith("encrypted"))
 
 
-@pytest.fixture(params=[False, True], ids=["default", "encrypted"])
+@pytest.fixture(params=[False, True], ids=["readable", "encrypted"])
 def encrypt_state(request):
     return request.param
 
@@ -18,3 +18,8 @@ def encrypt_state(request):
 @pytest.fixture
 def in_memory(vault):
     return VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault)
+
+
+@pytest.fixture
+def readable(bare, vault):
+    return VaultedCheckpointStorage(bare, vault, encrypt_state=False)

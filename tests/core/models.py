@@ -8,6 +8,8 @@ import typing
 from agent_framework import SecretString, register_checkpoint_type
 from pydantic import BaseModel, PrivateAttr, SecretStr
 
+from checkpoint_vault.envelope import is_secret, parts_of, secret_entry
+
 
 @dataclasses.dataclass
 class Box:
@@ -105,3 +107,13 @@ class Unregistered:
 
 for cls in (Box, Slotted, Node, Pair, Settings, Strict, Unwrapping, UnwrappingBelow, Unloadable, Colour, Headers):
     register_checkpoint_type(cls)
+
+
+def same(left, right):
+    """Return True if two values without cycles have the same types and contents. Few framework types have `__eq__`."""
+    if type(left) is not type(right):
+        return False
+    if is_secret(left):
+        return secret_entry(left) == secret_entry(right)
+    ours, theirs = parts_of(left), parts_of(right)
+    return len(ours) == len(theirs) and (all(map(same, ours, theirs)) if ours else left == right)

@@ -69,7 +69,7 @@ VALUES = st.recursive(
 
 def test_any_value_is_stored_loaded_and_refused_as_by_the_bare_storage(tmp_path, vault):
     bare = FileCheckpointStorage(tmp_path / "bare")
-    ours = VaultedCheckpointStorage(FileCheckpointStorage(tmp_path / "ours"), vault, detect=False)
+    ours = VaultedCheckpointStorage(FileCheckpointStorage(tmp_path / "ours"), vault, detect=False, encrypt_state=False)
 
     async def outcome(storage, folder, saved):
         try:
@@ -98,12 +98,12 @@ async def test_an_object_that_pickles_as_another_type_loads_as_that_type(storage
     assert (await storage.load("c1")).state["value"] == []
 
 
-async def test_the_text_is_the_storages_own(bare, storage, folder):
+async def test_the_text_is_the_storages_own(bare, readable, folder):
     state = {"é": [1, 0.5, None, [], {}, {"a": '\n"\\\x01'}], "chat": [Message("user", ["a"]), Message("user", ["b"])]}
     await bare.save(saved := checkpoint(state=state))
     expected = (folder / "c1.json").read_text(encoding="utf-8")
     (folder / "c1.json").unlink()
-    await storage.save(saved)
+    await readable.save(saved)
     assert (folder / "c1.json").read_text(encoding="utf-8") == expected
 
 
@@ -162,7 +162,7 @@ async def test_a_save_under_way_does_not_follow_the_working_directory(vault, tmp
     storage, replace = VaultedCheckpointStorage(FileCheckpointStorage("here"), vault), os.replace
     monkeypatch.setattr(os, "replace", lambda *paths: (os.chdir(tmp_path / "elsewhere"), replace(*paths)))
     await storage.save(checkpoint(state={"n": 1}))
-    assert os.listdir(tmp_path / "here") == ["c1.json"]
+    assert sorted(os.listdir(tmp_path / "here")) == [".checkpoint-vault-id", "c1.json"]
 
 
 async def test_a_write_that_fails_after_a_cancellation_is_logged(storage, folder, monkeypatch, caplog):
@@ -177,20 +177,20 @@ async def test_a_write_that_fails_after_a_cancellation_is_logged(storage, folder
     with pytest.raises(asyncio.CancelledError):
         await (saving := asyncio.create_task(storage.save(checkpoint(state={"n": 1}))))
     assert "failed with OSError" in caplog.text
-    assert os.listdir(folder) == []
+    assert os.listdir(folder) == [".checkpoint-vault-id"]
 
 
 @needs_posix("symbolic links")
-async def test_a_link_is_followed_only_as_far_as_the_storage_follows_it(storage, folder, tmp_path):
-    await storage.save(checkpoint("c1", {"n": 1}))
+async def test_a_link_is_followed_only_as_far_as_the_storage_follows_it(readable, folder, tmp_path):
+    await readable.save(checkpoint("c1", {"n": 1}))
     (folder / "c1.json").rename(folder / "target")
     (folder / "c1.json").symlink_to("target")
-    await storage.save(checkpoint("c1", {"n": 2}))
+    await readable.save(checkpoint("c1", {"n": 2}))
     assert json.loads((folder / "target").read_bytes())["state"] == {"n": 2}
 
     outside = (folder / "target").rename(tmp_path / "outside")
     (folder / "out.json").symlink_to(outside)
-    for attempt in (storage.load("out"), storage.save(checkpoint("out")), storage.save(checkpoint("../outside"))):
+    for attempt in (readable.load("out"), readable.save(checkpoint("out")), readable.save(checkpoint("../outside"))):
         with pytest.raises(WorkflowCheckpointException, match="Invalid checkpoint ID"):
             await attempt
     assert json.loads(outside.read_bytes())["state"] == {"n": 2}
@@ -238,7 +238,8 @@ async def test_a_conversation_that_would_not_load_is_refused(folder, vault, vaul
         pytest.skip("this version of the framework does not check that")
     with pytest.raises(WorkflowCheckpointException):
         await VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state).save(saved)
-    assert (list(folder.glob("*.json")), records(vault_path)) == ([], {})
+    assert list(folder.glob("*.json")) == []
+    assert not (encrypt_state and records(vault_path))  # in readable mode it can be the storage that refuses
 
 
 @pytest.mark.parametrize("module", [__name__, "agent_framework_of_an_application"])
@@ -249,10 +250,10 @@ async def test_no_hook_that_can_fail_is_skipped(folder, vault, monkeypatch, modu
     vars(shadowed := Message("user"))["text"] = "under a property's name"
     for value in (Picky(Message("user")), (shadowed,)):
         with pytest.raises(WorkflowCheckpointException):
-            await VaultedCheckpointStorage(bare, vault).save(checkpoint(state={"value": value}))
+            await VaultedCheckpointStorage(bare, vault, encrypt_state=False).save(checkpoint(state={"value": value}))
 
 
-async def test_a_save_runs_no_hook_that_only_copies(bare, vault, encrypt_state, monkeypatch):
+async def test_a_save_runs_no_hook_that_only_copies(storage, monkeypatch):
     call = Content.from_function_call("call-1", "deploy", additional_properties={"fc_id": "1"})
     call.hosted = False  # which core 1.19 lacks
     contents = ["a", call, Content.from_function_result("call-1", result="done"), Content.from_error(message="late")]
@@ -266,6 +267,5 @@ async def test_a_save_runs_no_hook_that_only_copies(bare, vault, encrypt_state, 
         monkeypatch.setattr(cls, "__setstate__", spy)
     assert has_plain_messages()
     hooked.clear()
-    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
     await storage.save(checkpoint(state={"k": SecretString(TOKEN), "message": Message("assistant", contents)}))
     assert hooked == ["error"]

@@ -8,13 +8,12 @@ import pytest
 from agent_framework import SecretString
 from pydantic import SecretBytes, SecretStr
 
-from checkpoint_vault import ConfigMissingError, SetupError, UnprotectableError, VaultedCheckpointStorage
+from checkpoint_vault import ConfigMissingError, RestoreError, SetupError, UnprotectableError, VaultedCheckpointStorage
 from checkpoint_vault.config import from_callable, from_env, from_files, from_keyring, source
-from checkpoint_vault.maintenance.records import known_values
 from checkpoint_vault.vault import records_of
 from tests.core.models import ApiKey, Box
 from tests.keys.conftest import memory_keyring, use_keyring  # noqa: F401
-from tests.support.data import TOKEN, checkpoint, error_chain_text, records
+from tests.support.data import TOKEN, checkpoint, error_chain_text, records, secrets_records
 
 
 @pytest.fixture
@@ -26,11 +25,12 @@ async def token(storage):
     return (await storage.load("c1")).state["token"].get_secret_value()
 
 
-async def test_only_the_name_is_kept_and_a_load_gets_todays_value(wrap, vault, monkeypatch, encrypt_state):
+async def test_only_the_name_is_kept_and_a_load_gets_todays_value(wrap, vault, vault_path, monkeypatch, encrypt_state):
     monkeypatch.setenv("API_KEY", TOKEN)
     storage = wrap(["API_KEY"], encrypt_state=encrypt_state)
     await storage.save(checkpoint(state={"all": [ApiKey(TOKEN), Box(SecretStr(TOKEN)), SecretBytes(TOKEN.encode())]}))
-    assert not known_values(records_of(vault)).holds(TOKEN)
+    [record] = records_of(vault).read(list(secrets_records(vault_path))).values()
+    assert (b"API_KEY" in record.plaintext, TOKEN.encode() in record.plaintext) == (True, False)
     monkeypatch.setenv("API_KEY", "today")
     loaded = (await storage.load("c1")).state["all"]
     assert loaded == [ApiKey("today"), Box(SecretStr("today")), SecretBytes(b"today")]
@@ -64,7 +64,7 @@ async def test_two_matches_or_none_is_encrypted_or_under_config_only_refused(wra
     assert TOKEN not in error_chain_text(caught.value)
     assert records(vault_path) == {}
     await wrap(config, encrypt_state=encrypt_state).save(checkpoint())
-    assert await token(wrap()) == TOKEN
+    assert await token(wrap(encrypt_state=encrypt_state)) == TOKEN
 
 
 async def test_config_only_without_config_allows_no_secret(wrap, folder):
@@ -76,7 +76,7 @@ async def test_config_only_without_config_allows_no_secret(wrap, folder):
 
 
 async def test_declared_names_cost_no_record_where_no_secret_is(wrap, bare, vault_path):
-    await wrap({"A": TOKEN}).save(saved := checkpoint(state={"box": Box(1)}))
+    await wrap({"A": TOKEN}, encrypt_state=False).save(saved := checkpoint(state={"box": Box(1)}))
     assert (await bare.load("c1"), records(vault_path)) == (saved, {})
 
 
@@ -150,9 +150,16 @@ async def test_a_source_that_fails_or_hangs_fails_the_save_without_its_text(wrap
         assert TOKEN not in error_chain_text(caught.value)
 
 
-async def test_two_keys_that_become_one_are_an_error(wrap):
-    await wrap({"A": "first", "B": "second"}).save(
-        checkpoint(state={SecretString("first"): 1, SecretString("second"): 2})
-    )
-    with pytest.raises(ConfigMissingError, match="same config value"):
-        await wrap({"A": "same", "B": "same"}).load("c1")
+@pytest.mark.parametrize(
+    "hold", [dict.fromkeys, lambda keys: Box(dict.fromkeys(keys)), set], ids=["dict", "box", "set"]
+)
+@pytest.mark.parametrize("by", ["config", "refresh"])
+async def test_two_keys_that_become_one_are_an_error(wrap, encrypt_state, hold, by):
+    first, second, options = SecretString("first"), SecretString("second"), {"encrypt_state": encrypt_state}
+    storage = wrap({"A": "first", "B": "second"} if by == "config" else None, **options)
+    await storage.save(checkpoint(state={"keyed": hold([first, second])}))
+    await storage.save(checkpoint("values", {"listed": [first, second], first: 1}))
+    changed = wrap({"A": "same", "B": "same"}, refresh=lambda *_: "same", **options)
+    with pytest.raises(RestoreError, match="now have the same value"):
+        await changed.load("c1")
+    assert (await changed.load("values")).state == {"listed": [SecretString("same")] * 2, SecretString("same"): 1}

@@ -1,4 +1,4 @@
-"""Plain values that contain a secret move into the vault whole."""
+"""Plain values that contain a secret move into the payload whole, in readable mode."""
 
 import enum
 import pickle
@@ -19,6 +19,12 @@ class Scheme(enum.StrEnum):
 
 
 register_checkpoint_type(Scheme)
+
+
+@pytest.fixture
+def storage(readable):
+    return readable
+
 
 COPY_KINDS = {
     "str": HEADER,
@@ -49,11 +55,11 @@ async def test_a_str_subclass_that_is_a_copy(any_storage, tmp_path):
 
 
 async def test_a_copy_stays_protected_when_its_config_value_has_changed(bare, vault, tmp_path):
-    await VaultedCheckpointStorage(bare, vault, config={"K": TOKEN}).save(
+    await VaultedCheckpointStorage(bare, vault, config={"K": TOKEN}, encrypt_state=False).save(
         checkpoint(state={"k": SecretString(TOKEN), "request": Box(HEADER)})
     )
     for turn in range(2):
-        resumed = VaultedCheckpointStorage(bare, vault, config={"K": f"todays-value-{turn}"})
+        resumed = VaultedCheckpointStorage(bare, vault, config={"K": f"todays-value-{turn}"}, encrypt_state=False)
         await resumed.save(loaded := await resumed.load("c1"))
         assert loaded.state["request"] == Box(HEADER)
         assert_no_cleartext(tmp_path)
@@ -67,7 +73,7 @@ async def test_a_copy_in_chat_text_of_a_secret_held_in_an_object(storage, tmp_pa
 
 async def test_a_copy_of_a_config_value_needs_no_wrapped_secret_and_keeps_its_old_value(bare, vault, tmp_path):
     config = {"API_KEY": TOKEN}
-    storage = VaultedCheckpointStorage(bare, vault, config=config)
+    storage = VaultedCheckpointStorage(bare, vault, config=config, encrypt_state=False)
     await storage.save(checkpoint(state={"header": HEADER}))
     config["API_KEY"] = "todays-value"
     assert (await storage.load("c1")).state == {"header": HEADER}
@@ -90,7 +96,7 @@ async def test_a_short_secret_counts_only_as_a_word(storage, bare, text, note, m
 
 
 async def test_without_detection_a_secret_that_is_never_wrapped_is_not_seen(bare, vault, folder):
-    storage = VaultedCheckpointStorage(bare, vault, detect=False)
+    storage = VaultedCheckpointStorage(bare, vault, detect=False, encrypt_state=False)
     await storage.save(checkpoint(state={"k": SecretString("another-secret"), "object": Box(HEADER)}))
     assert files_holding(folder, TOKEN) == [folder / "c1.json"]
 

@@ -32,9 +32,8 @@ from checkpoint_vault import SetupError, UnprotectableError, Vault, VaultedCheck
 from checkpoint_vault._framework import encode_checkpoint_value
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.maintenance import scan
-from checkpoint_vault.maintenance.migration.equality import same
 from checkpoint_vault.vault import memory
-from tests.core.models import Box, Pair, Slotted
+from tests.core.models import Box, Pair, Slotted, same
 from tests.core.test_sessions import Remote, session
 from tests.detect.formats import samples
 from tests.scan.samples import noise
@@ -90,6 +89,7 @@ class Place:
         }[kind]()
 
     async def round_trip(self, state, **options):
+        options = {"encrypt_state": False} | options
         if self.is_session:
             await VaultedSessionStore(self.inner, self.vault, **options).set("c1", session(**state))
             return (await VaultedSessionStore(self.inner, self.vault, **options).get("c1")).state
@@ -102,6 +102,11 @@ class Place:
         else:
             stored = pickle.dumps(self.inner._sessions if self.is_session else self.inner._checkpoints)
         return any(holds(stored, spelling.encode()) for spelling in (text, json.dumps(text)[1:-1]))
+
+
+@pytest.fixture
+def in_memory(vault):
+    return VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, encrypt_state=False)
 
 
 @pytest.fixture(params=["file", "memory", "session file", "session memory", "session remote"])
@@ -139,9 +144,9 @@ async def test_one_store_tells_another_of_its_scope_alone(bare, vault, vault_pat
         saver = VaultedCheckpointStorage(bare, through, scope="a", encrypt_state=encrypt_state)
         await saver.save(checkpoint(state={"k": SecretString(PLAIN)}))
     if learns_by == "load":
-        await VaultedCheckpointStorage(bare, vault, scope="a").load("c1")
-    sessions = Place("session memory", Path("absent"), vault)
+        await VaultedCheckpointStorage(bare, vault, scope="a", encrypt_state=False).load("c1")
     for scope, is_known in [("b", False), ("a", True)]:
+        sessions = Place("session memory", Path("absent"), vault)
         await sessions.round_trip({"note": PLAIN}, scope=scope)
         assert sessions.holds(PLAIN) is not is_known
 
@@ -160,16 +165,15 @@ async def test_ten_thousand_values_are_remembered(in_memory):
     values = [f"value-number-{n:05}" for n in range(10_000)]
     await round_trip(in_memory, list(map(SecretString, values)))
     await in_memory.save(checkpoint(state={"notes": [f"was {value}" for value in values[::500]]}))
-    assert all(note.startswith("vault:") for note in in_memory._storage._checkpoints["c1"].state["notes"])
+    assert all(note.startswith("vault:") for note in in_memory._store.bare._checkpoints["c1"].state["notes"])
 
 
 async def test_the_least_recently_used_scope_is_forgotten_with_one_warning(vault, monkeypatch, caplog):
     monkeypatch.setattr(memory, "MAX_SCOPES", 2)
-    place = Place("memory", Path("absent"), vault)
     for scope in "abacd":
-        await place.round_trip({"k": SecretString(PLAIN)}, scope=scope)
+        await Place("memory", Path("absent"), vault).round_trip({"k": SecretString(PLAIN)}, scope=scope)
     for scope, is_known in [("c", True), ("b", False)]:
-        await place.round_trip({"note": PLAIN}, scope=scope)
+        await (place := Place("memory", Path("absent"), vault)).round_trip({"note": PLAIN}, scope=scope)
         assert place.holds(PLAIN) is not is_known
     assert caplog.text.count("memory of secrets is full") == 1
 
@@ -226,10 +230,10 @@ async def test_config_only_guesses_only_if_asked_and_then_refuses(place, encrypt
 
 
 @pytest.mark.parametrize("kind", ["file", "memory", "session file", "session remote"])
-async def test_text_too_large_for_a_record_is_saved_encrypted(kind, folder, vault_path, key, tmp_path):
+async def test_text_too_large_for_a_record_is_saved(kind, folder, vault_path, key, tmp_path):
     backend = SQLiteBackend(vault_path)
     backend.max_record_size = 2**16
-    with Vault(backend, key=key) as vault:
+    with Vault(backend, key=key, create=True) as vault:
         place = Place(kind, folder, vault)
         results = [Message("tool", [f"{'row ' * 10_000}{GITHUB} {n}"]) for n in range(3)]
         loaded = await place.round_trip({"k": SecretString(TOKEN), "chat": results})
@@ -249,12 +253,15 @@ class Label(str):
     pass
 
 
-async def test_a_guess_in_what_the_store_writes_as_text_loads_as_without_detection(place):
-    state = {"by key": {Unregistered(GITHUB): 1, (GITHUB, 1): 2}}
+async def test_a_guess_in_what_the_store_writes_as_text_loads_as_saved_or_as_that_text(place):
+    keys = [Unregistered(GITHUB), (GITHUB, 1)]
+    state = {"by key": dict.fromkeys(keys, 1)}
     if not place.is_session:
         state["label"] = Label("hello")
         state["label"].token = GITHUB
-    assert same(await place.round_trip(state, detect=False, scope="a"), await place.round_trip(state, scope="b"))
+    loaded = await place.round_trip(state)
+    assert [got in (key, str(key)) for got, key in zip(loaded["by key"], keys, strict=True)] == [True, True]
+    assert loaded.get("label") == state.get("label")
     assert not place.holds(GITHUB)
 
 
@@ -271,21 +278,22 @@ class Summarised(Box):
         return {"has_item": True}
 
 
-async def test_a_guess_that_the_session_codec_would_drop_is_not_lost(vault, caplog):
-    store = VaultedSessionStore(Pickling(), vault)
+async def test_a_guess_that_the_session_codec_would_drop_is_neither_lost_nor_readable(vault, encrypt_state):
+    store = VaultedSessionStore(inner := Pickling(), vault, encrypt_state=encrypt_state)
     await store.set("s", session(o=Summarised(GITHUB)))
     assert (await store.get("s")).state == {"o": Summarised(GITHUB)}
-    assert "stored as it is" in caplog.text
+    assert not holds(inner._sessions["s"], GITHUB.encode())
 
 
 async def test_a_loaded_copy_is_no_guess(vault, vault_path, key):
     with Vault(vault_path, key=key) as earlier:
-        first = VaultedSessionStore(inner := Pickling(), earlier)
+        first = VaultedSessionStore(inner := Pickling(), earlier, encrypt_state=False)
         await first.set("s", session(k=SecretString(PLAIN)))
         await first.set("s", session(copy=f"x {PLAIN}"))
-    store = VaultedSessionStore(inner, vault)
-    with pytest.raises(UnprotectableError, match=r"state\['box'\]"):
-        await store.set("s", session(box=Box((await store.get("s")).state["copy"])))
+    store = VaultedSessionStore(inner, vault, encrypt_state=False, detect=False)
+    await store.set("s", session(box=Box((await store.get("s")).state["copy"])))
+    assert (await store.get("s")).state == {"box": Box(f"x {PLAIN}")}
+    assert not holds(inner._sessions["s"], PLAIN.encode())
 
 
 async def test_a_short_secret_refuses_no_other_save(bare, vault):
@@ -303,7 +311,7 @@ async def test_a_refusal_withholds_a_key_that_is_a_credential_by_name(storage):
     assert "state['by'][<secret>]" in str(caught.value)
 
 
-async def test_a_guess_in_what_cannot_be_pickled_is_left_with_a_warning(in_memory, caplog):
+async def test_a_guess_in_what_cannot_be_pickled_is_never_left_readable(in_memory):
     class Client:
         def __init__(self):
             self.header, self.lock = GITHUB, threading.Lock()
@@ -311,14 +319,10 @@ async def test_a_guess_in_what_cannot_be_pickled_is_left_with_a_warning(in_memor
         def __deepcopy__(self, memo):
             return self
 
-    state = {"client": (client := Client()), "k": SecretString(PLAIN), "note": PLAIN, "pasted": GITHUB}
-    for _ in range(2):
-        await in_memory.save(checkpoint(state=state))
-        state = (await in_memory.load("c1")).state
-    assert in_memory._storage._checkpoints["c1"].state["pasted"].startswith("vault:")
-    assert (await in_memory.load("c1")).state == state
-    assert in_memory._storage._checkpoints["c1"].state["note"].startswith("vault:")
-    assert (client.header, "stored as it is" in caplog.text, GITHUB in caplog.text) == (GITHUB, True, False)
+    with pytest.raises(UnprotectableError, match=r"state\['client'\]") as caught:
+        await in_memory.save(checkpoint(state={"client": Client()}))
+    assert GITHUB not in error_chain_text(caught.value)
+    assert await in_memory.list_checkpoint_ids(workflow_name="flow") == []
 
 
 async def test_a_guess_in_a_routing_field_fails_no_save(any_storage):
@@ -389,7 +393,7 @@ def test_scan_finds_nothing_in_what_the_wrapper_stored(tmp_path, key, kind):
     @settings(max_examples=200)
     @given(st.dictionaries(names, STATES[kind], min_size=1, max_size=2))
     def check(state):
-        with Vault(":memory:", key=key) as vault:
+        with Vault(":memory:", key=key, create=True) as vault:
             place = Place(kind, Path(tempfile.mkdtemp(dir=tmp_path)), vault)
             assert same(asyncio.run(place.round_trip(state)), state)
             report = scan(place.folder)

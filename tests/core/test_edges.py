@@ -29,20 +29,20 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from checkpoint_vault import (
     ConfigMissingError,
     IntegrityError,
-    RecordMissingError,
     VaultedCheckpointStorage,
     VaultedSessionStore,
     maintenance,
 )
 from checkpoint_vault.config import from_callable
-from checkpoint_vault.stores import protector_of, redactor
+from checkpoint_vault.stores import protector_of
 from checkpoint_vault.stores.folder import folder as private
+from checkpoint_vault.stores.sealer import Sealer
+from checkpoint_vault.vault import shared_records_of
 from tests.core.models import Box
 from tests.core.test_sessions import Remote, session
-from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record
+from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, flipped, mode, records, set_record, sql
 
 SECRET = SecretString(TOKEN)
-NO_GRACE = {"grace": timedelta(0), "dry_run": False}
 
 
 class PerWorkflow(FileCheckpointStorage):
@@ -71,10 +71,10 @@ async def test_a_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(v
     assert (await storage.get_latest(workflow_name="flow")).state == {"token": SECRET}
     assert [each.checkpoint_id for each in await storage.list_checkpoints(workflow_name="flow")] == ["c1"]
     (folder / "flow").rename(folder.parent / "elsewhere")
-    assert maintenance.gc(vault, folder, **NO_GRACE).removable == 0
+    assert maintenance.gc(vault, folder, grace=timedelta(0)).removable == 0
 
 
-async def test_a_session_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(vault, folder, vault_path):
+async def test_a_session_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(vault, folder):
     class Prefixed(FileSessionStore):
         async def get(self, session_id):
             return await super().get(f"app-{session_id}")
@@ -88,10 +88,10 @@ async def test_a_session_subclass_with_its_own_methods_is_not_taken_for_a_plain_
     store = VaultedSessionStore(Prefixed(folder), vault)
     for turn in range(3):
         await store.set("s", session(k=SECRET, turn=turn))
-    assert len(records(vault_path)) == 1
-    assert [row.kind for row in maintenance.verify(vault, folder).findings if row.kind != "wide-mode"] == []
+    assert (await store.get("s")).state == {"k": SECRET, "turn": 2}
+    assert [path.name for path in folder.glob("*.json")] == ["app-s.json"]
     await store.delete("s")
-    assert records(vault_path) == {}
+    assert list(folder.glob("*.json")) == []
 
 
 def test_only_the_frameworks_own_behaviour_counts_as_a_folder(vault, folder):
@@ -148,32 +148,20 @@ async def test_another_scopes_session_is_not_deleted(folder, vault, make):
 async def test_a_damaged_checkpoint_stays_deletable(bare, vault, folder, vault_path, damage):
     storage = VaultedCheckpointStorage(bare, vault, scope="tenant")
     await storage.save(checkpoint())
-    [(record_id, record)] = records(vault_path).items()
+    record_id, record = records(vault_path).popitem()
     if damage == "file":
         (folder / "c1.json").write_text("{")
     elif damage == "label":
         set_record(vault_path, record_id, flipped(record, record.index(b"tenant")))
     else:
-        maintenance.expire(vault, timedelta(0), dry_run=False)
+        sql(vault_path, "DELETE FROM vault_records")
+    shared_records_of(vault).forget()
     assert await storage.delete("c1")
     assert not (folder / "c1.json").exists()
 
 
-async def test_a_delete_removes_the_record_that_another_worker_wrote(vault, vault_path):
-    inner = Remote()
-    first, second = VaultedSessionStore(inner, vault), VaultedSessionStore(inner, vault)
-    await first.set("s", session(k=SECRET))
-    await second.set("s", await second.get("s"))
-    kept = await inner.get("s")
-    await first.delete("s")
-    assert records(vault_path) == {}
-    await inner.set("s", kept)
-    with pytest.raises(RecordMissingError):
-        await second.get("s")
-
-
 @pytest.mark.parametrize("kind", ["checkpoint", "session"])
-async def test_a_files_removal_is_durable_before_its_record_goes(storage, vault, folder, vault_path, monkeypatch, kind):
+async def test_a_files_removal_is_durable(storage, vault, folder, monkeypatch, kind):
     if kind == "checkpoint":
         await storage.save(checkpoint())
     else:
@@ -182,11 +170,11 @@ async def test_a_files_removal_is_durable_before_its_record_goes(storage, vault,
 
     def note(path):
         sync(path)
-        synced.append((path, (folder / "c1.json").exists(), len(records(vault_path))))
+        synced.append((path, (folder / "c1.json").exists()))
 
     monkeypatch.setattr(private, "sync", note)
     await storage.delete("c1")
-    assert (synced, records(vault_path)) == ([(folder, False, 1)], {})
+    assert synced == [(folder, False)]
 
 
 @pytest.mark.parametrize("config_only", [False, True])
@@ -231,7 +219,7 @@ async def test_saves_go_on_with_a_failing_sources_last_value(bare, vault, tmp_pa
         await storage.load("c1")
 
 
-async def test_dicts_that_hold_each_other_are_refused_without_following_every_path(storage):
+async def test_dicts_that_hold_each_other_are_refused_without_following_every_path(readable):
     dicts = [{} for _ in range(10)]
     for one, (number, other) in itertools.product(dicts, enumerate(dicts)):
         one[str(number)] = other
@@ -243,18 +231,17 @@ async def test_dicts_that_hold_each_other_are_refused_without_following_every_pa
     sys.setprofile(count)
     try:
         with pytest.raises(WorkflowCheckpointException, match="cannot be encoded"):
-            await storage.save(checkpoint(state={"k": SECRET, "all": dicts[0]}))
+            await readable.save(checkpoint(state={"k": SECRET, "all": dicts[0]}))
     finally:
         sys.setprofile(None)
     assert next(calls) < 200_000
 
 
-async def test_a_message_that_stands_twice_loads_as_two_as_from_the_bare_storage(storage):
+async def test_a_message_that_stands_twice_loads_in_both_places(readable):
     message = Message("user", [TOKEN])
-    await storage.save(checkpoint(state={"k": SECRET, "a": [message], "b": [message]}))
-    state = (await storage.load("c1")).state
+    await readable.save(checkpoint(state={"k": SECRET, "a": [message], "b": [message]}))
+    state = (await readable.load("c1")).state
     assert (state["a"][0].text, state["b"][0].text) == (TOKEN, TOKEN)
-    assert state["a"][0] is not state["b"][0]
 
 
 async def test_a_name_that_another_wrapper_reads_from_elsewhere_is_not_used(bare, vault):
@@ -275,7 +262,9 @@ class Slow(InMemoryCheckpointStorage):
 
 async def test_a_secret_that_is_added_during_a_clean_save_is_not_stored(vault):
     state = {"plain": {}, "box": Box([])}
-    saving = asyncio.create_task(VaultedCheckpointStorage(inner := Slow(), vault).save(checkpoint(state=state)))
+    saving = asyncio.create_task(
+        VaultedCheckpointStorage(inner := Slow(), vault, encrypt_state=False).save(checkpoint(state=state))
+    )
     await asyncio.sleep(0)
     state["plain"]["k"] = SECRET
     state["box"].item.append(SECRET)
@@ -297,7 +286,7 @@ async def save_and_add_a_secret(storage):
 @pytest.mark.parametrize("patched_first", [False, True], ids=["patched later", "patched first"])
 async def test_a_patched_save_that_waits_is_given_a_copy(bare, vault, monkeypatch, in_memory, patched_first):
     inner = InMemoryCheckpointStorage() if in_memory else bare
-    storage, save = VaultedCheckpointStorage(inner, vault), type(inner).save
+    storage, save = VaultedCheckpointStorage(inner, vault, encrypt_state=False), type(inner).save
 
     @functools.wraps(save)
     async def traced(self, saved):
@@ -305,7 +294,7 @@ async def test_a_patched_save_that_waits_is_given_a_copy(bare, vault, monkeypatc
         return await save(self, saved)
 
     monkeypatch.setattr(type(inner), "save", traced)
-    storage = VaultedCheckpointStorage(inner, vault) if patched_first else storage
+    storage = VaultedCheckpointStorage(inner, vault, encrypt_state=False) if patched_first else storage
     assert await save_and_add_a_secret(storage) == {"plain": {}}
 
 
@@ -319,7 +308,11 @@ async def test_a_save_that_is_tried_again_after_a_lock_is_given_a_copy(folder, v
             raise PermissionError
         replace(*paths)
 
-    storage, replace, tries = VaultedCheckpointStorage(Listing(folder), vault), os.replace, itertools.count()
+    storage, replace, tries = (
+        VaultedCheckpointStorage(Listing(folder), vault, encrypt_state=False),
+        os.replace,
+        itertools.count(),
+    )
     monkeypatch.setattr(private, "LOCK_PAUSES", (0.01,) * 5)
     monkeypatch.setattr(os, "replace", locked)
     assert await save_and_add_a_secret(storage) == {"plain": {}}
@@ -328,13 +321,13 @@ async def test_a_save_that_is_tried_again_after_a_lock_is_given_a_copy(folder, v
 @pytest.mark.parametrize("in_memory", [False, True], ids=["files", "memory"])
 async def test_a_secret_that_a_thread_adds_just_after_the_search_is_not_stored(bare, vault, monkeypatch, in_memory):
     async def then_another_thread_runs(*arguments):
-        redacted = await redact(*arguments)
+        sealed = await seal(*arguments)
         state["plain"]["k"] = TOKEN
-        return redacted
+        return sealed
 
-    inner, state, redact = InMemoryCheckpointStorage() if in_memory else bare, {"plain": {}}, redactor.redact
-    monkeypatch.setattr(redactor, "redact", then_another_thread_runs)
-    await VaultedCheckpointStorage(inner, vault).save(checkpoint(state=state))
+    inner, state, seal = InMemoryCheckpointStorage() if in_memory else bare, {"plain": {}}, Sealer.seal
+    monkeypatch.setattr(Sealer, "seal", then_another_thread_runs)
+    await VaultedCheckpointStorage(inner, vault, encrypt_state=False).save(checkpoint(state=state))
     assert (await inner.load("c1")).state == {"plain": {}}
 
 
@@ -363,7 +356,7 @@ register_checkpoint_type(SignsIn)
 
 async def test_what_an_objects_hooks_put_into_its_copy_is_searched(bare, vault, tmp_path, monkeypatch):
     monkeypatch.setenv("K", TOKEN)
-    storage = VaultedCheckpointStorage(bare, vault, config=["K"])
+    storage = VaultedCheckpointStorage(bare, vault, config=["K"], encrypt_state=False)
     await storage.save(checkpoint(state={"client": SignsIn()}))
     assert (await storage.load("c1")).state["client"].item == TOKEN
     assert_no_cleartext(tmp_path)
@@ -374,19 +367,12 @@ class Scratch(Box):
         self.item.unlink(missing_ok=True)
 
 
-class Singleton(Box):
-    def __new__(cls, *_):
-        cls.only = vars(cls).get("only") or super().__new__(cls)
-        return cls.only
-
-
-async def test_copying_has_no_effect_on_the_callers_objects(vault, tmp_path):
+async def test_a_save_runs_no_finalizer(vault, tmp_path, encrypt_state):
     (path := tmp_path / "scratch").touch()
-    state = {"scratch": Scratch(path), "one": Singleton(items := [1])}
-    await VaultedCheckpointStorage(Slow(), vault).save(checkpoint(state=state))
+    state = {"scratch": Scratch(path)}
+    await VaultedCheckpointStorage(Slow(), vault, encrypt_state=encrypt_state).save(checkpoint(state=state))
     gc.collect()
     assert path.exists()
-    assert state["one"].item is items
 
 
 RENAMED = """
@@ -396,7 +382,7 @@ from agent_framework._workflows import _checkpoint_encoding as codec, _const
 
 vault, key, folder = sys.argv[1:]
 names = ["_RestrictedUnpickler", "_PICKLE_MARKER", "_TYPE_MARKER", "encode_checkpoint_value"]
-missing = [*((codec, name) for name in names), (_const, "EXECUTOR_STATE_KEY"), (FileSessionStore, "_session_file_name")]
+missing = [*((codec, name) for name in names), (_const, "EXECUTOR_STATE_KEY"), (FileSessionStore, "_session_file_path")]
 kept = [vars(holder)[name] for holder, name in missing]
 for holder, name in missing:
     delattr(holder, name)
@@ -425,7 +411,7 @@ async def test_a_framework_without_the_private_names(storage, vault_path, key, f
     codes, complaints = json.loads((await asyncio.to_thread(subprocess.check_output, command)).splitlines()[-1])
     assert (codes, len(complaints)) == ([0] * 4, 6)
     assert "_RestrictedUnpickler" in complaints[0]
-    assert "_session_file_name" in complaints[-1]
+    assert "_session_file_path" in complaints[-1]
     assert (await storage.load("c1")).state == {"token": SECRET}
 
 

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkpoint_vault import DamagedCheckpointError, SetupError, Vault, VaultedCheckpointStorage
+from checkpoint_vault.stores.checkpoints import store as checkpoint_store
 from tests.core.models import Unregistered
 from tests.support.data import checkpoint, mode, records
 from tests.support.platforms import WINDOWS, needs_posix, widen
@@ -23,7 +24,7 @@ async def test_private_under_any_umask(tmp_path, umask):
     previous = os.umask(umask)
     try:
         root = tmp_path / "new"
-        with Vault(root / "a" / "vault.db", key=f"file:{root}/b/root.key") as vault:
+        with Vault(root / "a" / "vault.db", key=f"file:{root}/b/root.key", create=True) as vault:
             storage = VaultedCheckpointStorage(FileCheckpointStorage(root / "checkpoints"), vault)
             assert mode(root / "checkpoints") == 0o700
             await storage.save(checkpoint("secret"))
@@ -141,11 +142,11 @@ async def test_other_json_files_are_ignored(storage, folder, caplog):
     assert caplog.text == ""
 
 
-async def test_get_latest_loads_one_checkpoint_and_sees_other_writers(storage, bare, folder, monkeypatch):
+async def test_get_latest_loads_one_checkpoint_and_sees_other_writers(storage, vault, folder, monkeypatch):
     for n in range(5):
         await storage.save(checkpoint(str(n)))
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "4"
-    await FileCheckpointStorage(folder).save(checkpoint("from-elsewhere", {}))
+    await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault).save(checkpoint("from-elsewhere", {}))
     built, from_dict = [], framework.WorkflowCheckpoint.from_dict
     monkeypatch.setattr(framework.WorkflowCheckpoint, "from_dict", lambda data: built.append(data) or from_dict(data))
     assert len(await storage.list_checkpoint_ids(workflow_name="flow")) == 6
@@ -153,12 +154,13 @@ async def test_get_latest_loads_one_checkpoint_and_sees_other_writers(storage, b
     assert len(built) == 1
 
 
-async def test_a_checkpoint_deleted_during_a_listing_is_no_error(storage, bare, folder, monkeypatch):
-    async def delete_then_load(checkpoint_id, load=bare.load):
+async def test_a_checkpoint_deleted_during_a_listing_is_no_error(storage, folder, monkeypatch):
+    def list_then_delete(*arguments, list_folder=checkpoint_store.list_folder):
+        listed = list_folder(*arguments)
         (folder / "newest.json").unlink(missing_ok=True)
-        return await load(checkpoint_id)
+        return listed
 
-    monkeypatch.setattr(bare, "load", delete_then_load)
+    monkeypatch.setattr(checkpoint_store, "list_folder", list_then_delete)
     await storage.save(checkpoint("older"))
     await storage.save(checkpoint("newest"))
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "older"
@@ -180,7 +182,7 @@ files = st.tuples(*map(st.sampled_from, [WORKFLOWS, TIMES, [None, *"abcde"], LAY
 def test_listings_agree_with_the_bare_storage(tmp_path, vault):
     async def compare(described):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
-        storage = VaultedCheckpointStorage(bare := FileCheckpointStorage(folder), vault)
+        storage = VaultedCheckpointStorage(bare := FileCheckpointStorage(folder), vault, allow_unencrypted=True)
         decoy = {"workflow_name": "flow", "checkpoint_id": "decoy", "timestamp": "2099-01-01T00:00:00"}
         for name, (workflow, timestamp, previous, layout) in described.items():
             await bare.save(checkpoint(name, decoy, workflow, timestamp=timestamp, previous_checkpoint_id=previous))

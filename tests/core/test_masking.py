@@ -74,7 +74,7 @@ async def test_every_scopes_values_are_masked(vault, vault_path, key, encrypt_st
     state = [SecretString(PLAIN), f"please use {PLAIN} today"]
     await round_trip(VaultedCheckpointStorage(inner, vault, scope="acme", encrypt_state=encrypt_state), state)
     with Vault(vault_path, key=key) as restarted:
-        await VaultedCheckpointStorage(inner, restarted, scope="acme").load("c1")
+        await VaultedCheckpointStorage(inner, restarted, scope="acme", encrypt_state=encrypt_state).load("c1")
         assert vault.mask(state[1]) == restarted.mask(state[1]) == "please use [REDACTED] today"
 
 

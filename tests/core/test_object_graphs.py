@@ -160,6 +160,6 @@ def test_the_wrapper_agrees_with_the_bare_storage(tmp_path, medium):
         if actual != "refused":
             assert_no_cleartext(folder if medium == "memory" else folder / "wrapped", *TEXTS)
 
-    with Vault(":memory:", key=FileKey(tmp_path / "root.key")) as vault:
+    with Vault(":memory:", key=FileKey(tmp_path / "root.key"), create=True) as vault:
         check()
     assert outcomes[False] > 150

@@ -60,7 +60,7 @@ def test_a_header_rewritten_with_a_right_checksum(vault, vault_path, key, old, n
 def test_a_lost_key_file_is_not_replaced(vault, vault_path, key, tmp_path):
     (tmp_path / "root.key").unlink()
     with pytest.raises(KeyMissingError, match=r"root\.key"):
-        Vault(vault_path, key=key)
+        Vault(vault_path, key=key, create=True)
     assert not (tmp_path / "root.key").exists()
 
 
@@ -68,24 +68,24 @@ def test_a_lost_key_file_is_not_replaced(vault, vault_path, key, tmp_path):
 def test_a_file_that_is_no_vault_is_left_alone(vault_path, key, tmp_path, content):
     vault_path.write_bytes(content)
     with pytest.raises(IntegrityError, match="not a vault"):
-        Vault(vault_path, key=key)
+        Vault(vault_path, key=key, create=True)
     assert vault_path.read_bytes() == content
     assert not (tmp_path / "root.key").exists()
 
 
 def test_a_failed_start_leaves_no_vault(vault_path, key, tmp_path):
     with pytest.raises(KeyMissingError):
-        Vault(vault_path, key="env:UNSET")
+        Vault(vault_path, key="env:UNSET", create=True)
     with pytest.raises(SetupError, match="no vault"):
-        Vault(vault_path, key=key, create=False)
+        Vault(vault_path, key=key)
     with pytest.raises(VaultError, match=r"(?s)CHECKPOINT_VAULT_KEY.*file:"):
-        Vault(vault_path)
+        Vault(vault_path, create=True)
     assert list(tmp_path.iterdir()) == []
 
 
 def test_the_default_key_is_the_environments(vault_path, monkeypatch):
     monkeypatch.setenv("CHECKPOINT_VAULT_KEY", generate_key_text())
-    Vault(vault_path).close()
+    Vault(vault_path, create=True).close()
     monkeypatch.setenv("CHECKPOINT_VAULT_KEY", generate_key_text())
     with pytest.raises(WrongKeyError):
         Vault(vault_path)
@@ -94,7 +94,7 @@ def test_the_default_key_is_the_environments(vault_path, monkeypatch):
 def test_every_listed_key_opens_a_new_vault_and_the_first_that_opens_is_used(vault_path, key, monkeypatch, caplog):
     monkeypatch.setenv("SPARE", generate_key_text())
     monkeypatch.setenv("WRONG", generate_key_text())
-    Vault(vault_path, key=["env:UNSET", key, "env:SPARE"]).close()
+    Vault(vault_path, key=["env:UNSET", key, "env:SPARE"], create=True).close()
     assert "UNSET" in caplog.text
     for keys in (key, "env:SPARE", ["env:UNSET", "env:WRONG", "env:SPARE"]):
         Vault(vault_path, key=keys).close()
@@ -112,9 +112,9 @@ def test_a_provider_that_cannot_unwrap_never_locks_a_vault(vault_path, tmp_path)
             raise ValueError(f"cannot wrap key-material-{data_key.hex()}")
 
     with pytest.raises(RootKeyError, match="does not give back"):
-        Vault(vault_path, key=Lossy(tmp_path / "k"))
+        Vault(vault_path, key=Lossy(tmp_path / "k"), create=True)
     with pytest.raises(KeyUnavailableError) as caught:
-        Vault(vault_path, key=Leaky(tmp_path / "k"))
+        Vault(vault_path, key=Leaky(tmp_path / "k"), create=True)
     assert "key-material" not in error_chain_text(caught.value)
     assert not vault_path.exists()
 
@@ -127,21 +127,21 @@ async def test_the_provider_is_not_called_per_checkpoint(bare, vault_path, tmp_p
             self.calls += 1
             return super().unwrap(wrapped, context)
 
-    with Vault(vault_path, key=(provider := Counting(tmp_path / "k"))) as vault:
+    with Vault(vault_path, key=(provider := Counting(tmp_path / "k")), create=True) as vault:
         opened = provider.calls
         await round_trip(VaultedCheckpointStorage(bare, vault), SecretString("x"))
     assert provider.calls == opened > 0
 
 
 async def test_an_8_kb_token_with_a_small_keyring(bare, vault_path, memory_keyring):  # noqa: F811
-    with Vault(vault_path, key="keyring:app") as vault:
+    with Vault(vault_path, key="keyring:app", create=True) as vault:
         loaded = await round_trip(VaultedCheckpointStorage(bare, vault), SecretString("t" * 8192))
     assert loaded.get_secret_value() == "t" * 8192
     assert len(memory_keyring.entries) == 1
 
 
 async def test_a_vault_that_is_replaced_while_open_is_not_written(storage, vault_path, key, tmp_path):
-    Vault(tmp_path / "other.db", key=key).close()
+    Vault(tmp_path / "other.db", key=key, create=True).close()
     sql(vault_path, "UPDATE vault_header SET data = ?", header(tmp_path / "other.db"))
     with pytest.raises(IntegrityError, match="replaced"):
         await round_trip(storage, SecretString("x"))
@@ -153,7 +153,7 @@ def test_racing_processes_make_one_vault_and_one_key(vault_path, key):
 
     def create():
         barrier.wait()
-        Vault(vault_path, key=key).close()
+        Vault(vault_path, key=key, create=True).close()
         headers.put(header(vault_path))
 
     processes = [context.Process(target=create) for _ in range(8)]
@@ -172,4 +172,4 @@ def test_init_leaves_out_no_listed_key(vault_path, key):
 
 def test_a_folder_is_no_vault(tmp_path, key):
     with pytest.raises(SetupError, match="is a folder"):
-        Vault(tmp_path, key=key)
+        Vault(tmp_path, key=key, create=True)

@@ -31,7 +31,9 @@ async def test_each_distinct_secret_is_offered_once(bare, vault, tmp_path, encry
     live = SecretString("a live value")
     assert (await storage.load("c1")).state == {"a": live, "b": Box([live])} | others
     assert sorted(asked) == [(text, "checkpoint", "t", "flow", "c1") for text in ("kept", TOKEN)]
-    await VaultedCheckpointStorage(bare, vault, scope="t").save(checkpoint("c2", {"note": "with a live value"}))
+    await VaultedCheckpointStorage(bare, vault, scope="t", encrypt_state=False).save(
+        checkpoint("c2", {"note": "with a live value"})
+    )
     assert_no_cleartext(tmp_path, "a live value")
 
 

@@ -10,6 +10,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+from fractions import Fraction
+from ipaddress import IPv4Address
+from pathlib import PurePosixPath
 
 import pydantic
 import pytest
@@ -25,12 +28,12 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from pydantic import SecretBytes, SecretStr
 
 from checkpoint_vault import RestoreError, UnprotectableError, VaultedCheckpointStorage
-from checkpoint_vault.maintenance.migration.equality import same
-from checkpoint_vault.redaction import references
-from checkpoint_vault.vault import records_of
+from checkpoint_vault.envelope import pickling
+from checkpoint_vault.vault import records_of, shared_records_of
 from tests.core import models
-from tests.core.models import Box, Node
+from tests.core.models import Box, Node, same
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, checkpoint, error_chain_text, records, round_trip
+from tests.support.sql_stores import SqlCheckpoints
 
 SECRET = SecretString(TOKEN)
 
@@ -132,12 +135,12 @@ async def test_every_part_of_a_checkpoint(any_storage, tmp_path):
     assert_no_cleartext(tmp_path, *texts)
 
 
-async def test_the_storage_sees_references_in_the_frameworks_own_types(storage, bare):
-    await storage.save(
+async def test_the_storage_sees_references_in_the_frameworks_own_types(readable, bare):
+    await readable.save(
         checkpoint(state={"k": SECRET, "n": Box(1)}, messages={"a": [WorkflowMessage(Box(SECRET), "a")]})
     )
     stored = await bare.load("c1")
-    prefix = f"vault:{stored.metadata[MARKER]['record']}:"
+    prefix = f"vault:{stored.metadata[MARKER]['ref']}:"
     assert stored.state["k"].startswith(prefix)
     assert stored.state["n"] == Box(1)
     assert stored.messages["a"][0].source_id == "a"
@@ -195,7 +198,7 @@ async def test_a_subclass_keeps_its_attributes(any_storage):
     assert_secret(loaded[0], models.Expiring)
 
 
-@pytest.mark.parametrize("metadata", [{MARKER: "mine"}, {MARKER: {"format": 1, "record": "0" * 32}}, {"__type__": "x"}])
+@pytest.mark.parametrize("metadata", [{MARKER: "mine"}, {MARKER: {"format": 2, "records": []}}, {"__type__": "x"}])
 @pytest.mark.parametrize("state", [{}, {"k": SECRET}], ids=["no secret", "secret"])
 async def test_reserved_keys_come_back_as_user_data(any_storage, metadata, state):
     await any_storage.save(checkpoint(state=state, metadata=metadata))
@@ -204,15 +207,16 @@ async def test_reserved_keys_come_back_as_user_data(any_storage, metadata, state
 
 
 @pytest.mark.parametrize("extra", [{}, {"k": SecretString("another-secret")}], ids=["no secret", "secret"])
-async def test_text_shaped_like_a_real_reference_is_not_looked_up(storage, bare, vault, monkeypatch, extra):
-    await storage.save(checkpoint())
+async def test_text_shaped_like_a_real_reference_is_not_looked_up(readable, bare, vault, monkeypatch, extra):
+    await readable.save(checkpoint())
     real = await bare.load("c1")
     state = {"text": real.state["token"], real.state["token"]: Box(real.state["token"]), "dict": real.metadata}
-    await storage.save(checkpoint(state=state | extra))
-    asked, get = [], records_of(vault).backend.get
-    monkeypatch.setattr(records_of(vault).backend, "get", lambda id_: asked.append(id_) or get(id_))
-    assert (await storage.load("c1")).state == state | extra
-    assert real.metadata[MARKER]["record"] not in asked
+    await readable.save(checkpoint(state=state | extra))
+    shared_records_of(vault).forget()
+    asked, read = [], records_of(vault).read
+    monkeypatch.setattr(records_of(vault), "read", lambda ids: asked.extend(ids) or read(ids))
+    assert (await readable.load("c1")).state == state | extra
+    assert asked == (await bare.load("c1")).metadata[MARKER]["records"]
 
 
 async def test_a_type_that_is_not_allowed_is_refused_and_leaves_nothing(bare, vault, vault_path, folder, encrypt_state):
@@ -220,7 +224,8 @@ async def test_a_type_that_is_not_allowed_is_refused_and_leaves_nothing(bare, va
     for state in ({"a": models.Unregistered(SECRET)}, {"a": models.Unregistered(), "b": SECRET}):
         with pytest.raises(WorkflowCheckpointException, match="Unregistered"):
             await storage.save(checkpoint(state=state))
-    assert (records(vault_path), list(folder.glob("*.json"))) == ({}, [])
+    assert list(folder.glob("*.json")) == []
+    assert not (encrypt_state and records(vault_path))  # in readable mode it is the storage that refuses
 
 
 async def test_the_storages_own_allow_list_holds_at_save_and_load(folder, vault, encrypt_state):
@@ -228,11 +233,12 @@ async def test_the_storages_own_allow_list_holds_at_save_and_load(folder, vault,
     storage = VaultedCheckpointStorage(allowing, vault, encrypt_state=encrypt_state)
     assert_secret((await round_trip(storage, models.Unregistered(SECRET))).item)
     with pytest.raises(WorkflowCheckpointException, match="Unregistered"):
-        await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault).load("c1")
+        await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault, encrypt_state=encrypt_state).load("c1")
 
 
-async def test_a_bound_method_is_refused_at_save_as_the_bare_storage_does(storage):
-    with pytest.raises(WorkflowCheckpointException, match="attribute traversal"):
+async def test_a_bound_method_is_refused_at_save_as_the_bare_storage_does(bare, vault, encrypt_state):
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    with pytest.raises(UnprotectableError, match=r"state\['a'\]"):
         await storage.save(checkpoint(state={"a": Box([SECRET, Box().__eq__])}))
 
 
@@ -285,8 +291,8 @@ async def test_nesting_that_the_bare_storage_takes(storage):
 
 
 async def test_the_limit_on_distinct_secrets(any_storage, monkeypatch):
-    assert references.MAX_SECRETS == 100_000
-    monkeypatch.setattr(references, "MAX_SECRETS", 10)
+    assert pickling.MAX_SECRETS == 100_000
+    monkeypatch.setattr(pickling, "MAX_SECRETS", 10)
     await any_storage.save(checkpoint(state={"k": [SecretString(str(n % 10)) for n in range(50)]}))
     with pytest.raises(UnprotectableError, match="limit of 10 distinct secrets"):
         await any_storage.save(checkpoint(state={"k": [SecretString(str(n)) for n in range(11)]}))
@@ -392,7 +398,7 @@ async def test_a_key_that_cannot_be_printed(in_memory):
     assert await round_trip(in_memory, {Mute(): SECRET}) == {(): SECRET}
 
 
-async def test_long_conversations_come_back_as_lists_and_stay_readable_without_the_vault(storage, bare, tmp_path):
+async def test_long_conversations_come_back_as_lists_and_stay_readable_without_the_vault(readable, bare, tmp_path):
     chat = [Message("user", [f"line {n}"]) for n in range(40)]
     agent = {"chat": chat, f"for {TOKEN}": list(chat), 7: list(chat), "repeats": chat[:1] * 40}
     state = {
@@ -403,10 +409,10 @@ async def test_long_conversations_come_back_as_lists_and_stay_readable_without_t
         "tuple": tuple(chat),
         "leak": [*chat, Message("user", [TOKEN])],
     }
-    await storage.save(checkpoint(state=state))
+    await readable.save(checkpoint(state=state))
     assert type(agent["chat"]) is list
     assert (await bare.load("c1")).state["a"]["chat"][39].text == "line 39"
-    loaded = (await storage.load("c1")).state
+    loaded = (await readable.load("c1")).state
     for messages in [
         *loaded["a"].values(),
         *loaded["again"].values(),
@@ -447,13 +453,21 @@ async def test_an_object_that_copies_but_could_not_be_rebuilt_is_refused_at_save
     assert (records(vault_path), await in_memory.list_checkpoint_ids(workflow_name="flow")) == ({}, [])
 
 
-async def test_clean_messages_stay_beside_the_pack_of_their_holder(storage, bare, tmp_path):
+async def test_messages_inside_one_holder_keep_what_they_share(any_storage, tmp_path):
     clean, leaking = Message("user", ["hello"]), Message("user", [TOKEN])
     quoting = Message("user", ["quote"], additional_properties={"of": leaking})
-    _, first, again, second, third = await round_trip(storage, (SECRET, clean, clean, leaking, quoting))
+    _, first, again, second, third = await round_trip(any_storage, (SECRET, clean, clean, leaking, quoting))
     assert (first is again, third.additional_properties["of"] is second, second.text) == (True, True, TOKEN)
-    [pack] = (await bare.load("c1")).metadata[MARKER]["packs"]
-    assert [each.text for each in pack["types"] if isinstance(each, Message)] == ["hello"]
     assert_no_cleartext(tmp_path)
-    _, message, content = await round_trip(storage, (SECRET, clean, clean.contents[0]))
+    _, message, content = await round_trip(any_storage, (SECRET, clean, clean.contents[0]))
     assert message.contents[0] is content
+
+
+@pytest.mark.parametrize(
+    "value", [PurePosixPath("a/b"), Fraction(1, 3), IPv4Address(1), models.Unregistered(1)], ids=repr
+)
+async def test_a_storage_without_an_allow_list_takes_plain_values_and_the_applications_classes(
+    tmp_path, vault, encrypt_state, value
+):
+    storage = VaultedCheckpointStorage(SqlCheckpoints(tmp_path / "app.db"), vault, encrypt_state=encrypt_state)
+    assert await round_trip(storage, (value, SECRET)) == (value, SECRET)

@@ -14,13 +14,13 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr, SecretStr
 from checkpoint_vault import (
     IntegrityError,
     RecordMissingError,
+    StorageError,
     UnprotectableError,
     VaultedSessionStore,
-    VaultError,
     maintenance,
 )
-from checkpoint_vault.stores.folder import folder as private
-from tests.core.models import Box
+from checkpoint_vault.vault import shared_records_of
+from tests.core.models import Box, Unregistered
 from tests.support.data import MARKER, TOKEN, assert_no_cleartext, edit, error_chain_text, mode, records, sql
 
 SECRET = SecretString(TOKEN)
@@ -138,16 +138,22 @@ def forgetful():
 
 
 @pytest.mark.filterwarnings("ignore:AgentSession state value")
-@pytest.mark.parametrize(
-    "build", [forgetful, lambda: {SECRET}, lambda: Box(SECRET)], ids=["dropped", "set", "no codec"]
-)
-async def test_a_secret_that_the_store_would_lose_is_refused(folder, vault, vault_path, build):
-    seen = []
-    store = VaultedSessionStore(FileSessionStore(folder), vault, on_save_error=lambda _, id_: seen.append(id_))
+@pytest.mark.parametrize("build", [forgetful, lambda: Unregistered(SECRET)], ids=["dropped", "no codec"])
+async def test_a_secret_that_the_store_would_lose_is_refused(folder, vault, vault_path, encrypt_state, build):
+    seen, options = [], {"encrypt_state": encrypt_state}
+    store = VaultedSessionStore(
+        FileSessionStore(folder), vault, on_save_error=lambda _, id_: seen.append(id_), **options
+    )
     with pytest.raises(UnprotectableError, match=r"state\['bad'\]") as caught:
         await store.set("s", session(bad=build()))
     assert TOKEN not in error_chain_text(caught.value)
     assert (seen, records(vault_path), await store.get("s")) == (["s"], {}, None)
+
+
+@pytest.mark.parametrize("value", [{SECRET}, Box(SECRET), {1: SECRET, "1": "x"}, {(SECRET,): 1}], ids=str)
+async def test_a_secret_in_what_json_lacks_comes_back(store, value):
+    await store.set("s", session(value=value))
+    assert (await store.get("s")).state == {"value": value}
 
 
 async def test_memory_takes_any_object(vault):
@@ -156,16 +162,11 @@ async def test_memory_takes_any_object(vault):
     assert (await store.get("s")).state == {"box": Box({SECRET})}
 
 
-async def test_superseded_records_do_not_pile_up(store, inner, vault, vault_path, encrypt_state):
-    for turn in range(5):
-        await VaultedSessionStore(inner, vault, encrypt_state=encrypt_state).set("s", session(k=SECRET, turn=turn))
+async def test_a_deleted_session_is_gone(store):
     await asyncio.gather(*(store.set("s", session(k=SECRET, turn=turn)) for turn in range(20)))
-    assert len(records(vault_path)) == 1
-    await store.set("s", session(plain=1))
-    assert len(records(vault_path)) == encrypt_state
-    await store.set("s", session(k=SECRET))
+    assert (await store.get("s")).state["k"] == SECRET
     await store.delete("s")
-    assert (records(vault_path), await store.get("s")) == ({}, None)
+    assert await store.get("s") is None
 
 
 async def test_reads_beside_writes_always_succeed(on_disk):
@@ -206,10 +207,11 @@ async def test_config_only_refuses_a_codec_that_unwraps(folder, vault):
         await store.set("s", session(k=Encoding(SECRET)))
 
 
-async def test_modes_older_sessions_and_bad_ids(on_disk, folder):
+async def test_modes_older_sessions_and_bad_ids(on_disk, folder, vault):
     await FileSessionStore(folder).set("older", session(n=1))
     await on_disk.set("s", session(k=SECRET))
-    assert (await on_disk.get("older")).state == {"n": 1}
+    lenient = VaultedSessionStore(FileSessionStore(folder), vault, allow_unencrypted=True)
+    assert (await lenient.get("older")).state == {"n": 1}
     assert [mode(folder), *map(mode, folder.iterdir())] == [0o700, 0o600, 0o600, 0o600]
     with pytest.raises(ValueError, match="non-empty"):
         await on_disk.get("")
@@ -225,30 +227,27 @@ async def test_a_session_is_bound_to_its_id_and_scope(on_disk, folder, vault, va
         await VaultedSessionStore(FileSessionStore(folder), vault, scope="tenant").get("s")
     assert (await on_disk.get("s")).state == {"k": SECRET}
     sql(vault_path, "DELETE FROM vault_records")
+    shared_records_of(vault).forget()
     with pytest.raises(RecordMissingError):
         await on_disk.get("s")
 
 
 async def test_encrypted_sessions(on_disk, folder, vault, tmp_path):
-    store = VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=True)
-    await store.set("s", session(note="never-wrapped-text"))
+    await on_disk.set("s", session(note="never-wrapped-text"))
     assert_no_cleartext(tmp_path, "never-wrapped-text")
-    assert (await on_disk.get("s")).state == {"note": "never-wrapped-text"}
+    readable = VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=False)
+    assert (await readable.get("s")).state == {"note": "never-wrapped-text"}
     edit(folder / "s.json", lambda document: document.update(session_id="other"))
-    await on_disk.set("plain", session(n=1))
-    for session_id in ("s", "plain"):
-        with pytest.raises(IntegrityError):
-            await store.get(session_id)
+    with pytest.raises(IntegrityError, match="fails authentication"):
+        await on_disk.get("s")
 
 
 async def test_verify_and_gc_understand_the_folder(on_disk, folder, vault):
     for session_id in ("kept/1", "gone"):
-        await on_disk.set(session_id, session(k=SECRET))
+        await on_disk.set(session_id, session(k=SecretString(session_id)))
     assert maintenance.verify(vault, folder).ok
     (folder / "gone.json").unlink()
-    assert [finding.kind for finding in maintenance.verify(vault, folder).findings] == ["orphaned-record"]
-    assert maintenance.gc(vault, folder, grace=timedelta(0), dry_run=False).removable == 1
-    assert (await on_disk.get("kept/1")).state == {"k": SECRET}
+    assert maintenance.gc(vault, folder, grace=timedelta(0)).removable == 1
 
 
 async def test_a_turn_on_a_copy_of_the_folder_leaves_the_original_whole(on_disk, folder, vault, tmp_path):
@@ -320,12 +319,25 @@ async def test_each_occurrence_of_a_secret_comes_back(on_disk):
     assert (await on_disk.get("s")).state["both"][1].additional_properties == {"k": SECRET}
 
 
-@pytest.mark.parametrize("bad", [{1: SECRET, "1": "x"}, {(SECRET,): 1}, {"at": date.min}, [float("nan")]], ids=str)
-async def test_what_the_store_cannot_keep_leaves_no_record(folder, vault, vault_path, encrypt_state, bad):
-    store = VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=encrypt_state)
-    with pytest.raises(VaultError, match=None if isinstance(bad, list) else r"state\['bad'\]"):
-        await store.set("s", session(k=SECRET, bad=bad))
-    assert (records(vault_path), await store.get("s")) == ({}, None)
+@pytest.mark.filterwarnings("ignore:AgentSession state value")
+@pytest.mark.parametrize("odd", [{"at": date.min}, [float("nan")]], ids=str)
+async def test_what_the_store_refuses_is_refused_only_if_it_would_stay_readable(on_disk, folder, vault, odd):
+    readable = VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=False)
+    with pytest.raises(StorageError):
+        await readable.set("s", session(k=SECRET, odd=odd))
+    assert await readable.get("s") is None
+    await on_disk.set("s", session(k=SECRET, odd=odd))
+    assert repr((await on_disk.get("s")).state["odd"]) == repr(odd)
+
+
+@pytest.mark.parametrize("method", ["get", "set", "delete"])
+async def test_a_method_that_is_patched_later_is_called(on_disk, monkeypatch, method):
+    calls, original = [], getattr(FileSessionStore, method)
+    monkeypatch.setattr(FileSessionStore, method, lambda *arguments: calls.append(method) or original(*arguments))
+    await on_disk.set("s", session(k=SECRET))
+    assert (await on_disk.get("s")).state == {"k": SECRET}
+    await on_disk.delete("s")
+    assert (calls, await on_disk.get("s")) == ([method] + ["get"] * (method == "get"), None)
 
 
 async def test_a_store_that_hands_out_its_own_objects_gets_no_secret(vault):
@@ -333,18 +345,10 @@ async def test_a_store_that_hands_out_its_own_objects_gets_no_secret(vault):
         async def get(self, session_id):
             return self._sessions.get(session_id)
 
-    store = VaultedSessionStore(inner := Sharing(), vault)
+    store = VaultedSessionStore(inner := Sharing(), vault, encrypt_state=False)
     await store.set("s", session(keys=[SECRET]))
     assert (await store.get("s")).state == (await store.get("s")).state == {"keys": [SECRET]}
     assert (await inner.get("s")).state["keys"][0].startswith("vault:")
-
-
-async def test_the_new_file_is_durable_before_the_superseded_record_goes(on_disk, folder, vault_path, monkeypatch):
-    await on_disk.set("s", session(k=SECRET))
-    synced = []
-    monkeypatch.setattr(private, "sync", lambda path: synced.append((path, len(records(vault_path)))))
-    await on_disk.set("s", session(k=SECRET))
-    assert (synced, len(records(vault_path))) == ([(folder / "s.json", 2), (folder, 2)], 1)
 
 
 async def test_a_secret_that_a_codec_unwraps_is_known_to_show_and_find(folder, vault, encrypt_state):

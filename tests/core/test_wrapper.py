@@ -32,8 +32,9 @@ from checkpoint_vault import (
 )
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.maintenance import gc
+from checkpoint_vault.vault import shared_records_of
 from tests.core.models import Box, Unregistered
-from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, records, round_trip
+from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, round_trip, secrets_records
 
 
 class Watched(SQLiteBackend):
@@ -44,7 +45,7 @@ class Watched(SQLiteBackend):
         self.calls, self.broken, self.gate = [], False, None
 
     def __getattribute__(self, name):
-        if name in ("read_header", "put", "get", "delete"):
+        if name in ("read_header", "put", "get", "get_many", "page", "replace", "delete"):
             self.calls.append((name, threading.current_thread()))
             if self.broken:
                 return lambda *_: int("postgresql://user:hunter2@db")
@@ -62,7 +63,7 @@ def backend(vault_path):
 
 @pytest.fixture
 def vault(backend, key):
-    with Vault(backend, key=key) as opened:
+    with Vault(backend, key=key, create=True) as opened:
         backend.calls.clear()
         yield opened
 
@@ -79,7 +80,7 @@ class Keeping(InMemoryCheckpointStorage):
         return self._checkpoints[checkpoint_id]
 
 
-async def test_all_six_methods(any_storage, vault_path):
+async def test_all_six_methods(any_storage):
     assert await any_storage.get_latest(workflow_name="flow") is None
     for checkpoint_id, workflow in [("a", "flow"), ("b", "flow"), ("c", "other")]:
         saved = checkpoint(checkpoint_id, {"k": SecretString(checkpoint_id)}, workflow)
@@ -90,35 +91,38 @@ async def test_all_six_methods(any_storage, vault_path):
     assert sorted(each.state["k"].get_secret_value() for each in listed) == ["a", "b"]
     assert (await any_storage.get_latest(workflow_name="flow")).state["k"].get_secret_value() == "b"
     assert [await any_storage.delete("b"), await any_storage.delete("b")] == [True, False]
-    assert len(records(vault_path)) == 2
     with pytest.raises(WorkflowCheckpointException, match="No checkpoint found") as caught:
         await any_storage.load("b")
     assert type(caught.value) is WorkflowCheckpointException
 
 
-async def test_no_secret_costs_no_vault_call_and_older_checkpoints_load(storage, bare, backend):
+async def test_no_secret_costs_no_vault_call_and_older_checkpoints_load(readable, bare, backend):
     plain = checkpoint(state={"a": Box(1), "text": "hello"}, metadata={"m": 1})
-    await storage.save(plain)
-    assert await bare.load("c1") == await storage.load("c1") == plain
+    await readable.save(plain)
+    assert await bare.load("c1") == await readable.load("c1") == plain
     await bare.save(older := checkpoint("older", {"n": 1}))
-    assert await storage.load("older") == older
+    assert await readable.load("older") == older
     assert backend.calls == []
 
 
-async def test_one_write_per_save_one_read_per_load_and_none_on_the_event_loop(any_storage, backend):
+async def test_one_write_for_the_key_one_for_the_secrets_and_no_call_on_the_event_loop(any_storage, vault, backend):
     await round_trip(any_storage, [SecretString(str(n)) for n in range(20)])
-    assert [name for name, _ in backend.calls if name != "read_header"] == ["put", "get"]
+    assert [name for name, _ in backend.calls if name != "read_header"] == ["page", "put", "put"]
+    shared_records_of(vault).forget()
+    await any_storage.load("c1")
     await any_storage.delete("c1")
     assert threading.current_thread() not in {thread for _, thread in backend.calls}
 
 
 async def test_saves_that_arrive_together_share_a_commit(in_memory, backend, vault_path):
+    await in_memory.save(checkpoint(state={}))
+    backend.calls.clear()
     backend.gate = threading.Event()
-    saves = asyncio.gather(*(in_memory.save(checkpoint(str(n))) for n in range(64)))
+    saves = asyncio.gather(*(in_memory.save(checkpoint(str(n), {"k": SecretString(str(n))})) for n in range(64)))
     await asyncio.sleep(0)
     backend.gate.set()
     await saves
-    assert len(records(vault_path)) == 64
+    assert len(secrets_records(vault_path)) == 64
     assert [name for name, _ in backend.calls].count("put") <= 2
 
 
@@ -200,7 +204,7 @@ async def test_a_write_that_failed_but_landed_keeps_its_record(vault, error):
     assert (await storage.load("c1")).state["token"].get_secret_value() == TOKEN
 
 
-async def test_delete_takes_the_checkpoint_first(vault, vault_path):
+async def test_a_delete_that_fails_leaves_the_checkpoint_whole(vault):
     class Stuck(InMemoryCheckpointStorage):
         async def delete(self, checkpoint_id):
             raise OSError
@@ -235,21 +239,17 @@ def test_one_vault_serves_many_threads_and_event_loops(bare, vault):
     assert loaded == {name: f"{name}-9" for name in "abcd"}
 
 
-async def test_a_load_that_races_an_overwrite_and_gc_gets_the_new_checkpoint(vault, backend):
+async def test_a_load_that_races_an_overwrite_gets_the_checkpoint_that_it_read(vault):
     class Racing(InMemoryCheckpointStorage):
-        race = True
-
         async def load(self, checkpoint_id):
             stored = await super().load(checkpoint_id)
-            if self.race:
-                self.race = False
-                backend.delete([record_id for record_id, _ in backend.page("", 10)])
-                await storage.save(checkpoint(state={"token": SecretString("newer")}))
+            await storage.save(checkpoint(state={"token": SecretString("newer")}))
+            shared_records_of(vault).forget()
             return stored
 
     storage = VaultedCheckpointStorage(Racing(), vault)
     await storage.save(checkpoint())
-    assert (await storage.load("c1")).state["token"].get_secret_value() == "newer"
+    assert [(await storage.load("c1")).state["token"] for _ in range(2)] == [TOKEN, "newer"]
 
 
 async def test_verify_saves_notices_what_the_storage_cannot_load(vault, bare):
@@ -261,10 +261,10 @@ async def test_verify_saves_notices_what_the_storage_cannot_load(vault, bare):
         async def save(self, checkpoint):
             return await super().save(checkpoint)
 
-    saved = checkpoint(state={"a": Unregistered(SecretString(TOKEN))})
-    assert await VaultedCheckpointStorage(Careless(), vault).save(saved) == "c1"
+    saved = checkpoint(state={"a": Unregistered(), "k": SecretString(TOKEN)})
+    assert await VaultedCheckpointStorage(Careless(), vault, encrypt_state=False).save(saved) == "c1"
     with pytest.raises(WorkflowCheckpointException, match="Unregistered"):
-        await VaultedCheckpointStorage(Careless(), vault, verify_saves=True).save(saved)
+        await VaultedCheckpointStorage(Careless(), vault, encrypt_state=False, verify_saves=True).save(saved)
 
 
 async def test_close_and_hash_are_offered_as_the_storage_has_them(vault, in_memory):
@@ -292,7 +292,7 @@ async def test_close_and_hash_are_offered_as_the_storage_has_them(vault, in_memo
 
 async def test_the_back_ends_record_size_limit(bare, backend, key, folder):
     backend.max_record_size = 4096
-    with Vault(backend, key=key) as vault, pytest.raises(UnprotectableError, match="record size limit"):
+    with Vault(backend, key=key, create=True) as vault, pytest.raises(UnprotectableError, match="record size limit"):
         await VaultedCheckpointStorage(bare, vault).save(checkpoint(state={"k": SecretString("x" * 5000)}))
     assert list(folder.glob("*.json")) == []
 
@@ -364,19 +364,7 @@ async def test_a_subclass_with_its_own_file_names_is_listed_and_never_collected(
     await storage.save(checkpoint())
     await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault).save(checkpoint("other", workflow="other"))
     (folder / "shard-c1.json").rename(folder / "moved")
-    assert gc(vault, folder, grace=datetime.timedelta(0)).removable == 0
+    gc(vault, folder, grace=datetime.timedelta(0), dry_run=False)
+    shared_records_of(vault).forget()
     (folder / "moved").rename(folder / "shard-c1.json")
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "c1"
-
-
-async def test_a_storage_that_keeps_naming_a_deleted_checkpoint(vault):
-    class Stale(InMemoryCheckpointStorage):
-        async def get_latest(self, *, workflow_name):
-            return stale
-
-    storage = VaultedCheckpointStorage(inner := Stale(), vault)
-    await storage.save(checkpoint())
-    stale = await inner.load("c1")
-    await storage.delete("c1")
-    with pytest.raises(StorageError, match="deleted checkpoint 'c1'"):
-        await storage.get_latest(workflow_name="flow")

@@ -27,7 +27,7 @@ from checkpoint_vault import Vault, VaultedHistoryProvider, VaultedSessionStore,
 
 async def main(pasted, minted, folder, is_masked):
     root, seen = Path(folder), {"tool": [], "model": ""}
-    vault = Vault(root / "vault.db", key=f"file:{root / 'root.key'}")
+    vault = Vault(root / "vault.db", key=f"file:{root / 'root.key'}", create=True)
     handler, exporter = logging.FileHandler(root / "log"), ConsoleSpanExporter(out=(root / "spans").open("w"))
     if is_masked:
         handler.addFilter(masking.LogFilter(vault))
