@@ -73,7 +73,7 @@ async def load_vector(root, vault, vector):
     sql(root / "vault.db", "INSERT INTO vault_records VALUES (?, ?)", record_id, bytes.fromhex(vector["record"]))
     marker = {MARKER: {"format": 1, "record": record_id}}
     await inner.save(checkpoint("vector", {"k": f"vault:{record_id}:0"}, metadata=marker))
-    return (await VaultedCheckpointStorage(inner, vault).load("vector")).state["k"]
+    return (await VaultedCheckpointStorage(inner, vault, encrypt_state=False).load("vector")).state["k"]
 
 
 @pytest.mark.parametrize("name", VECTORS["good"])
@@ -84,5 +84,7 @@ async def test_a_good_record(root, vault, name):
 
 @pytest.mark.parametrize("name", VECTORS["bad"])
 async def test_a_bad_record(root, vault, name):
-    with pytest.raises(getattr(checkpoint_vault, VECTORS["bad"][name]["error"])):
+    # What was a newer version is now format 2, for which this record is malformed.
+    error = "IntegrityError" if name == "newer version" else VECTORS["bad"][name]["error"]
+    with pytest.raises(getattr(checkpoint_vault, error)):
         await load_vector(root, vault, VECTORS["bad"][name])

@@ -17,7 +17,10 @@ VALUES = {
     "text": "DB_PASSWORD=maple7204!",
 }
 FIELDS = {"messages": [{"role": "user", "content": "DB_PASSWORD=maple7204!"}], "session_state": {"turn": 1}}
-MODES = {"default": {"scope": "acme"}, "shared": {"scope": lambda: "acme", "encrypt_state": True}}
+MODES = {
+    "default": {"scope": "acme", "encrypt_state": False},
+    "shared": {"scope": lambda: "acme", "encrypt_state": True},
+}
 
 
 @pytest.fixture

@@ -4,9 +4,20 @@ import shutil
 from pathlib import Path
 
 import pytest
+from agent_framework import Message, SecretString
 
 from checkpoint_vault import Vault, VaultError
-from tests.format.sample_scoped import MODES, SAMPLES, Checkpoints, FoundryCheckpoints
+from tests.format.sample_scoped import (
+    MODES,
+    SAMPLES,
+    Checkpoints,
+    FoundryCheckpoints,
+    History,
+    MsgpackHistory,
+    RedisHistory,
+    Sessions,
+    described,
+)
 from tests.hosted.conftest import state_root  # noqa: F401
 from tests.servers.redis import redis  # noqa: F401
 from tests.support.platforms import tighten
@@ -64,3 +75,21 @@ async def test_a_scope_lists_its_own_checkpoints_with_or_without_tags(sample):
         sample.scope, own = scope, sample.ids(scope)
         assert sorted(await sample.store.list_checkpoint_ids(workflow_name="flow")) == sorted(own)
         assert (await sample.store.get_latest(workflow_name="flow")).checkpoint_id in own
+
+
+@each_of([History, MsgpackHistory, RedisHistory])
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_history_may_mix_both_formats(sample):
+    [(id_, earlier)] = sample.expected(sample.scope).items()
+    later = [Message("user", ["later"], additional_properties={"k": SecretString("a-later-secret")})]
+    await sample.store.save_messages(None if id_ == "default" else id_, later)
+    assert described(await sample.load(id_)) == described(earlier + later)
+
+
+@each_of([Checkpoints, Sessions])
+@pytest.mark.parametrize("mode", MODES)
+async def test_what_was_loaded_can_be_saved_in_format_2(sample):
+    loaded = await sample.load("full")
+    await (sample.store.save(loaded) if isinstance(sample, Checkpoints) else sample.store.set("full", loaded))
+    assert b'"format":2' in (sample.path / "full.json").read_bytes().replace(b" ", b"")
+    await sample.check()

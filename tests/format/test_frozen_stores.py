@@ -10,7 +10,6 @@ from agent_framework import Content, SecretString
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from checkpoint_vault import Vault, maintenance
-from checkpoint_vault.stores import Options
 from checkpoint_vault.stores.hosts.approvals import VaultedApprovalStore
 from tests.format.sample import MODES, SCOPE, TOKEN
 from tests.format.sample_stores import SESSION, SOURCE, TEXTS, TODOS, messages, request, stores
@@ -49,17 +48,17 @@ async def test_the_sample_opens_whole(root, vault, mode):
         async def load_approval_request(self, id_):
             return Content.from_dict(json.loads((root / mode / "approval.json").read_bytes()))
 
-    approvals = VaultedApprovalStore(Requests(), vault, Options(scope=SCOPE, encrypt_state=mode == "encrypted"), "")
+    approvals = VaultedApprovalStore(Requests(), vault, scope=SCOPE, encrypt_state=mode == "encrypted")
     assert await approvals.load_approval_request("one") == request()
     for folder in ("history", "files", "todos"):
         assert maintenance.verify(vault, root / mode / folder).findings == []
 
 
-def test_a_payload_is_decrypted_as_the_page_says(root):
+def test_a_payload_is_decrypted_as_the_two_pages_say(root):
     [source], reader = blocks(ROOT / "docs" / "format.md", "python"), {}
-    exec(source.replace("return values", "return contents"), reader)
+    exec(source, reader)
     marker = json.loads((root / "encrypted/files/plain.txt").read_bytes().partition(b"\n")[0])[MARKER]
-    key = reader["values_of"](marker["record"], root / "vault.db", root / "throwaway.key")[9:41]
+    key = reader["contents_of"](marker["record"], root / "vault.db", root / "throwaway.key")[9:41]
 
     sealed = base64.b64decode(marker["payload"])
     data = AESGCM(key).decrypt(sealed[:12], sealed[12:], f'["payload",1,"{marker["record"]}"]'.encode())

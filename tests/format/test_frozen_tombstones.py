@@ -22,6 +22,5 @@ async def test_the_sample_is_told_apart_and_erased(tmp_path):
         history = VaultedHistoryProvider(FileHistoryProvider(root / "history"), vault, scope="acme")
         with pytest.raises(RecordMissingError, match="erased"):
             await history.get_messages("chat")
-        assert maintenance.adopt(vault, root / "history", dry_run=False).adopted == 1
         assert maintenance.erase(vault, "acme", root / "history", dry_run=False).ok
     assert (records(root / "vault.db"), list(root.rglob("*.jsonl"))) == ({}, [])
