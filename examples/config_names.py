@@ -10,7 +10,7 @@ from checkpoint_vault import UnprotectableError, Vault, VaultedCheckpointStorage
 
 
 async def main(folder):
-    with Vault(f"{folder}/vault.db", key=f"file:{folder}/root.key") as vault:
+    with Vault(f"{folder}/vault.db", key=f"file:{folder}/root.key", create=True) as vault:
         files = FileCheckpointStorage(f"{folder}/checkpoints")
         storage = VaultedCheckpointStorage(files, vault, config=["EXAMPLE_API_KEY"], config_only=True)
 

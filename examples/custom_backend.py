@@ -84,7 +84,7 @@ class FolderBackend:
 
 
 async def main(folder):
-    with Vault(FolderBackend(folder / "vault"), key=f"file:{folder / 'root.key'}") as vault:
+    with Vault(FolderBackend(folder / "vault"), key=f"file:{folder / 'root.key'}", create=True) as vault:
         storage = VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault)
         saved = await storage.save(WorkflowCheckpoint("demo", "graph", state={"token": SecretString("demo-token")}))
         print("files in the vault:", sorted(os.listdir(folder / "vault")))

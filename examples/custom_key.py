@@ -27,5 +27,5 @@ class DeviceKey:
 
 
 if __name__ == "__main__":
-    with Vault(":memory:", key=DeviceKey(os.urandom(32))):
+    with Vault(":memory:", key=DeviceKey(os.urandom(32)), create=True):
         print(f"Made a vault under {DeviceKey.name}")

@@ -1,14 +1,17 @@
 """A deployment waits for a person's approval while it holds a credential. Run with `make demo`."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
 import secrets
+import sqlite3
 import stat
 import subprocess
 import sys
 import tempfile
+import textwrap
 from hashlib import sha256
 from pathlib import Path
 
@@ -22,7 +25,9 @@ from agent_framework import (
     response_handler,
 )
 
-from checkpoint_vault import Vault, VaultedCheckpointStorage
+from checkpoint_vault import Protection, Vault, WrongKeyError, maintenance
+
+MARKER = "__checkpoint_vault__"
 
 
 class Deployer(Executor):
@@ -45,8 +50,10 @@ def build(storage):
     return WorkflowBuilder(name="deploy", start_executor=Deployer("deployer"), checkpoint_storage=storage).build()
 
 
-def open_vault(root):
-    return Vault(root / "vault.db", key=f"file:{root / 'root.key'}")
+@contextlib.contextmanager
+def protected_storage(root, key):
+    with Vault(root / "vault.db", key=f"file:{root / key}") as vault:
+        yield Protection(vault).wrap(FileCheckpointStorage(root / "checkpoints"))
 
 
 async def without_the_vault(root, api_key):
@@ -64,25 +71,48 @@ async def without_the_vault(root, api_key):
 
 
 async def pause(root, api_key):
-    with open_vault(root) as vault:
-        storage = VaultedCheckpointStorage(FileCheckpointStorage(root / "checkpoints"), vault)
+    maintenance.init(root / "vault.db", key=f"file:{root / 'old.key'}")
+    with protected_storage(root, "old.key") as storage:
         result = await build(storage).run(api_key)
         latest = await storage.get_latest(workflow_name="deploy")
     print(f"   Process {os.getpid()} pauses and asks: {result.get_request_info_events()[0].data}")
     return root / "checkpoints" / f"{latest.checkpoint_id}.json"
 
 
-def show(root, file):
+def show_file(root, file):
     stored = json.loads(file.read_text())
-    shown = {"workflow_name": stored["workflow_name"], "state": {"api_key": stored["state"]["api_key"]}}
-    print(f"   {json.dumps(shown)}\n")
-    for path in (file.parent, file, root / "vault.db", root / "root.key"):
+    stored["metadata"][MARKER]["payload"] = stored["metadata"][MARKER]["payload"][:40] + "..."
+    shown = {name: stored[name] for name in ("workflow_name", "checkpoint_id", "state", "metadata")}
+    print(textwrap.indent(json.dumps(shown, indent=2), "   "), end="\n\n")
+    for path in (file.parent, file, root / "vault.db", root / "old.key"):
         print(f"   {stat.filemode(path.stat().st_mode)}  {path.relative_to(root)}")
 
 
+def show_record(root, file):
+    """Print the record that holds the API key. The marker names it after the key record (see docs/format.md)."""
+    _, record_id = json.loads(file.read_text())["metadata"][MARKER]["records"]
+    with contextlib.closing(sqlite3.connect(root / "vault.db")) as db:
+        [record] = db.execute("SELECT data FROM vault_records WHERE id = ?", [record_id]).fetchone()
+    data_key, sealed = int.from_bytes(record[4:8]), record[16 + int.from_bytes(record[12:16]) :]
+    print(f"   Record {record_id}, under data key {data_key}: {sealed[:16].hex()}... ({len(sealed)} bytes)")
+
+
+def rotate(root, file):
+    stored, old, new = file.read_bytes(), f"file:{root / 'old.key'}", f"file:{root / 'new.key'}"
+    maintenance.add_key(root / "vault.db", new, key=old)
+    report = maintenance.rotate(root / "vault.db", key=old, new_key=new)
+    print(
+        f"   {report.rotated} records were encrypted again. The checkpoint is unchanged: {file.read_bytes() == stored}"
+    )
+    show_record(root, file)
+    try:
+        Vault(root / "vault.db", key=old).close()
+    except WrongKeyError:
+        print("   The old root key no longer opens the vault.")
+
+
 async def resume(root):
-    with open_vault(root) as vault:
-        storage = VaultedCheckpointStorage(FileCheckpointStorage(root / "checkpoints"), vault)
+    with protected_storage(root, "new.key") as storage:
         latest = await storage.get_latest(workflow_name="deploy")
         result = await build(storage).run(checkpoint_id=latest.checkpoint_id, responses={"approval": "yes"})
     print(f"   Process {os.getpid()} resumes: {result.get_outputs()[0]}")
@@ -95,11 +125,15 @@ def main():
         root = Path(folder)
         print("\n1. Bare FileCheckpointStorage")
         asyncio.run(without_the_vault(root, api_key))
-        print("\n2. The same storage in VaultedCheckpointStorage")
+        print("\n2. The same storage, wrapped")
         file = asyncio.run(pause(root, api_key))
-        print("\n3. The stored checkpoint (shortened) has a reference where the key was")
-        show(root, file)
-        print("\n4. A second process, given only the folder, approves", flush=True)
+        print("\n3. The stored checkpoint (shortened) has routing fields and ciphertext")
+        show_file(root, file)
+        print("\n4. The API key is not in that file, but in the vault")
+        show_record(root, file)
+        print("\n5. With no worker running, the root key and the data key are replaced")
+        rotate(root, file)
+        print("\n6. A second process, with the new root key, approves", flush=True)
         subprocess.run([sys.executable, __file__, "--resume", folder], check=True)
 
 

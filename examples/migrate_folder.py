@@ -1,4 +1,4 @@
-"""Protect a folder of checkpoints that were saved without the wrapper."""
+"""Encrypt a folder of checkpoints that were saved without the wrapper."""
 
 import asyncio
 import secrets
@@ -17,7 +17,7 @@ with tempfile.TemporaryDirectory() as temporary:
     asyncio.run(bare.save(old))
     print("before:", [(finding.kind, finding.path) for finding in scan(bare.storage_path).findings])
 
-    with Vault(root / "vault.db", key=f"file:{root / 'root.key'}") as vault:
+    with Vault(root / "vault.db", key=f"file:{root / 'root.key'}", create=True) as vault:
         report = migrate(vault, bare.storage_path, dry_run=False)
         print("migrated:", len(report.migrated), "failed:", len(report.failed))
         print("clean afterwards:", scan(bare.storage_path, vault=vault).ok)

@@ -31,8 +31,9 @@ async def main() -> None:
 
         run("rotate --vault vault.db --key file:old.key")
         await save(worker, "second")
-        print("\nThe worker picked up the new data key, and saved another checkpoint.")
+        print("\nThe worker goes on saving, without a restart.")
 
+        run("key add file:new.key --vault vault.db --key file:old.key")
         run("rotate --vault vault.db --key file:old.key --new-key file:new.key")
         try:
             await save(worker, "third")

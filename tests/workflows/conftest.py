@@ -8,7 +8,7 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage
 from tests.support.data import assert_no_cleartext, records
 
 
-@pytest.fixture(params=[False, True], ids=["default", "encrypt_state"])
+@pytest.fixture(params=[False, True], ids=["readable", "encrypted"])
 def encrypt_state(request):
     return request.param
 
@@ -20,7 +20,7 @@ def start(tmp_path, folder, vault_path, key, encrypt_state, caplog):
     @contextlib.contextmanager
     def start(*secrets, **options):
         errors = []
-        with Vault(vault_path, key=key) as vault:
+        with Vault(vault_path, key=key, create=True) as vault:
             yield VaultedCheckpointStorage(
                 FileCheckpointStorage(folder),
                 vault,
@@ -31,7 +31,7 @@ def start(tmp_path, folder, vault_path, key, encrypt_state, caplog):
         assert errors == []
         logged = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
         assert [message for message in logged if "checkpoint" in message.lower()] == []
-        assert records(vault_path), "no secret reached the vault"
+        assert records(vault_path), "nothing was protected"
         assert_no_cleartext(tmp_path, *secrets)
 
     return start

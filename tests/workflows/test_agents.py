@@ -147,14 +147,14 @@ async def test_the_functional_api(start, monkeypatch):
 async def test_several_turns_with_a_session_store(tmp_path, vault_path, key, encrypt_state):
     used = []
     for turn, token in enumerate([SecretString(TOKEN), None, None]):
-        with Vault(vault_path, key=key) as vault:
+        with Vault(vault_path, key=key, create=True) as vault:
             store = VaultedSessionStore(FileSessionStore(tmp_path / "sessions"), vault, encrypt_state=encrypt_state)
             session = await store.get("chat") or AgentSession(session_id="chat")
             agent = deployer(context_providers=[SignIn(used, token), InMemoryHistoryProvider()])
             message = Message("user", [f"turn {turn}, with {TOKEN}"], additional_properties={"as": SecretString(TODAY)})
             await agent.run(message, session=session)
             await store.set("chat", session)
-        assert len(records(vault_path)) == 1
+        assert len(records(vault_path)) == 2
         assert_no_cleartext(tmp_path, TOKEN, TODAY)
     assert list(map(revealed, used)) == [TOKEN] * 3
     asked = [message for message in session.state["in_memory"]["messages"] if message.role == "user"]

@@ -27,7 +27,11 @@ def test_the_demo():
     shown = run.stdout
     assert "leaves 0 checkpoints" in shown
     assert "SecretString is immutable" in shown
-    assert re.search(f'"api_key": "{REFERENCE}"', shown)
+    assert re.search(f'"_executor_state": "{REFERENCE}".*"mode": "whole"', shown, re.DOTALL)
+    old, new = re.findall(r"Record (\w+), under data key (\d): (\w+)", shown)
+    assert (old[0] == new[0], old[1], new[1], old[2] == new[2]) == (True, "1", "2", False)
+    assert "The checkpoint is unchanged: True" in shown
+    assert "The old root key no longer opens" in shown
     if os.name == "posix":
         assert re.findall(r"[d-][rwx-]{9}(?=  )", shown) == ["drwx------", *["-rw-------"] * 3]
     assert len(set(re.findall(r"Process (\d+)", shown))) == 2
@@ -41,12 +45,9 @@ def test_the_demo():
     ("name", "expected"),
     [
         ("config_names", r"Loaded with: made-up-key-of-friday\n.*state\['password'\]"),
-        ("copies", f'"header": "{REFERENCE}".*Loaded: Bearer made-up-token-7c1f'),
-        (
-            "encrypted_state",
-            r"'state': \{'_executor_state': 'vault:\w+:0'\}.*Loaded: .*My PIN.*After an edit: .*fails authentication",
-        ),
-        ("sessions", f"Stored: {REFERENCE}\nLoaded: made-up-token-7c1f"),
+        ("readable_mode", f'"header": "{REFERENCE}".*"url": "https.*Loaded: Bearer made-up-token-7c1f'),
+        ("sessions", r"Stored: \['__checkpoint_vault__', 'encrypted'\]\nLoaded: made-up-token-7c1f"),
+        ("scan_folder", r"c1.json.*password.*Clean: False"),
     ],
     ids=lambda value: value if value.isidentifier() else "",
 )

@@ -60,7 +60,7 @@ def deploy() -> str:
 async def life(step, folder, vault_path=None, key=None):
     storage = FileCheckpointStorage(folder)
     if vault_path:
-        storage = VaultedCheckpointStorage(storage, Vault(vault_path, key=key))
+        storage = VaultedCheckpointStorage(storage, Vault(vault_path, key=key, create=True), encrypt_state=False)
     agent = Agent(client=Model(), name="deployer", id="deployer", tools=[read_settings, deploy])
     workflow = WorkflowBuilder(name="agent", start_executor=agent).build()
     if step == "pause":
@@ -85,7 +85,8 @@ def test_a_dot_env_file_across_a_pause_and_a_second_process(tmp_path, vault_path
 
 
 @pytest.mark.parametrize("name", ["group_chat", "sequence", "handoff", "fan_in"])
-async def test_a_workflow_with_no_credential_writes_no_record(storage, vault_path, name):
+async def test_a_workflow_with_no_credential_writes_no_record(bare, vault, vault_path, name):
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=False)
     need_module("agent_framework_orchestrations")
     from benchmarks import orchestrations
 

@@ -1,4 +1,4 @@
-"""A plain string that contains a secret of the same checkpoint moves into the vault too."""
+"""Keep a checkpoint readable. Only its secrets, their copies and what looks like a credential are encrypted."""
 
 import asyncio
 import json
@@ -13,8 +13,8 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage
 async def main(folder):
     token = SecretString("made-up-token-7c1f")
     state = {"token": token, "header": f"Bearer {token.get_secret_value()}", "url": "https://api.example.com"}
-    with Vault(folder / "vault.db", key=f"file:{folder}/root.key") as vault:
-        storage = VaultedCheckpointStorage(FileCheckpointStorage(folder / "checkpoints"), vault)
+    with Vault(folder / "vault.db", key=f"file:{folder}/root.key", create=True) as vault:
+        storage = VaultedCheckpointStorage(FileCheckpointStorage(folder / "checkpoints"), vault, encrypt_state=False)
         await storage.save(WorkflowCheckpoint("deploy", "graph", "c1", state=state))
         print("Stored:", json.dumps(json.loads((folder / "checkpoints/c1.json").read_text())["state"], indent=2))
         print("Loaded:", (await storage.load("c1")).state["header"])
