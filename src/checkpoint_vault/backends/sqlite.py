@@ -21,7 +21,7 @@ from ..errors import SetupError
 from .checks import closed_error
 from .idle import Idle
 from .protocol import PAGE_BYTES
-from .sqlite_errors import damaged, explain, unavailable
+from .sqlite_errors import MOVED, damaged, explain, unavailable
 
 if sys.platform == "win32":
     from .. import _windows
@@ -74,7 +74,8 @@ class SQLiteBackend:
             raise SetupError(f"{self.path} is a folder. Give the path of the vault's file, such as vault.db.")
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._closed = self._found_sound = False
+        self._file: tuple[int, int] | None = None
+        self._closed = self._found_sound = self._is_writable = False
         self._handle = weakref.ref(self)
         watch_forks(self, hold=self._lock)
 
@@ -198,6 +199,23 @@ class SQLiteBackend:
             self._connection.close()
             self._connection = None
 
+    def _open_file(self) -> sqlite3.Connection:
+        """Return the connection, after checking that it is to the file which is at the path now.
+
+        SQLite would go on reading a file that was deleted or replaced, and saves would use keys that are lost with it.
+        It would also keep a file read-only after its mount has become writable.
+        """
+        file, is_writable = None, False
+        with contextlib.suppress(OSError):
+            if self.path is not None:
+                file, is_writable = ((status := self.path.stat()).st_dev, status.st_ino), os.access(self.path, os.W_OK)
+        if self._connection is not None and file != self._file:
+            raise unavailable(self, "its file is gone", MOVED)
+        if self._connection is None or is_writable != self._is_writable:
+            self._disconnect()
+            self._file, self._is_writable, self._connection = file, is_writable, self._connect()
+        return self._connection
+
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
             raise closed_error(self)
@@ -259,14 +277,13 @@ class SQLiteBackend:
             if not self._lock.acquire(timeout=max(0, deadline - time.monotonic())):
                 raise unavailable(self, f"other calls have held its lock for {self.timeout:g} s", "Retry.")
             try:
-                db = self._connection = self._connection or self._connect()
+                db = self._open_file()
                 try:
                     return action(db)
                 finally:
                     db.rollback()
             except sqlite3.Error as error:
-                # SQLite silently opens a read-only file in read-only mode. Drop the connection, because it could not
-                # write even after the permissions are fixed.
+                # Such a connection could not write even after the cause is mended.
                 if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY and self.path is not None:
                     self._disconnect()
                 if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:

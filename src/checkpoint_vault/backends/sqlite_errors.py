@@ -22,6 +22,8 @@ _OUTSIDE_THE_FILE = {
     sqlite3.SQLITE_READONLY,
 }
 
+MOVED = "The file was deleted, moved or replaced while it was open. Put it back, or restart this process."
+
 
 class _Vault(Protocol):
     path: Path | None
@@ -35,7 +37,7 @@ def explain(vault: _Vault, error: Exception) -> VaultError:
             return damaged(vault, "it is empty or is another program's database")
         return damaged(vault, printable(str(error)) if code else "its tables cannot be read")
     if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_DBMOVED":
-        remedy = "The file was deleted, moved or replaced while it was open. Put it back, and restart this process."
+        remedy = MOVED
     elif code == sqlite3.SQLITE_BUSY:
         remedy = f"Another process has held its lock for {vault.timeout:g} s: end that process and retry."
     elif vault.path is not None and _is_forbidden(vault.path):

@@ -16,8 +16,8 @@ Addresses = tuple[str, ...] | None
 def init(vault: str, key: Addresses) -> object:
     """Create a vault.
 
-    A file: or keyring: key is made if it is absent. An existing vault is left as it is. No other command creates the
-    vault at --vault.
+    Use it once, before the application first starts. A file: or keyring: key is made if it is absent. An existing vault
+    is left as it is. No other command creates the vault at --vault.
     """
     return maintenance.init(vault, key=key)
 
@@ -27,7 +27,10 @@ def init(vault: str, key: Addresses) -> object:
 @unused_key_option
 @json_option
 def keygen() -> object:
-    """Print a new root key for an environment variable."""
+    """Print a new root key.
+
+    Use it when the key is to live in an environment variable or a secret file.
+    """
     return maintenance.keygen()
 
 
@@ -36,7 +39,10 @@ def keygen() -> object:
 @unused_key_option
 @json_option
 def status(vault: str) -> object:
-    """Show the keys and count the records. Needs no key."""
+    """Show the keys and count the records. Needs no key.
+
+    Use it to see how old the data key is, and whether a rotation has finished.
+    """
     return maintenance.status(vault)
 
 
@@ -53,7 +59,7 @@ def status(vault: str) -> object:
     "new_keys",
     multiple=True,
     metavar="ADDRESS",
-    help="A root key that the vault has afterwards. Can be repeated. A file: or keyring: key is made if it is absent.",
+    help="A root key that the vault has afterwards. It must exist: `key add` and `keygen` make keys. Can be repeated.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option(
@@ -68,8 +74,9 @@ def rotate(
 ) -> object:
     """Re-encrypt every record under a new data key.
 
-    The old data keys are then destroyed. Give every root key of the vault, with --key or --new-key. Workers may keep
-    running. If the command is interrupted, run it again to finish.
+    Use it on a schedule, and with --new-key to replace a root key. The old data keys are destroyed. Give every root key
+    of the vault, with --key or --new-key. Workers may keep running. If the command is interrupted, run it again to
+    finish.
     """
     wanted = [new_key(address) for address in new_keys] or None
     return maintenance.rotate(
@@ -79,7 +86,10 @@ def rotate(
 
 @click.group("key", epilog=examples("key list --vault vault.db", "key add --help"))
 def key_group() -> None:
-    """Add, remove and list root keys."""
+    """Add, remove and list root keys.
+
+    Use it to change which keys open the vault, without encrypting anything again.
+    """
 
 
 @key_group.command(epilog=examples("key add file:recovery.key --vault vault.db --key file:root.key"))
@@ -91,7 +101,7 @@ def key_group() -> None:
 def add(addresses: tuple[str, ...], vault: str, key: Addresses, new_keys: tuple[str, ...]) -> object:
     """Let another root key open the vault.
 
-    A file: or keyring: key is made if it is absent.
+    Use it for a recovery key, or before `rotate --new-key`. A file: or keyring: key is made if it is absent.
     """
     given = addresses + new_keys
     if len(given) != 1:
@@ -107,8 +117,8 @@ def add(addresses: tuple[str, ...], vault: str, key: Addresses, new_keys: tuple[
 def remove(id_or_name: str, vault: str, key: Addresses) -> object:
     """Remove a root key, by the id or name that `key list` shows.
 
-    --key must give a root key that is not being removed. Anyone who has used the removed key may still know the data
-    keys, until `rotate` replaces them.
+    Use it for a key that is lost or no longer wanted. --key must give a root key that is not being removed. Anyone who
+    has used the removed key may still know the data keys, until `rotate` replaces them.
     """
     return maintenance.remove_key(vault, id_or_name, key=key)
 
@@ -118,5 +128,8 @@ def remove(id_or_name: str, vault: str, key: Addresses) -> object:
 @unused_key_option
 @json_option
 def list_keys(vault: str) -> object:
-    """List the root keys. Needs no key."""
+    """List the root keys. Needs no key.
+
+    Use it to see where the keys that open the vault are kept.
+    """
     return maintenance.list_keys(vault)

@@ -15,10 +15,11 @@ import click
 from ..errors import VaultError
 from .audit_log import audit_log
 from .console import Console
-from .data_commands import adopt, erase, find, list_records, prune, replace, show
+from .inspect_commands import find, list_records, replace, scan, show, verify
 from .key_commands import init, key_group, keygen, rotate, status
+from .move_commands import backup, copy, migrate
 from .options import examples
-from .record_commands import backup, copy, expire, gc, migrate, scan, verify
+from .remove_commands import erase, expire, gc, prune
 from .reports import lines_of
 
 SUCCESS, FINDINGS, FAILURE = 0, 1, 2
@@ -27,8 +28,9 @@ SUCCESS, FINDINGS, FAILURE = 0, 1, 2
 @click.group(
     commands=[
         *(init, key_group, keygen, rotate, status),
-        *(backup, copy, expire, gc, migrate, scan, verify),
-        *(adopt, erase, find, list_records, prune, replace, show),
+        *(find, list_records, replace, scan, show, verify),
+        *(erase, expire, gc, prune),
+        *(backup, copy, migrate),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=examples(
@@ -113,5 +115,8 @@ def _explain_usage(error: click.UsageError) -> str:
     if isinstance(error, click.BadParameter | click.BadOptionUsage | click.BadArgumentUsage):
         return error.format_message()
     if group:
-        return f"Give one of these commands: {', '.join(sorted(group.commands))}."
+        gone = " `adopt` is gone: a restored folder needs nothing, and a moved one `gc --store`." * (
+            "'adopt'" in str(error)
+        )
+        return f"Give one of these commands: {', '.join(sorted(group.commands))}.{gone}"
     return "There are too many arguments. They are not shown, as one may be a key."

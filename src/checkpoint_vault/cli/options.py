@@ -1,10 +1,13 @@
 """Options and argument types that commands share. No error here repeats what was typed."""
 
+import functools
 import os
 import pkgutil
 import re
 import sys
+from collections.abc import Callable
 from datetime import timedelta
+from typing import Any, TypeVar
 
 import click
 
@@ -15,9 +18,11 @@ from ..keys.protocol import KeyProvider
 from ..keys.text import looks_like_key
 from ..maintenance.stored.reach import App
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 USUAL = "--vault vault.db --key file:root.key"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "mo": 30 * 86400, "y": 365 * 86400}
-_AGE_PART = r"([0-9]{1,7})(mo|[smhdwy])"
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "mo": 30 * 86400, "y": 365 * 86400}
+_AGE_PART = r"([0-9]{1,7})(min|mo|[shdwy])"
 _LONGEST_AGE = timedelta.max.days * 86400
 _CREDENTIAL = re.compile(r"://|:[^/\\]*@|(password|pwd|accountkey)\s*=|^(env|file|keyring|passphrase):", re.IGNORECASE)
 
@@ -26,9 +31,11 @@ def duration(text: str) -> timedelta:
     """Read an age such as `30d` or `3d12h`. A month is 30 days, and a year 365."""
     text = "0s" if text == "0" else text.strip()
     seconds = sum(int(number) * _SECONDS[unit] for number, unit in re.findall(_AGE_PART, text))
+    if re.search(r"[0-9]m(?![a-z])", text):
+        raise click.BadParameter("`m` could mean minutes or months. Write `min` or `mo`.")
     if not re.fullmatch(f"(?:{_AGE_PART} ?){{1,7}}", text) or seconds > _LONGEST_AGE:
         raise click.BadParameter(
-            "Give whole numbers, each with a lower-case unit: s, m (minutes), h, d, w, mo (months) or y, as in 90m, "
+            "Give whole numbers, each with a lower-case unit: s, min, h, d, w, mo (months) or y, as in 90min, "
             "30d or 3d12h."
         )
     return timedelta(seconds=seconds)
@@ -53,6 +60,13 @@ def application(text: str) -> App:
     if not callable(function):
         raise click.BadParameter("It is not a function. Name one that takes (vault, scope), and returns wrappers.")
     return function
+
+
+def single(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> str | None:
+    """Return the one value of an option that other commands let you repeat. click would take the last in silence."""
+    if len(given) > 1:
+        raise click.BadParameter("Give it once here.")
+    return given[0] if given else None
 
 
 def count(text: str) -> int:
@@ -115,7 +129,7 @@ json_option = click.option(
 folders_argument = click.argument("folders", nargs=-1, type=name, metavar="[FOLDER]...")
 folder_argument = click.argument("folder", nargs=-1, type=name, metavar="[FOLDER]...")
 recursive_option = click.option("--recursive", is_flag=True, help="Also work on the stores below FOLDER.")
-# `find`, `erase` and `scan` always look below a folder. They accept the flag so that it is not an error there.
+# The other commands always look below a folder. They accept the flag so that it is not an error there.
 unused_recursive_option = click.option("--recursive", is_flag=True, hidden=True, expose_value=False)
 app_option = click.option(
     "--app",
@@ -123,8 +137,27 @@ app_option = click.option(
     metavar="MODULE:FUNCTION",
     help="Also work on the application's stores. FUNCTION(vault, scope) returns that scope's wrappers.",
 )
-app_scope_option = click.option("--scope", help="With --app and no FOLDER: only this scope's stores.")
+scope_option = click.option("--scope", multiple=True, help="Only this scope, with its Foundry scopes. Can be repeated.")
+prefix_option = click.option(
+    "--scope-prefix",
+    multiple=True,
+    metavar="TEXT",
+    help="Only the scopes that start so, such as acme/. Can be repeated.",
+)
+store_option = click.option(
+    "--store", multiple=True, metavar="IDENTITY", help="A store's identity, as reports show it. Can be repeated."
+)
 yes_option = click.option("--yes", is_flag=True, help="Make the changes. Without this, only report them.")
+
+
+def with_options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that adds these options in this order."""
+    return lambda function: functools.reduce(lambda result, each: each(result), reversed(decorators), function)
+
+
+scope_options = with_options(scope_option, prefix_option)
+store_options = with_options(app_option, scope_options)
+vault_options = with_options(vault_option, key_option, json_option, click.pass_obj)
 
 
 def examples(*lines: str) -> str:

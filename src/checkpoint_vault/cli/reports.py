@@ -15,8 +15,7 @@ from ..maintenance.keys.rotate import RotateReport
 from ..maintenance.keys.status import RootKeyInfo, StatusReport
 from ..maintenance.migration import MigrateReport
 from ..maintenance.records import Problem, RecordInfo, RecordRow
-from ..maintenance.remove.adopt import AdoptReport
-from ..maintenance.remove.reconciler import CleanupReport
+from ..maintenance.remove.marks import CleanupReport
 from ..maintenance.scanning import ScanReport
 from ..maintenance.transfer.copy import CopyReport
 from .console import row_line
@@ -57,13 +56,12 @@ def _rotate(report: RotateReport) -> Iterator[str]:
     def did(past: str, verb: str) -> str:
         return f"Would {verb}" if report.dry_run else past
 
-    yield from (f"{did('Made', 'make')} the key {name}. Back it up." for name in report.created_keys)
     yield f"{did('Re-encrypted', 're-encrypt')} {_count(report.rotated, 'record')} under data key {report.data_key}."
     yield from (f"{did('Destroyed', 'destroy')} data key {number}." for number in report.destroyed_data_keys)
     yield from (f"{did('Removed', 'remove')} the root key {key.name}." for key in report.removed_root_keys)
     yield f"Root keys afterwards: {', '.join(report.root_keys)}"
     yield from _records(f"{did('Deleted', 'delete')} these damaged records:", report.dropped)
-    yield from _records("Left for `gc` or `expire`, because their data key was already destroyed:", report.stranded)
+    yield from _records("Left for `gc`, because their data key was already destroyed:", report.stranded)
     yield from _records("Damaged, and not re-encrypted:", report.damaged)
     yield from (f"{did('Kept', 'keep')} data key {number} for them." for number in report.kept_data_keys)
     if report.damaged:
@@ -72,47 +70,45 @@ def _rotate(report: RotateReport) -> Iterator[str]:
 
 def _verify(report: VerifyReport) -> Iterator[str]:
     yield from _problems(report.findings)
-    checked = f"{_count(report.records, 'record')} and {_count(report.files, 'file')}"
+    checked = f"{_count(report.records, 'record')} and {_count(report.files, 'document')}"
     yield f"Checked {checked}: {_count(len(report.findings), 'finding')}."
+    yield from _forms("By form", report.forms)
     yield from report.notes
 
 
 def _cleanup(report: CleanupReport) -> Iterator[str]:
-    verb = "Would remove" if report.dry_run else "Removed"
+    verb, mark, unmark = (
+        ("Would remove", "Would mark", "Would unmark") if report.dry_run else ("Removed", "Marked", "Unmarked")
+    )
     yield from (f"{verb} {document}" for document in report.documents)
     yield from _records(f"{verb}:", report.listed)
     if report.removable > len(report.listed):
         yield f"  and {report.removable - len(report.listed):,} more"
-    yield from _records("Kept because they are damaged, although due for removal:", report.damaged)
+    yield from _records("Kept because they are damaged, so that their labels cannot be trusted:", report.damaged)
     yield from _problems(report.findings)
     yield from report.notes
     if report.tombstones:
         yield f"Tombstones, which hold no secret, stay for a later `erase`: {report.tombstones:,}."
-    hint = _YES if report.dry_run and (report.removable or report.documents) else ""
-    files = f"{_count(len(report.documents), 'document')} and " if report.documents else ""
-    yield f"{verb} {files}{report.removable:,} of {_count(report.records, 'record')}.{hint}"
-
-
-def _adopt(report: AdoptReport) -> Iterator[str]:
-    yield from _records("Damaged, and not adopted:", report.damaged)
-    yield from _problems(report.findings)
-    yield from report.notes
-    verb, hint = ("Would adopt", _YES * bool(report.adopted)) if report.dry_run else ("Adopted", "")
-    yield f"{verb} {report.adopted:,} of {_count(report.records, 'record')}.{hint}"
+    if report.marked:
+        yield f"{mark} {_count(report.marked, 'record')} for removal."
+    if report.unmarked:
+        yield f"{unmark} {_count(report.unmarked, 'record')} that a document refers to."
+    hint = _YES if report.dry_run and report.has_changes else ""
+    documents = _count(len(report.documents), "document")
+    yield f"{verb} {documents} and {report.removable:,} of {_count(report.records, 'record')}.{hint}"
 
 
 def _list(report: ListReport) -> Iterator[str]:
     yield from _records("Damaged, so their labels cannot be trusted:", report.damaged)
+    yield from _problems(report.findings)
     if not report.count:
-        yield "No record matches."
+        yield "Nothing matches."
 
 
 def _find(report: FindReport) -> Iterator[str]:
     yield from _records("Damaged, and not searched:", report.damaged)
-    yield f"Found the value in {_count(report.count, 'record')}."
-    if report.unsearched:
-        records = _count(report.unsearched, "record")
-        yield f"Could not search the encrypted state of {records}. Give its folder, or --app."
+    yield from _problems(report.findings)
+    yield f"Found the value in {_count(report.count, 'place')}."
 
 
 def _replace(report: ReplaceReport) -> Iterator[str]:
@@ -120,9 +116,12 @@ def _replace(report: ReplaceReport) -> Iterator[str]:
     yield from _rows(f"{verb} the secret in:", report.replaced)
     yield from _rows("Stale copies of the old value, which are never rewritten, are in:", report.stale_copies)
     yield from _records("Damaged, and not searched:", report.damaged)
-    if report.unsearched:
-        yield f"The encrypted state of {_count(report.unsearched, 'record')} may hold copies too. Run `find`."
-    yield f"{verb} the secret in {_count(len(report.replaced), 'record')}.{hint}"
+    yield from _problems(report.findings)
+    yield f"{verb} the secret in {_count(len(report.replaced), 'place')}.{hint}"
+
+
+def _forms(heading: str, forms: dict[str, int]) -> list[str]:
+    return [f"{heading}: {', '.join(f'{count:,} {form}' for form, count in forms.items())}."] if forms else []
 
 
 def _tree(value: object, label: str = "", indent: str = "") -> Iterator[str]:
@@ -162,7 +161,9 @@ def _migrate(report: MigrateReport) -> Iterator[str]:
     yield from _problems(report.failed)
     hint = _YES if report.dry_run and (report.migrated or report.tightened) else ""
     others = f"{report.unchanged:,} unchanged, {len(report.failed):,} failed"
-    yield f"{migrate} {_count(len(report.migrated), 'file')}; {others}.{hint}"
+    yield from report.notes
+    yield from _forms("Stored now", report.forms)
+    yield f"{migrate} {_count(len(report.migrated), 'document')}; {others}.{hint}"
 
 
 def _root_keys(keys: list[RootKeyInfo]) -> list[str]:
@@ -186,7 +187,6 @@ def _count(number: int, noun: str) -> str:
 
 
 _WRITERS: dict[type, Callable[[Any], Iterable[str]]] = {
-    AdoptReport: _adopt,
     CleanupReport: _cleanup,
     FindReport: _find,
     ListReport: _list,

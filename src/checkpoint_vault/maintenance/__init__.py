@@ -3,25 +3,26 @@
 Each returns a report: a dataclass of plain data with an `ok` property.
 """
 
+from .inspect.find import find, find_storage
+from .inspect.list import list_records
+from .inspect.replace import replace
+from .inspect.show import show
+from .inspect.verify import verify, verify_storage
 from .keys.init import init, keygen
 from .keys.key import add_key, list_keys, remove_key
 from .keys.rotate import rotate
 from .keys.status import status
-
-
-def _refuse(*arguments: object, **options: object) -> None:
-    from ..errors import SetupError
-
-    raise SetupError("This command cannot yet read format 2. Nothing was changed.")
-
-
-find = find_storage = list_records = replace = show = verify = verify_storage = migrate = migrate_storage = adopt = (
-    erase
-) = erase_storage = expire = gc = gc_storage = prune = prune_storage = scan = scan_storage = backup = copy = _refuse
+from .migration import migrate, migrate_storage
+from .remove.erase import erase, erase_storage
+from .remove.expire import expire
+from .remove.gc import gc, gc_storage
+from .remove.prune import prune, prune_storage
+from .scanning import scan, scan_storage
+from .transfer.backup import backup
+from .transfer.copy import copy
 
 __all__ = [
     "add_key",
-    "adopt",
     "backup",
     "copy",
     "erase",

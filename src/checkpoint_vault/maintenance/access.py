@@ -7,7 +7,7 @@ import contextlib
 import functools
 import inspect
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar, cast
 
@@ -16,7 +16,17 @@ from ..backends.protocol import VaultBackend
 from ..errors import SetupError
 from ..keys.protocol import KeyProvider
 from ..stores import Protector, protector_of
-from ..vault import Address, CheckedBackend, Keys, Records, Vault, records_of, resolve_keys, shared_records_of
+from ..vault import (
+    TRUST_SECONDS,
+    Address,
+    CheckedBackend,
+    Keys,
+    Records,
+    Vault,
+    records_of,
+    resolve_keys,
+    shared_records_of,
+)
 
 Target = Vault | Address
 Progress = Callable[[float], object]
@@ -25,7 +35,7 @@ Progress = Callable[[float], object]
 Page = list[tuple[str, bytes]]
 """A batch of encrypted records, as (record id, record) pairs."""
 
-_BATCH = 500
+_SLACK = 0.25
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,9 +62,13 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
                     f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
                 )
             given = signature.bind(*args, **kwargs).arguments
-            scopes = {each.scope for each in protectors_of(given["wrapper"])} if "wrapper" in given else set()
-            scope = scopes.pop() if len(scopes) == 1 else given.get("scope")
-            event.scope = scope if isinstance(scope, str) else ""
+            scopes = [each.scope for each in protectors_of(given["wrapper"])] if "wrapper" in given else []
+            for name, ending in (("scope", ""), ("scope_prefix", "*")):
+                names = given.get(name)
+                scopes += (
+                    f"{each}{ending}" for each in (names if isinstance(names, list | tuple) else [names]) if each
+                )
+            event.scope = ", ".join(dict.fromkeys(scopes))
 
         def end(event: Event, report: Any) -> Any:
             counted = getattr(report, count) if count else 0
@@ -134,6 +148,21 @@ def unlocked(vault: Target, key: Keys | None) -> Iterator[Records]:
             yield Records(backend, providers, create=False)
 
 
+@contextlib.contextmanager
+def opened_vault(vault: Target, key: Keys | None) -> Iterator[Vault]:
+    """Yield the `Vault`. If it is opened here, it is closed afterwards."""
+    if isinstance(vault, Vault):
+        yield vault
+    else:
+        with Vault(vault, key=key) as opened:
+            yield opened
+
+
+def wait_for_workers() -> None:
+    """Wait until no worker trusts a record that it read before this call."""
+    time.sleep(TRUST_SECONDS + _SLACK)
+
+
 def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[Page]:
     """Yield the vault's records a page at a time, and report progress after each page.
 
@@ -148,16 +177,6 @@ def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[Page]:
         progress(1.0)
 
 
-def batches(backend: CheckedBackend, record_ids: Iterable[str]) -> Iterator[Page]:
-    """Yield the records with these ids, sorted by id, in batches small enough for one short transaction.
-
-    Ids that have no record are skipped.
-    """
-    ids = sorted(record_ids)
-    for at in range(0, len(ids), _BATCH):
-        yield sorted(backend.get_many(ids[at : at + _BATCH]).items())
-
-
 def ago(age: timedelta, name: str) -> float:
     """Return the Unix time `age` ago. Raises `SetupError` for an invalid age, calling the argument `name`."""
     if not isinstance(age, timedelta) or age < timedelta(0):
@@ -166,10 +185,7 @@ def ago(age: timedelta, name: str) -> float:
 
 
 def describe_age(age: timedelta, before: float) -> str:
-    """Return a sentence that spells out an age and its cut-off time.
-
-    This lets an operator who meant `6m` as six months notice that it means six minutes.
-    """
+    """Return a sentence that spells out an age and its cut-off time, so that an operator notices a wrong unit."""
     words, rest = [], int(age.total_seconds())
     for unit, seconds in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
         count, rest = divmod(rest, seconds)

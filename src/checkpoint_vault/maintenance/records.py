@@ -1,33 +1,40 @@
-"""How reports describe records and findings, and helpers that read the records' labels and values."""
+"""How reports describe records, documents and findings, and helpers that read records for the commands."""
 
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
 from ..vault import (
     COPY_KINDS,
-    FOUNDRY_SUFFIX,
+    Entry,
     Label,
+    Place,
+    Record,
     Records,
     Role,
     Vault,
     decode_contents,
+    key_number,
     memory_of,
     read_label,
     records_of,
 )
 from .access import iso
 
+UNNAMED = "unnamed"
+"""How reports and `--store` spell the identity of a store that has none."""
 _NAMED = 5
+_FOLDER = re.compile(r"(?s).{32}(@.+|-[0-9a-f]+-[0-9a-f]+)")
+_ROLES = {Role.DOCUMENT: "format-1", Role.KEY: "key", Role.SECRETS: "secrets", Role.EMPTY: "erased"}
+_AGE_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
 @dataclass(frozen=True)
 class RecordInfo:
-    """A short description of a record in a report: the record's id, and the document that it was written for.
-
-    `owner` comes from the record's label, and reads like `checkpoint 'c1' of workflow 'w'`.
-    """
+    """A record in a report: its id, and in `owner` what it was written for."""
 
     record: str
     owner: str
@@ -35,9 +42,13 @@ class RecordInfo:
 
 @dataclass(frozen=True, slots=True)
 class RecordRow:
-    """One record in a listing, with the parts of its label as separate fields.
+    """One document or record in a listing.
 
-    `record` is the record's id, `id` is its document's id, and `saved` is a time in ISO 8601.
+    Attributes:
+        record: The record's id. For a document, that of its key record, if it has one.
+        id: The document's id. A record of format 2 belongs to no one document, and has none.
+        saved: A time in ISO 8601, or `""` if it is not known. `age` is how long ago that was, such as `3d`.
+        form: How the document is stored, or what the record holds.
     """
 
     record: str
@@ -46,6 +57,8 @@ class RecordRow:
     workflow: str
     id: str
     saved: str
+    age: str
+    form: str
 
 
 @dataclass(frozen=True)
@@ -64,58 +77,110 @@ class Problem:
 
 
 def row_of(record_id: str, label: Label) -> RecordRow:
-    return RecordRow(record_id, *label.owner, iso(int(label.created)))
+    kind, scope, _ = label.place
+    form = _ROLES[label.role] + ("-marked" if label.marked and label.role is not Role.EMPTY else "")
+    return RecordRow(record_id, kind, scope, label.workflow, label.id, *time_and_age(label.created), form)
 
 
-def in_scope(its: str, scope: str) -> bool:
-    """Return True if the scope `its` is `scope`, or a scope that the Foundry providers derive from `scope`."""
-    return its == scope or its.startswith(scope + FOUNDRY_SUFFIX)
+def time_and_age(saved: float | None) -> tuple[str, str]:
+    if saved is None:
+        return "", ""
+    seconds = max(0, int(time.time() - saved))
+    unit, length = next((each for each in _AGE_UNITS if seconds >= each[1]), ("s", 1))
+    return iso(int(saved)), f"{seconds // length}{unit}"
 
 
-def some_of(names: Sequence[str]) -> str:
-    """Return text for a message that lists the first few names, and says how many more there are."""
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(map(repr, names[:_NAMED])) + more
+def is_folder(identity: str) -> bool:
+    """Return True for the identity of a folder, in either format."""
+    return not identity.startswith("name:") and _FOLDER.fullmatch(identity) is not None
 
 
-def scope_of(record_id: str, record: bytes) -> str | None:
-    """Return the scope in a record's label, not yet authenticated, or `None` if it cannot be read."""
-    try:
-        return read_scope(record_id, record)
-    except (IntegrityError, FormatVersionError):
-        return None
+def describe_store(kind: str, identity: str) -> str:
+    """Return a phrase such as `the history store name:chats`. It has the identity as `--store` takes it."""
+    return f"the {kind} store {identity or UNNAMED}"
 
 
-def label_of(record_id: str, record: bytes) -> Label | None:
+def describe_place(place: Place) -> str:
+    return describe_store(place.kind, place.identity) + (f" in scope {place.scope!r}" if place.scope else "")
+
+
+def describe(record_id: str, stored: bytes) -> RecordInfo:
+    label = label_of(record_id, stored)
+    if label is None:
+        return RecordInfo(record_id, "unknown")
+    return RecordInfo(
+        record_id, f"{repr(label.id) if label.id else _ROLES[label.role]} of {describe_place(label.place)}"
+    )
+
+
+def some_of(names: Sequence[str], count: int = 0) -> str:
+    """Return text for a message that lists the first few names. `count` is their number, if `names` has only some."""
+    more = (count or len(names)) - min(_NAMED, len(names))
+    return ", ".join(map(repr, names[:_NAMED])) + (f" and {more:,} more" if more else "")
+
+
+class Tally:
+    """Counts documents for one finding, and keeps the names of the first few."""
+
+    def __init__(self) -> None:
+        self.count, self._names = 0, list[str]()
+
+    def add(self, name: str) -> None:
+        self.count += 1
+        self._names += [name] if len(self._names) < _NAMED else []
+
+    def __str__(self) -> str:
+        return some_of(self._names, self.count)
+
+
+def label_of(record_id: str, stored: bytes) -> Label | None:
     """Return a record's label, not yet authenticated, or `None` if it cannot be read."""
     try:
-        return read_label(record_id, record)
+        return read_label(record_id, stored)
     except (IntegrityError, FormatVersionError):
         return None
 
 
-def describe(record_id: str, record: bytes) -> RecordInfo:
-    label = label_of(record_id, record)
-    return RecordInfo(record_id, str(label.place) if label else "unknown")
+def is_stranded(records: Records, record_id: str, stored: bytes) -> bool:
+    """Return True if a rotation has destroyed the record's data key.
+
+    A save that was overtaken by the rotation left it, and no document refers to it.
+    """
+    try:
+        number, header = key_number(record_id, stored), records.header
+    except (IntegrityError, FormatVersionError):
+        return False
+    return number < header.primary and number not in header.data_keys
+
+
+def decrypted(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> Iterator[Record]:
+    """Yield the records that still exist and can be of use. Those that fail authentication go into `damaged`."""
+    for record_id, stored in page:
+        try:
+            record = records.decrypt(record_id, stored)
+        except (IntegrityError, FormatVersionError):
+            record = None
+            damaged += [] if is_stranded(records, record_id, stored) else [describe(record_id, stored)]
+        if record:
+            yield record
+
+
+def entries_of(record: Record) -> list[Entry]:
+    """Return the entries of a record. A key record and an empty one have none."""
+    return decode_contents(record.plaintext).entries if record.label.role in (Role.SECRETS, Role.DOCUMENT) else []
 
 
 def known_values(vault: Vault | Records) -> KnownValues:
-    """Decrypt the vault's records, and return the values in them as a `KnownValues` to search other text with.
+    """Return the values in the vault's records as a `KnownValues`, to search other text with.
 
-    The values are the secrets, their plain-text copies, and the credentials that the detector found. For a `Vault`
-    object, the values that it remembers are included too. Damaged records are skipped; `verify` reports them.
+    For a `Vault` object, the values that it remembers are included too. Damaged records are left to `verify`.
     """
     known = KnownValues()
     for index in memory_of(vault).indexes() if isinstance(vault, Vault) else ():
         known.add_all_in(index)
     records = vault if isinstance(vault, Records) else records_of(vault)
-    for record_id, record in records.backend.walk():
-        try:
-            plaintext = records.decrypt(record_id, record)
-            entries = decode_contents(plaintext).entries if plaintext is not None else []
-        except IntegrityError:
-            continue
-        known.add_secrets(entry.value for entry in entries if entry.config is None and entry.kind in BASES)
+    for entries in map(entries_of, decrypted(records, records.backend.walk(), [])):
+        known.add_secrets(entry.value for entry in entries if entry.config is None and entry.is_secret)
         copies = [entry for entry in entries if entry.kind in COPY_KINDS]
         texts = (text for entry in copies for text in (entry.guess.credentials if entry.guess else [entry.value]))
         # Skip short texts, such as a guessed password: they also occur by chance in what other runs stored.

@@ -1,26 +1,79 @@
 """The wrappers for the framework's stores, and `Protector`, which saves, loads and deletes for them."""
 
 from .check import weak_stores
+from .checkpoints.document import CHECKPOINT_ROUTING, CheckpointDocument
+from .checkpoints.listing import looks_like_checkpoint
+from .checkpoints.store import CheckpointFolder, CheckpointStore
 from .checkpoints.wrapper import VaultedCheckpointStorage
+from .files.store import FileFolder, FilePath
 from .files.wrapper import VaultedFileStore
+from .folder.folder import ID_FILE, Folder, folder_identity, torn_file_of
+from .folder.formats import kind_of, open_regular, parse_document, read_file
+from .folder.private import make_file_private, make_folder_private
+from .history.folder import HistoryFolder
+from .history.formats import HistoryFormat
+from .history.messages import stored_message
+from .history.redis import RedisHistory
+from .history.store import Conversation, History
 from .history.wrapper import VaultedHistoryProvider
 from .json.wrapper import VaultedJsonStore
-from .protector import Protector
+from .marker_line import is_marker_line, parse_marker_line
+from .protector import FORMS, Protector, form_of
 from .recognise import kind_of_store
+from .sealer import Frozen, freeze
+from .sessions.store import SessionFolder
 from .sessions.wrapper import VaultedSessionStore
+from .store import IN_SESSION, FolderStore, Store, storage_errors
+from .todos.store import TodoFolder
 from .todos.wrapper import VaultedTodoStore
-from .wrapper import ShowsOptions, protector_of
+from .wrapper import ShowsOptions, Wrapper, protector_of
 
 __all__ = [
+    "CHECKPOINT_ROUTING",
+    "FORMS",
+    "ID_FILE",
+    "IN_SESSION",
+    "CheckpointDocument",
+    "CheckpointFolder",
+    "CheckpointStore",
+    "Conversation",
+    "FileFolder",
+    "FilePath",
+    "Folder",
+    "FolderStore",
+    "Frozen",
+    "History",
+    "HistoryFolder",
+    "HistoryFormat",
     "Protector",
+    "RedisHistory",
+    "SessionFolder",
     "ShowsOptions",
+    "Store",
+    "TodoFolder",
     "VaultedCheckpointStorage",
     "VaultedFileStore",
     "VaultedHistoryProvider",
     "VaultedJsonStore",
     "VaultedSessionStore",
     "VaultedTodoStore",
+    "Wrapper",
+    "folder_identity",
+    "form_of",
+    "freeze",
+    "is_marker_line",
+    "kind_of",
     "kind_of_store",
+    "looks_like_checkpoint",
+    "make_file_private",
+    "make_folder_private",
+    "open_regular",
+    "parse_document",
+    "parse_marker_line",
     "protector_of",
+    "read_file",
+    "storage_errors",
+    "stored_message",
+    "torn_file_of",
     "weak_stores",
 ]

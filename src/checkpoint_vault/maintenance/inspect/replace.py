@@ -1,26 +1,32 @@
 """`replace` puts a new value in place of a wrapped secret."""
 
 import dataclasses
+from collections.abc import Iterable
 
+from ...envelope import MAX_SECRET_SIZE
 from ...errors import SetupError, raise_detached
-from ...redaction import MAX_SECRET_SIZE, Entry, RecordContents, decode_contents, encode_contents
-from ...vault import Keys, Label, rewrite
-from ..access import Progress, Target, command, pages, unlocked
-from ..records import RecordInfo, RecordRow
-from .find import PAYLOAD_KEY_SIZE_AT, may_be_in, plaintexts_of
+from ...vault import Entry, Keys, Record, RecordContents, decode_contents, encode_contents, rewrite
+from ..access import Progress, Target, command
+from ..records import Problem, RecordInfo, RecordRow, entries_of, row_of
+from ..scopes import Names, Scopes
+from ..stored.reach import App, surveyed
+from ..stored.walk import FolderPath, require_folders
+from .rows import document_row
+from .search import Search
 from .sought import Sought, Value, bytes_of, texts_of
 
 
 @dataclasses.dataclass(frozen=True)
 class ReplaceReport:
-    """The result of `replace`: where the secret was replaced, and where the old value may remain.
+    """The result of `replace`. A row is a document, or a record to which no document in the given stores refers.
 
     Attributes:
-        replaced: The records in which the secret was replaced, or with `dry_run` would be.
-        stale_copies: The records that keep the old value: as a plain-text copy, inside another secret, or as a secret
-            beside one that already has the new value.
-        unsearched: How many records belong to encrypted state, which is not searched and may hold the old value.
+        replaced: Where the secret was replaced, or with `dry_run` would be.
+        stale_copies: Where the old value stays: as a plain-text copy, inside another secret, or as a secret beside one
+            that already has the new value.
+        unsearched: How many stores were not given, and may hold copies of the old value.
         damaged: Records that fail authentication, and may hold the old value.
+        findings: The stores and the documents that could not be searched.
     """
 
     dry_run: bool
@@ -28,10 +34,11 @@ class ReplaceReport:
     stale_copies: list[RecordRow]
     unsearched: int
     damaged: list[RecordInfo]
+    findings: list[Problem]
 
     @property
     def ok(self) -> bool:
-        return not (self.stale_copies or self.unsearched or self.damaged or (self.dry_run and self.replaced))
+        return not (self.stale_copies or self.findings or self.damaged or (self.dry_run and self.replaced))
 
 
 @command("replace", count="replaced")
@@ -39,50 +46,51 @@ def replace(
     vault: Target,
     value: Value,
     new_value: Value,
+    folders: FolderPath | Iterable[FolderPath] = (),
     *,
     key: Keys | None = None,
-    scope: str | None = None,
+    app: App | None = None,
+    scope: Names = None,
+    scope_prefix: Names = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> ReplaceReport:
-    """Replace each wrapped secret that equals `value` with `new_value`, in the vault's records.
+    """Replace each wrapped secret that equals `value` with `new_value`, and search the stores for copies of it.
 
-    No document changes, and workers may keep running. Plain-text copies are never rewritten, because whoever put the
+    Only the vault changes, and workers may keep running. Plain-text copies are never rewritten, because whoever put the
     old value in a text would be given the new one.
     """
-    sought, new = Sought(value), bytes_of(new_value, "new_value")
+    sought, new, roots = Sought(value), bytes_of(new_value, "new_value"), require_folders(folders)
     if sought.equals(new):
         raise SetupError("The new value is the same as the old one. Give another.")
     if len(new) > MAX_SECRET_SIZE:
         raise SetupError("The new value is past the secret size limit of 1 MiB. Give a shorter one.")
 
-    def change(label: Label, plaintext: bytes) -> tuple[Label, bytes] | None:
-        contents = decode_contents(plaintext)
+    def change(record: Record) -> Record | None:
+        contents = decode_contents(record.plaintext) if entries_of(record) else RecordContents([])
         changed = _with_new_value(contents, sought, new)
-        return None if changed == contents else (label, encode_contents(changed))
+        return None if changed == contents else dataclasses.replace(record, plaintext=encode_contents(changed))
 
-    replaced: list[RecordRow] = []
-    stale: list[RecordRow] = []
-    damaged: list[RecordInfo] = []
-    unsearched = 0
-    with unlocked(vault, key) as records:
-        for page in pages(records.backend, progress):
-            stored = {id_: record for id_, record in page if scope is None or may_be_in(scope, id_, record)}
-            plaintexts = plaintexts_of(records, stored.items(), damaged)
-            unsearched += sum(1 for plaintext in plaintexts.values() if plaintext[PAYLOAD_KEY_SIZE_AT])
-            due = []
-            for row in sought.rows((id_, stored[id_]) for id_ in sorted(sought.holders(plaintexts))):
-                contents = decode_contents(plaintexts[row.record])
-                if (changed := _with_new_value(contents, sought, new)) != contents:
-                    replaced.append(row)
-                    due.append((row.record, stored[row.record]))
-                if any(_is_stale(entry, sought, new) for entry in changed.entries):
-                    stale.append(row)
-            if not dry_run:
-                rewrite(records, due, change)
+    with surveyed(vault, key, roots, app, Scopes.of(scope, scope_prefix), recursive=True, progress=progress) as survey:
+        search, changed, stale = Search(survey, sought), dict[str, RecordRow](), dict[str, RecordRow]()
+        for record, stored in search.records():
+            if after := change(record):
+                changed[record.id] = row_of(record.id, record.label)
+                rewrite(survey.records, [] if dry_run else [(record.id, stored)], change)
+            if any(_is_stale(entry, sought, new) for entry in entries_of(after or record)):
+                stale[record.id] = row_of(record.id, record.label)
         if not dry_run:
-            records.backend.compact()
-    return ReplaceReport(dry_run, replaced, stale, unsearched, sought.infos(damaged))
+            survey.records.backend.compact()
+        replaced, copies = list[RecordRow](), list[RecordRow]()
+        for document, records, has_copy in search.documents():
+            replaced += [document_row(survey, document)] if not records.isdisjoint(changed) else []
+            copies += [document_row(survey, document)] if has_copy or not records.isdisjoint(stale) else []
+        replaced += (row for record_id, row in changed.items() if record_id not in search.referred_to)
+        copies += (row for record_id, row in stale.items() if record_id not in search.referred_to)
+        unsearched, damaged, findings = search.gaps()
+    return ReplaceReport(
+        dry_run, list(map(sought.row, replaced)), list(map(sought.row, copies)), unsearched, damaged, findings
+    )
 
 
 def _with_new_value(contents: RecordContents, sought: Sought, new: bytes) -> RecordContents:

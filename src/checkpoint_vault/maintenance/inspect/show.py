@@ -1,43 +1,39 @@
-"""Shows a stored document as plain data, with every credential withheld. Nothing is unpickled."""
+"""`show` gives a stored document's structure, without the application's text unless it is asked for."""
 
-import base64
-import json
-import math
-import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from ..._audit import audited
 from ..._files import user_path
-from ..._framework import PICKLE_KEY, TYPE_KEY
-from ...detect import (
-    Budget,
-    Detector,
-    Global,
-    Hint,
-    Instance,
-    LimitError,
-    Parts,
-    Table,
-    UnreadableError,
-    named_texts,
-    read_pickle,
-)
-from ...errors import IntegrityError, RecordMissingError, SetupError, StorageError, raise_detached
-from ...redaction import ENCODED, MARKER_KEY, PACKED, REFERENCE, Entry, record_named_by
-from ...vault import Keys, Records
-from ..access import Target, unlocked
-from ..records import known_values, stored_label
-from ..stored.documents import DAMAGED, StoredDocument, parse_stored
-from ..stored.files import read_file
+from ...detect import Detector, Hint, named_texts
+from ...errors import IntegrityError, SetupError, StorageError, raise_detached
+from ...stores import CHECKPOINT_ROUTING, read_file
+from ...vault import Keys
+from ..access import Target
+from ..kinds import KINDS
+from ..records import known_values
+from ..scanning import stored_data
+from ..scopes import Scopes
+from ..stored.documents import Stored, parse_file
+from ..stored.opening import open_marker
+from ..stored.reach import App, surveyed
+from ..stored.survey import Survey
 from ..stored.walk import FolderPath, may_be_database
+from ..stored.wrapper import WrapperSource
+from .tree import Builder, Note, unused
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z_-]{0,47}[0-9]{0,2}")
+"""The dict keys that count as structure. Any other key may be the application's data."""
+_WORD = re.compile(r"[a-z_]{1,32}")
+_IDS = frozenset({*CHECKPOINT_ROUTING, "session_id", "message_id", "call_id"})
 
 
 @dataclass(frozen=True)
 class ShowReport:
-    """The result of `show`: the document as JSON data, with its secrets withheld.
+    """The result of `show`: the document as JSON data, with notes in place of what is withheld.
 
     A Python object appears as a dict of its `__class__` and its attributes that are not `None`.
     """
@@ -49,165 +45,74 @@ class ShowReport:
         return True
 
 
-class _Note(str):
-    """A placeholder that `show` puts where a value is not shown, such as `<withheld: secret>`."""
+def show(
+    vault: Target,
+    file: FolderPath,
+    *,
+    key: Keys | None = None,
+    app: App | None = None,
+    scope: str | None = None,
+    kind: str | None = None,
+    text: bool = False,
+) -> ShowReport:
+    """Return a document's structure, ids, types and sizes, from encrypted state too. No file is unpickled.
 
+    `file` is a path or, with `app`, the id of a document of that `scope` and `kind`. With `text`, the application's
+    text and numbers are shown too, but for secrets and what looks like a credential.
 
-def show(vault: Target, file: FolderPath, *, key: Keys | None = None) -> ShowReport:
-    """Return the content of a store's file as plain data, with its encrypted state decrypted and secrets withheld.
-
-    Plain-text copies of secrets are withheld too, and so is whatever the detector flags. Encrypted state can still
-    reveal a credential that has no known shape and is in no record.
-
-    Raises `SetupError` for a file that no store wrote, and `RecordMissingError` or `IntegrityError` as a load would.
+    Raises `SetupError` if there is no such document, and `RecordMissingError` or `IntegrityError` as a load would.
     """
-    with audited("show") as event, unlocked(vault, key) as records:
-        document = _read(Path(user_path(file, "The file's path")), records)
-        event.count = len(document.records)
-        for record_id in sorted(document.records)[:1]:
-            if label := stored_label(records.backend, record_id):
-                event.record_id, (event.kind, event.scope, event.workflow, event.owner_id) = record_id, label.owner
+    if (kind in KINDS) != (app is not None) or (scope is not None and app is None):
+        raise SetupError(f"Give a FILE, or an id with --app, --scope and a --kind out of: {', '.join(KINDS)}.")
+    with audited("show") as event, surveyed(vault, key, [], app, Scopes.of(scope or ""), recursive=False) as survey:
+        stored = _from_app(survey, kind, str(file)) if kind else _from_file(survey, Path(user_path(file, "The path")))
+        event.kind, event.scope, event.count = stored.kind, survey.scope_of(stored) or "", len(stored.parts)
+        event.workflow, event.owner_id = stored.workflow, stored.id
+        event.record_id = next((marker.records[0] for marker in stored.markers), "")
         try:
-            builder = _Builder(document, records)
-            tree = builder.build(document.content)
-            known = known_values(records)
+            builder, trees = Builder(), []
+            for part in stored.parts:
+                marker = part.marker if part.marker and part.marker.records else None
+                opened = open_marker(survey, marker, stored.routing, stored.workflow) if marker else None
+                trees.append(builder.part(stored_data(stored, part.data), part, opened))
+            tree = trees if isinstance(stored.content, list) or len(trees) > 1 else trees[0]
+            known = known_values(survey.vault)
             known.add_secrets(builder.secrets)
             texts: dict[str | bytes, Hint] = {}
-            for text, hint in named_texts(_as_data(tree)):
-                texts[text] = max(hint, texts.get(text, hint))
-            return ShowReport(_censored(tree, Detector([known]).select(texts)))
-        except (RecursionError, ValueError, LookupError, TypeError):
-            raise_detached(StorageError("The file is nested too deeply to show, or is damaged. Run `verify`."))
+            for each, hint in named_texts(_as_data(tree)):
+                texts[each] = max(hint, texts.get(each, hint))
+            return ShowReport(_Censor(Detector([known]).select(texts), text).tree(tree, "", is_top=True))
+        except (RecursionError, ValueError, LookupError, TypeError, AttributeError):
+            raise_detached(StorageError("The document is nested too deeply to show, or is damaged. Run `verify`."))
 
 
-def _read(path: Path, records: Records) -> StoredDocument:
+def _from_file(survey: Survey, path: Path) -> Stored:
     try:
-        is_vault = any(map(path.samefile, records.backend.files())) or may_be_database(path, path.stat())
-        document = None if is_vault else parse_stored(read_file(path))
+        is_vault = any(map(path.samefile, survey.records.backend.files())) or may_be_database(path, path.stat())
+        stored = None if is_vault else parse_file(read_file(path), PurePath(*path.parts[-2:]), str(path))
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}. Give a store's file.") from None
-    if document is None or document.kind == DAMAGED:
-        raise (IntegrityError if document and document.records else SetupError)(
+    if stored is None or stored.problem:
+        raise (IntegrityError if stored and stored.records else SetupError)(
             f"{path} is not a checkpoint, session, history or protected file, or is a damaged one. Check the path."
         )
-    return document
+    return stored
 
 
-class _Builder:
-    """Turns a stored document into a tree of dicts, lists, bytes and scalars, with placeholders for its secrets.
-
-    `secrets` collects the secret values that it comes across and that the vault may not have, so that `show` can
-    withhold their copies too.
-    """
-
-    def __init__(self, document: StoredDocument, records: Records) -> None:
-        self.secrets: list[str | bytes] = []
-        self._budget = Budget()
-        self._above: set[int] = set()
-        self._entries: dict[str, list[Entry]] = {}
-        self._packs: dict[str, list[list[Any]]] = {}
-        self._record = ""
-        items = document.content if isinstance(document.content, list) else [document.content]
-        messages = {id(item.get("additional_properties")): item for item in items if isinstance(item, dict)}
-        for holder in document.holders:
-            record_id = record_named_by(holder) or ""
-            if (opened := document.open(holder, records)) is None:
-                raise RecordMissingError(
-                    f"The vault at {records.backend} has no record {record_id}, which the file needs."
-                )
-            contents, payload = opened
-            self.secrets += filter(None, map(os.environ.get, contents.config_names))
-            self._entries[record_id], self._record = contents.entries, record_id
-            marker = holder.pop(MARKER_KEY)
-            holder.update(marker["own"] if isinstance(marker.get("own"), dict) else {})
-            self._packs[record_id] = [self._open_pack(pack) for pack in marker.get("packs", ())]
-            if payload is not None:
-                is_pickle = payload.startswith(b"\x80")
-                state: Any = read_pickle(payload.rstrip(b" "), self._budget)[0] if is_pickle else json.loads(payload)
-                is_one = document.kind not in ("history", "items")
-                whole: Any = messages.get(id(holder), document.content if is_one else holder)
-                whole.update(state.pairs if isinstance(state, Table) else state)
-
-    def build(self, node: object) -> Any:
-        self._budget.spend(1)
-        if isinstance(node, str):
-            return self._text(node)
-        if node is None or isinstance(node, int | bytes):
-            return node
-        if isinstance(node, float):
-            return node if math.isfinite(node) else str(node)
-        if isinstance(node, Global):
-            return f"{node.module}:{node.name}"
-        if not isinstance(node, list | tuple | dict | Table | Instance):
-            return _Note(f"<{type(node).__name__}>")
-        if id(node) in self._above:
-            return _Note("<the object that holds this>")
-        self._above.add(id(node))
-        try:
-            if isinstance(node, list | tuple):
-                return [self.build(item) for item in node]
-            if isinstance(node, Instance):
-                return self._instance(node)
-            table = node if isinstance(node, Table) else Table(list(node.items()))
-            if isinstance(table.get(PICKLE_KEY), str) and table.get(TYPE_KEY) is not None:
-                return self.build(self._unpickled(table.get(PICKLE_KEY)))
-            return self._mapping(table.pairs)
-        finally:
-            self._above.remove(id(node))
-
-    def _text(self, text: str) -> object:
-        self._budget.unpack(len(text))  # a pickle can refer to one long string a million times
-        found = REFERENCE.fullmatch(text)
-        return self._slot(found[1], int(found[2])) if found and found[1] in self._entries else text
-
-    def _slot(self, record_id: str, slot: int) -> object:
-        """Return what to show for one entry of a record: the object that it holds, or a placeholder for a secret."""
-        entry = self._entries[record_id][slot]
-        if entry.kind == ENCODED:
-            return self.build(json.loads(entry.value.decode("utf-8", "surrogatepass")))
-        if entry.kind == PACKED and entry.position:
-            return self.build(self._packs[record_id][entry.position[0]][entry.position[1]])
-        if entry.config is not None:
-            return _Note(f"<withheld: config name {entry.config}>")
-        return _Note(f"<withheld: {entry.kind if entry.is_secret else 'text with a credential'}>")
-
-    def _instance(self, instance: Instance) -> object:
-        match instance.maker, instance.arguments:
-            case Global(name="secret_in_slot"), [int(slot)] if self._record:
-                return self._slot(self._record, slot)
-            case Global(name="_reconstructor"), [cls, Global(name="object"), _]:  # the last is no part of the object
-                instance.maker, instance.arguments = cls, []
-        parts = Parts(instance, self._budget)
-        if parts.secret:
-            self.secrets += (value for value in parts.secret if isinstance(value, str | bytes))
-            return _Note("<withheld: secret>")
-        others = {"__args__": parts.arguments, "__kwargs__": instance.keywords}
-        others |= {"__state__": parts.unnamed, "__items__": instance.items}
-        named: list[tuple[object, object]] = [pair for pair in others.items() if pair[1]]
-        named += [pair for pair in parts.attributes if pair[1] is not None]  # a message's content has about 35
-        return self._mapping([("__class__", parts.maker), *named, *instance.pairs])
-
-    def _mapping(self, pairs: list[tuple[object, object]]) -> dict[str | bytes, Any]:
-        mapping: dict[str | bytes, Any] = {}
-        for key, value in pairs:
-            name = self.build(key)
-            if not isinstance(name, str | bytes):  # in the text of a composite key, the detector could miss something
-                name = _Note("<object>") if isinstance(name, list | dict) else str(name)
-            mapping[name if isinstance(name, bytes) else _unused(name, mapping)] = self.build(value)
-        return mapping
-
-    def _open_pack(self, pack: dict[str, Any]) -> Any:
-        types = pack["types"]
-        classes = self._unpickled(types[PICKLE_KEY]) if isinstance(types, dict) else ()
-        return read_pickle(base64.b64decode(pack["pickle"]), self._budget, classes)[0]
-
-    def _unpickled(self, encoded: Any) -> Any:
-        try:
-            return read_pickle(base64.b64decode(encoded), self._budget)[0]
-        except LimitError:
-            raise
-        except (UnreadableError, ValueError):
-            return _Note("<a damaged pickle>")
+def _from_app(survey: Survey, kind: str, id_: str) -> Stored:
+    survey.keep_only([kind])
+    for source in survey.sources:
+        store = next(each.store for (its_kind, _), each in source.protectors.items() if its_kind == kind)
+        if isinstance(source, WrapperSource):
+            stored = source.read(store.key_for(id_))
+        else:  # a todo list's file may depend on its session's state, so the folder is searched
+            wanted = store.id_of(store.key_for(id_))
+            stored = next((each for each in source.documents() if each.is_live and each.saved_as == wanted), None)
+        if stored and stored.problem:
+            raise IntegrityError(stored.problem)
+        if stored and not survey.is_foreign(source, stored):
+            return stored
+    raise SetupError(f"No {kind} store of the scope {survey.scopes} has a document with that id. See `list --app`.")
 
 
 def _as_data(tree: object) -> object:
@@ -218,28 +123,36 @@ def _as_data(tree: object) -> object:
     if isinstance(tree, dict):
         fields = {name: _as_data(value) for name, value in tree.items()}
         return [fields, fields.pop("__args__", None), fields.pop("__items__", None)] if "__class__" in tree else fields
-    return list(map(_as_data, tree)) if isinstance(tree, list) else None if isinstance(tree, _Note) else tree
+    return list(map(_as_data, tree)) if isinstance(tree, list) else None if isinstance(tree, Note) else tree
 
 
-def _censored(tree: object, selected: Collection[str | bytes]) -> Any:
-    """Return the tree with placeholders for the `selected` texts, and with each bytes value replaced by its size."""
-    if isinstance(tree, bytes):
-        return f"<{len(tree):,} bytes>"
-    if isinstance(tree, str):
-        return "<withheld: text with a credential>" if tree in selected else str.__str__(tree)
-    if isinstance(tree, list):
-        return [_censored(item, selected) for item in tree]
-    if isinstance(tree, dict):
+class _Censor:
+    """Withholds the `selected` texts in a tree, and all of the application's values unless it `shows_text`."""
+
+    def __init__(self, selected: Collection[str | bytes], shows_text: bool) -> None:
+        self._selected, self._shows_text = selected, shows_text
+
+    def tree(self, tree: object, name: str | bytes, *, is_top: bool = False) -> Any:
+        """Return the tree to show. `name` is its key, and `is_top` says that it is the document or a list of those."""
+        if isinstance(tree, list):
+            return [self.tree(item, "", is_top=is_top) for item in tree]
+        if not isinstance(tree, dict):
+            is_word = name in ("type", "role") and isinstance(tree, str) and _WORD.fullmatch(tree)
+            return self._value(tree, is_structure=bool(is_word))
         mapping: dict[str, Any] = {}
-        for name, value in tree.items():
-            mapping[_unused(_censored(name, selected), mapping)] = _censored(value, selected)
+        for key, value in tree.items():
+            is_id = is_top and key in _IDS and not isinstance(value, dict | list)
+            shown = self._value(key, is_structure=isinstance(key, str) and _NAME.fullmatch(key) is not None)
+            mapping[unused(shown, mapping)] = self._value(value, is_structure=True) if is_id else self.tree(value, key)
         return mapping
-    return tree
 
-
-def _unused(name: str, mapping: Collection[object]) -> str:
-    """Return `name`, with a number added if `mapping` already has that key.
-
-    Withheld keys all look the same, and would otherwise overwrite one another's values.
-    """
-    return type(name)(f"{name} #{len(mapping) + 1}") if name in mapping else name
+    def _value(self, value: Any, *, is_structure: bool) -> Any:
+        if isinstance(value, Note):
+            return str.__str__(value)
+        if isinstance(value, bytes):
+            return f"<{len(value):,} bytes>"
+        if isinstance(value, str) and value in self._selected:
+            return "<withheld: text with a credential>"
+        if self._shows_text or is_structure or value is None or isinstance(value, bool):
+            return value
+        return f"<text of {len(value):,} characters>" if isinstance(value, str) else f"<{type(value).__name__}>"

@@ -1,41 +1,41 @@
-"""`verify` authenticates records, and checks stores against them."""
+"""`verify` authenticates the records, and checks that every document in the stores would load."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
 from ..._files import why_wide
 from ...errors import FormatVersionError, IntegrityError
-from ...redaction import decode_contents
-from ...vault import Keys, Records, is_tombstone
-from ..access import Page, Progress, Target, ago, batches, command, pages
-from ..records import Problem, describe, label_of
-from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
-from ..stored.source import Source, Stored, Verdict
-from ..stored.survey import Survey, earlier_identity_note
+from ...vault import Keys, Place, Records, Role
+from ..access import Progress, Target, ago, command
+from ..records import Problem, Tally, describe, describe_place, entries_of, is_stranded, label_of, some_of
+from ..scopes import Names, Scopes, names_in
+from ..stored.documents import Stored
+from ..stored.opening import UNOPENED, open_document, problem_of
+from ..stored.reach import App, surveyed, with_wrappers
+from ..stored.source import Source
+from ..stored.survey import Survey
 from ..stored.walk import FolderPath, require_folders
 
 
-@dataclass(frozen=True)
+@dataclass
 class VerifyReport:
     """The result of `verify`: how much was checked, and what is wrong.
 
     Attributes:
         records: How many records were checked.
         files: How many documents were checked.
-        earlier_identity: How many records were written for a folder before it was restored or copied.
-        unknown: How many records may or may not be needed: no document that could be loaded refers to them, but their
-            documents may still exist.
+        forms: How many of those are stored in each form: `encrypted`, `format-1`, `readable`, `unprotected`, `damaged`.
     """
 
-    records: int
-    files: int
-    findings: list[Problem]
-    notes: list[str]
-    earlier_identity: int = 0
-    unknown: int = 0
+    records: int = 0
+    files: int = 0
+    findings: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    forms: dict[str, int] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -51,111 +51,114 @@ def verify(
     grace: timedelta = timedelta(0),
     recursive: bool = False,
     app: App | None = None,
-    scope: str | None = None,
+    scope: Names = None,
+    scope_prefix: Names = None,
     progress: Progress | None = None,
 ) -> VerifyReport:
-    """Authenticate every record, and check the stores against the vault.
+    """Authenticate every record, and every document in the stores.
 
-    The stores are the folders, with `recursive` the stores below them, and the stores that `app` returns. A record
-    younger than `grace` is not reported as orphaned, because a running worker may be about to write its document.
-    The permissions of a file written within `grace` are not checked, because a worker may be about to set them.
+    The stores are the folders, with `recursive` the stores below them, and the stores that `app` returns. The
+    permissions of a file that was written within `grace` are not checked, because a worker may be about to set them.
     """
-    roots, before = require_folders(folder), ago(grace, "grace")
-    require_stores(roots, app, scope)
-    with surveyed(vault, key, roots, recursive=recursive, app=app, scope=scope) as survey:
-        return _check(survey, pages(survey.records.backend, progress), [], before)
+    roots, before, scopes = require_folders(folder), ago(grace, "grace"), Scopes.of(scope, scope_prefix)
+    with surveyed(vault, key, roots, app, scopes, recursive=recursive, progress=progress) as survey:
+        return _Check(survey, before).run()
 
 
 @command("verify", count="records")
 async def verify_storage(
     wrapper: object, workflow_names: Iterable[str] = (), *, grace: timedelta = timedelta(0)
 ) -> VerifyReport:
-    """Authenticate the records of a wrapper's store and scope, and check the store against them.
+    """Do what `verify` does, for the store and the scope of a wrapper, or of each wrapper in a list.
 
-    This is `verify` for a wrapper, or a list of wrappers. It checks all checkpoints of those records' workflows, and of
-    the workflows in `workflow_names`.
+    `workflow_names` serve to list a checkpoint storage that has no `ids` function.
     """
-    before, names = ago(grace, "grace"), names_in(workflow_names)
-
-    def plan(survey: Survey) -> VerifyReport:
-        ids = [id_ for id_, label in survey.labels.items() if survey.owners(label) or survey.claimants(id_, label)]
-        return _check(survey, batches(survey.records.backend, ids), names, before)
-
-    return await with_wrappers(wrapper, plan)
+    before = ago(grace, "grace")
+    return await with_wrappers(wrapper, lambda survey: _Check(survey, before).run(), names_in(workflow_names))
 
 
-def authenticate(records: Records, record_id: str, record: bytes) -> Problem | None:
-    """Decrypt and decode a record. Return a finding if that fails, or else `None`."""
+def authenticate(records: Records, record_id: str, stored: bytes) -> Problem | None:
+    """Decrypt and decode a record. Return a finding if that fails, unless the record is one that nothing refers to."""
     try:
-        if (plaintext := records.decrypt(record_id, record)) is not None:
-            decode_contents(plaintext)
+        if (record := records.decrypt(record_id, stored)) is not None:
+            entries_of(record)
     except (IntegrityError, FormatVersionError) as error:
-        return Problem("damaged-record", record_id, f"Owner: {describe(record_id, record).owner}. {error}")
+        if not is_stranded(records, record_id, stored):
+            return Problem("damaged-record", record_id, f"It is the {describe(record_id, stored).owner}. {error}")
     return None
 
 
-def _check(survey: Survey, records: Iterable[Page], workflows: list[str], before: float) -> VerifyReport:
-    findings: list[Problem] = []
-    count = unknown = files = 0
-    for page in records:
-        for record_id, record in page:
-            count += 1
-            findings += filter(None, [authenticate(survey.records, record_id, record)])
-    damaged = {problem.subject for problem in findings}
-    for record_id, label, owners in survey.owned():
-        verdicts = {owner.verdict(record_id, label, before) for owner in owners}
-        unknown += Verdict.UNKNOWN in verdicts and Verdict.NEEDED not in verdicts
-        if verdicts == {Verdict.DROPPED} and record_id not in damaged:
-            detail = f"No longer used by {label.owner}. Run `gc` once its --grace (an hour by default) has passed."
-            findings.append(Problem("orphaned-record", record_id, detail))
+class _Check:
+    """One run of `verify`."""
 
-    paths: dict[Path, None] = {}
-    for source in survey.sources:
-        seen = dict.fromkeys([*source.documents(), *(source.documents(workflows=workflows) if workflows else ())])
-        live = [stored for stored in seen if stored.is_live and not stored.is_absent]
-        files += len(live)
-        for stored in live:
-            findings += _check_document(survey.records, source, stored)
-        if source.root and (live or source.identity):  # a folder that only holds other stores may be open to all
-            folders = {source.root, *((source.root / stored.key).parent for stored in live)}
-            # A file that the framework has only just written may be about to be made private.
-            settled = [source.root / stored.key for stored in live if (stored.modified or 0) < before]
-            paths |= dict.fromkeys([*sorted(folders), *settled])
-    findings += filter(None, map(_check_mode, [*paths, *survey.records.backend.files()]))
-    findings += survey.passed_over()
+    def __init__(self, survey: Survey, before: float) -> None:
+        self._survey, self._before, self._report = survey, before, VerifyReport()
+        self._folders: dict[Path, None] = {}
+        self._in_use: set[tuple[Source, str | None]] = set()
 
-    earlier = survey.earlier_identities()
-    notes = list(dict.fromkeys(note for source in survey.sources for note in source.notes()))
-    notes += (earlier_identity_note(folder, its) for folder, its in earlier.items())
-    if unknown:
-        notes.append(
-            f"Records that may or may not still be needed: {unknown:,}. No document that could be loaded refers to "
-            "them, but their documents may still exist. They do no harm."
-        )
-    if survey.folders and not files:
-        notes.append(f"{survey.folders[0].root} has no stored document directly in it. Check the path.")
-    return VerifyReport(count, files, list(dict.fromkeys(findings)), notes, sum(earlier.values()), unknown)
+    def run(self) -> VerifyReport:
+        survey, report, forms = self._survey, self._report, Counter[str]()
+        for record_id, stored in survey.records.backend.walk():
+            if (label := label_of(record_id, stored)) is None or survey.works_on(label.place):
+                report.records += 1
+                report.findings += filter(None, [authenticate(survey.records, record_id, stored)])
+        unencrypted, torn = defaultdict[Source, Tally](Tally), Tally()
+        for source, document in survey.own_documents():
+            if document.is_live:
+                forms[form := document.form] += 1
+                self._check(source, document)
+                if form in ("unprotected", "readable"):
+                    unencrypted[source].add(document.shown)
+                if document.is_torn:
+                    torn.add(document.shown)
+        report.files, report.forms = forms.total(), dict(sorted(forms.items()))
+        report.findings += filter(None, map(_wide, [*self._folders, *survey.records.backend.files()]))
+        report.findings += survey.findings
+        for source, tally in unencrypted.items():
+            if source.requires_encryption:
+                report.findings.append(Problem("not-encrypted", source.name, f"Run `migrate` for {tally}."))
+            elif not source.protectors:
+                report.notes.append(f"These are not encrypted, so a wrapper with the defaults refuses them: {tally}.")
+        if torn.count:
+            report.notes.append(f"These end in a save that has not finished, which the next one mends: {torn}.")
+        self._report_empty_stores()
+        report.notes += survey.notes
+        return report
+
+    def _check(self, source: Source, stored: Stored) -> None:
+        survey, findings = self._survey, self._report.findings
+        self._in_use.update((source, scope) for scope in survey.scopes_of(stored) or [None])
+        try:
+            all(open_document(survey, stored))
+        except UNOPENED as error:
+            findings.append(problem_of(stored, error))
+        if stored.problem:
+            findings.append(Problem("damaged-file", stored.shown, stored.problem))
+        if source.root and all(protector.settings.private_files for protector in source.protectors.values()):
+            path = source.root / stored.key
+            self._folders |= dict.fromkeys([source.root, path.parent])
+            findings += filter(None, [_wide(path)] if (stored.modified or 0) < self._before else [])
+
+    def _report_empty_stores(self) -> None:
+        """Name each store that has a key and no document. If that leaves nothing to check, it is a finding."""
+        survey, report = self._survey, self._report
+        empty: list[Place] = []
+        for place, roles in sorted(survey.places.items()):
+            sources = [each for each in survey.stores_of(place) if not each.gap]
+            is_used = any((source, scope) in self._in_use for source in sources for scope in (place.scope, None))
+            has_key = roles[Role.KEY] or roles[Role.DOCUMENT]
+            empty += [place] if sources and has_key and not is_used and place.scope in survey.scopes else []
+        names = some_of([describe_place(place) for place in empty])
+        if survey.sources and not report.files and not any(source.gap for source in survey.sources):
+            subject = survey.sources[0].name
+            detail = f"No document was found, although these have a key: {names}. Check the path or the database."
+            report.findings += [Problem("empty-store", subject, detail)] if empty else []
+            report.notes += [] if empty else [f"{subject} has no stored document. Check the path."]
+        elif empty:
+            report.notes.append(f"These have a key and no document, so all were deleted or are elsewhere: {names}.")
 
 
-def _check_document(records: Records, source: Source, stored: Stored) -> Iterator[Problem]:
-    if stored.problem:
-        if source.look_again(stored).problem:  # a history does not parse while a message is half appended
-            yield Problem("damaged-file", stored.shown, stored.problem)
-        return
-    found = records.backend.get_many(sorted(stored.records))
-    for record_id in sorted(stored.records):
-        label = label_of(record_id, found[record_id]) if record_id in found else None
-        if record_id not in found:
-            if record_id in source.look_again(stored).records:  # if not, a worker just deleted or overwrote it
-                yield Problem("missing-record", stored.shown, f"It needs record {record_id}, and will not load.")
-        elif label and is_tombstone(label):
-            yield Problem("missing-record", stored.shown, "Its secrets were erased. Run `erase` again, with its store.")
-        elif label and not source.was_written_for(stored, label):
-            detail = f"It refers to the record of {label.owner}, and will not load."
-            yield Problem("foreign-record", stored.shown, detail)
-
-
-def _check_mode(path: Path) -> Problem | None:
+def _wide(path: Path) -> Problem | None:
     with contextlib.suppress(OSError):
         if reason := why_wide(path):
             return Problem("wide-mode", str(path), reason)

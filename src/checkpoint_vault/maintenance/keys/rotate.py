@@ -16,7 +16,7 @@ from ..._aead import new_key
 from ..._text import printable
 from ...errors import IntegrityError, KeyMissingError, SetupError, VaultUnavailableError
 from ...keys.address import KEY_VARIABLE
-from ...keys.protocol import CreatableKey, KeyProvider
+from ...keys.protocol import KeyProvider
 from ...vault import (
     ATTEMPTS,
     LEAD_SIZE,
@@ -26,7 +26,6 @@ from ...vault import (
     Keyset,
     Records,
     RootKeyEntry,
-    create_key,
     enrol,
     entry_of,
     key_number,
@@ -52,7 +51,6 @@ class RotateReport:
         dropped: Records that were deleted because of `drop_damaged`.
         stranded: Records under a data key that was already destroyed. They are left from saves that never finished.
         root_keys: The names of the vault's root keys after the rotation.
-        created_keys: The key files or keyring entries that were created.
     """
 
     dry_run: bool
@@ -65,7 +63,6 @@ class RotateReport:
     kept_data_keys: list[int]
     root_keys: list[str]
     removed_root_keys: list[RootKeyInfo]
-    created_keys: list[str]
 
     @property
     def ok(self) -> bool:
@@ -87,7 +84,7 @@ def rotate(
     Args:
         vault: An open `Vault` or a location.
         key: The vault's root keys. All of them are needed, here or in `new_key`.
-        new_key: The root keys that the vault has afterwards. A `file:` or `keyring:` key is made if it is absent.
+        new_key: The root keys that the vault has afterwards. Each must exist, so that a mistyped path retires no key.
         dry_run: Authenticate and report, but write nothing.
         drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed. Also delete
             records that are over an hour old and whose data key was already destroyed.
@@ -100,7 +97,8 @@ def rotate(
         records = Records(backend, [*given, *wanted], create=False)
         before = records.keys.header
         successors = _successors(before, given, wanted)
-        created = [new.name for new in wanted if (_would_create(new, before) if dry_run else create_key(new))]
+        for provider in wanted:
+            _require_usable(provider, before)
 
         def begin(keys: Keyset) -> Keyset:
             return _with_new_key(keys, successors if keys.header == before else _successors(keys.header, given, wanted))
@@ -128,7 +126,6 @@ def rotate(
         kept_data_keys=sorted(older & walk.needed),
         root_keys=[provider.name for provider, _ in successors],
         removed_root_keys=[info for info in root_keys_of(before) if info.id not in kept],
-        created_keys=created,
     )
 
 
@@ -182,18 +179,14 @@ def _is_newer(provider: KeyProvider, header: Header, given: Sequence[KeyProvider
     return not any(entry_of(trial, old) for old in given)
 
 
-def _would_create(provider: KeyProvider, header: Header) -> bool:
-    """Return True if a real rotation would create this provider's key, because the key does not exist yet.
-
-    The provider is tried on a throwaway data key, so that a dry run fails where the real one would.
-    """
+def _require_usable(provider: KeyProvider, header: Header) -> None:
+    """Try a new root key on a throwaway data key, so that a dry run fails where the real one would."""
     try:
         enrol(dataclasses.replace(header, root_keys=()), new_key(), provider)
-    except KeyMissingError:
-        if isinstance(provider, CreatableKey):
-            return True
-        raise
-    return False
+    except KeyMissingError as error:
+        raise KeyMissingError(
+            f"{error} `rotate` makes no root key. Check the address, or make the key with `checkpoint-vault key add`."
+        ) from None
 
 
 def _with_new_key(keys: Keyset, successors: _Successors) -> Keyset:

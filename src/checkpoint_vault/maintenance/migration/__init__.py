@@ -1,7 +1,6 @@
-"""Moves the secrets out of documents that were stored without a wrapper, and rewrites those documents in place."""
+"""`migrate` rewrites each document of a store as its wrapper would write it now."""
 
-from .folder import migrate
-from .report import MigrateReport
-from .storage import migrate_storage
+from .commands import migrate, migrate_storage
+from .run import MigrateReport
 
 __all__ = ["MigrateReport", "migrate", "migrate_storage"]

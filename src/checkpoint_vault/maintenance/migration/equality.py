@@ -1,6 +1,6 @@
 """Compares objects by what pickle would store, since most of the framework's types have no `__eq__`."""
 
-from ...redaction import ATOMS, is_secret, parts_of, secret_entry
+from ...envelope import ATOMS, is_secret, parts_of, secret_entry
 
 
 def same(first: object, second: object) -> bool:

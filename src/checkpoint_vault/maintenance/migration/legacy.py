@@ -11,8 +11,8 @@ from agent_framework import SecretString, WorkflowCheckpoint
 
 from ..._framework import PICKLE_KEY, TYPE_KEY, class_finder
 from ..._text import printable
+from ...envelope import is_secret_type
 from ...errors import RestoreError, raise_detached
-from ...redaction import is_secret_type
 
 _STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 

@@ -1,143 +1,136 @@
-"""Loads the documents stored under one id and saves them through `Protector`, checking the result first."""
+"""Rewrites one stored document, after checking that its new form loads equal. No write of a worker is lost."""
 
-import abc
-import asyncio
-import contextlib
-import secrets
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import os
+import stat
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from agent_framework.exceptions import WorkflowCheckpointException
-
-from ...detect import Detector, KnownValues
-from ...errors import UnprotectableError
-from ...redaction import Document, ObjectCodec, decode_contents, detach
-from ...stores import Options, Protector, Store, record_of
-from ...vault import Vault, records_of
-from ..scanning import UnreadableError, find_hits
+from ...envelope import Document, Draft, Refusal, is_stored_form, reached
+from ...errors import IntegrityError, UnprotectableError, raise_detached
+from ...stores import (
+    FolderStore,
+    Frozen,
+    History,
+    Protector,
+    RedisHistory,
+    freeze,
+    is_marker_line,
+    parse_marker_line,
+    storage_errors,
+)
+from ..stored.documents import Stored
+from ..stored.source import Source
+from ..stored.survey import Survey
+from ..stored.wrapper import WrapperSource, swap_history
 from .equality import same
-
-_SHORTEST = 8
-
-
-def credentials_to_remember(data: bytes) -> set[str | bytes]:
-    """Return the credentials in `data`, and the values that contain them, except very short ones.
-
-    A migration adds them to its known values. A credential that is detected in one document is then recognised in all
-    the others, even where nothing else marks it as a secret.
-    """
-    values: set[str | bytes] = set()
-    with contextlib.suppress(UnreadableError):
-        for hit in find_hits(data, may_be_text=True):
-            values.update((hit.credential, hit.value))
-    return {value for value in values if len(value) >= _SHORTEST}
+from .histories import replace_history
+from .writers import Writers
 
 
-@dataclass(frozen=True)
-class Migration:
-    """The settings and state that all documents of one migration run share.
-
-    `known` has the vault's values, and the credentials that were found in any of the documents.
-    """
-
-    vault: Vault
-    scope: str
-    encrypt_state: bool
-    dry_run: bool
-    known: KnownValues
-    allowed: Collection[str]
-    modules: Collection[str] = ()
+class ChangedError(Exception):
+    """A worker has saved the document since it was read."""
 
 
-class Rewrite(Store[str]):
-    """The base class for migrating the bytes that are stored under one id.
+class Rewrite:
+    """The migration of one document, through `protector`. Call `prepare`, and then `finish` unless it is a dry run."""
 
-    It is a `Store`, so that `Protector` can load from it and save to it. Its `write` replaces the old bytes only after
-    checking that the new ones hold no credential and load equal to the original.
-    """
+    def __init__(self, survey: Survey, source: Source, stored: Stored, protector: Protector[Any], id_: str) -> None:
+        self._survey, self._source, self._stored, self._protector = survey, source, stored, protector
+        self._key = protector.store.key_for(id_) if source.root or not stored.id else stored.key
 
-    is_text = False
+    async def prepare(self, writers: Writers) -> list[str]:  # noqa: RET503
+        """Load the document, and return the form that each of its parts would get. Nothing is written.
 
-    def __init__(self, migration: Migration, codec: ObjectCodec, id_: str, data: bytes) -> None:
-        super().__init__(codec, "")
-        self.migration, self.id, self.data = migration, id_, data
-        self._detector = Detector([migration.known])
-        self._replacing = False
-
-    @abc.abstractmethod
-    def decode(self, data: bytes) -> list[Document]:
-        """Parse stored bytes into documents. If that fails, raises a `VaultError` that gives the remedy."""
-
-    @abc.abstractmethod
-    def encode(self, documents: list[Document]) -> bytes:
-        """Return the bytes that the framework would store."""
-
-    @abc.abstractmethod
-    async def replace(self, documents: list[Document], data: bytes) -> None:
-        """Atomically replace what is stored with the protected `documents`, whose encoded form is `data`."""
-
-    def holds_credential(self) -> bool:
-        return any(find_hits(self.data, self._detector, may_be_text=self.is_text))
-
-    async def run(self) -> None:
-        """Load the documents and save them again, protected. A dry run only checks that they can be protected.
-
-        Raises a `VaultError`, and leaves the stored bytes unchanged, if they cannot be protected.
+        Raises a `VaultError` if it cannot be loaded, or cannot be saved in that form.
         """
-        stored = await self.read(self.id)
-        self._protector = Protector(self, self.migration.vault, await asyncio.to_thread(self._options, stored)).now()
-        self._originals = await self._protector.load(self.id, stored)
-        if self.migration.dry_run:
-            redacted = await self._protector.redact(self._originals)
-            self._clean_bytes(list(map(self._protector.stored_form, self._originals, redacted)))
+        protector, stored, store = self._protector, self._stored, self._protector.store
+        self._old = [replace(it, is_private=False) for it in writers.documents(self._source, store, self._key, stored)]
+        self._documents = await protector.restore(self._key, self._old)
+        if protector.settings.write_unprotected and any(
+            map(_is_protected, reached([it.body for it in self._documents]))
+        ):
+            raise UnprotectableError(
+                "It holds a protected history or todo list, which would not load without the wrapper. Load that "
+                "through its own wrapper, and save it again."
+            )
+        self._frozen, routing = list[Frozen](), {"id": store.id_of(self._key)}
+        try:
+            for document, saved in zip(self._documents, self._times(), strict=True):
+                self._frozen.append(
+                    freeze(replace(document, routing=document.routing or routing), protector.settings, store.codec)
+                )
+                self._frozen[-1].saved = saved
+            drafts = [draft for draft, _ in await protector.sealer.draft(self._frozen)]
+        except Refusal as error:
+            refusal = error
         else:
-            await self._protector.save(self.id, *self._originals)
+            forms = {"whole": "encrypted", "readable": "readable"}
+            return [forms[draft.mode] if isinstance(draft, Draft) else "unprotected" for draft in drafts]
+        raise_detached(await protector.sealer.explain(refusal, [document.body for document in self._documents]))
 
-    async def _read(self, key: str) -> list[Document]:
-        return self.decode(self.data)
+    async def finish(self) -> None:
+        """Replace the stored document. Raises `ChangedError`, and leaves it, if a worker has saved it meanwhile."""
+        protector, key, store = self._protector, self._key, self._protector.store
+        owner = protector.owner(key, self._documents[0].workflow)
+        new = await protector.seal(self._frozen, owner)
+        with storage_errors(f"save {owner}"):
+            if isinstance(store, FolderStore) and self._source.root:
+                await self._require_equal(Writers.parse(store, key, data := store.encode(new)))
+                self._replace_file(store, self._source.root / self._stored.key, data)
+            elif isinstance(store, RedisHistory):
+                await self._require_equal(await store.parse(store.encode(new)))
+                if not await swap_history(store, self._stored.key, self._is_unchanged, new):
+                    raise ChangedError
+            else:
+                await self._require_equal(new)
+                await self._put(self._old, new)
+                try:  # only the store can show what its own encoding makes of readable data
+                    await self._require_equal(await store.read(key))
+                except UnprotectableError:
+                    await self._put(new, self._old)
+                    raise
 
-    async def _write(self, key: str, documents: list[Document], durable: bool) -> str:
-        data = self._clean_bytes(documents)
-        if not same(_data_of(self._originals), _data_of(await self._protector.load(key, self.decode(data)))):
-            raise UnprotectableError("It would not load equal to what it is now. Save it again through the wrapper.")
-        self._replacing = True
-        await self.replace(documents, data)
-        return key
+    async def _put(self, old: list[Document], new: list[Document]) -> None:
+        if isinstance(store := self._protector.store, History):
+            await replace_history(store, self._key, old, new)
+        else:
+            await store.write(self._key, new, None)
 
-    async def _remove(self, key: str) -> bool:
-        raise NotImplementedError
+    def _times(self) -> list[float]:
+        """Return the time that each part was saved. One without a marker gets that of the next, or of its file."""
+        times, later = [], self._survey.saved_at(self._stored) or time.time()
+        for marker in (part.marker for part in reversed(self._stored.parts)):
+            later = (marker and marker.records and self._survey.time_of(marker)) or later
+            times.append(later + 0.0001)  # so that rounding it down gives the same millisecond again
+        return times[::-1]
 
-    def wrote_nothing(self, error: WorkflowCheckpointException) -> bool:
-        return not self._replacing
-
-    def _clean_bytes(self, documents: list[Document]) -> bytes:
-        """Encode the documents. Raises `UnprotectableError` if the result still holds a credential."""
-        data = self.encode(documents)
-        for hit in find_hits(data, self._detector, may_be_text=self.is_text):
-            raise UnprotectableError(f"The {hit.kind} at {hit.path} cannot be moved. Remove it in the application.")
-        return data
-
-    def _options(self, stored: Sequence[Document]) -> Options:
-        """Return the options for saving `stored` again.
-
-        A document that is already protected keeps its scope, its config names and its encryption.
-        """
-        records, scope, names = records_of(self.migration.vault), self.migration.scope, set[str]()
-        for record_id, label in records.labels([each for each in map(record_of, stored) if each]).items():
-            scope = label.owner.scope
-            names |= decode_contents(records.read([record_id], label.owner)[record_id]).config_names
-        return Options(
-            # The real config values are not available here, so each name gets a random placeholder. A secret that is
-            # loaded as the placeholder is saved as the same config name again.
-            config={name: secrets.token_hex(16) for name in names},
-            encrypt_state=self.migration.encrypt_state
-            or any(marker and marker.payload is not None for _, marker in map(detach, stored)),
-            allow_unencrypted=True,
-            allowed_types=self.migration.allowed,
-            scope=scope,
-            also_known=[self.migration.known],
+    async def _require_equal(self, new: list[Document]) -> None:
+        before, after = (
+            [each.body for each in its] for its in (self._documents, await self._protector.restore(self._key, new))
         )
+        if not same(before, after):
+            raise UnprotectableError("It would not load equal to what it is now. Save it again through the wrapper.")
+
+    def _replace_file(self, store: FolderStore[Any], path: Path, data: bytes) -> None:
+        def check(present: bytes | None) -> None:
+            if present != self._stored.raw:
+                raise ChangedError
+            if not stat.S_ISREG((status := os.lstat(path)).st_mode) or status.st_nlink > 1:
+                raise UnprotectableError(
+                    "It is a link, so its old form would stay under the other name. Remove one name."
+                )
+
+        store.files.replace(Path(os.path.realpath(path.parent), path.name), data, check, like_the_old=True)
+
+    def _is_unchanged(self, documents: list[Document]) -> bool:
+        now = self._source.described(self._stored.key, documents) if isinstance(self._source, WrapperSource) else None
+        return now is not None and now.version == self._stored.version
 
 
-def _data_of(documents: Sequence[Document]) -> object:
-    return [(document.routing, document.body) for document in documents]
+def _is_protected(value: object) -> bool:
+    try:
+        return is_stored_form(parse_marker_line(str(value)) if is_marker_line(value) else value)
+    except IntegrityError:
+        return False

@@ -1,1 +1,1 @@
-"""The commands that remove documents and records, and `adopt`."""
+"""The commands that remove documents and records."""

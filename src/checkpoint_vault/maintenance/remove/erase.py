@@ -1,278 +1,220 @@
-"""`erase` removes what one scope has stored: first its documents, and then its records."""
+"""`erase` destroys the keys and secrets of some scopes, and removes their documents.
 
-import dataclasses
+1. The stores are read, to see which of them hold the scopes' documents.
+2. Each record of the scopes is swapped for an empty one, a *tombstone*. From then on no copy of a document opens.
+3. The documents that refer to one are removed.
+4. When no worker trusts the old records any more, these steps are repeated.
+5. The tombstones of each store that was reached are deleted. The others stay, so that a later run can finish.
+"""
+
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..._files import TEMPORARY_PREFIX
 from ...errors import SetupError
-from ...stores import why_kept
-from ...vault import Keys, Label, Location, Owner, is_tombstone, original_owner
+from ...stores import IN_SESSION
+from ...vault import Keys, Place, Record, Role
+from .. import access
 from ..access import Progress, Target, command, protectors_of
-from ..records import Problem, in_scope, scope_of, some_of
-from ..stored.documents import WHOLE_FILE
+from ..records import Problem, Tally, describe_place, is_folder, is_stranded, label_of
+from ..scopes import Names, Scopes
+from ..stored.documents import OTHER, Stored
 from ..stored.reach import App, surveyed, with_wrappers
-from ..stored.source import Source, Stored
+from ..stored.source import Seen, Source
 from ..stored.survey import Survey
 from ..stored.walk import FolderPath, require_folders
-from ..stored.wrapper import describe_store
-from .reconciler import CleanupReport, Reconciler
+from .marks import CleanupReport, Marks
 
-_TEMPORARY = (".tmp", ".corrupt")
+_FINISH = "If none of its documents is left, finish with `erase --vault-only`."
 
 
 @command("erase", count="removable", instead="erase_storage")
 def erase(
     vault: Target,
-    scope: str,
+    scope: Names = None,
     folders: FolderPath | Iterable[FolderPath] = (),
     *,
     key: Keys | None = None,
+    scope_prefix: Names = None,
     app: App | None = None,
+    vault_only: bool = False,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the documents of `scope`, and destroy all of its secrets.
+    """Destroy the keys and secrets of these scopes, and remove their documents from `folders` and the stores of `app`.
 
-    The scopes that Foundry's providers derive from `scope`, by adding a suffix, are included.
-
-    A document belongs to the scope if it refers to one of the scope's records. The command looks for documents under
-    `folders`, and in the stores that `app` returns.
-
-    If a record's document is not reached, the record is replaced by a tombstone (its label, without its secrets) and a
-    finding is reported, so that a later run can finish the job. With no folder and no `app`, every record and tombstone
-    of the scope is removed. Raises `SetupError` if `scope` is `""`.
+    A store of the scopes that was not reached is a finding. With `vault_only`, no store is touched or missed.
     """
-    _require_scope(scope)
-    roots = require_folders(folders)
-    with surveyed(vault, key, roots, recursive=True, app=app, scope=scope) as survey:
-        erasure = _Erasure(survey, [scope], dry_run)
-        erasure.remove_documents()
-        if roots or app is not None:
-            erasure.remove_records(progress)
-        else:
-            erasure.reconciler.walk(lambda _, its: in_scope(its, scope), progress, read=scope_of)
-        return erasure.finish()
+    scopes, roots = _require_scopes(Scopes.of(scope, scope_prefix)), require_folders(folders)
+    if vault_only == bool(roots or app):
+        raise SetupError(
+            "Give the scope's stores, as FOLDER or --app, so that its documents are removed too. To leave every store "
+            "as it is, give --vault-only and no store (`vault_only=True` in Python)."
+        )
+    with surveyed(vault, key, roots, app, scopes, recursive=True, progress=progress) as survey:
+        return _Erasure(survey, dry_run, vault_only=vault_only).run()
 
 
 @command("erase", count="removable")
 async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupReport:
-    """Remove the documents of a wrapper's scope from its store, and then their records.
+    """Remove the documents of a wrapper's scope from its store, and destroy the records of that store's identity.
 
-    `wrapper` may also be a list of wrappers. If the store cannot delete a document, the document's secrets are still
-    destroyed, and it is reported in a finding. Records in the scope's other stores stay: use `erase` to reach them all.
+    `wrapper` may also be a list of wrappers. The scope's other stores stay as they are. So do the records of an unnamed
+    store, because other stores may share them.
     """
-    scopes = [protector.scope for protector in protectors_of(wrapper)]
-    for scope in scopes:
-        _require_scope(scope)
-
-    def plan(survey: Survey) -> CleanupReport:
-        erasure = _Erasure(survey, scopes, dry_run)
-        erasure.remove_documents()
-        erasure.remove_owned_records()
-        return erasure.finish()
-
-    return await with_wrappers(wrapper, plan)
+    _require_scopes(Scopes.of(protector.scope for protector in protectors_of(wrapper)))
+    return await with_wrappers(wrapper, lambda survey: _Erasure(survey, dry_run).run())
 
 
-def _require_scope(scope: object) -> None:
-    if not isinstance(scope, str) or not scope.strip():
+def _require_scopes(scopes: Scopes) -> Scopes:
+    if scopes.is_everything or not all(map(str.strip, scopes.named)):
         raise SetupError(
             "The scope is empty, which would erase the data of all wrappers without a scope. Give the tenant's scope."
         )
+    return scopes
 
 
 class _Erasure:
-    """One run of `erase`: removes the scopes' documents, then their records, and builds the report."""
+    """One run of `erase`."""
 
-    def __init__(self, survey: Survey, scopes: list[str], dry_run: bool) -> None:
-        self.reconciler = Reconciler(survey.records, dry_run=dry_run)
-        self._survey, self._scopes = survey, scopes
-        self._removed: dict[str, Label] = {}
-        """The labels of the records that the removed documents referred to, by record id."""
-        self._ownerless: set[tuple[Owner, Location]] = set()
-        """The removed documents whose records' labels have no store identity that can be checked."""
-        self._kept_records: set[str] = set()
-        self._kept_documents: set[tuple[Source, str]] = set()
-        self._unrecorded: list[str] = []
-        self._tombstones: dict[str, Label] = {}
+    def __init__(self, survey: Survey, dry_run: bool, *, vault_only: bool = False) -> None:
+        self._survey, self._vault_only = survey, vault_only
+        self._report = CleanupReport(dry_run, survey.count)
+        self._marks = Marks(survey.records, self._report)
+        self._proven: set[Source] = set()
+        """The stores that hold a document of this vault, and so are not some other, empty database."""
 
-    def remove_documents(self) -> None:
-        for source in self._survey.sources:
-            unrecorded = source.plain_files()
-            for stored in source.documents():
-                if stored.records or stored.problem:
-                    self._remove_if_ours(source, stored)
-                elif stored.is_live and not stored.is_absent:
-                    unrecorded.append(stored)
-            self._report_unrecorded(source, unrecorded)
-            if not self.reconciler.dry_run:
-                source.sync()
-
-    def remove_records(self, progress: Progress | None) -> None:
-        """Remove the scope's records whose documents were reached, and mark the rest for tombstones."""
-        unseen = dict(self._removed)
-
-        def is_due(record_id: str, label: Label) -> bool:
-            unseen.pop(record_id, None)
-            if self._is_ours(label) and not self._is_reached(record_id, label):
-                self._tombstones[record_id] = label
-            return self._is_ours(label) and record_id not in self._tombstones
-
-        self.reconciler.walk(is_due, progress)
-        self.reconciler.remove(unseen)  # the wrappers have removed these with their documents
-        self._report_missed_stores()
-
-    def remove_owned_records(self) -> None:
-        """Delete the scope's records that belong to the surveyed stores, once their documents are gone.
-
-        A record whose document may still exist is set aside, for `finish` to replace with a tombstone.
-        """
-        owned = {
-            id_: label for id_, label in (self._survey.labels | self._removed).items() if self._survey.owners(label)
-        }
-        self._tombstones = {id_: label for id_, label in owned.items() if not self._is_reached(id_, label)}
-        self.reconciler.take_over(self._survey)
-        self.reconciler.remove({id_: label for id_, label in owned.items() if id_ not in self._tombstones})
-        for label in (label for id_, label in self._removed.items() if id_ not in owned):
-            self.reconciler.findings.append(Problem("foreign-record", label.owner.id, why_kept(label)))
-
-    def finish(self) -> CleanupReport:
-        """Write the tombstones, compact the back end, and return the report."""
-        reconciler = self.reconciler
-        reconciler.leave_tombstones([id_ for id_, label in self._tombstones.items() if not is_tombstone(label)])
-        if not reconciler.dry_run:
-            self._survey.records.backend.compact()  # even with nothing to remove: a killed run may have missed it
-        seen = f" These were seen and kept: {some_of(self._unrecorded)}." if self._unrecorded else ""
-        reconciler.notes += [
-            f"Documents that never had a record are not erased, because their scope is unknown.{seen}",
-            "Backups of the vault still hold these records, and open until their root key is destroyed.",
-        ]
-        if not self._survey.sources:
-            reconciler.notes.append("No store was given, so every document stays, with whatever is not encrypted.")
-        report = dataclasses.replace(reconciler.finish(), tombstones=len(self._tombstones))
-        if not (report.removable or report.tombstones or report.damaged):
-            scopes = " or ".join(map(repr, dict.fromkeys(self._scopes)))
-            report.notes.append(f"No record of the scope {scopes} was found. It is already erased, or is misspelled.")
+    def run(self) -> CleanupReport:
+        report, survey = self._report, self._survey
+        self._pass()
+        if self._tombstones and not report.dry_run:
+            before = report.removable
+            access.wait_for_workers()
+            self._pass()
+            if report.removable > before:
+                detail = "A worker has saved under it since this began. Stop the tenant's work, and run `erase` again."
+                report.findings.append(Problem("in-use", f"the scope {survey.scopes}", detail))
+                report.tombstones = len(self._tombstones)
+                return report
+        self._finish()
         return report
 
-    def _is_ours(self, label: Label) -> bool:
-        return any(in_scope(label.owner.scope, scope) for scope in self._scopes)
+    def _pass(self) -> None:
+        self._findings: list[Problem] = []
+        self._unfinished: set[Source] = set()
+        self._ownerless: defaultdict[Source, Tally] = defaultdict(Tally)
+        due = [(source, Seen.of(stored)) for source, stored in self._survey.documents() if self._is_due(source, stored)]
+        self._unfinished.update(source for source in self._survey.sources if source.gap)
+        self._empty_records()
+        for source, seen in due:
+            result = source.remove(seen, dry_run=self._report.dry_run)
+            if result is True:
+                self._report.documents.append(seen.shown)
+            else:
+                changed = Problem(
+                    "in-use", seen.shown, "It keeps changing. Stop the tenant's work, and run this again."
+                )
+                self._keep(source, result or changed)
+        for source in () if self._report.dry_run else self._survey.sources:
+            source.sync()
 
-    def _is_reached(self, record_id: str, label: Label) -> bool:
-        """Return True if the record's own store was seen, and no document that was kept may need the record."""
-        if record_id in self._kept_records:
+    def _is_due(self, source: Source, stored: Stored) -> bool:
+        """Return True if the document is to be removed. Report one that has to stay and may be the scopes'."""
+        survey = self._survey
+        labels = [label for record_id in stored.records if (label := survey.label(record_id))]
+        self._proven.update([source] if labels else [])
+        ours = [label for label in labels if label.place.scope in survey.scopes]
+        if ours and not stored.problem and len(ours) < len(labels):
+            problem = "shared-file", "It also refers to the records of another scope."
+        elif ours and stored.kind == OTHER:
+            problem = "shared-file", "It quotes a document of the scope, and may be a log or an export."
+        elif ours or (not stored.markers and stored.listed_for is not None and stored.listed_for in survey.scopes):
+            return True
+        elif labels or survey.is_foreign(source, stored) or not stored.is_live:
             return False
-        if owners := self._survey.owners(label):
-            is_seen = record_id in self._removed or all(owner.is_whole for owner in owners)
-            return is_seen and all((owner, owner.key_of(label)) not in self._kept_documents for owner in owners)
-        return (original_owner(label), label.location) in self._ownerless
+        elif stored.problem:
+            problem = "damaged-file", f"It may be the scope's. {stored.problem}"
+        elif stored.markers:
+            problem = (
+                "missing-record",
+                (
+                    "It may be the scope's, but this vault lacks its records. If the tenant has moved, run `erase` "
+                    "with its new vault. If it was erased with --vault-only, delete the document."
+                ),
+            )
+        else:
+            self._ownerless[source].add(stored.shown)
+            return False
+        self._keep(source, Problem(problem[0], stored.shown, problem[1]))
+        return False
 
-    def _remove_if_ours(self, source: Source, stored: Stored) -> None:
-        """Remove the document if it belongs to an erased scope, or report why it has to stay."""
-        stored = source.look_again(stored) if stored.records else stored  # another tenant may have reused the id
-        labels = self._survey.labels_of(stored.records)
-        ours = {id_: label for id_, label in labels.items() if self._is_ours(label) and source.covers(label)}
-        if labels and not ours:
-            source.is_shared = True
-            return
-        problem = self._why_kept(source, stored, labels, ours) if ours else _why_unknown(stored)
-        if ours and not problem:
-            problem = source.remove(stored, dry_run=self.reconciler.dry_run)
-        if problem:
-            self.reconciler.findings.append(problem)
-            self._kept_records |= ours.keys()
-            self._kept_documents.add((source, stored.key))
-        elif ours:
-            self.reconciler.documents.append(stored.shown)
-            self._removed |= ours
-            for label in ours.values():
-                # The label has no identity if a subclass wrote the file, or if the store got its `name=` only later.
-                if not label.location.folder or (source.root and label.location.folder.startswith("name:")):
-                    self._ownerless.add((original_owner(label), label.location))
+    def _keep(self, source: Source, problem: Problem) -> None:
+        self._findings.append(problem)
+        self._unfinished.add(source)
 
-    def _why_kept(
-        self, source: Source, stored: Stored, labels: dict[str, Label], ours: dict[str, Label]
-    ) -> Problem | None:
-        """Return a finding if a document that refers to the scope's records must not be removed, or else `None`.
+    def _empty_records(self) -> None:
+        """Swap the scopes' records for tombstones, and note for each its place and whether its store has proven itself.
 
-        `labels` are those of all the records that the document refers to, and `ours` the ones in the erased scopes.
+        A tombstone keeps that proof as its mark. A run that follows a killed one finds the store empty, and still knows
+        that it is the right one.
         """
-        if _only_quotes(stored, next(iter(ours.values()))):
-            return Problem("shared-file", stored.shown, "It quotes a record of the scope, and may be a log or archive.")
-        if len(ours) < len(labels):
-            return Problem("shared-file", stored.shown, "It also refers to records of another scope.")
-        if source.root is None and not all(source.was_written_for(stored, _as_saved(each)) for each in ours.values()):
-            return Problem(
-                "foreign-record", stored.shown, "It refers to the record of another document. Check whose it is."
+        records, report = self._survey.records, self._report
+        self._tombstones: dict[str, tuple[Place, bool]] = {}
+
+        def emptied(record: Record) -> Record | None:
+            label, is_proven = record.label, not self._proven.isdisjoint(self._survey.stores_of(record.label.place))
+            if label.role is Role.EMPTY and (label.marked or not is_proven):
+                return None
+            return Record(record.id, label._replace(role=Role.EMPTY, marked=time.time() * is_proven), b"")
+
+        for page in records.backend.pages():
+            ours = [each for each in page if (label := label_of(*each)) and self._takes(label.place)]
+            stranded = [record_id for record_id, stored in ours if is_stranded(records, record_id, stored)]
+            records.backend.delete([] if report.dry_run else stranded)
+            found, stored = self._marks.authentic(ours), dict(ours)
+            self._marks.change(ours, found, emptied)
+            for record in found:
+                self._tombstones[record.id] = record.label.place, bool((emptied(record) or record).label.marked)
+                if record.label.role is not Role.EMPTY:
+                    report.count_removed(record.id, stored[record.id])
+
+    def _takes(self, place: Place) -> bool:
+        return self._survey.works_on(place) and (self._survey.has_every_store or bool(place.identity))
+
+    def _finish(self) -> None:
+        """Delete the tombstones of the stores that were reached, and say what is left."""
+        report, survey = self._report, self._survey
+        report.findings += [*survey.findings, *self._findings]
+        for source, tally in self._ownerless.items():
+            detail = (
+                f"Nothing says whose these unprotected documents are: {tally}. Delete those of the scope, or `migrate`."
             )
-        records = self._survey.records.backend.get_many(list(ours))
-        if not all(self.reconciler.is_trusted(id_, record) for id_, record in records.items()):
-            return Problem(
-                "damaged-record", stored.shown, "Its record fails authentication, so its scope is uncertain."
+            report.findings.append(Problem("no-owner", source.name, detail))
+        done, missed = [], dict[Place, str]()
+        for record_id, (place, is_proven) in self._tombstones.items():
+            sources = survey.stores_of(place)
+            if self._vault_only or place.identity == IN_SESSION:
+                done.append(record_id)
+            elif not sources:
+                missed[place] = f"It was not given. Run `erase` again with its folder, or with --app. {_FINISH}"
+            elif self._unfinished.isdisjoint(sources):
+                if is_proven or is_folder(place.identity):
+                    done.append(record_id)
+                else:
+                    missed[place] = f"It has no document, so it may be the wrong database. {_FINISH}"
+        report.findings += (Problem("not-reached", describe_place(place), why) for place, why in sorted(missed.items()))
+        report.tombstones = len(self._tombstones) - len(done)
+        if not report.dry_run:
+            for start in range(0, len(done), 500):
+                survey.records.backend.delete(done[start : start + 500])
+            survey.records.backend.compact()  # even with nothing to remove: a killed run may have missed it
+        if not self._tombstones and not report.documents:
+            report.notes.append(f"Nothing of the scope {survey.scopes} was found. It is erased already, or misspelled.")
+        if not survey.has_every_store and any(not source.identity for source in survey.sources):
+            report.notes.append(
+                "An unnamed store's records stay, as other stores may share them. `erase` destroys them."
             )
-        return source.obstacle(stored)
-
-    def _report_missed_stores(self) -> None:
-        """Add a finding for each store that owns records of the scope, and that the command was not given."""
-        missed: defaultdict[tuple[str, str], dict[str, Label]] = defaultdict(dict)
-        for record_id, label in self._tombstones.items():
-            if record_id not in self._kept_records and not self._survey.owners(label):
-                missed[original_owner(label).kind, label.location.folder][record_id] = label
-        destroyed = "would be destroyed" if self.reconciler.dry_run else "are destroyed"
-        for (kind, identity), labels in sorted(missed.items()):
-            ids = some_of(sorted({label.owner.id for label in labels.values()}))
-            if labels.keys().isdisjoint(self._removed):
-                detail = (
-                    f"This store was not given, and holds {ids}. Their secrets {destroyed}. Run `erase` again with "
-                    "its folder or with --app. A restored or `chown`ed folder needs `adopt` first."
-                )
-            else:
-                detail = (
-                    "The store that was given is a copy of this one, or was restored or `chown`ed. "
-                    f"The secrets of {ids} {destroyed}. If the original still exists, run `erase` again with it. "
-                    "If not, run `adopt` on the folder that replaces it, and then `erase`."
-                )
-            self.reconciler.findings.append(
-                Problem("not-reached", f"the {kind} store {describe_store(identity)}", detail)
+        if self._tombstones:
+            report.notes.append(
+                "Backups of the vault still hold these records, and open until their root key is destroyed."
             )
-
-    def _report_unrecorded(self, source: Source, documents: list[Stored]) -> None:
-        """Report the documents that are kept because they have no record to show their scope.
-
-        Such a document is probably the tenant's if it was reached through the tenant's wrapper, and no other tenant's
-        document was seen in the store. It then gets a finding. Otherwise it is only listed in a note.
-        """
-        for stored in documents:
-            if source.places is None or source.is_shared:
-                self._unrecorded.append(stored.shown)
-            else:
-                detail = (
-                    f"It is in {source.name}, and has no record to show its scope. Delete it if it is the tenant's."
-                )
-                self.reconciler.findings.append(Problem("no-record", stored.shown, detail))
-
-
-def _as_saved(label: Label) -> Label:
-    """Return the label with its original owner, undoing the change that a tombstone makes."""
-    return label._replace(owner=original_owner(label))
-
-
-def _why_unknown(stored: Stored) -> Problem | None:
-    """Return a finding if a document's scope is unknown because the document is damaged or its record is missing.
-
-    Files that no store would load, such as a `.bak` file, get no finding.
-    """
-    if stored.is_live and stored.problem:
-        return Problem("damaged-file", stored.shown, f"Its scope is unknown. {stored.problem}")
-    if stored.is_live and stored.records:
-        return Problem("missing-record", stored.shown, "The vault lacks its record, so its scope is unknown.")
-    return None
-
-
-def _only_quotes(stored: Stored, label: Label) -> bool:
-    """Return True if the file only quotes the record, as a log might, and cannot be the record's own document."""
-    if stored.problem:
-        name = stored.key.rpartition("/")[2]
-        return not (stored.is_live or name.endswith(_TEMPORARY) or name.startswith(TEMPORARY_PREFIX))
-    return original_owner(label).kind in WHOLE_FILE and stored.kind not in WHOLE_FILE

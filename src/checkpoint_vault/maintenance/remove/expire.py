@@ -1,15 +1,19 @@
-"""`expire` removes records by their age alone, for stores that drop their documents by themselves."""
+"""`expire` removes records by their age alone, for a store that drops its own documents and cannot be listed."""
 
-import dataclasses
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
-from ...vault import Keys, Label, is_tombstone
-from ..access import Progress, Target, ago, command, describe_age, unlocked
-from ..kinds import EXPIRING, KINDS, require_kinds
-from ..records import in_scope
-from .reconciler import CleanupReport, Reconciler
+from ...errors import SetupError
+from ...vault import FOUNDRY_SUFFIX, Keys, Label, Records, Role
+from .. import access
+from ..access import Progress, Target, ago, command, describe_age, pages, unlocked
+from ..kinds import EXPIRING, require_kinds
+from ..records import UNNAMED, Problem, is_folder, label_of, some_of
+from ..scopes import Names, Scopes
+from .gc import identities_in
+from .marks import SHORT_GRACE, CleanupReport, Marks
 
 
 @command("expire", count="removable")
@@ -18,37 +22,72 @@ def expire(
     older_than: timedelta,
     *,
     key: Keys | None = None,
-    scope: str | None = None,
+    store: Names = None,
+    scope: Names = None,
+    scope_prefix: Names = None,
     kinds: Iterable[str] | None = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the records that were saved more than `older_than` ago. Their documents will no longer load.
+    """Remove the old records of Foundry's stores, or of those whose identities `store` gives.
 
-    By default this applies to checkpoints, sessions and approvals. Other kinds, such as histories, files and todos,
-    expire only if they are listed in `kinds`. They stay in use long after they were written, and one lost record makes
-    a whole history fail to load.
+    `older_than` must be longer than the store keeps a document after its last write. A record of that age is marked,
+    so that no save uses it any more, and is removed when its mark is as old again. By then its documents are gone.
+
+    The records of a folder or a history are never taken, since their documents stay. Use `gc` for those.
     """
-    before = ago(older_than, "older_than")
-    taken = require_kinds(EXPIRING if kinds is None else kinds, KINDS)
-    left: Counter[str] = Counter()
+    before, scopes, named = ago(older_than, "older_than"), Scopes.of(scope, scope_prefix), identities_in(store)
+    if any(map(is_folder, named)):
+        raise SetupError("A folder drops no documents by itself, so `expire` never takes its records. Use `gc`.")
+    taken, left, found = require_kinds(EXPIRING if kinds is None else kinds, EXPIRING), Counter[str](), set[str]()
 
-    def is_due(record_id: str, label: Label) -> bool:
-        if label.created >= before or is_tombstone(label) or not (scope is None or in_scope(label.owner.scope, scope)):
+    def is_ours(label: Label) -> bool:
+        kind, its_scope, identity = label.place
+        if kind not in taken or its_scope not in scopes or (label.role is Role.EMPTY and not label.marked):
             return False
-        if label.owner.kind not in taken:
-            left[label.owner.kind] += 1
-        return label.owner.kind in taken
+        is_named = identity in named if named else FOUNDRY_SUFFIX in its_scope and not is_folder(identity)
+        found.update([identity] if is_named else [])
+        left.update([] if is_named or is_folder(identity) else [identity or UNNAMED])
+        return is_named
 
+    report, seconds = CleanupReport(dry_run), older_than.total_seconds()
     with unlocked(vault, key) as records:
-        reconciler = Reconciler(records, dry_run=dry_run)
-        reconciler.walk(is_due, progress)
-    reconciler.notes += [
-        "The documents of expired records will no longer load, in any store that uses the vault. `prune` removes "
-        "documents together with their records.",
-        describe_age(older_than, before),
-    ]
+        is_short = seconds < SHORT_GRACE and not dry_run
+        if _pass(records, report, is_ours, before, 0 if is_short else before, progress) and is_short:
+            marked = time.time()
+            access.wait_for_workers()
+            left.clear()
+            _pass(records, report, is_ours, before, min(marked, time.time() - seconds), None)
+    report.notes.append(describe_age(older_than, before))
+    if report.marked and not is_short:
+        report.notes.append("A run removes a marked record once its mark is as old again.")
     if left:
-        counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(left.items()))
-        reconciler.notes.append(f"Older records of other kinds are left, as they may be in use: {counts}.")
-    return dataclasses.replace(reconciler.finish(), left=dict(sorted(left.items())))
+        report.left = dict(sorted(left.items()))
+        report.notes.append(f"Left the records of {some_of(list(report.left))}. Name one with --store to expire it.")
+    if left and not found:
+        subject = ", ".join(sorted(identity or UNNAMED for identity in named)) or "Foundry's stores"
+        report.findings.append(
+            Problem("not-reached", subject, "No record is theirs, so nothing expired. Check --store.")
+        )
+    return report
+
+
+def _pass(
+    records: Records,
+    report: CleanupReport,
+    is_ours: Callable[[Label], bool],
+    made_before: float,
+    marked_before: float,
+    progress: Progress | None,
+) -> bool:
+    """Mark the old records, and remove those whose marks are old. Return True if any mark remains."""
+    marks, is_waiting, report.records = Marks(records, report), False, 0
+    for page in pages(records.backend, progress):
+        report.records += len(page)
+        labelled = ((each, label) for each in page if (label := label_of(*each)))
+        old = marks.authentic([each for each, label in labelled if is_ours(label) and label.created < made_before])
+        due = [record for record in old if 0 < record.label.marked <= marked_before]
+        marks.remove(page, due)
+        marks.mark(page, old)
+        is_waiting |= len(old) > len(due)
+    return is_waiting

@@ -1,20 +1,25 @@
-"""`prune` removes checkpoints and conversations by a retention rule: the documents first, and then their records."""
+"""`prune` removes old checkpoints and idle conversations from their stores. It changes nothing in the vault."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import timedelta
+from pathlib import PurePath
 
-from ...stores import why_kept
-from ...vault import Keys, Label, is_tombstone
+from ...vault import Keys
 from ..access import Progress, Target, command, describe_age
+from ..kinds import CONVERSATION, PRUNABLE
 from ..records import Problem
-from ..stored.reach import App, names_in, require_stores, surveyed, with_wrappers
-from ..stored.source import Source
+from ..scopes import Names, Scopes, names_in
+from ..stored.documents import DAMAGED, Stored, is_todo_name
+from ..stored.opening import UNOPENED, open_document, problem_of, waits_for_reply
+from ..stored.reach import App, require_stores, surveyed, with_wrappers
+from ..stored.source import Seen, Source
 from ..stored.survey import Survey
 from ..stored.walk import FolderPath, require_folders
-from .conversations import idle_conversations
-from .reconciler import CleanupReport, Reconciler
-from .retention import Part, Retention
+from .conversations import conversations
+from .marks import CleanupReport
+from .retention import Item, Retention
 from .runs import due_checkpoints
 
 
@@ -30,13 +35,12 @@ def prune(
     kinds: Iterable[str] = ("checkpoint",),
     recursive: bool = False,
     app: App | None = None,
-    scope: str | None = None,
+    scope: Names = None,
+    scope_prefix: Names = None,
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove old checkpoints or idle conversations, and then the records that only those documents needed.
-
-    A record is removed only through the store that owns it.
+    """Remove old checkpoints or idle conversations. `gc` later removes the secrets that only they held.
 
     Args:
         vault: An open `Vault` or a location.
@@ -49,14 +53,16 @@ def prune(
         kinds: Any of `checkpoint`, `session`, `history`, `todos` and `snapshot`.
         recursive: Also prune the stores below the folders.
         app: A function, `app(vault, scope)`, that returns a scope's wrappers. Their stores are pruned too.
-        scope: The one scope to ask `app` for. By default it is asked for each scope that has records.
+        scope: Only these scopes.
+        scope_prefix: Only the scopes that start so.
         dry_run: Report, but remove nothing.
-        progress: Called with the share of the records that is done.
+        progress: Called with the share of the documents that is done.
     """
     roots, retention = require_folders(folder), Retention.of(keep, older_than, include_paused, kinds)
-    require_stores(roots, app, scope, at_least_one=True)
-    with surveyed(vault, key, roots, recursive=recursive, app=app, scope=scope, progress=progress) as survey:
-        return _prune(survey, retention, [], dry_run)
+    require_stores(roots, app)
+    scopes = Scopes.of(scope, scope_prefix)
+    with surveyed(vault, key, roots, app, scopes, recursive=recursive, asks_all=True, progress=progress) as survey:
+        return _Pruning(survey, retention, [], dry_run).run()
 
 
 @command("prune", count="documents")
@@ -70,82 +76,146 @@ async def prune_storage(
     kinds: Iterable[str] = ("checkpoint",),
     dry_run: bool = True,
 ) -> CleanupReport:
-    """Remove old checkpoints or idle conversations from a wrapper's store, and then their records.
+    """Do what `prune` does, for the store and the scope of a wrapper, or of each wrapper in a list.
 
-    This is `prune` for a wrapper, or a list of wrappers, in the wrapper's scope. `workflow_names` limits it to the
-    checkpoints of those workflows. By default it covers the workflows that have records.
+    `workflow_names` limits it to the checkpoints of those workflows.
     """
-    names = names_in(workflow_names)
-    return await with_wrappers(
-        wrapper, lambda survey: _prune(survey, Retention.of(keep, older_than, include_paused, kinds), names, dry_run)
-    )
+    names, retention = names_in(workflow_names), Retention.of(keep, older_than, include_paused, kinds)
+    return await with_wrappers(wrapper, lambda survey: _Pruning(survey, retention, names, dry_run).run(), names)
 
 
-def _prune(survey: Survey, retention: Retention, workflows: list[str], dry_run: bool) -> CleanupReport:
-    reconciler = Reconciler(survey.records, dry_run=dry_run)
-    if retention.age is not None and retention.before is not None:
-        reconciler.notes.append(describe_age(retention.age, retention.before))
-    groups = [[part] for part in due_checkpoints(survey, retention, workflows, reconciler)]
-    groups += idle_conversations(survey, retention, reconciler)
+class _Pruning:
+    """One run of `prune`."""
 
-    planned: defaultdict[Source, list[str]] = defaultdict(list)
-    for part in (part for group in groups for part in group if part.is_due):
-        planned[part.source] += (id_ for id_, label in part.labels.items() if part.source.owns(label))
-    # The records that may be removed, by store. It starts with those whose documents a killed `prune` removed.
-    freed = {
-        source: survey.labels_of(source.note_removal(planned[source], dry_run=dry_run)) for source in survey.sources
-    }
-    needed = _remove_groups(groups, freed, reconciler)
+    def __init__(self, survey: Survey, retention: Retention, workflows: Collection[str], dry_run: bool) -> None:
+        self._survey, self._retention, self._workflows = survey, retention, workflows
+        self._report = CleanupReport(dry_run, survey.count)
+        self._kinds = retention.kinds | (set(CONVERSATION) if retention.kinds - {"checkpoint"} else set())
+        """The kinds to read. Activity in any part of a conversation counts, even one that is not being pruned."""
 
-    due: dict[str, Label] = {}
-    for source, labels in freed.items():
-        if not dry_run and (labels or planned[source] or reconciler.documents):
+    def run(self) -> CleanupReport:
+        report, survey, retention = self._report, self._survey, self._retention
+        survey.keep_only(self._kinds)
+        items = self._read()
+        checkpoints: defaultdict[Source, dict[str, Item]] = defaultdict(dict)
+        for item in (each for each in items if each.kind == "checkpoint"):
+            checkpoints[item.source][item.id] = item
+            report.findings += filter(None, [item.doubt])
+        for its in checkpoints.values():
+            self._remove_runs(due_checkpoints(its, retention, self._waits))
+        self._remove_conversations([item for item in items if item.kind != "checkpoint"])
+        for source in () if report.dry_run else survey.sources:
             source.sync()
-        due |= {id_: label for id_, label in labels.items() if id_ not in needed and _may_go(source, id_, label)}
-    reconciler.remove(due)
-    # A removal that reported an error may still have taken effect. The next run then needs the journal, so keep it.
-    if not dry_run and all(problem.kind != "not-removed" for problem in reconciler.findings):
+        report.findings = list(dict.fromkeys([*report.findings, *survey.findings]))
+        if retention.age is not None and retention.before is not None:
+            report.notes.append(describe_age(retention.age, retention.before))
+        if not any(item.kind in retention.kinds for item in items):
+            names = f" of the workflow {' or '.join(map(repr, self._workflows))}" if self._workflows else ""
+            report.notes.append(
+                f"Found no {' or '.join(sorted(retention.kinds))}{names}. Check the stores, or give --kind."
+            )
+        report.notes += survey.notes
+        return report
+
+    def _read(self) -> list[Item]:
+        survey, items = self._survey, list[Item]()
+        scopes: defaultdict[Source, set[str | None]] = defaultdict(set)
+        for source, stored in survey.documents():
+            scopes[source] |= survey.scopes_of(stored)
+            if stored.is_live and not survey.is_foreign(source, stored):
+                items += (self._item(source, stored, kind) for kind in self._kinds_of(source, stored))
         for source in survey.sources:
-            source.end_removal()
-    reconciler.take_over(survey)
-    return reconciler.finish()
+            scopes[source] |= {scope for _, scope in source.protectors} | source.other_scopes
+        return [self._with_owner(item, scopes[item.source]) for item in items]
+
+    def _kinds_of(self, source: Source, stored: Stored) -> list[str]:
+        """Return the kind of a document that counts here. A damaged one counts as each kind that it may be."""
+        kinds = {stored.kind}
+        if stored.kind == DAMAGED:
+            name = PurePath(stored.key) if source.root else PurePath()
+            by_name = {"todos"} if is_todo_name(name) else {"history"} if name.suffix == ".jsonl" else set(PRUNABLE[:2])
+            kinds = {kind for kind, _ in source.protectors} or by_name
+        is_other = self._workflows and stored.kind == "checkpoint" and stored.workflow not in self._workflows
+        return [] if is_other else sorted(kinds & self._kinds)
+
+    def _item(self, source: Source, stored: Stored, kind: str) -> Item:
+        survey, doubt = self._survey, None
+        try:  # which also authenticates the times
+            markers = [opened.marker for opened in open_document(survey, stored)]
+        except UNOPENED as error:
+            markers, doubt = [], problem_of(stored, error)
+        saved = survey.saved_at(stored)
+        labels = (survey.label(marker.records[0]) for marker in markers)
+        id_ = stored.saved_as or next((label.id for label in labels if label), "")
+        if stored.problem:
+            doubt = Problem("damaged-file", stored.shown, stored.problem)
+        elif len(survey.scopes_of(stored)) > 1:
+            doubt = doubt or Problem("shared-file", stored.shown, "It refers to the records of more than one scope.")
+        elif kind == "checkpoint" and str(stored.routing["checkpoint_id"]) != stored.id:
+            doubt = doubt or Problem(
+                "damaged-file", stored.shown, "Its id differs from the one that it is stored under."
+            )
+        elif saved is None or not (id_ or stored.routing.get("session_id")):
+            detail = f"It is in {source.name}, and is unprotected, so nothing tells its age or its id. Run `migrate`."
+            doubt = doubt or Problem("no-record", stored.shown, detail)
+        related = stored.previous if kind == "checkpoint" else stored.routing.get("session_id")
+        return Item(source, Seen.of(stored), kind, id_, survey.scope_of(stored), saved, related, doubt)
+
+    def _with_owner(self, item: Item, scopes: set[str | None]) -> Item:
+        """Give an unprotected document its store's only scope, or keep it if it may be another scope's."""
+        if item.scope is not None or (not item.source.protectors and self._survey.scopes.is_everything):
+            return item
+        if item.source.protectors and len(scopes) == 1:
+            return dataclasses.replace(item, scope=next(iter(scopes)))
+        detail = "It is unprotected, and another scope may use this store too. Run `migrate`."
+        is_asked = self._survey.scopes.is_everything and None not in scopes
+        doubt = None if is_asked else Problem("no-owner", item.seen.shown, detail)
+        return dataclasses.replace(item, doubt=item.doubt or doubt)
+
+    def _waits(self, item: Item) -> bool:
+        stored = item.source.read(item.seen.key)
+        try:
+            return stored is None or stored.version != item.seen.version or waits_for_reply(self._survey, stored)
+        except UNOPENED as error:
+            self._report.findings += [problem_of(stored, error)] if stored else []
+            return True
+
+    def _remove_runs(self, due: list[Item]) -> None:
+        kept: set[str | None] = set()
+        for item in due:
+            # If a checkpoint stays, the later ones must stay too, or `get_latest` would resume from the earlier one.
+            if item.related in kept or not self._remove(item):
+                kept.add(item.id)
+
+    def _remove_conversations(self, items: list[Item]) -> None:
+        unlisted = [each for each in self._survey.sources if each.gap]
+        unseen = {scope for source in unlisted for kind, scope in source.protectors if kind in CONVERSATION}
+        if any(not source.protectors for source in unlisted):
+            return  # a part of any conversation may be in what could not be listed
+        for group in conversations(items):
+            due = [item for item in group if item.kind in self._retention.kinds]
+            is_idle = all((item.saved or 0) < (self._retention.before or 0) for item in group)
+            if not due or not is_idle or (unseen and any(item.scope in (None, *unseen) for item in group)):
+                continue
+            refusals = (item.source.remove(item.seen, dry_run=True) for item in due)
+            doubts = [
+                *filter(None, (item.doubt for item in group)),
+                *(it for it in refusals if isinstance(it, Problem)),
+            ]
+            self._report.findings += (
+                dataclasses.replace(it, detail=f"{it.detail} Its conversation is kept.") for it in doubts
+            )
+            if not doubts and (self._report.dry_run or all(map(_is_unchanged, group))):
+                all(map(self._remove, due))  # which stops at the first that stays
+
+    def _remove(self, item: Item) -> bool:
+        result = item.source.remove(item.seen, dry_run=self._report.dry_run)
+        if isinstance(result, Problem):
+            self._report.findings.append(result)
+        elif result:
+            self._report.documents.append(item.seen.shown)
+        return result is True
 
 
-def _remove_groups(groups: list[list[Part]], freed: dict[Source, dict[str, Label]], reconciler: Reconciler) -> set[str]:
-    """Remove each group of documents that is unchanged since it was read.
-
-    Return the ids of the records that the documents which were not removed still need.
-    """
-    needed: set[str] = set()
-    kept: set[tuple[Source, str | None]] = set()
-    for group in groups:
-        # If a checkpoint stays, the later ones must stay too, or `get_latest` would resume from the earlier one.
-        may_go = all((part.source, part.stored.previous) not in kept for part in group) and (
-            reconciler.dry_run or all(part.source.look_again(part.stored) == part.stored for part in group)
-        )
-        for part in group:
-            if part.is_due:
-                may_go = may_go and _remove(part, freed[part.source], reconciler)
-            if not may_go:
-                needed |= part.labels.keys()
-                kept.add((part.source, part.stored.id))
-    return needed
-
-
-def _remove(part: Part, freed: dict[str, Label], reconciler: Reconciler) -> bool:
-    """Remove one document, add its records to `freed`, and return whether it is gone."""
-    source, stored = part.source, part.stored
-    if not stored.is_absent:
-        if problem := source.obstacle(stored) or source.remove(stored, dry_run=reconciler.dry_run):
-            reconciler.findings.append(problem)
-            return False
-        reconciler.documents.append(stored.shown)
-    freed |= part.labels
-    for label in part.labels.values():
-        if not source.owns(label):
-            reconciler.findings.append(Problem("foreign-record", stored.shown, why_kept(label)))
-    return True
-
-
-def _may_go(source: Source, record_id: str, label: Label) -> bool:
-    return source.owns(label) and not is_tombstone(label) and source.is_released(record_id, label)
+def _is_unchanged(item: Item) -> bool:
+    return (now := item.source.read(item.seen.key)) is not None and now.version == item.seen.version

@@ -1,28 +1,35 @@
-"""The retention rule of `prune`, and the `Part` that `runs.py` and `conversations.py` return for each document."""
+"""The retention rule of `prune`, and the `Item` by which it is applied to each document."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import NamedTuple
 
 from ...errors import SetupError
-from ...vault import Label
 from ..access import ago
 from ..kinds import PRUNABLE, require_kinds
-from ..stored.source import Source, Stored
+from ..records import Problem
+from ..stored.source import Seen, Source
 
 
-class Part(NamedTuple):
-    """A document that `prune` has considered, with its store and the labels of its records.
+@dataclass(frozen=True, slots=True)
+class Item:
+    """What `prune` keeps in mind of one document.
 
-    If `is_due` is True, the document is to be removed. Otherwise it stays, but the rest of its conversation is removed
-    only if this document has not changed.
+    Attributes:
+        scope: Its scope, or `None` if nothing says whose it is.
+        saved: The Unix time of its last save, or `None` if that is not known.
+        related: For a checkpoint, the id of the one before it. For a session, its own session id.
+        doubt: A reason to keep it, and its run or its conversation.
     """
 
     source: Source
-    stored: Stored
-    labels: dict[str, Label]
-    is_due: bool = True
+    seen: Seen
+    kind: str
+    id: str
+    scope: str | None
+    saved: float | None
+    related: str | None
+    doubt: Problem | None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from ...detect import UnreadableError
 from .commands import scan, scan_storage
+from .content import stored_bytes, stored_data
 from .documents import Hit, find_hits
 from .report import Finding, ScanReport, Skipped, Unreadable
 
@@ -15,4 +16,6 @@ __all__ = [
     "find_hits",
     "scan",
     "scan_storage",
+    "stored_bytes",
+    "stored_data",
 ]

@@ -13,7 +13,7 @@ from ...errors import RootKeyError, SetupError
 from ...keys.text import parse_key
 from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
-from ..stored.filenames import is_database, is_stored, is_text, may_be_empty, spellings
+from ..stored.filenames import is_database, is_stored, is_text, is_unfinished, may_be_empty, spellings
 from ..stored.walk import SQLITE_PAGE, Type, walk
 from .documents import Search, describe
 from .places import Censor, Place
@@ -37,6 +37,14 @@ def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> Sc
     return run.report()
 
 
+def scan_found(found: list[Path], vault: Vault, detector: Detector) -> ScanReport:
+    """Search files that were found in a folder, but for those that a scan of the folder would skip."""
+    run = _Scan(vault, detector)
+    for path in found:
+        run.found(path)
+    return run.report()
+
+
 class _Scan:
     """Collects the results of scanning files and folders, and builds the report from them."""
 
@@ -57,12 +65,14 @@ class _Scan:
                 self._skipped[path] = "it is a link to a folder; name it to scan it"
             elif type_ is Type.UNREADABLE and error:
                 self._fail(path, error)
-            elif path.name == ID_FILE:
-                continue
-            elif not self._is_vault(path) and (reason := _why_skipped(path)):
-                self._skipped[path] = f"{reason}; name it to scan it"
-            elif self.file(path):
-                self._check_mode(path.parent)
+            elif path.name != ID_FILE:
+                self.found(path)
+
+    def found(self, path: Path) -> None:
+        if not self._is_vault(path) and (reason := _why_skipped(path)):
+            self._skipped[path] = f"{reason}; name it to scan it"
+        elif self.file(path):
+            self._check_mode(path.parent)
 
     def file(self, path: Path) -> bool:
         """Search a file. Return False if it was skipped because it is a database or a vault."""
@@ -82,7 +92,9 @@ class _Scan:
         if data is None:
             self._problems[path] = (limits.TOO_LARGE, None)
         elif data.strip() or not may_be_empty(path.name):
-            search = Search(data, self._detector, self._censor, may_be_text=not is_stored(path.name))
+            search = Search(
+                data, self._detector, self._censor, may_be_text=not is_stored(path.name) or is_unfinished(path.name)
+            )
             self._hits[path] = [(hit.place, hit.kind) for hit in search.hits]
             if search.problem:
                 self._problems[path] = search.problem

@@ -21,7 +21,7 @@ from ...detect import (
     hints_in_sequence,
     read_pickle,
 )
-from ...redaction import MARKER_FORMAT, MARKER_KEY
+from ...envelope import MARKER_FORMAT, MARKER_KEY
 from ..stored.formats import decode_json, marker_text
 from .places import Place, StepKind
 
@@ -131,14 +131,14 @@ class Visitor:
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
         """Yield a marker's fields and the contents of its packs, but not a well-formed payload or record id."""
-        if marker.get("format") != MARKER_FORMAT:
+        if marker.get("format") not in (1, MARKER_FORMAT):
             self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
         packs = marker.get("packs")
         others = [
             (key, value)
             for key, value in marker.pairs
             if not (key == "payload" and isinstance(value, str) and _BASE64.fullmatch(value))
-            and not (key == "record" and isinstance(value, str) and _RECORD_ID.fullmatch(value))
+            and not (key in ("record", "records", "scope", "ref") and _are_ids(value))
             and not (key == "packs" and value is packs and isinstance(packs, list))
         ]
         yield from self._pairs(at, others, StepKind.ITEM)
@@ -221,17 +221,24 @@ def may_embed(value: object) -> bool:
     return isinstance(value, bytes) and value.startswith((b"{", b"[", b"\x80"))
 
 
+def _are_ids(value: object) -> bool:
+    """Return True for a well-formed record id, or a list of them."""
+    return all(
+        isinstance(each, str) and _RECORD_ID.fullmatch(each) for each in (value if isinstance(value, list) else [value])
+    )
+
+
 def _is_marker(place: Place | None, table: Table) -> bool:
     """Return True if `table`, found at `place`, is a document's marker.
 
     It must be under the marker key. With a well-formed record id it counts at any depth. Without one, it counts only if
     its format is unknown and it is where a wrapper puts markers.
     """
-    if place is None or place.key != MARKER_KEY or (record := table.get("record")) is None:
+    if place is None or place.key != MARKER_KEY or (records := table.get("records") or table.get("record")) is None:
         return False
-    if table.get("format") == MARKER_FORMAT:
-        return isinstance(record, str) and bool(_RECORD_ID.fullmatch(record))
-    if place.parent is None or (isinstance(record, str) and _RECORD_ID.fullmatch(record)):
+    if table.get("format") in (1, MARKER_FORMAT):
+        return _are_ids(records)
+    if place.parent is None or _are_ids(records):
         return True
     # A checkpoint's `metadata` or a session's `state`, alone in the file or in an exported list.
     above = place.parent.parent

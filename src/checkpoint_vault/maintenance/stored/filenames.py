@@ -22,6 +22,11 @@ def is_stored(name: str) -> bool:
     return name.startswith(TEMPORARY_PREFIX) or bool(_STORED.search(name))
 
 
+def is_unfinished(name: str) -> bool:
+    """Return True for a file of ours that holds a save which did not finish, and so may end anywhere."""
+    return name.startswith(TEMPORARY_PREFIX) or (name.startswith(".") and name.endswith(".torn"))
+
+
 def is_database(name: str) -> bool:
     return bool(_DATABASE.search(name))
 

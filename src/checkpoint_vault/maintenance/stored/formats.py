@@ -10,7 +10,7 @@ import msgspec
 from ..._framework import PICKLE_KEY
 from ..._text import decode_saved
 from ...detect import TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError, Table
-from ...redaction import MARKER_KEY
+from ...envelope import MARKER_KEY
 
 _JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: Table([*pairs]), strict=False)
 _STRING = re.compile(r'"[^"]*"?')

@@ -1,145 +1,199 @@
-"""`Survey`: what a command knows about its stores and their records."""
+"""`Survey`: the stores that a command works on, and what the vault says about their documents."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ...envelope import AnyMarker, Marker, scope_tag
+from ...errors import FormatVersionError, IntegrityError
 from ...stores import Protector
-from ...vault import Label, Records, is_tombstone, original_owner
-from ..access import Progress, pages
-from ..records import Problem, label_of
-from .folder import TOKEN_SIZE, FolderSource
-from .source import Source
-from .tree import stores_under
-from .wrapper import Run, WrapperSource
+from ...vault import Label, Place, Record, Role, Vault, records_of
+from ..access import Progress
+from ..records import Problem, is_folder, label_of
+from ..scopes import Scopes
+from .documents import Stored
+from .folder import FolderSource, stores_under
+from .source import Run, Source
+from .wrapper import WrapperSource
+
+_CACHED = 20_000
 
 
 class Survey:
-    """The stores that one command works on, and the labels of the relevant records, read in one pass over the vault.
+    """The stores of one command, which is limited to `scopes`.
 
-    Build it in this order: `add_folder`, `read_labels`, `add_wrappers`. The wrappers come last because they need the
-    labels to know which ids to read.
+    Attributes:
+        places: For each place that has records, of any scope, how many it has of each role.
+        count: How many records the vault has.
+        has_every_store: Whether the command is about all of the scopes' stores, and not only about those given.
+        findings: The stores that were passed over, and after `documents` those that could not be listed.
     """
 
-    def __init__(self, records: Records) -> None:
-        self.records = records
+    def __init__(self, vault: Vault, scopes: Scopes, run: Run, progress: Progress | None = None) -> None:
+        self.vault, self.records = vault, records_of(vault)
+        self.scopes, self.run, self._progress = scopes, run, progress
         self.sources: list[Source] = []
-        self.labels: dict[str, Label] = {}
-        self.count = self.unlabelled = 0
-        self._folders: dict[str, FolderSource] = {}
-        self._passed_over: dict[str, FolderSource] = {}
-        self._owners: defaultdict[tuple[str | None, str | None], list[Source]] = defaultdict(list)
-        self._by_token: defaultdict[str, list[FolderSource]] = defaultdict(list)
-        self._by_record: defaultdict[str, list[FolderSource]] = defaultdict(list)
+        self.notes: list[str] = []
+        self.has_every_store = True
+        self.places: defaultdict[Place, Counter[Role]] = defaultdict(Counter)
+        self.count = 0
+        for record_id, stored in self.records.backend.walk():
+            self.count += 1
+            if label := label_of(record_id, stored):
+                self.places[label.place][label.role] += 1
+        self._tags = {scope_tag(scope): scope for scope in {*scopes.named, *(each.scope for each in self.places)}}
+        self._file_stores = {
+            each.identity[:32] for each in self.places if each.kind == "file" and is_folder(each.identity)
+        }
+        self._other_stores = {each.identity[:32] for each in self.places if each.kind != "file"}
+        self._by_address: dict[Hashable, Source] = {}
+        self._passed_over: dict[str, Source] = {}
+        self._by_identity: defaultdict[tuple[str, str | None], list[Source]] = defaultdict(list)
+        self._cache: dict[str, Record | IntegrityError | FormatVersionError | None] = {}
 
     @property
     def folders(self) -> list[FolderSource]:
-        return list(self._folders.values())
+        return [source for source in self.sources if isinstance(source, FolderSource)]
+
+    @property
+    def findings(self) -> list[Problem]:
+        detail = "Skipped, as it is a separate store. Give it too, or add --recursive."
+        skipped = (source for real, source in self._passed_over.items() if real not in self._by_address)
+        gaps = dict.fromkeys(source.gap for source in self.sources if source.gap)
+        return [*(Problem("passed-over", source.name, detail) for source in skipped), *gaps]
 
     def add_folder(self, top: Path, *, recursive: bool) -> None:
         """Add the store at `top`, and with `recursive` those below it."""
-        first, *below = stores_under(top, self.records.backend)
+        first, *below = stores_under(top, self.run, self.records.backend.files())
         for source in (first, *below) if recursive else (first,):
-            self._add_folder(source)
+            token = source.identity[:32]
+            source.holds_text |= token in self._file_stores and token not in self._other_stores
+            if self._by_address.setdefault(os.path.realpath(source.root), source) is source:
+                self._add(source, None)
         self._passed_over |= {os.path.realpath(source.root): source for source in below}
 
-    def read_labels(self, wants_scope: Callable[[str], bool], progress: Progress | None) -> None:
-        """Count the vault's records, and keep the labels that the command needs.
-
-        Those are the labels in the wanted scopes, and those of records that a folder refers to or may own.
-        """
-        for page in pages(self.records.backend, progress):
-            self.count += len(page)
-            for record_id, record in page:
-                if (label := label_of(record_id, record)) is None:
-                    self.unlabelled += 1
-                elif wants_scope(label.owner.scope) or self.claimants(record_id, label):
-                    self.labels[record_id] = label
-
-    def add_wrappers(self, protectors: Iterable[Protector[Any]], run: Run) -> None:
-        """Add the wrappers' stores to the survey's `sources`.
-
-        An unmodified file store of the framework is read directly, as a folder. Only the documents of the wrapper's
-        scope and kind, such as "session", are then used.
-        """
-        by_scope: defaultdict[str, list[Label]] = defaultdict(list)
-        for label in self.labels.values():
-            by_scope[label.owner.scope].append(label)
-        ids = {(original_owner(label).kind, label.owner.id) for label in self.labels.values()}
-        for protector in protectors:
-            root, scope = protector.store.folder, protector.scope
-            if root is None:
-                self.sources.append(source := WrapperSource(protector, run, by_scope[scope], ids))
-                self._owners[source.identity, scope].append(source)
+    def add_wrappers(self, protectors: Iterable[Protector[Any]], workflows: Collection[str] = ()) -> None:
+        """Add the wrappers' stores. One that lives inside a session has nothing to list, and is left out."""
+        for protector in (each for each in protectors if not each.store.is_in_session):
+            store, root, address = protector.store, protector.store.folder, _address(protector)
+            if (source := self._by_address.get(address)) is None:
+                source = stores_under(root, self.run, self.records.backend.files())[0] if root else None
+                source = self._by_address[address] = source or WrapperSource(store, self.run, workflows)
+                self.sources.append(source)
+            elif not source.protectors:  # it was also given by its path, which covers more
                 continue
-            if (folder := self._folders.get(os.path.realpath(root))) is None:
-                self._add_folder(folder := stores_under(root, self.records.backend)[0])
-                folder.places = set()
-            if folder.places is not None:
-                folder.places.add((protector.store.kind, scope))
+            if isinstance(source, FolderSource):
+                source.holds_text = store.kind == "file"
+            source.protectors[store.kind, protector.scope] = protector
+            self._tags[scope_tag(protector.scope)] = protector.scope
+            self._add(source, protector.scope)
 
-    def passed_over(self) -> list[Problem]:
-        """Return a finding for each store that was skipped because it is nested inside a folder that was given."""
-        return [
-            Problem("passed-over", source.name, "Skipped, as it is a separate store. Give it too, or add --recursive.")
-            for real, source in self._passed_over.items()
-            if real not in self._folders
-        ]
+    def note_others(self, protectors: Iterable[Protector[Any]]) -> None:
+        """Note which of the stores these wrappers, of scopes that the command does not work on, use too."""
+        for protector in protectors:
+            if source := self._by_address.get(_address(protector)):
+                source.other_scopes.add(protector.scope)
 
-    def owners(self, label: Label) -> list[Source]:
-        """Return the stores that own the record. There may be several, as wrappers without a name look the same."""
-        identity = label.location.folder
-        candidates = [*self._owners.get((identity, None), ()), *self._owners.get((identity, label.owner.scope), ())]
-        return [source for source in candidates if source.owns(label)]
+    def keep_only(self, kinds: Collection[str]) -> None:
+        """Leave out the wrappers' stores of other kinds, so that they are neither read nor missed."""
+        self.sources = [it for it in self.sources if not it.protectors or any(key[0] in kinds for key in it.protectors)]
 
-    def owned(self) -> Iterator[tuple[str, Label, list[Source]]]:
-        """Yield each record that one of the stores owns, with its owners. Tombstones are left to `erase`."""
-        for record_id, label in self.labels.items():
-            if not is_tombstone(label) and (owners := self.owners(label)):
-                yield record_id, label, owners
+    def works_on(self, place: Place) -> bool:
+        """Return True if the command looks at the place's records. Given wrappers, it keeps to their stores' own."""
+        return place.scope in self.scopes and (self.has_every_store or bool(self.stores_of(place)))
 
-    def claimants(self, record_id: str, label: Label) -> list[FolderSource]:
-        """Return the folders that might own the record, or might have been copied from its owner.
+    def stores_of(self, place: Place) -> list[Source]:
+        """Return the stores that have the place's identity, and in which the command works on its kind and scope."""
+        found = [each for scope in (None, place.scope) for each in self._by_identity.get((place.identity, scope), ())]
+        return [source for source in dict.fromkeys(found) if source.covers(place)]
 
-        Such a folder has a document that refers to the record, or an id file with the token that is in the record's
-        label.
-        """
-        by_token = self._by_token.get(label.location.folder[:TOKEN_SIZE], ())
-        return list(dict.fromkeys([*by_token, *self._by_record.get(record_id, ())]))
+    def documents(self) -> Iterator[tuple[Source, Stored]]:
+        """Read every store once, and yield each document of any scope. The records are read anew too."""
+        self._cache.clear()
+        for done, source in enumerate(self.sources):
+            for number, stored in enumerate(source.documents()):
+                yield source, stored
+                if self._progress and not number % 100:
+                    self._progress((done + number / max(source.count, number + 1)) / len(self.sources))
+        if self._progress:
+            self._progress(1.0)
 
-    def earlier_identities(self) -> dict[FolderSource, int]:
-        """Count, for each folder, the records that were written for it before it was restored, copied or `chown`ed.
+    def own_documents(self) -> Iterator[tuple[Source, Stored]]:
+        """Like `documents`, but leave out those of scopes that the command does not work on."""
+        return ((source, stored) for source, stored in self.documents() if not self.is_foreign(source, stored))
 
-        Records that one of the surveyed stores owns are not counted.
-        """
-        counts: defaultdict[FolderSource, int] = defaultdict(int)
-        for record_id, label in self.labels.items():
-            for folder in () if self.owners(label) else self.claimants(record_id, label):
-                if folder.has_earlier_identity(record_id, label):
-                    counts[folder] += 1
-        return counts
+    def is_foreign(self, source: Source, stored: Stored) -> bool:
+        scopes = self.scopes_of(stored)
+        if source.protectors:
+            kinds = [stored.kind] if stored.parts else {kind for kind, _ in source.protectors}
+            return bool(scopes) and not any((kind, scope) in source.protectors for kind in kinds for scope in scopes)
+        is_asked = self.scopes.is_everything or any(its is not None and its in self.scopes for its in scopes)
+        return bool(scopes) and not is_asked
 
-    def labels_of(self, record_ids: Iterable[str]) -> dict[str, Label]:
-        """Return the labels of these records by id, leaving out missing records. The labels are not authenticated."""
-        wanted = sorted(record_ids)
-        unread = [record_id for record_id in wanted if record_id not in self.labels]
-        late = self.records.labels(unread) if unread else {}
-        return {id_: label for id_ in wanted if (label := self.labels.get(id_) or late.get(id_))}
+    def scopes_of(self, stored: Stored) -> set[str | None]:
+        """Return the scopes whose markers a document has. `None` stands for a scope that this vault does not know."""
+        if (tag := stored.tag) is not None:
+            return {self._tags.get(tag)}
+        scopes: set[str | None] = set()
+        for record_id, marker in {marker.records[0]: marker for marker in stored.markers}.items():
+            if label := self.label(record_id):
+                scopes.add(label.place.scope)
+            elif isinstance(marker, Marker):
+                scopes.add(self._tags.get(marker.scope))
+            elif marker.is_of("") is not None:  # format 1 with a tag. Without one, nothing is known.
+                scopes.add(next((scope for scope in self._tags.values() if marker.is_of(scope)), None))
+        return scopes
 
-    def _add_folder(self, source: FolderSource) -> None:
-        if self._folders.setdefault(os.path.realpath(source.root), source) is source:
+    def scope_of(self, stored: Stored) -> str | None:
+        """Return the document's scope, by its markers or else by the `ids` function, or `None` if that is not clear."""
+        scopes = self.scopes_of(stored)
+        return scopes.pop() if len(scopes) == 1 else None if scopes or stored.markers else stored.listed_for
+
+    def record(self, record_id: str) -> Record | None:
+        """Return a record, or `None` if the vault lacks it. Raises `IntegrityError` if it is damaged."""
+        if record_id not in self._cache:
+            if len(self._cache) >= _CACHED:
+                self._cache.clear()
+            try:
+                self._cache[record_id] = self.records.read([record_id]).get(record_id)
+            except (IntegrityError, FormatVersionError) as error:
+                self._cache[record_id] = error
+        if isinstance(found := self._cache[record_id], Exception):
+            raise found.with_traceback(None)
+        return found
+
+    def label(self, record_id: str) -> Label | None:
+        """Return a record's authenticated label, or `None` if the record is missing or damaged."""
+        try:
+            record = self.record(record_id)
+        except (IntegrityError, FormatVersionError):
+            return None
+        return record.label if record else None
+
+    def saved_at(self, stored: Stored) -> float | None:
+        """Return the Unix time of the document's last save, or `None` if nothing tells it."""
+        last = stored.parts[-1].marker if stored.parts else None
+        times = [each for marker in stored.markers if (each := self.time_of(marker)) is not None]
+        if last and last.records and times:
+            return max(times)
+        untimed = stored.timestamp if stored.kind == "checkpoint" else stored.modified
+        return None if untimed is None else max([untimed, *times])
+
+    def time_of(self, marker: AnyMarker) -> float | None:
+        if isinstance(marker, Marker):
+            return marker.time / 1000
+        label = self.label(marker.records[0])
+        return label and label.created
+
+    def _add(self, source: Source, scope: str | None) -> None:
+        if scope is None:
             self.sources.append(source)
-            self._owners[source.identity, None].append(source)
-            if source.token:
-                self._by_token[source.token].append(source)
-            for record_id in (id_ for stored in source.documents() for id_ in stored.records):
-                self._by_record[record_id].append(source)
+        for identity in source.identities:
+            self._by_identity[identity, scope].append(source)
 
 
-def earlier_identity_note(folder: FolderSource, count: int) -> str:
-    return (
-        f"Records written for {folder.root} before it was restored or copied, or its owner or mode was set: {count:,}. "
-        "The folder does not own them, so they are kept. If it replaces the original, run `checkpoint-vault adopt`."
-    )
+def _address(protector: Protector[Any]) -> Hashable:
+    store = protector.store
+    return os.path.realpath(store.folder) if store.folder else (store.address, store.identity)

@@ -57,8 +57,10 @@ def require_folders(folders: FolderPath | Iterable[FolderPath] | None) -> list[P
     return list(map(require_folder, folders if is_several else [folders]))  # type: ignore[arg-type]
 
 
-def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool = True) -> Iterator[FolderEntry]:
-    """Yield an entry for everything under `root`, except for the folders that the walk enters.
+def walk(
+    root: Path, vault_files: Collection[Path] = (), *, follow_links: bool = True, skip: Collection[Path] = ()
+) -> Iterator[FolderEntry]:
+    """Yield an entry for everything under `root`, except for the folders that the walk enters and those in `skip`.
 
     A folder's own entries come before those of its subfolders. A folder that can also be reached through a link is
     entered only once, by its real path if that is below `root`.
@@ -88,6 +90,8 @@ def walk(root: Path, vault_files: Collection[Path] = (), *, follow_links: bool =
                 yield FolderEntry(
                     path, Type.VAULT if os.path.join(real, path.name) in vault else _type_of(path, status)
                 )
+            elif path in skip:
+                continue
             elif not os.path.islink(path):
                 pending.append(path)
             elif follow_links:

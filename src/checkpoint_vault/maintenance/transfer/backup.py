@@ -1,10 +1,10 @@
-"""`backup` writes a vault to a new SQLite file, with a matching backup of the stores' folders, while workers run."""
+"""`backup` writes a vault to a new SQLite file, after copying any folders of stores, while workers run."""
 
 import contextlib
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..._files import (
@@ -18,16 +18,14 @@ from ..._files import (
 )
 from ...backends.sqlite import file_uri
 from ...errors import SetupError, VaultUnavailableError
-from ...stores import open_regular
+from ...stores import open_regular, read_file
 from ...vault import ATTEMPTS, CheckedBackend, parse_header
 from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
-from ..stored.documents import DAMAGED, MARKER, parse_stored
-from ..stored.files import SQLITE_MAGIC, read_file
 from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, FolderPath, Type, require_folders, walk
 from .copy import CopyReport
 
-_REREADS = 200
+_SQLITE_MAGIC = b"SQLite format 3\0"
 _UNFINISHED = f"{TEMPORARY_PREFIX}unfinished"
 """A file that stays in `<path>.folders` until the backup is complete. The next run may replace a folder that has it."""
 
@@ -42,12 +40,11 @@ def backup(
 ) -> CopyReport:
     """Back up the vault to a new SQLite file at `path`. This needs no key, and workers may keep running.
 
-    The backup opens with the vault's current root keys. It holds every record that exists from the start of the call to
-    its end.
+    The backup opens with the vault's current root keys. It has the records of every document that was saved before the
+    call, so copy the stores first.
 
-    Each of `folders` is copied into `<path>.folders`, including its SQLite files. The backup holds the records that the
-    copied files refer to, even if a worker's next turn removes a session's record from the live vault. The file at
-    `path` appears last, so a backup that has it is complete.
+    Each of `folders` is copied first, into `<path>.folders`, including its SQLite files. The file at `path` appears
+    last, so a backup that has it is complete.
     """
     target, roots = _require_path(path), [Path(os.path.abspath(root)) for root in require_folders(folders)]
     saved_folders = target.with_name(f"{target.name}.folders")
@@ -63,116 +60,92 @@ def backup(
             raise _taken(saved_folders)
         try:
             make_private_folders(target.parent)
-            for _ in range(ATTEMPTS):
-                with (
-                    private_temporary(target) as temporary,
-                    tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as workspace,
-                ):
-                    attempt = _Attempt(source, Path(workspace) / "folders")
-                    if attempt.write(temporary, roots, progress):
-                        if roots:
-                            _put_in_place(attempt.saved_folders, saved_folders, target)
-                        if not publish(temporary, target):
-                            raise _taken(target)
-                        if roots:
-                            (saved_folders / _UNFINISHED).unlink()
-                            sync(saved_folders)
-                        made = [str(saved_folders / root.name) for root in roots]
-                        return CopyReport(str(target), attempt.records, attempt.findings, made)
+            with (
+                private_temporary(target) as temporary,
+                tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as workspace,
+            ):
+                copies = Path(workspace) / "folders"
+                findings = [problem for root in roots for problem in _copy_folder(root, copies / root.name, source)]
+                count = _copy_vault(source, temporary, progress)
+                if roots:
+                    _put_in_place(copies, saved_folders, target)
+                if not publish(temporary, target):
+                    raise _taken(target)
+            if roots:
+                (saved_folders / _UNFINISHED).unlink()
+                sync(saved_folders)
         except OSError as error:
             raise SetupError(f"{target} cannot be written: {error.strerror}. Give another path.") from error
-        raise VaultUnavailableError(f"The keys of {source} keep changing. Back it up when rotation ends.")
+    return CopyReport(str(target), count, findings, [str(saved_folders / root.name) for root in roots])
 
 
-class _Attempt:
-    """One try at writing a backup under temporary names. `backup` starts another if a key rotation interferes."""
+def _copy_vault(source: CheckedBackend, path: Path, progress: Progress | None) -> int:
+    """Write the vault to a SQLite file at `path`, and return the number of records.
 
-    def __init__(self, source: CheckedBackend, saved_folders: Path) -> None:
-        self.saved_folders = saved_folders
-        self.records = 0
-        self.findings: list[Problem] = []
-        self._source = source
-        self._copied_records: set[str] = set()
-
-    def write(self, path: Path, roots: list[Path], progress: Progress | None) -> bool:
-        """Write the backup vault at `path`, and copy the folders in `roots` into `self.saved_folders`.
-
-        Return False if a key rotation began meanwhile, because the copied header may then not open every record.
-        """
-        header = self._source.require_header()
+    It starts again if a rotation began meanwhile, because the copied header may then not open every record.
+    """
+    for _ in range(ATTEMPTS):
+        header, count = source.require_header(), 0
         retry_if_locked(path.unlink)()
         try:
             with contextlib.closing(CheckedBackend(path)) as destination:
                 destination.swap_header(None, header)
-                for root in roots:
-                    self._copy_folder(root, destination)
-                # Walk the vault last, to include records that only encrypted or pickled state refers to.
-                for page in pages(self._source, progress):
-                    others = {id_: record for id_, record in page if id_ not in self._copied_records}
-                    destination.put(others)
-                    self.records += len(others)
+                for page in pages(source, progress):
+                    destination.put(dict(page))
+                    count += len(page)
         finally:
             retry_if_locked(Path(f"{path}-journal").unlink)(missing_ok=True)
-        return parse_header(self._source.require_header()).primary == parse_header(header).primary
+        if parse_header(source.require_header()).primary == parse_header(header).primary:
+            return count
+    raise VaultUnavailableError(f"The keys of {source} keep changing. Back it up when rotation ends.")
 
-    def _copy_folder(self, root: Path, destination: CheckedBackend) -> None:
-        make_private_folders(self.saved_folders / root.name)
-        databases: set[str] = set()
-        for path, type_, error in walk(root, self._source.files()):
-            is_companion = any(str(path).removesuffix(end) in databases for end in SQLITE_COMPANIONS)
-            if is_companion or type_ in (Type.VAULT, Type.SPECIAL):
+
+def _copy_folder(root: Path, destination: Path, vault: CheckedBackend) -> Iterator[Problem]:
+    """Copy every file under `root`, and yield a finding for each that cannot be copied."""
+    make_private_folders(destination)
+    databases: set[str] = set()
+    # The vault's own file is copied only if a store keeps tables in it, and then last, like any copy of the vault.
+    for path, type_, error in sorted(walk(root, vault.files()), key=lambda entry: entry.type is Type.VAULT):
+        is_companion = str(path).endswith(SQLITE_COMPANIONS) and type_ is Type.VAULT
+        if (
+            is_companion
+            or type_ is Type.SPECIAL
+            or any(str(path).removesuffix(it) in databases for it in SQLITE_COMPANIONS)
+        ):
+            continue
+        copy = destination / path.relative_to(root)
+        try:
+            if error:
+                raise error
+            status = path.stat()
+            if type_ is Type.VAULT and not _has_other_tables(path):
                 continue
-            copy = self.saved_folders / root.name / path.relative_to(root)
-            try:
-                if error:
-                    raise error
-                status = path.stat()
-                if (type_ is Type.DATABASE or _is_sqlite(path, status)) and _copy_database(path, copy):
-                    databases.add(str(path))
-                    continue
-                data = self._read_with_records(path, destination)
-            except FileNotFoundError:
+            if (type_ is not Type.FILE or _is_sqlite(path, status)) and _copy_database(path, copy):
+                databases.add(str(path))
                 continue
-            except (OSError, sqlite3.Error) as failure:
-                why = failure.strerror if isinstance(failure, OSError) else failure.sqlite_errorname
-                self.findings.append(Problem("damaged-file", str(path), f"It was not copied: {why}."))
-            else:
-                create_private(copy, data)
-                with contextlib.suppress(OSError):  # `prune` uses this time, but some file systems refuse to set it
-                    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            data = read_file(path)
+        except FileNotFoundError:
+            continue
+        except (OSError, sqlite3.Error) as failure:
+            why = failure.strerror if isinstance(failure, OSError) else failure.sqlite_errorname
+            yield Problem("damaged-file", str(path), f"It was not copied: {why}.")
+        else:
+            create_private(copy, data)
+            with contextlib.suppress(OSError):  # some file systems refuse to set it
+                os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    def _read_with_records(self, path: Path, destination: CheckedBackend) -> bytes:
-        """Read a file, copy the records that it refers to into `destination`, and return the file's bytes.
 
-        A record is deleted only after its file has changed or gone, so the file is read again if a record is missing.
-        If the record is still missing then, a finding is added.
-        """
-        data = read_file(path)
-        for _ in range(_REREADS):
-            document = parse_stored(data) if MARKER in data else None
-            wanted = [id_ for id_ in (document.records if document else ()) if id_ not in self._copied_records]
-            found = self._source.get_many(wanted)
-            destination.put(found)
-            self._copied_records.update(found)
-            self.records += len(found)
-            # A history does not parse while a line is half appended.
-            if len(found) == len(wanted) and not (document and document.kind == DAMAGED):
-                return data
-            earlier, data = data, read_file(path)
-            if data == earlier:
-                break
-        if len(found) < len(wanted):
-            self.findings.append(
-                Problem("missing-record", str(path), "The vault lacks this file's record, so the file will not load.")
-            )
-        return data
+def _has_other_tables(path: Path) -> bool:
+    with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as database:
+        tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+    return any(name not in ("vault_header", "vault_records") and not name.startswith("sqlite_") for [name] in tables)
 
 
 def _is_sqlite(path: Path, status: os.stat_result) -> bool:
     if status.st_size % SQLITE_PAGE:
         return False
     with open_regular(path) as file:
-        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+        return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
 
 
 def _copy_database(path: Path, copy: Path) -> bool:

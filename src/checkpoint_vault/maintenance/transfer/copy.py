@@ -10,25 +10,23 @@ from ...keys.protocol import KeyProvider
 from ...vault import (
     Address,
     CheckedBackend,
-    Draft,
     Header,
     Keys,
+    Record,
     Records,
     RootKeyEntry,
     application_scope,
-    draft_record,
     entry_of,
     parse_header,
-    read_label,
     resolve_keys,
 )
 from ..access import Progress, Target, backend_of, command, pages, unlocked
-from ..inspect.find import may_be_in
 from ..inspect.verify import authenticate
-from ..records import Problem, in_scope
+from ..records import Problem, is_stranded, label_of
+from ..scopes import Names, Scopes
 
 _CHANGED = (
-    "It differs between the two vaults, as after `replace`, `adopt` or `erase` in one of them. If that was in the old "
+    "It differs between the two vaults, as after `replace` or `erase` in one of them. If that was in the old "
     "vault, run that command in the new one too, or copy to a new location."
 )
 
@@ -57,24 +55,26 @@ def copy(
     to: Address,
     *,
     key: Keys | None = None,
-    scope: str | None = None,
+    scope: Names = None,
+    scope_prefix: Names = None,
     new_key: Keys | None = None,
     progress: Progress | None = None,
 ) -> CopyReport:
     """Copy the vault to a location that has no vault yet, and check every record there. The source is not changed.
 
-    With `scope` and `new_key`, only that scope and its Foundry scopes are copied, into a new vault under that root key.
+    With `new_key` and `scope` or `scope_prefix`, only those scopes are copied, into a new vault under that root key.
     The records keep their ids, so the stores need no change. Run the command again to finish after an interruption, or
     to add what workers have saved since.
     """
     if to == MEMORY:
         raise SetupError(f"A vault copied to {MEMORY} would be gone at once. Give a path or a URL.")
-    if (scope is None) != (new_key is None) or (scope is not None and not scope.strip()):
+    scopes = Scopes.of(scope, scope_prefix)
+    if scopes.is_everything != (new_key is None) or not all(map(str.strip, scopes.named)):
         raise SetupError(
             "Copying one tenant needs both --scope, which is not empty, and --new-key (`scope` and `new_key` in "
             "Python). To change the key of a whole vault, use `rotate --new-key`."
         )
-    if scope is not None and application_scope(scope) != scope:
+    for scope in (each for each in scopes.named if application_scope(each) != each):
         raise SetupError(
             f"{scope!r} is one of Foundry's scopes, which always use their tenant's vault. Copy the whole tenant, "
             f"{application_scope(scope)!r}."
@@ -82,9 +82,9 @@ def copy(
     with unlocked(vault, key) as records, backend_of(to) as destination:
         if destination.is_same_place(records.backend):
             raise SetupError(f"{destination} is the vault itself. Give another location.")
-        if scope is None:
+        if scopes.is_everything:
             return _copy_all(records, destination, progress)
-        return _copy_scope(records, destination, scope, resolve_keys(new_key), progress)
+        return _copy_scope(records, destination, scopes, resolve_keys(new_key), progress)
 
 
 def _copy_all(records: Records, destination: CheckedBackend, progress: Progress | None) -> CopyReport:
@@ -118,54 +118,61 @@ def _copy_all(records: Records, destination: CheckedBackend, progress: Progress 
 
 
 def _copy_scope(
-    records: Records, destination: CheckedBackend, scope: str, keys: list[KeyProvider], progress: Progress | None
+    records: Records, destination: CheckedBackend, scope: Scopes, keys: list[KeyProvider], progress: Progress | None
 ) -> CopyReport:
     """Re-encrypt the scope's records into a new vault in `destination`, and check them there."""
     target = _vault_of_its_own(records, destination, scope, keys)
     for page in pages(records.backend, progress):
-        ours = {id_: record for id_, record in page if may_be_in(scope, id_, record)}
+        ours = {
+            id_: record
+            for id_, record in page
+            if _may_be_in(scope, id_, record) and not is_stranded(records, id_, record)
+        }
         # The destination may be in use by now, so write only the records that are missing or damaged there.
         there = {id_ for id_, held in destination.get_many(list(ours)).items() if not authenticate(target, id_, held)}
-        drafts = (_draft_of(records, id_, record) for id_, record in ours.items() if id_ not in there)
-        if fitting := [draft for draft in drafts if draft and draft.size <= destination.max_record_size]:
-            target.write(fitting)
+        missing = (_decrypted(records, id_, record) for id_, record in ours.items() if id_ not in there)
+        _write(target, [each for each in missing if each and each.size <= destination.max_record_size])
     findings: list[Problem] = []
     count = 0
     for page in pages(records.backend, None):
-        ours = {id_: record for id_, record in page if may_be_in(scope, id_, record)}
+        ours = {
+            id_: record
+            for id_, record in page
+            if _may_be_in(scope, id_, record) and not is_stranded(records, id_, record)
+        }
         arrived, count = destination.get_many(list(ours)), count + len(ours)
         for id_, record in ours.items():
             if id_ not in arrived:
                 findings.append(authenticate(records, id_, record) or _did_not_arrive(id_, record, destination))
             elif problem := authenticate(target, id_, arrived[id_]):
                 findings.append(problem)
-            elif _draft_of(records, id_, record) not in (None, _draft_of(target, id_, arrived[id_])):
+            elif (old := _decrypted(records, id_, record)) and _differ(old, _decrypted(target, id_, arrived[id_])):
                 findings.append(Problem("changed-record", id_, _CHANGED))
+    options = [*(f"--scope={it}" for it in sorted(scope.named)), *(f"--scope-prefix={it}" for it in scope.prefixes)]
     notes = [
         "Switch the tenant's workers to the new vault, and `verify` its stores there. Then erase the tenant from "
-        f"the old vault ({records.backend}), with the address and key that you gave for it. Give no folder and no "
-        "--app, because either would delete the live files:",
+        f"the old vault ({records.backend}), with the address and key that you gave for it:",
         # A placeholder, because the printable address lacks the password and the TLS options.
-        f"  checkpoint-vault erase --scope={shlex.quote(scope)} --vault OLD_VAULT --yes",
+        f"  checkpoint-vault erase {shlex.join(options)} --vault OLD_VAULT --vault-only --yes",
         "Older backups of the old vault still hold this tenant, and open with the old vault's root key.",
     ]
     return CopyReport(str(destination), count, findings, notes=[] if findings else notes)
 
 
-def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: str, keys: list[KeyProvider]) -> Records:
+def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: Scopes, keys: list[KeyProvider]) -> Records:
     """Create the scope's new vault, or open the one that an earlier run made.
 
     Raises `SetupError` if the scope has no records, if one of `keys` also opens the old vault, or if `destination`
     holds any other vault, or one with other root keys.
     """
-    if not any(in_scope(label.owner.scope, scope) for label in records.every_label()):
-        raise SetupError(f"No record has the scope {scope!r}. Check it with `list`. For a new tenant, run `init`.")
+    if not any(label_of(*each) and _may_be_in(scope, *each) for each in records.backend.walk()):
+        raise SetupError(f"No record has the scope {scope}. Check it with `list`. For a new tenant, run `init`.")
     for key in keys:
         if _entry_or_none(records.header, key):
             raise SetupError(f"{printable(key.name)} opens the old vault too. Give the tenant a key of its own.")
     raw = destination.read_header()
     is_copy = raw is not None and parse_header(raw).vault_id == records.header.vault_id
-    if raw is not None and (is_copy or not all(may_be_in(scope, *each) for each in destination.walk())):
+    if raw is not None and (is_copy or not all(_may_be_in(scope, *each) for each in destination.walk())):
         raise SetupError(
             f"{destination} holds other scopes, or a copy of the old vault. Give a location that has no vault."
         )
@@ -186,13 +193,27 @@ def _entry_or_none(header: Header, key: KeyProvider) -> RootKeyEntry | None:
         return None
 
 
-def _draft_of(records: Records, record_id: str, record: bytes) -> Draft | None:
-    """Decrypt a record and return it as a `Draft`. Return `None` if it is damaged or has just been deleted."""
+def _may_be_in(scope: Scopes, record_id: str, stored: bytes) -> bool:
+    """Return True if the record is in the scope, or if its scope cannot be read."""
+    return (label := label_of(record_id, stored)) is None or label.place.scope in scope
+
+
+def _decrypted(records: Records, record_id: str, stored: bytes) -> Record | None:
+    """Decrypt a record. Return `None` if it is damaged or has just been deleted."""
     try:
-        plaintext, label = records.decrypt(record_id, record), read_label(record_id, record)
+        return records.decrypt(record_id, stored)
     except IntegrityError:
         return None
-    return None if plaintext is None else draft_record(record_id, label.owner, label.location, plaintext, label.created)
+
+
+def _write(target: Records, records: list[Record]) -> None:
+    if records:
+        target.write(lambda keys: records)
+
+
+def _differ(old: Record, new: Record | None) -> bool:
+    """Return True if two copies of a record differ in more than the mark that `gc` may have set in one vault."""
+    return new is None or (old.plaintext, old.label._replace(marked=0)) != (new.plaintext, new.label._replace(marked=0))
 
 
 def _did_not_arrive(record_id: str, record: bytes, destination: CheckedBackend) -> Problem:

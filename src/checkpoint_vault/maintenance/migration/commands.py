@@ -1,0 +1,126 @@
+"""The two forms of `migrate`: for folders and `--app`, and for wrappers."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ...errors import SetupError
+from ...options import Settings
+from ...stores import VaultedCheckpointStorage, Wrapper
+from ...vault import Keys, Vault
+from ..access import Progress, Target, command
+from ..scopes import Names, Scopes, names_in
+from ..stored.reach import App, require_stores, surveyed, with_wrappers
+from ..stored.walk import FolderPath, require_folders
+from .run import MigrateReport, Migration
+from .writers import Writers
+
+
+@command("migrate", count="migrated", instead="migrate_storage")
+def migrate(
+    vault: Target,
+    folder: FolderPath | Iterable[FolderPath] | None = None,
+    *,
+    key: Keys | None = None,
+    app: App | None = None,
+    scope: Names = None,
+    scope_prefix: Names = None,
+    stopped: bool = False,
+    encrypt_state: bool | None = None,
+    imports: Iterable[str] = (),
+    allowed_checkpoint_types: Iterable[str] = (),
+    files: bool = False,
+    dry_run: bool = True,
+    progress: Progress | None = None,
+) -> MigrateReport:
+    """Rewrite each document as its wrapper would write it now, in place.
+
+    That encrypts what was stored before the wrapper, upgrades format 1, and moves to the current key. Wrappers with
+    `write_unprotected=True` get their documents decrypted. It is safe to kill a migration and to run it again.
+
+    Args:
+        vault: An open `Vault` or a location.
+        folder: A store's folder, or several. The stores below it are migrated too.
+        key: The root key, if `vault` is a location.
+        app: A function, `app(vault, scope)`, that returns a scope's wrappers.
+        scope: Only these scopes. A folder's unprotected documents get this scope, if no other uses the folder.
+        scope_prefix: Only the scopes that start so.
+        stopped: Say that no worker writes to the stores. Only folders and Redis can be migrated beside workers.
+        encrypt_state: For folders: `False` if their wrappers have `encrypt_state=False`.
+        imports: For folders: modules to import. The classes that they define or register may then be unpickled.
+        allowed_checkpoint_types: For folders: more `"module:qualname"` types that may be unpickled.
+        files: `folder` is the root of a `FileSystemAgentFileStore`, and every text file in it is that store's. The
+            folders of a `FileMemoryProvider` are recognised without this.
+        dry_run: Report, but write nothing.
+        progress: Called with the share of the documents that is done.
+    """
+    roots, modules, scopes = require_folders(folder), _import(imports), Scopes.of(scope, scope_prefix)
+    require_stores(roots, app)
+    if not roots and (encrypt_state is not None or files):
+        raise SetupError("--encrypt-state and --files describe a FOLDER. With --app, each wrapper's options apply.")
+    allowed = [*allowed_checkpoint_types, *(name for module in modules for name in _types_of(module))]
+    settings = Settings.of({"encrypt_state": encrypt_state is not False, "allowed_checkpoint_types": allowed})
+    with surveyed(vault, key, roots, app, scopes, recursive=not files, asks_all=True, progress=progress) as survey:
+        for source in survey.folders if files else ():
+            source.holds_text |= not source.protectors
+        return Migration(survey, Writers(survey, settings, modules), dry_run=dry_run, stopped=stopped).run()
+
+
+@command("migrate", count="migrated")
+async def migrate_storage(
+    wrapper: object,
+    storage: Any = None,
+    workflow_names: Iterable[str] = (),
+    *,
+    dry_run: bool = True,
+    stopped: bool = False,
+    **options: Any,
+) -> MigrateReport:
+    """Do what `migrate` does, for the store and the scope of a wrapper, or of each wrapper in a list.
+
+    It also takes `(vault, storage, workflow_names)` and a wrapper's options, for those workflows' checkpoints in a bare
+    storage. Stop their workers first.
+    """
+    names = names_in(workflow_names)
+    if isinstance(wrapper, Vault) and storage is not None and not isinstance(storage, Wrapper):
+        wrapper, stopped = VaultedCheckpointStorage(storage, wrapper, private_files=not dry_run, **options), True
+    elif storage is not None or options:
+        raise SetupError("Give migrate_storage a wrapper, or a vault, a bare storage and the workflows' names.")
+    return await with_wrappers(
+        wrapper,
+        lambda survey: Migration(survey, Writers(survey), dry_run=dry_run, stopped=stopped, workflows=names).run(),
+        names,
+    )
+
+
+def _types_of(module: str) -> list[str]:
+    """Return the `"module:qualname"` of each class that an imported module defines, including nested classes."""
+    names, pending = [], list(vars(sys.modules[module]).values())
+    while pending:
+        cls = pending.pop()
+        if isinstance(cls, type) and cls.__module__ == module and f"{module}:{cls.__qualname__}" not in names:
+            names.append(f"{module}:{cls.__qualname__}")
+            pending += vars(cls).values()
+    return names
+
+
+def _import(modules: Iterable[str]) -> list[str]:
+    """Import the modules and return their names. Raises `SetupError` if an import fails.
+
+    The working directory is searched too, last, because an installed command does not have it on `sys.path`.
+    """
+    names = [modules] if isinstance(modules, str) else list(modules)
+    sys.path.append(here := os.getcwd())
+    try:
+        for name in names:
+            importlib.import_module(name)
+    except Exception as error:
+        raise SetupError(
+            f"The module {name!r} cannot be imported ({type(error).__name__}). Run migrate in the application's own "
+            "environment and folder."
+        ) from error
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
+    return names
