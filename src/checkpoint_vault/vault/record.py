@@ -139,8 +139,9 @@ def _encode_label(label: Label) -> tuple[int, bytes]:
 
 
 def _milliseconds(seconds: float) -> int:
-    """Round down, so that a time is never stored as later than it was. The addend keeps a stored time as it is."""
-    return int(seconds * 1000 + 0.001)
+    """Round down, so that a time is never stored as later than it was. A time that was read stays as it is."""
+    nearest = round(seconds * 1000)
+    return nearest - (nearest / 1000 > seconds)
 
 
 def _lead(version: int, number: int) -> bytes:
