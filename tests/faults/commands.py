@@ -192,7 +192,11 @@ class GcTemporaries(Removal):
         assert len(self._temporaries(scene)) == len(killed)
 
     def run(self, scene):
-        return maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, **AT_ONCE)
+        """The first run removes the files, and the second their records."""
+        first = maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, **AT_ONCE)
+        return (
+            maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, **AT_ONCE) if first.ok else first
+        )
 
     def check_finished(self, scene):
         super().check_finished(scene)
@@ -370,7 +374,7 @@ class Replace(Operation):
             asyncio.run(scene.stores.kind(name).save(name, {"api_key": SecretString(self._old)}))
 
     def run(self, scene):
-        return maintenance.replace(scene.location, self._old, self._new, key=scene.key, dry_run=False)
+        return maintenance.replace(scene.location, self._old, self._new, scene.data, key=scene.key, dry_run=False)
 
     def check_unfinished(self, scene):
         super().check_unfinished(scene)

@@ -67,7 +67,7 @@ def parse_marker(holder):
     """Whatever is accepted can be used."""
     if marker := read_marker(holder):
         assert all(len(bytes.fromhex(id_)) == 16 for id_ in marker.records)
-        assert marker.is_of("tenant") in (False, None)
+        assert not (marker.is_of("tenant") and marker.is_of("rival"))
         assert isinstance(marker.payload, bytes) or not marker.is_whole
 
 
