@@ -4,9 +4,11 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..detect import KnownValues
 from ..errors import FormatVersionError, IntegrityError
+from ..stores import folder_identity
 from ..vault import (
     COPY_KINDS,
     Entry,
@@ -95,6 +97,11 @@ def is_folder(identity: str) -> bool:
     return not identity.startswith("name:") and _FOLDER.fullmatch(identity) is not None
 
 
+def is_in_place(identity: str) -> bool:
+    """Return True if the identity is a folder's, and that folder is still where the identity says."""
+    return is_folder(identity) and identity[32] == "@" and folder_identity(Path(identity[33:])) == identity
+
+
 def describe_store(kind: str, identity: str) -> str:
     """Return a phrase such as `the history store name:chats`. It has the identity as `--store` takes it."""
     return f"the {kind} store {identity or UNNAMED}"
@@ -144,13 +151,14 @@ def label_of(record_id: str, stored: bytes) -> Label | None:
 def is_stranded(records: Records, record_id: str, stored: bytes) -> bool:
     """Return True if a rotation has destroyed the record's data key.
 
-    A save that was overtaken by the rotation left it, and no document refers to it.
+    A save that was overtaken by the rotation left it, and no document refers to it. The record is read again, because
+    a rotation may have re-encrypted it since `stored` was read.
     """
     try:
         number, header = key_number(record_id, stored), records.header
     except (IntegrityError, FormatVersionError):
         return False
-    return number < header.primary and number not in header.data_keys
+    return number < header.primary and number not in header.data_keys and records.backend.get(record_id) == stored
 
 
 def decrypted(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> Iterator[Record]:

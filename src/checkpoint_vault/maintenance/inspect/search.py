@@ -6,7 +6,7 @@ from ..._text import utf8
 from ...detect import Detector, UnreadableError
 from ...stores import IN_SESSION
 from ...vault import Place, Record, Role, decode_contents
-from ..records import Problem, RecordInfo, decrypted, describe_place, label_of
+from ..records import Problem, RecordInfo, decrypted, describe_place, is_in_place, label_of
 from ..scanning import stored_bytes
 from ..scanning.documents import find_hits
 from ..stored.documents import Stored
@@ -67,11 +67,13 @@ class Search:
     def gaps(self) -> tuple[int, list[RecordInfo], list[Problem]]:
         """Return the number of stores that were not searched, the damaged records, and all findings."""
         survey = self._survey
-        missed = [
-            place
-            for place in sorted(self._encrypted)
-            if not survey.stores_of(place) and not (place.identity == IN_SESSION and survey.sources)
-        ]
+        tokens = {source.identity[:32] for source in survey.folders if source.identity}
+
+        def is_searched(place: Place) -> bool:
+            has_moved = place.identity[:32] in tokens and not is_in_place(place.identity)
+            return has_moved or bool(survey.sources if place.identity == IN_SESSION else survey.stores_of(place))
+
+        missed = [place for place in sorted(self._encrypted) if not is_searched(place)]
         detail = "Its encrypted documents were not searched. Give its folder, or --app."
         unreached = [Problem("not-reached", describe_place(place), detail) for place in missed]
         findings = map(self._sought.problem, [*self._findings, *survey.findings, *unreached])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..._files import why_wide
 from ...errors import FormatVersionError, IntegrityError
+from ...stores import IN_SESSION
 from ...vault import Keys, Place, Records, Role
 from ..access import Progress, Target, ago, command
 from ..records import Problem, Tally, describe, describe_place, entries_of, is_stranded, label_of, some_of
@@ -95,6 +96,9 @@ class _Check:
         self._survey, self._before, self._report = survey, before, VerifyReport()
         self._folders: dict[Path, None] = {}
         self._in_use: set[tuple[Source, str | None]] = set()
+        self._private = {
+            source for source in survey.sources if all(it.settings.private_files for it in source.protectors.values())
+        }
 
     def run(self) -> VerifyReport:
         survey, report, forms = self._survey, self._report, Counter[str]()
@@ -134,7 +138,7 @@ class _Check:
             findings.append(problem_of(stored, error))
         if stored.problem:
             findings.append(Problem("damaged-file", stored.shown, stored.problem))
-        if source.root and all(protector.settings.private_files for protector in source.protectors.values()):
+        if source.root and source in self._private:
             path = source.root / stored.key
             self._folders |= dict.fromkeys([source.root, path.parent])
             findings += filter(None, [_wide(path)] if (stored.modified or 0) < self._before else [])
@@ -142,12 +146,15 @@ class _Check:
     def _report_empty_stores(self) -> None:
         """Name each store that has a key and no document. If that leaves nothing to check, it is a finding."""
         survey, report = self._survey, self._report
-        empty: list[Place] = []
+        empty, others = list[Place](), list[Place]()
         for place, roles in sorted(survey.places.items()):
-            sources = [each for each in survey.stores_of(place) if not each.gap]
-            is_used = any((source, scope) in self._in_use for source in sources for scope in (place.scope, None))
-            has_key = roles[Role.KEY] or roles[Role.DOCUMENT]
-            empty += [place] if sources and has_key and not is_used and place.scope in survey.scopes else []
+            if (roles[Role.KEY] or roles[Role.DOCUMENT]) and place.scope in survey.scopes:
+                sources = survey.stores_at(place)
+                is_used = any((source, scope) in self._in_use for source in sources for scope in (place.scope, None))
+                empty += [place] if sources and not is_used and not any(each.gap for each in sources) else []
+                others += [] if sources or place.identity == IN_SESSION else [place]
+        if others and survey.sources and survey.has_every_store:
+            report.notes.append(f"These have a key too, and were not given: {some_of([*map(describe_place, others)])}.")
         names = some_of([describe_place(place) for place in empty])
         if survey.sources and not report.files and not any(source.gap for source in survey.sources):
             subject = survey.sources[0].name

@@ -10,15 +10,17 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from ...errors import SetupError
 from ...stores import IN_SESSION
 from ...vault import Keys, Place, Record, Role
 from .. import access
 from ..access import Progress, Target, command, protectors_of
-from ..records import Problem, Tally, describe_place, is_folder, is_stranded, label_of
+from ..records import Problem, Tally, describe_place, is_folder, is_stranded, some_of
 from ..scopes import Names, Scopes
 from ..stored.documents import OTHER, Stored
+from ..stored.filenames import is_stored
 from ..stored.reach import App, surveyed, with_wrappers
 from ..stored.source import Seen, Source
 from ..stored.survey import Survey
@@ -26,6 +28,17 @@ from ..stored.walk import FolderPath, require_folders
 from .marks import CleanupReport, Marks
 
 _FINISH = "If none of its documents is left, finish with `erase --vault-only`."
+_MOVED = (
+    "It may be the scope's, but this vault lacks its records. If the tenant has moved, run `erase` with its new vault. "
+    "If it was erased with --vault-only, delete the document."
+)
+_DOUBTS = {
+    "no-owner": "Nothing says whose these unprotected documents are: {}. Delete those of the scope, or `migrate`.",
+    "missing-record": (
+        "This vault does not know the scope of these documents, which may start with the prefix: {}. Name each scope "
+        "with --scope. If the tenant has moved, run `erase` with its new vault."
+    ),
+}
 
 
 @command("erase", count="removable", instead="erase_storage")
@@ -83,6 +96,8 @@ class _Erasure:
         self._marks = Marks(survey.records, self._report)
         self._proven: set[Source] = set()
         """The stores that hold a document of this vault, and so are not some other, empty database."""
+        self._others: set[Place] = set()
+        """The places of the removed documents' records that `erase_storage` leaves."""
 
     def run(self) -> CleanupReport:
         report, survey = self._report, self._survey
@@ -102,7 +117,8 @@ class _Erasure:
     def _pass(self) -> None:
         self._findings: list[Problem] = []
         self._unfinished: set[Source] = set()
-        self._ownerless: defaultdict[Source, Tally] = defaultdict(Tally)
+        self._doubtful: defaultdict[tuple[Source, str], Tally] = defaultdict(Tally)
+        """The documents that may be the scopes', by their store and the kind of finding."""
         due = [(source, Seen.of(stored)) for source, stored in self._survey.documents() if self._is_due(source, stored)]
         self._unfinished.update(source for source in self._survey.sources if source.gap)
         self._empty_records()
@@ -124,26 +140,29 @@ class _Erasure:
         labels = [label for record_id in stored.records if (label := survey.label(record_id))]
         self._proven.update([source] if labels else [])
         ours = [label for label in labels if label.place.scope in survey.scopes]
-        if ours and not stored.problem and len(ours) < len(labels):
+        if not survey.has_every_store and survey.is_foreign(source, stored):
+            return False  # of another kind, in a folder that two stores share
+        if ours and len(ours) < len(labels):
             problem = "shared-file", "It also refers to the records of another scope."
-        elif ours and stored.kind == OTHER:
+        elif ours and (
+            stored.kind == OTHER or not (stored.is_live or stored.parts or is_stored(PurePath(stored.key).name))
+        ):
             problem = "shared-file", "It quotes a document of the scope, and may be a log or an export."
         elif ours or (not stored.markers and stored.listed_for is not None and stored.listed_for in survey.scopes):
+            self._others.update(label.place for label in ours if not self._takes(label.place))
             return True
-        elif labels or survey.is_foreign(source, stored) or not stored.is_live:
+        elif labels or not stored.is_live:
+            return False
+        elif survey.is_foreign(source, stored):
+            if survey.scopes.prefixes and None in survey.scopes_of(stored):  # a scope's tag does not show its start
+                self._doubtful[source, "missing-record"].add(stored.shown)
             return False
         elif stored.problem:
             problem = "damaged-file", f"It may be the scope's. {stored.problem}"
         elif stored.markers:
-            problem = (
-                "missing-record",
-                (
-                    "It may be the scope's, but this vault lacks its records. If the tenant has moved, run `erase` "
-                    "with its new vault. If it was erased with --vault-only, delete the document."
-                ),
-            )
+            problem = "missing-record", _MOVED
         else:
-            self._ownerless[source].add(stored.shown)
+            self._doubtful[source, "no-owner"].add(stored.shown)
             return False
         self._keep(source, Problem(problem[0], stored.shown, problem[1]))
         return False
@@ -168,7 +187,8 @@ class _Erasure:
             return Record(record.id, label._replace(role=Role.EMPTY, marked=time.time() * is_proven), b"")
 
         for page in records.backend.pages():
-            ours = [each for each in page if (label := label_of(*each)) and self._takes(label.place)]
+            labels = self._marks.labels(page)
+            ours = [each for each in page if each[0] in labels and self._takes(labels[each[0]].place)]
             stranded = [record_id for record_id, stored in ours if is_stranded(records, record_id, stored)]
             records.backend.delete([] if report.dry_run else stranded)
             found, stored = self._marks.authentic(ours), dict(ours)
@@ -185,11 +205,8 @@ class _Erasure:
         """Delete the tombstones of the stores that were reached, and say what is left."""
         report, survey = self._report, self._survey
         report.findings += [*survey.findings, *self._findings]
-        for source, tally in self._ownerless.items():
-            detail = (
-                f"Nothing says whose these unprotected documents are: {tally}. Delete those of the scope, or `migrate`."
-            )
-            report.findings.append(Problem("no-owner", source.name, detail))
+        for (source, kind), tally in self._doubtful.items():
+            report.findings.append(Problem(kind, source.name, _DOUBTS[kind].format(tally)))
         done, missed = [], dict[Place, str]()
         for record_id, (place, is_proven) in self._tombstones.items():
             sources = survey.stores_of(place)
@@ -210,10 +227,9 @@ class _Erasure:
             survey.records.backend.compact()  # even with nothing to remove: a killed run may have missed it
         if not self._tombstones and not report.documents:
             report.notes.append(f"Nothing of the scope {survey.scopes} was found. It is erased already, or misspelled.")
-        if not survey.has_every_store and any(not source.identity for source in survey.sources):
-            report.notes.append(
-                "An unnamed store's records stay, as other stores may share them. `erase` destroys them."
-            )
+        if self._others:
+            names = some_of([describe_place(place) for place in sorted(self._others)])
+            report.notes.append(f"The records of {names} stay, as other stores may use them. `erase` destroys them.")
         if self._tombstones:
             report.notes.append(
                 "Backups of the vault still hold these records, and open until their root key is destroyed."

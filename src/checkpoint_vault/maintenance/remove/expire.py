@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 from ...errors import SetupError
+from ...stores import IN_SESSION
 from ...vault import FOUNDRY_SUFFIX, Keys, Label, Records, Role
 from .. import access
 from ..access import Progress, Target, ago, command, describe_age, pages, unlocked
 from ..kinds import EXPIRING, require_kinds
-from ..records import UNNAMED, Problem, is_folder, label_of, some_of
+from ..records import UNNAMED, Problem, is_folder, some_of
 from ..scopes import Names, Scopes
 from .gc import identities_in
 from .marks import SHORT_GRACE, CleanupReport, Marks
@@ -43,12 +44,14 @@ def expire(
 
     def is_ours(label: Label) -> bool:
         kind, its_scope, identity = label.place
-        if kind not in taken or its_scope not in scopes or (label.role is Role.EMPTY and not label.marked):
+        if its_scope not in scopes or identity == IN_SESSION or (label.role is Role.EMPTY and not label.marked):
             return False
         is_named = identity in named if named else FOUNDRY_SUFFIX in its_scope and not is_folder(identity)
-        found.update([identity] if is_named else [])
-        left.update([] if is_named or is_folder(identity) else [identity or UNNAMED])
-        return is_named
+        if is_named and kind in taken:
+            found.add(identity)
+            return True
+        left[identity or UNNAMED] += 1
+        return False
 
     report, seconds = CleanupReport(dry_run), older_than.total_seconds()
     with unlocked(vault, key) as records:
@@ -63,12 +66,13 @@ def expire(
         report.notes.append("A run removes a marked record once its mark is as old again.")
     if left:
         report.left = dict(sorted(left.items()))
-        report.notes.append(f"Left the records of {some_of(list(report.left))}. Name one with --store to expire it.")
-    if left and not found:
-        subject = ", ".join(sorted(identity or UNNAMED for identity in named)) or "Foundry's stores"
-        report.findings.append(
-            Problem("not-reached", subject, "No record is theirs, so nothing expired. Check --store.")
+        report.notes.append(
+            f"Left records of {some_of(list(report.left))}. For a folder or a history, use `prune` and `gc`. Name any "
+            "other store with --store to expire it."
         )
+        missed = sorted(identity or UNNAMED for identity in named - found) if named or found else ["Foundry's stores"]
+        detail = "It has no record that can expire. Check --store and --kind."
+        report.findings += (Problem("not-reached", subject, detail) for subject in missed)
     return report
 
 
@@ -84,8 +88,8 @@ def _pass(
     marks, is_waiting, report.records = Marks(records, report), False, 0
     for page in pages(records.backend, progress):
         report.records += len(page)
-        labelled = ((each, label) for each in page if (label := label_of(*each)))
-        old = marks.authentic([each for each, label in labelled if is_ours(label) and label.created < made_before])
+        ours = {id_ for id_, label in marks.labels(page).items() if is_ours(label) and label.created < made_before}
+        old = marks.authentic([each for each in page if each[0] in ours])
         due = [record for record in old if 0 < record.label.marked <= marked_before]
         marks.remove(page, due)
         marks.mark(page, old)

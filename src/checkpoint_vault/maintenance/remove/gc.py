@@ -11,14 +11,13 @@ from ...stores import IN_SESSION
 from ...vault import Keys, Label, Place, Record, Role, is_current
 from .. import access
 from ..access import Page, Progress, Target, ago, command
-from ..records import UNNAMED, Problem, describe_place, is_folder, is_stranded, label_of, some_of
+from ..records import UNNAMED, Problem, describe_place, is_folder, is_stranded, some_of
 from ..scopes import Names, Scopes, names_in
-from ..stored.opening import UNOPENED, open_with_nested
 from ..stored.reach import App, require_stores, surveyed, with_wrappers
-from ..stored.source import Source
 from ..stored.survey import Survey
 from ..stored.walk import FolderPath, require_folders
 from .marks import SHORT_GRACE, CleanupReport, Marks
+from .usage import Usage
 
 GRACE = timedelta(days=30)
 _LONGEST_SAVE = 3600
@@ -101,125 +100,90 @@ class _Collection:
         self._survey, self._grace, self._claimed, self._old_keys = survey, grace.total_seconds(), claimed, old_keys
         self._report = CleanupReport(dry_run, survey.count)
         self._marks = Marks(survey.records, self._report)
+        self._abandoned = time.time() - min(self._grace, _LONGEST_SAVE)
+        """What a save has left unfinished since before this time, it will never finish."""
+        self._leftovers = [path for folder in survey.folders for path in folder.leftovers(self._abandoned)]
 
     def run(self) -> CleanupReport:
-        started, is_short = time.time(), self._grace < SHORT_GRACE
-        is_waiting = self._pass(0 if is_short and not self._report.dry_run else started - self._grace)
-        leftovers = [
-            path
-            for folder in self._survey.folders
-            for path in folder.leftovers(started - min(self._grace, _LONGEST_SAVE))
-        ]
-        if is_short and (is_waiting or leftovers) and not self._report.dry_run:
+        report = self._report
+        waits = self._grace < SHORT_GRACE and not report.dry_run
+        has_marks = self._pass(0 if waits else time.time() - self._grace)
+        if waits and (has_marks or self._leftovers):
             marked = time.time()
             access.wait_for_workers()
-            self._pass(min(marked, time.time() - self._grace))
-        for path in leftovers:
-            if not self._report.dry_run:
+            has_marks = self._pass(min(marked, time.time() - self._grace))
+        for path in self._leftovers:
+            if not report.dry_run:
                 retry_if_locked(path.unlink)(missing_ok=True)
                 sync(path.parent)
-            self._report.documents.append(str(path))
+            report.documents.append(str(path))
         self._explain()
-        return self._report
+        if has_marks and not (report.dry_run and self._grace < SHORT_GRACE):
+            report.notes.append("A run after the grace removes the marked records that are still unused.")
+        return report
 
     def _pass(self, marked_before: float) -> bool:
         """Read the stores, set the marks, and remove what was marked before that time. Return True if marks remain."""
-        self._started, is_waiting = time.time(), False
-        self._read_stores()
-        self._left, self._skipped = Counter[str](), set[Place]()
+        started, has_marks, marks = time.time(), False, self._marks
+        self._usage = Usage(self._survey, self._claimed, self._leftovers)
+        self._left, self._kept_keys, used = Counter[str](), set[Place](), self._usage.used
         for page in self._survey.records.backend.pages():
-            self._remove_stranded(page)
-            labels = {id_: label for id_, stored in page if (label := label_of(id_, stored))}
-            in_use = {id_ for id_, label in labels.items() if id_ in self._used and label.marked}
-            unused = {id_ for id_, label in labels.items() if id_ not in self._used and self._may_take(label)}
-            records = self._marks.authentic([each for each in page if each[0] in in_use or each[0] in unused])
-            self._marks.unmark(page, [record for record in records if record.id in in_use])
-            records = [record for record in records if record.id in unused and not self._is_current_key(record)]
+            labels = marks.labels(page)
+            self._remove_stranded(page, labels)
+            unused = {id_ for id_, label in labels.items() if id_ not in used and self._may_take(label)}
+            in_use = {id_ for id_ in labels.keys() & used if labels[id_].marked or self._is_key(labels[id_])}
+            records = marks.authentic([each for each in page if each[0] in in_use or each[0] in unused])
+            marks.unmark(page, [record for record in records if record.id in in_use])
+            records = [record for record in records if not self._is_current_key(record)]
+            self._kept_keys.update(it.label.place for it in records if it.id in in_use and self._is_key(it.label))
+            records = [record for record in records if record.id in unused]
             due = [record for record in records if 0 < record.label.marked <= marked_before]
-            self._marks.remove(page, due)
-            self._marks.mark(page, [record for record in records if record.label.created <= self._started])
-            is_waiting |= len(records) > len(due)
-        return is_waiting
-
-    def _read_stores(self) -> None:
-        """Find the records that the stores refer to, and the stores that could not be read whole."""
-        survey, self._used = self._survey, set[str]()
-        self._unread: dict[Source, Problem] = {}
-        self._in_use: set[tuple[str, str]] = set()
-        """The kind and identity of each store that has a document of this vault, and so is the right store."""
-        self._held: set[tuple[str, str]] = set()
-        """The kind and scope of each such document."""
-        for source, stored in survey.documents():
-            self._used |= stored.records
-            if stored.problem and stored.is_live and not survey.is_foreign(source, stored):
-                detail = f"{stored.problem} Until then, gc leaves the records of its store."
-                self._unread.setdefault(source, Problem("damaged-file", stored.shown, detail))
-            if stored.markers and (label := survey.label(stored.markers[-1].records[0])):
-                self._in_use.add((stored.kind, source.identity))
-                self._held.add(label.place[:2])
-            if self._claimed and not stored.problem:  # format 1 gave a store inside a session no identity of its own
-                try:
-                    self._used.update(id_ for each in open_with_nested(survey, stored) for id_ in each.marker.records)
-                except UNOPENED:
-                    continue
-        self._unread |= {source: source.gap for source in survey.sources if source.gap}
-        self._verdicts: dict[Place, bool | None] = {}
+            marks.remove(page, due)
+            marks.mark(page, [record for record in records if record.label.created <= started])
+            has_marks |= len(records) > len(due)
+        return has_marks
 
     def _may_take(self, label: Label) -> bool:
         """Return True if the record is these stores', and they have shown all that they refer to."""
         place, role = label.place, label.role
-        is_claimed = place.identity in self._claimed
         if place.scope not in self._survey.scopes or place.identity == IN_SESSION:
             return False
         if (role is Role.KEY and not self._old_keys) or (role is Role.EMPTY and not label.marked):
             return False
-        if place not in self._verdicts:
-            self._verdicts[place] = self._is_shown(place)
-        if (verdict := self._verdicts[place]) is None or (role is Role.DOCUMENT and not is_claimed):
+        verdict = self._usage.is_shown(place)
+        if verdict is None or (role is Role.DOCUMENT and place.identity not in self._claimed):
             self._left[place.identity or UNNAMED] += 1
             return False
-        self._skipped.update([] if verdict else [place])
         return verdict
 
-    def _is_shown(self, place: Place) -> bool | None:
-        """Return whether the place's stores were read whole, or `None` if it is not one of these stores'."""
-        if place.identity in self._claimed:
-            # A folder does not say which kinds and scopes it is for, and other stores may have the same name or none.
-            is_plausible = is_folder(place.identity) or place[:2] in self._held
-            sources = [it for it in self._survey.sources if it.covers(place) and (it.protectors or is_plausible)]
-            return self._unread.keys().isdisjoint(sources) if sources else None
-        if not place.identity or not (sources := self._survey.stores_of(place)):
-            return None
-        # An empty store may be the wrong database. A folder has its id file to show that it is the right one.
-        is_right = is_folder(place.identity) or (place.kind, place.identity) in self._in_use
-        return is_right and self._unread.keys().isdisjoint(sources)
+    def _is_key(self, label: Label) -> bool:
+        """Return True if `old_keys` asks about this record. One of format 1 has its document's key."""
+        return self._old_keys and label.role in (Role.KEY, Role.DOCUMENT) and label.place.scope in self._survey.scopes
 
     def _is_current_key(self, record: Record) -> bool:
         return record.label.role is Role.KEY and is_current(record, self._survey.records.header)
 
-    def _remove_stranded(self, page: Page) -> None:
+    def _remove_stranded(self, page: Page, labels: dict[str, Label]) -> None:
         """Delete the records that a rotation overtook. They cannot be decrypted, and no document refers to them."""
         records = self._survey.records
-        stranded = [
-            (id_, stored) for id_, stored in page if id_ not in self._used and is_stranded(records, id_, stored)
-        ]
-        for record_id, stored in stranded:
-            if (label := label_of(record_id, stored)) and label.place.scope in self._survey.scopes:
+        for record_id, stored in page:
+            label = None if record_id in self._usage.used else labels.get(record_id)
+            is_ours = label and label.place.scope in self._survey.scopes and label.created <= self._abandoned
+            if is_ours and is_stranded(records, record_id, stored):
                 self._report.count_removed(record_id, stored)
                 records.backend.delete([] if self._report.dry_run else [record_id])
 
     def _explain(self) -> None:
         report, survey = self._report, self._survey
-        report.findings += dict.fromkeys([*survey.findings, *self._unread.values()])
-        for place in sorted(self._skipped):
-            if place.identity not in self._claimed and self._unread.keys().isdisjoint(survey.stores_of(place)):
-                detail = (
-                    "It has no document, so it may be the wrong database, and its records are left. If it is the right "
-                    f"one, add --store {place.identity}."
-                )
-                report.findings.append(Problem("empty-store", describe_place(place), detail))
-        for identity in sorted(self._claimed - {place.identity for place in survey.places}):
-            report.notes.append(f"No record has the identity {identity or UNNAMED}.")
+        report.findings += dict.fromkeys([*survey.findings, *self._usage.findings])
+        detail = "Its documents, or copies of them in its folder, still use a key that is not current. Run `migrate`."
+        report.findings += (Problem("old-key", describe_place(place), detail) for place in sorted(self._kept_keys))
+        for identity in sorted(self._claimed - self._usage.identities_met()):
+            if self._left:
+                detail = "The given stores have no record with this identity. Check --store."
+                report.findings.append(Problem("not-reached", identity or UNNAMED, detail))
+            else:
+                report.notes.append(f"No record has the identity {identity or UNNAMED}.")
         report.notes += survey.notes
         if self._left:
             report.left = dict(sorted(self._left.items()))
@@ -228,5 +192,3 @@ class _Collection:
                 f"{some_of(list(report.left))}. If one stands for a store that was given here, as a moved folder's "
                 "does, name it with --store."
             )
-        if report.marked and self._grace >= SHORT_GRACE:
-            report.notes.append("A run after the grace removes the marked records that are still unused.")

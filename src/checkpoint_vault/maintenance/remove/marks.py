@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from ...vault import Record, Records, Role, rewrite
+from ...vault import Label, Record, Records, Role, rewrite
 from ..access import Page
-from ..records import Problem, RecordInfo, decrypted, describe
+from ..records import Problem, RecordInfo, decrypted, describe, label_of
 
 _LISTED = 1000
 SHORT_GRACE = 60
@@ -67,8 +67,15 @@ class Marks:
         """Return the records that pass authentication, and add the others to the report."""
         damaged: list[RecordInfo] = []
         found = list(decrypted(self._records, page, damaged))
-        self._report.damaged += [each for each in damaged if each not in self._report.damaged]
+        if damaged:
+            self._report.damaged = list(dict.fromkeys([*self._report.damaged, *damaged]))
         return found
+
+    def labels(self, page: Page) -> dict[str, Label]:
+        """Return the records' labels by id, not yet authenticated. Add those without one to the report."""
+        labels = {id_: label for id_, stored in page if (label := label_of(id_, stored))}
+        self.authentic([each for each in page if each[0] not in labels])
+        return labels
 
     def mark(self, page: Page, records: Iterable[Record]) -> None:
         """Mark records, after which no save uses them."""

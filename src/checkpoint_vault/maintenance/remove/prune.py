@@ -189,13 +189,19 @@ class _Pruning:
 
     def _remove_conversations(self, items: list[Item]) -> None:
         unlisted = [each for each in self._survey.sources if each.gap]
-        unseen = {scope for source in unlisted for kind, scope in source.protectors if kind in CONVERSATION}
-        if any(not source.protectors for source in unlisted):
-            return  # a part of any conversation may be in what could not be listed
+        unseen: set[str | None] = {scope for it in unlisted for kind, scope in it.protectors if kind in CONVERSATION}
+        for item in items:
+            # An unreadable session may be any conversation's, since it can be stored under another id than its own.
+            if item.doubt and (not (item.id or item.related) or (item.kind == "session" and item.related is None)):
+                unseen.add(item.scope)
+                detail = f"{item.doubt.detail} It may be part of any conversation of its scope, so all are kept."
+                self._report.findings.append(dataclasses.replace(item.doubt, detail=detail))
+        if None in unseen or any(not source.protectors for source in unlisted):
+            return  # a part of any conversation may be in what could not be read
         for group in conversations(items):
             due = [item for item in group if item.kind in self._retention.kinds]
             is_idle = all((item.saved or 0) < (self._retention.before or 0) for item in group)
-            if not due or not is_idle or (unseen and any(item.scope in (None, *unseen) for item in group)):
+            if not due or not is_idle or (unseen and any(it.scope is None or it.scope in unseen for it in group)):
                 continue
             refusals = (item.source.remove(item.seen, dry_run=True) for item in due)
             doubts = [

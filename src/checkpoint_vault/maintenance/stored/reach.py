@@ -17,6 +17,7 @@ from ...errors import SetupError, VaultError, raise_detached
 from ...stores import Protector
 from ...vault import Keys, Vault, application_scope, records_of, shared_records_of
 from ..access import Progress, Target, opened_protectors, opened_vault
+from ..records import Problem
 from ..scopes import Scopes
 from .source import Run
 from .survey import Survey
@@ -27,6 +28,9 @@ App = Callable[[Vault, str], object]
 """A function, plain or async, that takes the vault and a scope, and returns the application's wrappers for it."""
 
 _ASKED = "The --app function was asked for the scopes that have records. Give --scope for a tenant that has none yet."
+_NOT_ASKED = (
+    "No such scope has records, so the --app function was asked for no store. Check the vault, or give --scope."
+)
 
 
 @contextlib.contextmanager
@@ -56,6 +60,8 @@ def surveyed(
                 known = {application_scope(place.scope) for place in survey.places if place.scope in scopes}
                 asked = sorted(known.union(map(application_scope, scopes.named))) or [""] * scopes.is_everything
                 survey.add_wrappers(run(_protectors_from(app, opened, asked, wrappers)))
+                if not asked:
+                    survey.unasked = Problem("not-reached", f"the scope {scopes}", _NOT_ASKED)
                 others = {application_scope(place.scope) for place in survey.places}.difference(asked)
                 survey.note_others(run(_protectors_from(app, opened, sorted(others) if asks_all else [], wrappers)))
                 survey.notes += [_ASKED] if scopes.is_everything and asked != [""] else []

@@ -29,6 +29,7 @@ class Survey:
         count: How many records the vault has.
         has_every_store: Whether the command is about all of the scopes' stores, and not only about those given.
         findings: The stores that were passed over, and after `documents` those that could not be listed.
+        unasked: A finding if the application's function gave no store.
     """
 
     def __init__(self, vault: Vault, scopes: Scopes, run: Run, progress: Progress | None = None) -> None:
@@ -37,8 +38,10 @@ class Survey:
         self.sources: list[Source] = []
         self.notes: list[str] = []
         self.has_every_store = True
+        self.unasked: Problem | None = None
         self.places: defaultdict[Place, Counter[Role]] = defaultdict(Counter)
         self.count = 0
+        self.records.refresh()  # an open vault may not have noticed the latest rotation yet
         for record_id, stored in self.records.backend.walk():
             self.count += 1
             if label := label_of(record_id, stored):
@@ -61,7 +64,7 @@ class Survey:
     def findings(self) -> list[Problem]:
         detail = "Skipped, as it is a separate store. Give it too, or add --recursive."
         skipped = (source for real, source in self._passed_over.items() if real not in self._by_address)
-        gaps = dict.fromkeys(source.gap for source in self.sources if source.gap)
+        gaps = dict.fromkeys(filter(None, [*(source.gap for source in self.sources), self.unasked]))
         return [*(Problem("passed-over", source.name, detail) for source in skipped), *gaps]
 
     def add_folder(self, top: Path, *, recursive: bool) -> None:
@@ -109,6 +112,14 @@ class Survey:
         found = [each for scope in (None, place.scope) for each in self._by_identity.get((place.identity, scope), ())]
         return [source for source in dict.fromkeys(found) if source.covers(place)]
 
+    def stores_at(self, place: Place) -> list[Source]:
+        """Like `stores_of`, but also return a folder that is at the path in the place's identity and has no id file.
+
+        That is how a volume looks that was wiped, or is not mounted.
+        """
+        source = self._by_address.get(place.identity[33:]) if is_folder(place.identity) else None
+        return [source] if source and not source.identity and source.covers(place) else self.stores_of(place)
+
     def documents(self) -> Iterator[tuple[Source, Stored]]:
         """Read every store once, and yield each document of any scope. The records are read anew too."""
         self._cache.clear()
@@ -125,7 +136,10 @@ class Survey:
         return ((source, stored) for source, stored in self.documents() if not self.is_foreign(source, stored))
 
     def is_foreign(self, source: Source, stored: Stored) -> bool:
+        """Return True if the document is known to be of a scope, or a kind, that the command does not work on here."""
         scopes = self.scopes_of(stored)
+        if None in scopes and self.scopes.is_everything:
+            return False
         if source.protectors:
             kinds = [stored.kind] if stored.parts else {kind for kind, _ in source.protectors}
             return bool(scopes) and not any((kind, scope) in source.protectors for kind in kinds for scope in scopes)

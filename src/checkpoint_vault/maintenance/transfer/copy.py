@@ -111,6 +111,8 @@ def _copy_all(records: Records, destination: CheckedBackend, progress: Progress 
             findings.append(_did_not_arrive(record_id, record, destination))
         elif problem := authenticate(arrived, record_id, held):
             findings.append(problem)
+        elif held != record and _differ(_decrypted(records, record_id, record), _decrypted(arrived, record_id, held)):
+            findings.append(Problem("changed-record", record_id, _CHANGED))
     for side in (source, destination):
         if side.require_header() != header:
             raise VaultUnavailableError(f"The keys of {side} changed meanwhile. Copy again, to a new location.")
@@ -146,7 +148,7 @@ def _copy_scope(
                 findings.append(authenticate(records, id_, record) or _did_not_arrive(id_, record, destination))
             elif problem := authenticate(target, id_, arrived[id_]):
                 findings.append(problem)
-            elif (old := _decrypted(records, id_, record)) and _differ(old, _decrypted(target, id_, arrived[id_])):
+            elif _differ(_decrypted(records, id_, record), _decrypted(target, id_, arrived[id_])):
                 findings.append(Problem("changed-record", id_, _CHANGED))
     options = [*(f"--scope={it}" for it in sorted(scope.named)), *(f"--scope-prefix={it}" for it in scope.prefixes)]
     notes = [
@@ -165,8 +167,10 @@ def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: Scop
     Raises `SetupError` if the scope has no records, if one of `keys` also opens the old vault, or if `destination`
     holds any other vault, or one with other root keys.
     """
-    if not any(label_of(*each) and _may_be_in(scope, *each) for each in records.backend.walk()):
-        raise SetupError(f"No record has the scope {scope}. Check it with `list`. For a new tenant, run `init`.")
+    known = {label.place.scope for each in records.backend.walk() if (label := label_of(*each))}
+    for asked in (*map(Scopes.of, sorted(scope.named)), *(Scopes.of(None, prefix) for prefix in scope.prefixes)):
+        if not any(each in asked for each in known):
+            raise SetupError(f"No record has the scope {asked}. Check it with `list`. For a new tenant, run `init`.")
     for key in keys:
         if _entry_or_none(records.header, key):
             raise SetupError(f"{printable(key.name)} opens the old vault too. Give the tenant a key of its own.")
@@ -211,8 +215,10 @@ def _write(target: Records, records: list[Record]) -> None:
         target.write(lambda keys: records)
 
 
-def _differ(old: Record, new: Record | None) -> bool:
+def _differ(old: Record | None, new: Record | None) -> bool:
     """Return True if two copies of a record differ in more than the mark that `gc` may have set in one vault."""
+    if old is None:
+        return False
     return new is None or (old.plaintext, old.label._replace(marked=0)) != (new.plaintext, new.label._replace(marked=0))
 
 
