@@ -120,8 +120,8 @@ class Protector(Generic[K]):
         application = self.scope.removesuffix(self._suffix)
         if FOUNDRY_SUFFIX in application + self._suffix[:1]:
             raise SetupError(
-                f"The scope {application!r} contains {FOUNDRY_SUFFIX!r}, which starts the part that a Foundry host adds "
-                "to a scope. `erase` would take it for another tenant's. Choose another scope."
+                f"The scope {application!r} contains {FOUNDRY_SUFFIX!r}, which starts the part that a Foundry host "
+                "adds to a scope. `erase` would take it for another tenant's. Choose another scope."
             )
         await self.open(uses_keys=True)
         with storage_errors(f"save {owner}"):

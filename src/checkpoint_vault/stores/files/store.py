@@ -12,7 +12,7 @@ from typing import Any
 from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore
 
 from ..._files import TEMPORARY_PREFIX
-from ..._framework import agent_file, normalised_path
+from ..._framework import agent_file, is_unpatched, normalised_path
 from ...envelope import Codec, Document
 from ...options import Settings
 from ..folder.folder import ID_FILE, Folder, despite_locks, in_thread
@@ -118,10 +118,14 @@ class FileFolder(FolderStore[FilePath], Files):
                 raise NotADirectoryError(f"Parent path is not a directory: {path.parent}")
             self.files.replace(path, self.encode(documents), check if guard or not key.overwrite else None)
 
+        if not is_unpatched(self.bare.write):
+            return await Files.write(self, key, documents, guard)
         await in_thread(write)
         return key
 
     async def remove(self, key: FilePath, guard: Guard | None) -> bool:
+        if not is_unpatched(self.bare.delete):
+            return await Files.remove(self, key, guard)
         is_no_file = await in_thread(lambda: (path := self.path_of(key)).exists() and not path.is_file())
         return not is_no_file and await super().remove(key, guard)
 

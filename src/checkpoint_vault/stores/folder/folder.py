@@ -154,7 +154,7 @@ class Folder:
         folder = self.path
         try:
             if self.private:
-                for parent in self._above(path.parent)[:-1]:
+                for parent in reversed(self._above(path.parent)[:-1]):  # on Windows, each inherits from the one above
                     if parent.is_dir():
                         make_folder_private(parent)
                 make_file_private(path)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from agent_framework import FileHistoryProvider, Message
 
 from ..._files import flush, retry_if_locked, write_new
-from ..._framework import history_file, replay_window
+from ..._framework import history_file, is_unpatched, replay_window
 from ..._text import printable
 from ...envelope import MARKER_KEY, Body, Document, Marker
 from ..folder.folder import in_thread, torn_file_of
@@ -31,7 +31,10 @@ _TIME_TO_FINISH = 0.05
 
 
 class HistoryFolder(FolderStore[Conversation], History):
-    """Reads and appends to the provider's files directly. It would build a `Message` for every line at each append."""
+    """Reads and appends to the provider's files directly. It would build a `Message` for every line at each append.
+
+    A method that the application has monkeypatched, perhaps to trace or mirror each save, is called all the same.
+    """
 
     @property
     def _format(self) -> HistoryFormat:
@@ -44,12 +47,16 @@ class HistoryFolder(FolderStore[Conversation], History):
         return self._format.encode(document.body for document in documents)
 
     async def read(self, key: Conversation) -> list[Document]:
+        if not is_unpatched(self.bare.get_messages):
+            return await History.read(self, key)
         return await asyncio.to_thread(self._read, key, 0)
 
     async def read_end(self, key: Conversation, count: int) -> list[Document]:
         return await asyncio.to_thread(self._read, key, replay_window(count))
 
     async def write(self, key: Conversation, documents: list[Document], guard: Guard | None) -> Conversation:
+        if not is_unpatched(self.bare.save_messages):
+            return await History.write(self, key, documents, guard)
         await in_thread(lambda: self._append(key, self.encode(documents), guard))
         return key
 

@@ -80,7 +80,7 @@ class HistoryFormat:
     def _lines(self, data: bytes) -> tuple[list[bytes], int]:
         *lines, end = data.split(b"\n")
         lines = [line for line in lines if line and not line.isspace()]
-        if not (line := end.rstrip(b"\0").strip()):  # after a power cut, a file can end in zeros
+        if not (line := end.rstrip(b"\0").strip(b" \t\r")):  # after a power cut, a file can end in zeros
             return lines, len(data) - len(end)
         with contextlib.suppress(ValueError, TypeError, msgspec.DecodeError):
             self.loads(line.decode())
@@ -113,9 +113,9 @@ def _entries(data: bytes) -> tuple[list[memoryview], int]:
 
 
 def _is_whole(entry: bytes) -> bool:
-    """Return True if `entry` is one value. A marker's payload is text, so one that ends in zeros is not whole."""
+    """Return True if `entry` is one map, in which zeros have not taken the place of a key or of a payload's end."""
     try:
-        msgspec.msgpack.decode(entry)
+        msgspec.msgpack.decode(entry, type=dict[str, Any])
     except (msgspec.DecodeError, ValueError):
         return False
     return not _ZEROED_PAYLOAD.search(entry)

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore, TodoStore
 
-from ..._framework import todo_file
+from ..._framework import is_unpatched, todo_file
 from ...envelope import Codec, Document, plain_scalar
 from ...options import Settings
 from ..folder.folder import Folder, despite_locks, in_thread
@@ -88,6 +88,8 @@ class TodoFolder(FolderStore[TodoList], Todos):
         return await Todos.read(self, key)
 
     async def write(self, key: TodoList, documents: list[Document], guard: Guard | None) -> TodoList:
+        if not is_unpatched(self.bare.save_state):
+            return await Todos.write(self, key, documents, guard)
         await in_thread(lambda: self.files.make_parents(self.path_of(key)))
         return await super().write(key, documents, guard)
 
