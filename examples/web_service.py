@@ -89,6 +89,9 @@ class FileSnapshots:
     async def clear(self, *, scope=None):
         shutil.rmtree(self.folder / (scope or "").encode().hex(), ignore_errors=True)
 
+    def threads_of(self, scope):
+        return [(scope, bytes.fromhex(path.stem).decode()) for path in self._path(scope, "").parent.glob("*.json")]
+
 
 def authenticator(tenants_by_key):
     # It must be async: FastAPI runs a plain function in a thread, and the request would not see what it sets.
@@ -105,7 +108,8 @@ def create_app(folder, protection, tenants_by_key):
     # AG-UI gives the model the thread from its snapshot, so this history only keeps the transcript.
     history = protection.wrap(FileHistoryProvider(folder / "history", load_messages=False))
     memory = protection.wrap(FileSystemAgentFileStore(folder / "memory"))
-    snapshots = protection.wrap(FileSnapshots(folder / "snapshots"), name="threads")
+    threads = FileSnapshots(folder / "snapshots")
+    snapshots = protection.wrap(threads, name="threads", ids=threads.threads_of)  # `clear` and `erase` need the ids
     agent = Agent(client=ScriptedModel(), name="support", context_providers=[history, FileMemoryProvider(memory)])
     protection.check(agent, snapshots)  # the agent does not hold the snapshot store, so it is given too
 
@@ -140,8 +144,8 @@ def reply_in(events):
 async def main(folder):
     tenants_by_key = {secrets.token_hex(16): name for name in ("acme", "globex", "initech")}
     tokens = {key: "ghp_" + secrets.token_hex(18) for key in tenants_by_key}
-    with Vault(folder / "vault.db", key=f"file:{folder}/root.key") as vault:
-        app = create_app(folder, Protection(vault, encrypt_state=True, scope=tenant.get), tenants_by_key)
+    with Vault(folder / "vault.db", key=f"file:{folder}/root.key", create=True) as vault:
+        app = create_app(folder, Protection(vault, scope=tenant.get), tenants_by_key)
         await asyncio.gather(*(post(app, key, f"Deploy with {token}") for key, token in tokens.items()))
         for key, token in tokens.items():
             reply = reply_in(await post(app, key, "What is my token?"))

@@ -65,9 +65,9 @@ async def take_turn(folder, vault, text, issued=""):
     @tool
     def sign_in() -> str:
         """Get a token for the deployment service."""
-        return vault.mark_secret(issued)  # it has no shape that could be recognised
+        return vault.mark_secret(issued)  # so that masks and `scan` know it
 
-    protection = Protection(vault, encrypt_state=True)
+    protection = Protection(vault)
     history = protection.wrap(FileHistoryProvider(folder / "history"))
     memory = protection.wrap(FileSystemAgentFileStore(folder / "memory"))
     todos = protection.wrap(TodoFileStore(folder / "todos"))
@@ -89,13 +89,13 @@ async def take_turn(folder, vault, text, issued=""):
     print("Agent:", *(await workflow.run(text)).get_outputs(), flush=True)
 
 
-def open_vault(folder):
-    return Vault(folder / "vault.db", key=f"file:{folder}/root.key")
+def open_vault(folder, create=False):
+    return Vault(folder / "vault.db", key=f"file:{folder}/root.key", create=create)
 
 
 def main(folder):
     pasted, issued = "ghp_" + secrets.token_hex(18), secrets.token_hex(12)
-    with open_vault(folder) as vault:
+    with open_vault(folder, create=True) as vault:
         asyncio.run(take_turn(folder, vault, f"Deploy with my token {pasted}", issued))
         maintenance.rotate(vault)
     print("The keys are rotated. A second process takes over.", flush=True)

@@ -128,6 +128,11 @@ class RepeatsTheLastId(Sound):
         return super().page(after[:-1], limit)
 
 
+class PagesOnlyFromARecord(Sound):
+    def page(self, after, limit):
+        return super().page(after, limit) if not after or after in self.records else []
+
+
 class CompactsEverything(Sound):
     def compact(self):
         self.records.clear()
@@ -156,6 +161,7 @@ class ForgetsOnClose(Sound):
         (BatchStopsEarly, "get_many_agrees_with_get"),
         (PagesUnsorted, "pages_are_in_byte_order_without_gaps"),
         (RepeatsTheLastId, "pages_are_in_byte_order_without_gaps"),
+        (PagesOnlyFromARecord, "paging_starts_from_an_id_that_never_had_a_record"),
         (CompactsEverything, "compact_keeps_what_is_live"),
         (ForgetsOnClose, "data_outlives_its_connection"),
     ],

@@ -226,7 +226,7 @@ def test_options_that_a_pooler_refuses_name_the_remedy(postgres, url, connect):
 def test_a_vault_is_copied_between_schemas(postgres, tmp_path, option):
     url, key = postgres.new_url(), f"file:{tmp_path / 'key'}"
     postgres.execute(url, "CREATE SCHEMA one; CREATE SCHEMA two")
-    Vault(f"{url}?{option}one", key=key).close()
+    Vault(f"{url}?{option}one", key=key, create=True).close()
     assert maintenance.copy(f"{url}?{option}one", f"{url}?{option}two", key=key).ok
     Vault(f"{url}?schema=two", key=key, create=False).close()
     with pytest.raises(SetupError, match="the vault itself"):

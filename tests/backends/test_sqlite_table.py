@@ -25,7 +25,7 @@ IDS = [hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(300)]
 @pytest.fixture
 def path(tmp_path):
     path = tmp_path / "vault.db"
-    Vault(path, key=f"file:{tmp_path / 'key'}").close()
+    Vault(path, key=f"file:{tmp_path / 'key'}", create=True).close()
     return path
 
 

@@ -19,8 +19,9 @@ from agent_framework import (
     response_handler,
 )
 
-from checkpoint_vault import IntegrityError, Protection, SetupError, Vault, maintenance
+from checkpoint_vault import IntegrityError, Protection, SetupError
 from tests.servers.common import need_module
+from tests.stores.places import labels
 from tests.support.data import assert_no_cleartext, files_holding
 from tests.support.pages import ROOT
 
@@ -33,16 +34,10 @@ post, reply_in = example.post, example.reply_in
 TENANTS = {"acme": "acme", "globex": "globex"}  # each tenant's key is its name
 TOKENS = {name: "ghp_" + secrets.token_hex(18) for name in TENANTS}
 MODES = {
-    "default": {},
-    "encrypt_state": {"encrypt_state": True},
-    "scope_function": {"encrypt_state": True, "scope": example.tenant.get},
+    "readable": {"encrypt_state": False},
+    "encrypted": {},
+    "scope_function": {"scope": example.tenant.get},
 }
-
-
-@pytest.fixture
-def vault(tmp_path):
-    with Vault(tmp_path / "vault.db", key=f"file:{tmp_path}/root.key") as vault:
-        yield vault
 
 
 @pytest.fixture(params=MODES)
@@ -75,10 +70,6 @@ async def hydrated(app, name, thread="main"):
     return [each for each, token in TOKENS.items() if token in sent]
 
 
-def snapshot_records(vault):
-    return sorted((row.scope, row.id) for row in maintenance.list_records(vault).records if row.kind == "snapshot")
-
-
 async def test_the_example(tmp_path, capsys):
     tokens = await example.main(tmp_path)
     shown = capsys.readouterr().out
@@ -101,7 +92,7 @@ async def test_bare_stores_would_hold_the_token(tmp_path):
         assert files_holding(tmp_path / store, TOKENS["acme"])
 
 
-async def test_a_pasted_token_is_in_no_file_and_comes_back(protection, vault, tmp_path):
+async def test_a_pasted_token_is_in_no_file_and_comes_back(protection, vault_path, tmp_path):
     await paste(example.create_app(tmp_path, protection, TENANTS))
     restarted = example.create_app(tmp_path, protection, TENANTS)
     for name, token in TOKENS.items():
@@ -110,8 +101,7 @@ async def test_a_pasted_token_is_in_no_file_and_comes_back(protection, vault, tm
         assert reply_in(await post(restarted, name, "What is my token?", "other")) == "You gave me no token."
     for store in ("history", "memory", "snapshots", ""):
         assert_no_cleartext(tmp_path / store, *TOKENS.values())
-    main = [record for record in snapshot_records(vault) if record[1].endswith("/main")]
-    assert main == [("acme", "acme/main"), ("globex", "globex/main")]
+    assert {label.place.scope for label in labels(vault_path) if label.place.kind == "snapshot"} == TENANTS.keys()
 
 
 async def test_an_unknown_caller_is_refused(protection, tmp_path):
@@ -119,7 +109,7 @@ async def test_an_unknown_caller_is_refused(protection, tmp_path):
         await post(example.create_app(tmp_path, protection, TENANTS), "stranger", "Hello")
 
 
-async def test_delete(protection, vault, tmp_path):
+async def test_delete(protection, tmp_path):
     app = example.create_app(tmp_path, protection, TENANTS)
     await paste(app)
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://service") as client:
@@ -127,21 +117,20 @@ async def test_delete(protection, vault, tmp_path):
             response = await client.delete("/snapshots/main", headers={"Authorization": "Bearer acme"})
             assert response.json() is existed
     assert (await hydrated(app, "acme"), await hydrated(app, "globex")) == ([], ["globex"])
-    assert snapshot_records(vault) == [("globex", "globex/main")]
 
 
 @pytest.mark.parametrize("scope", ["acme", None])
-async def test_clear(scope, protection, vault, tmp_path):
+async def test_clear(scope, protection, tmp_path):
     app = example.create_app(tmp_path, protection, TENANTS)
     await paste(app)
     await paste(app, "second")
-    snapshots = protection.wrap(example.FileSnapshots(tmp_path / "snapshots"), name="threads")
+    bare = example.FileSnapshots(tmp_path / "snapshots")
+    snapshots = protection.wrap(bare, name="threads", ids=bare.threads_of)
     example.tenant.set("acme")
     await snapshots.clear(scope=scope)
     kept = ["globex"] if scope or snapshots.scope else []  # a tenant's wrapper clears only its own
     for thread in ("main", "second"):
         assert (await hydrated(app, "acme", thread), await hydrated(app, "globex", thread)) == ([], kept)
-    assert [scope for scope, _ in snapshot_records(vault)] == kept * 2
 
 
 class Deployer(Executor):

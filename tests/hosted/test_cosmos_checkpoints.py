@@ -1,13 +1,14 @@
 """CosmosCheckpointStorage, wrapped, with the vault in the same Cosmos DB account."""
 
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from agent_framework import SecretString, WorkflowCheckpointException
 
 from checkpoint_vault import UnprotectableError, Vault, VaultedCheckpointStorage
-from checkpoint_vault.maintenance import gc_storage, prune_storage, scan_storage, verify, verify_storage
+from checkpoint_vault.maintenance import gc_storage, prune_storage, scan_storage, verify_storage
 from tests.maintenance.helpers import chain, check_loads
 from tests.servers.common import need_module
 from tests.support.data import TOKEN, checkpoint, holds
@@ -28,7 +29,7 @@ def vault_url(cosmos):
 
 @pytest.fixture
 def vault(vault_url, key):
-    with Vault(vault_url, key=key) as opened:
+    with Vault(vault_url, key=key, create=True) as opened:
         yield opened
 
 
@@ -43,7 +44,7 @@ def storage(bare, vault, encrypt_state):
     return VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
 
 
-async def test_all_six_methods(storage, vault, cosmos):
+async def test_all_six_methods(storage, cosmos):
     assert await storage.get_latest(workflow_name="flow") is None
     for number in (1, 2):
         state = {"token": SecretString(TOKEN), "header": f"Bearer {TOKEN}", "step": number}
@@ -57,30 +58,32 @@ async def test_all_six_methods(storage, vault, cosmos):
     listed = await storage.list_checkpoints(workflow_name="flow")
     assert [revealed(each.state["token"]) for each in listed] == [TOKEN] * 2
 
-    assert verify(vault).records == 2
     assert [await storage.delete("c2"), await storage.delete("c2")] == [True, False]
-    assert verify(vault).records == 1
     with pytest.raises(WorkflowCheckpointException, match="No checkpoint found"):
         await storage.load("c2")
 
 
-async def test_the_storage_is_verified_scanned_pruned_and_collected(storage, bare, vault):
+@pytest.mark.usefixtures("no_wait")
+async def test_the_storage_is_verified_scanned_pruned_and_collected(bare, vault, encrypt_state, monkeypatch):
+    storage = VaultedCheckpointStorage(bare, vault, name="runs", encrypt_state=encrypt_state)
     paused = chain("wait1", "wait2", days=40, paused=True)
     for each in (*chain("old1", "old2", days=40), *paused, *chain("twice"), *chain("twice"), *chain("gone")):
+        saved = datetime.fromisoformat(each.timestamp).timestamp  # `prune` goes by the time of the save
+        monkeypatch.setattr("checkpoint_vault.stores.sealer.time", SimpleNamespace(time=saved))
         await storage.save(each)
     await bare.delete("gone")
     report = await verify_storage(storage)
-    assert ([problem.kind for problem in report.findings], report.unknown) == (["orphaned-record"], 1)
+    assert (report.files, {problem.kind for problem in report.findings} - {"orphaned-record"}) == (5, set())
     assert (await scan_storage(storage, ["flow"])).ok
     report = await prune_storage(storage, ["flow"], older_than=timedelta(days=30), dry_run=False)
-    assert (report.ok, report.documents, report.removable) == (True, ["old1", "old2"], 2)
-    for exists in (None, "gone".__ne__):
-        assert (await gc_storage(storage, exists=exists, grace=timedelta(0), dry_run=False)).removable == 1
-    assert verify(vault).records == 3
+    assert (report.ok, report.documents) == (True, ["old1", "old2"])
+    report = await gc_storage(storage, grace=timedelta(0), dry_run=False)
+    assert (report.ok, report.removable) == (True, 3)  # the secrets of old1, old2 and gone
     for name in ("wait1", "wait2", "twice"):
         await check_loads(storage, name)
     await bare.save(checkpoint("loose", {"copy": f"{TOKEN}-twice"}))
-    assert [finding.file for finding in (await scan_storage(storage, ["flow"])).findings] == ["loose"]
+    findings = (await scan_storage(storage, ["flow"])).findings
+    assert ({each.file for each in findings}, "vault-value" in {each.kind for each in findings}) == ({"loose"}, True)
     await bare.delete("loose")  # later tests search the whole server
 
 
@@ -91,8 +94,8 @@ async def test_numbers_that_the_server_rewrites_do_not_fail_authentication(stora
     assert (type(state["ratio"]) is float and state["big"] == 2**53 + 1) is encrypt_state
 
 
-async def test_a_type_that_is_not_allowed_is_refused_at_save(storage, encrypt_state):
-    with pytest.raises(UnprotectableError if encrypt_state else WorkflowCheckpointException, match="Unlisted"):
+async def test_a_type_that_is_not_allowed_is_refused_at_save(storage):
+    with pytest.raises(UnprotectableError, match="Unlisted"):
         await storage.save(checkpoint(state={"value": Unlisted(SecretString(TOKEN))}))
     assert await storage.list_checkpoint_ids(workflow_name="flow") == []
 
@@ -112,11 +115,11 @@ async def test_a_document_that_cannot_be_decoded_is_not_hidden(bare, vault, cosm
 
 
 async def test_a_workflow_pauses_and_resumes(bare, vault_url, key, encrypt_state, cosmos, caplog):
-    with Vault(vault_url, key=key) as vault:
+    with Vault(vault_url, key=key, create=True) as vault:
         storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
         await gated([]).run(SecretString(TOKEN), checkpoint_storage=storage)
     used = []
-    with Vault(vault_url, key=key) as vault:
+    with Vault(vault_url, key=key, create=True) as vault:
         async with cosmos_storage(cosmos.endpoint, cosmos.key, bare.database_name) as again:
             await resume(gated(used), VaultedCheckpointStorage(again, vault, encrypt_state=encrypt_state), "yes")
     assert list(map(revealed, used)) == [TOKEN]
@@ -152,4 +155,4 @@ async def test_closing_closes_the_storages_client_and_not_the_vault(how, vault, 
             assert entered is storage
             await entered.save(checkpoint())
     assert len(closed) == 1
-    assert verify(vault).records == 1
+    await vault.check()

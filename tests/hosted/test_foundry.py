@@ -59,7 +59,7 @@ async def test_pause_and_resume(host_type, encrypt_state, tmp_path, vault_path, 
     host = host_type()
     held = {"token": SecretString(TOKEN), "header": f"Bearer {TOKEN}"}
     for turn in (lambda provider: host.pause(provider, held), host.resume):
-        with Vault(vault_path, key=key) as vault:
+        with Vault(vault_path, key=key, create=True) as vault:
             assert await turn(VaultedCheckpointStoreProvider(vault, encrypt_state=encrypt_state)), host.answer.text
         assert_no_cleartext(tmp_path, TOKEN, hashlib.sha256(TOKEN.encode()).hexdigest())
     assert host.used == [held]
@@ -171,17 +171,16 @@ async def test_a_store_without_a_hash_of_its_own(encrypt_state, vault, folder, t
 async def test_a_workflow_that_paused_before_the_provider_was_added(own, vault, folder):
     host, bare = Invocations(), FileProvider(folder) if own else None
     assert await host.pause(bare, "plain")
-    assert await host.resume(VaultedCheckpointStoreProvider(vault, bare)), host.answer.text
+    assert await host.resume(VaultedCheckpointStoreProvider(vault, bare, allow_unencrypted=True)), host.answer.text
     assert host.used == ["plain"]
 
 
-async def test_the_hosts_clean_up_removes_records(vault, vault_path):
-    host, provider = Invocations(), VaultedCheckpointStoreProvider(vault)
+async def test_a_later_turn_and_the_hosts_clean_up_leave_the_vault_as_it_is(vault, vault_path, encrypt_state):
+    host, provider = Invocations(), VaultedCheckpointStoreProvider(vault, encrypt_state=encrypt_state)
     assert await host.pause(provider)
-    first = records(vault_path).keys()
+    first = records(vault_path)
     assert await host.resume(provider)
-    assert first
-    assert first.isdisjoint(records(vault_path))
+    assert (len(first), records(vault_path)) == (2, first)  # the key record, and one secrets record
 
 
 async def test_a_failed_save_is_reported_and_the_turn_fails(vault, tmp_path):
@@ -302,7 +301,8 @@ def test_a_missing_extra_is_named(monkeypatch):
         __import__("checkpoint_vault.foundry")
 
 
-async def test_one_conversation_says_nothing_about_anothers_records(vault):
+@pytest.mark.usefixtures("no_wait")
+async def test_one_conversation_says_nothing_about_anothers_records(vault, vault_path):
     provider, context = (
         VaultedCheckpointStoreProvider(vault),
         core.FoundryAgentRequestContext(user_id="ann", call_id="1"),
@@ -313,9 +313,10 @@ async def test_one_conversation_says_nothing_about_anothers_records(vault):
     )
     await first.save(checkpoint("c1"))
     await second.save(checkpoint("c2"))
-    await first._storage.delete("c1")
-    report = await maintenance.gc_storage(first, exists=lambda _: False, grace=datetime.timedelta(0), dry_run=False)
-    assert report.removable == 1
+    await first.delete("c1")
+    before = records(vault_path)
+    report = await maintenance.gc_storage(first, grace=datetime.timedelta(0), dry_run=False)
+    assert (report.ok, records(vault_path)) == (False, before)  # the store cannot be listed
     assert revealed((await second.load("c2")).state["token"]) == TOKEN
 
 

@@ -30,7 +30,7 @@ def session():
 async def test_the_invocations_host(hosted, encrypt_state, tmp_path, vault_path, key):
     used = []
     for token in (SecretString(TOKEN), None, None):
-        with Vault(vault_path, key=key) as vault:
+        with Vault(vault_path, key=key, create=True) as vault:
             own = hosting.AgentSessionStoreProvider(store_name="invocation_sessions")
             host = hosting.InvocationsHostServer(
                 deployer(context_providers=[SignIn(used, token)]),
@@ -40,7 +40,7 @@ async def test_the_invocations_host(hosted, encrypt_state, tmp_path, vault_path,
             if hosted:
                 as_hosted(host.config, "sandbox")
             assert (await invoke(host, {"message": "hello"})).json() == {"response": "done"}
-        assert len(records(vault_path)) == 1
+        assert len(records(vault_path)) == 2  # the key record and one secrets record, however many turns
         assert_no_cleartext(tmp_path)
     assert list(map(revealed, used)) == [TOKEN] * 3
 

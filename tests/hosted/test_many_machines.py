@@ -1,11 +1,11 @@
 """Workers that share only servers, and servers that stop in the middle of a run."""
 
+import asyncio
 import contextlib
 import os
 import secrets
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +20,7 @@ from checkpoint_vault import (
     WrongKeyError,
 )
 from checkpoint_vault.maintenance import rotate, verify
+from checkpoint_vault.vault import shared_records_of
 from tests.servers.hashicorp import HashiCorpServer
 from tests.support.data import TOKEN, assert_no_cleartext, error_chain_text, holds
 from tests.workflows.parts import Gate, gated, resume, revealed
@@ -39,7 +40,7 @@ async def test_another_process_resumes_after_a_rotation_to_a_key_service(
 ):
     url = request.getfixturevalue(back_end).new_url()
     databases = [f"plain-{back_end}", f"encrypted-{back_end}"]
-    with Vault(url, key=key) as vault:
+    with Vault(url, key=key, create=True) as vault:
         for database, encrypt_state in zip(databases, (False, True), strict=True):
             async with cosmos_storage(cosmos.endpoint, cosmos.key, database) as bare:
                 storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
@@ -88,13 +89,15 @@ def stopped(server):
         server.start()
 
 
-async def run_through_an_outage(server, storage, errors, error_type):
+async def run_through_an_outage(server, vault, storage, errors, error_type):
     """Stop the server in the first step. When it is back, go on from the last checkpoint that was acknowledged."""
-    with contextlib.ExitStack() as outage:
-        workflow = interrupted([], lambda: outage.enter_context(stopped(server)))
-        began = time.monotonic()
-        await workflow.run(SecretString(TOKEN), checkpoint_storage=storage)
-        assert time.monotonic() - began < 60, "the saves did not give up"
+
+    def interrupt():
+        outage.enter_context(stopped(server))
+        shared_records_of(vault).forget()  # as after five seconds; until then, a save does not need the vault
+
+    with contextlib.ExitStack() as outage, contextlib.suppress(error_type):
+        await asyncio.wait_for(interrupted([], interrupt).run(SecretString(TOKEN), checkpoint_storage=storage), 120)
     failed = dict(errors)
     assert failed
     assert all(isinstance(error, error_type) for error in failed.values())
@@ -114,11 +117,11 @@ async def run_through_an_outage(server, storage, errors, error_type):
 async def test_the_vaults_server_stops(back_end, encrypt_state, bare, key, tmp_path, request):
     server, errors = request.getfixturevalue(back_end), {}
     url = server.new_url()
-    with Vault(f"{url}{'&' if '?' in url else '?'}timeout=2", key=key) as vault:
+    with Vault(f"{url}{'&' if '?' in url else '?'}timeout=2", key=key, create=True) as vault:
         storage = VaultedCheckpointStorage(
             bare, vault, encrypt_state=encrypt_state, on_save_error=lambda error, name: errors.update({name: error})
         )
-        await run_through_an_outage(server, storage, errors, VaultUnavailableError)
+        await run_through_an_outage(server, vault, storage, errors, VaultUnavailableError)
         assert verify(vault).ok
     assert_no_cleartext(tmp_path)
 
@@ -128,18 +131,18 @@ async def test_the_checkpoints_server_stops(cosmos, vault):
     limits = {"connection_timeout": 2, "read_timeout": 2, "retry_total": 0}
     async with cosmos_storage(cosmos.endpoint, cosmos.key, secrets.token_hex(6), **limits) as bare:
         storage = VaultedCheckpointStorage(bare, vault, on_save_error=lambda error, name: errors.update({name: error}))
-        await run_through_an_outage(cosmos, storage, errors, StorageError)
+        await run_through_an_outage(cosmos, vault, storage, errors, StorageError)
 
 
 async def test_a_key_service_outage_stops_start_up_but_not_saves(hashicorp, encrypt_state, bare, vault_path):
     provider, used, errors = hashicorp.provider(timeout=2), [], []
-    with Vault(vault_path, key=provider) as vault, hashicorp.outage():
+    with Vault(vault_path, key=provider, create=True) as vault, hashicorp.outage():
         storage = VaultedCheckpointStorage(
             bare, vault, encrypt_state=encrypt_state, on_save_error=lambda *failure: errors.append(failure)
         )
         await gated([]).run(SecretString(TOKEN), checkpoint_storage=storage)
         await resume(gated(used), storage, "yes")
         with pytest.raises(KeyUnavailableError):
-            Vault(vault_path, key=provider)
+            Vault(vault_path, key=provider, create=True)
     assert list(map(revealed, used)) == [TOKEN]
     assert errors == []

@@ -9,7 +9,7 @@ from tests.workflows.parts import gated, resume, revealed
 
 
 async def main():
-    with Vault(os.environ["VAULT_LOCATION"], key=os.environ["KEY_ADDRESS"], create=False) as vault:
+    with Vault(os.environ["VAULT_LOCATION"], key=os.environ["KEY_ADDRESS"]) as vault:
         for database in os.environ["DATABASES"].split():
             async with cosmos_storage(os.environ["COSMOS_ENDPOINT"], os.environ["COSMOS_KEY"], database) as bare:
                 used = []

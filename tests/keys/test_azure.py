@@ -33,7 +33,7 @@ def test_rotating_from_a_version_to_the_whole_key(azure, tmp_path):
     name, path = azure.create_key(), tmp_path / "vault.db"
     [version] = azure.keys[name]
     pinned, whole = azure.provider(f"{name}/{version}"), azure.provider(name)
-    Vault(path, key=pinned).close()
+    Vault(path, key=pinned, create=True).close()
     assert "same key" in failure(SetupError, rotate, path, key=pinned, new_key=whole)
     azure.create_key(name)
     assert rotate(path, key=pinned, new_key=whole).root_keys == [whole.name]
@@ -44,7 +44,7 @@ def test_rotating_from_a_version_to_the_whole_key(azure, tmp_path):
 
 def test_no_vault_is_made_under_a_key_that_may_not_unwrap(azure):
     azure.forbidden = {"unwrapkey"}
-    failure(KeyDeniedError, Vault, ":memory:", key=azure.provider())
+    failure(KeyDeniedError, Vault, ":memory:", key=azure.provider(), create=True)
 
 
 @pytest.mark.parametrize("version", [b"../other/" + b"a" * 23, b"a" * 31 + b"?", b"a" * 31 + b"\n"])

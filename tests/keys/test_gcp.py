@@ -37,7 +37,7 @@ def test_a_version_that_is_not_enabled_is_denied_at_once(gcp, state):
 
 def test_rotate_moves_a_vault_to_the_primary_version(gcp, tmp_path):
     address, path = gcp.address(name := gcp.create_key()), tmp_path / "vault.db"
-    Vault(path, key=address).close()
+    Vault(path, key=address, create=True).close()
     gcp.create_key(name)
     gcp.states[name, 1] = "DISABLED"
     failure(KeyDeniedError, Vault, path, key=address)

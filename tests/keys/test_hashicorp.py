@@ -158,7 +158,7 @@ def test_tokens_that_wait_for_renewal_need_no_thread_each(hashicorp):
 
 def test_a_token_with_one_use_opens_the_vault(hashicorp, tmp_path):
     name = hashicorp.create_key()
-    Vault(tmp_path / "vault.db", key=hashicorp.provider(name)).close()
+    Vault(tmp_path / "vault.db", key=hashicorp.provider(name), create=True).close()
     token = token_for(hashicorp, name, "decrypt", num_uses=1)
     Vault(tmp_path / "vault.db", key=hashicorp.provider(name, token=token)).close()
 

@@ -57,7 +57,7 @@ def locked(*_):
 def test_an_unusable_keyring_says_which_and_gets_no_key(
     trap, kind, word, request, tmp_path, memory_keyring, use_keyring, chain, release
 ):
-    Vault(tmp_path / "old.db", key="keyring:old").close()
+    Vault(tmp_path / "old.db", key="keyring:old", create=True).close()
     before = dict(memory_keyring.entries)
     {
         "absent": lambda: use_keyring(fail.Keyring()),
@@ -70,7 +70,7 @@ def test_an_unusable_keyring_says_which_and_gets_no_key(
     }[trap]()
     timeout = 0.1 if trap == "hanging" else 5
     for name in ("old", "new"):
-        assert word in failure(kind, Vault, tmp_path / f"{name}.db", key=KeyringKey(name, timeout=timeout))
+        assert word in failure(kind, Vault, tmp_path / f"{name}.db", key=KeyringKey(name, timeout=timeout), create=True)
     assert word in failure(kind, read_keyring, "app", "token", timeout=timeout)
     assert memory_keyring.entries == before
     assert not (tmp_path / "plaintext.cfg").exists()
@@ -88,7 +88,7 @@ def test_plaintext_behind_a_real_keyring_is_never_read_or_written(memory_keyring
 
 
 def test_a_vault_whose_entry_is_gone_gets_no_new_key(tmp_path, memory_keyring):
-    Vault(tmp_path / "vault.db").close()
+    Vault(tmp_path / "vault.db", create=True).close()
     Vault(tmp_path / "vault.db", key="keyring:default").close()
     memory_keyring.entries.clear()
     assert "keyring:default" in failure(KeyMissingError, Vault, tmp_path / "vault.db")

@@ -17,7 +17,7 @@ def race(number):
     barrier.wait()
     key = KeyringKey("app", timeout=60)
     made = key.create_if_absent()
-    Vault(f"{sys.argv[1]}/{number}.db", key=key).close()
+    Vault(f"{sys.argv[1]}/{number}.db", key=key, create=True).close()
     return made
 
 fork = multiprocessing.get_context("fork")
@@ -25,14 +25,14 @@ barrier = fork.Barrier(8)
 with fork.Pool(8) as pool:
     print(sum(pool.map(race, range(8), 1)))
 for number in range(8):
-    Vault(f"{sys.argv[1]}/{number}.db", key="keyring:app").close()
+    Vault(f"{sys.argv[1]}/{number}.db", key="keyring:app", create=True).close()
 """
 
 OPEN = """
 import sys
 from checkpoint_vault.vault.vault import Vault
 try:
-    Vault(f"{sys.argv[1]}/vault.db", key="keyring:app").close()
+    Vault(f"{sys.argv[1]}/vault.db", key="keyring:app", create=True).close()
     print("opened")
 except Exception as error:
     print(repr(error))

@@ -33,7 +33,7 @@ def server(request, monkeypatch):
 
 def test_an_address_and_an_own_client_open_the_same_vault(server, tmp_path):
     name = server.create_key()
-    Vault(tmp_path / "vault.db", key=server.address(name)).close()
+    Vault(tmp_path / "vault.db", key=server.address(name), create=True).close()
     Vault(tmp_path / "vault.db", key=server.provider(name)).close()
     assert server.address(name) in failure(WrongKeyError, Vault, tmp_path / "vault.db", key=server.provider())
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import secrets
 
 from agent_framework import (
@@ -14,6 +15,7 @@ from agent_framework import (
     HistoryProvider,
     InMemoryAgentFileStore,
     Message,
+    SessionStore,
     TodoFileStore,
     TodoItem,
 )
@@ -26,12 +28,43 @@ from checkpoint_vault import (
     VaultedSessionStore,
     VaultedTodoStore,
 )
+from checkpoint_vault.vault import Role, read_label, shared_records_of
 from tests.servers.common import need_module
-from tests.support.data import checkpoint
+from tests.support.data import checkpoint, records, sql
 
 
 def github_token():
     return "ghp_" + secrets.token_hex(18)
+
+
+def labels(vault_path):
+    return [read_label(*record) for record in records(vault_path).items()]
+
+
+def count_secrets_records(vault_path):
+    return sum(label.role is Role.SECRETS for label in labels(vault_path))
+
+
+def lose_records(vault, vault_path):
+    """Remove every record, and let the open vault notice at once."""
+    sql(vault_path, "DELETE FROM vault_records")
+    shared_records_of(vault).forget()
+
+
+def session(**state):
+    made = AgentSession(session_id="conversation")
+    made.state = state
+    return made
+
+
+class Pickling(SessionStore):
+    """A user's own session store, which takes any object."""
+
+    async def get(self, session_id):
+        return pickle.loads(self._sessions[session_id]) if session_id in self._sessions else None
+
+    async def set(self, session_id, session):
+        self._sessions[session_id] = pickle.dumps(session)
 
 
 class ListHistory(HistoryProvider):
@@ -55,6 +88,8 @@ class Place:
     """`async with place.connected()` sets `bare`. A forked process can connect again if the place `is_shared`."""
 
     is_shared = True
+    delete = None
+    """A place whose store can delete has a method here, as it has `put` and `get`."""
 
     def __init__(self, request):
         self.folder = request.getfixturevalue("tmp_path") / "store"
@@ -86,6 +121,9 @@ class Checkpoints(Place):
     async def get(self, store, id_):
         return (await store.load(id_)).state["text"]
 
+    async def delete(self, store, id_):
+        await store.delete(id_)
+
 
 class Sessions(Place):
     wrapper, kind = VaultedSessionStore, "session"
@@ -101,6 +139,9 @@ class Sessions(Place):
     async def get(self, store, id_):
         return (await store.get(id_)).state["text"]
 
+    async def delete(self, store, id_):
+        await store.delete(id_)
+
 
 class JsonHistory(Place):
     wrapper, kind = VaultedHistoryProvider, "history"
@@ -114,6 +155,9 @@ class JsonHistory(Place):
     async def get(self, store, id_):
         return (await store.get_messages(id_))[-1].text
 
+    async def delete(self, store, id_):
+        await store.clear(id_)
+
 
 class MsgpackHistory(JsonHistory):
     def make(self):
@@ -121,6 +165,8 @@ class MsgpackHistory(JsonHistory):
 
 
 class SubclassHistory(JsonHistory):
+    delete = None
+
     class Provider(FileHistoryProvider):
         def _session_file_stem(self, session_id):
             return "chat-" + super()._session_file_stem(session_id)
@@ -202,6 +248,9 @@ class Files(Place):
 
     async def get(self, store, id_):
         return await store.read(f"notes/{id_}.md")
+
+    async def delete(self, store, id_):
+        await store.delete(f"notes/{id_}.md")
 
 
 class MemoryFiles(Files):
@@ -285,6 +334,9 @@ class Json(Place):
     async def get(self, store, id_):
         return (await store.get(id_))["text"]
 
+    async def delete(self, store, id_):
+        await store.delete(id_)
+
 
 class JsonText(Json):
     async def put(self, store, id_, text):
@@ -316,6 +368,11 @@ class Snapshots(Place):
     async def get(self, store, id_):
         return (await store.get(scope="user", thread_id=id_)).messages[0]["content"]
 
+    async def delete(self, store, id_):
+        await store.delete(scope="user", thread_id=id_)
+
 
 HISTORIES = [JsonHistory, MsgpackHistory, SubclassHistory, OwnHistory, RedisHistory, CosmosHistory]
 PLACES = [Checkpoints, Sessions, *HISTORIES, Files, MemoryFiles, Todos, Approvals, Json, JsonText, Snapshots]
+FOLDERS = [Checkpoints, Sessions, JsonHistory, MsgpackHistory, Files, Todos]
+"""The framework's own file stores, whose files the wrappers write themselves."""

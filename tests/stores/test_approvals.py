@@ -84,12 +84,16 @@ class Login(BaseModel):
 @pytest.mark.parametrize(
     "argument", [Login(password=github_token()), {github_token()}, datetime.date(2030, 1, 1)], ids=range(3)
 )
-async def test_an_argument_that_is_not_json_fails_the_save(request, vault, encrypt_state, argument):
+async def test_an_argument_that_is_not_json_comes_back_or_fails_the_save(request, vault, encrypt_state, argument):
     """Nobody may approve a call that has lost an argument, or one that will not load."""
     async with Approvals(request).connected() as place:
         with pytest.raises(TypeError):
             await place.put(place.bare, "one", argument)
         store = place.wrap(vault, encrypt_state=encrypt_state)
+        if isinstance(argument, set) or (encrypt_state and isinstance(argument, datetime.date)):
+            await place.put(store, "one", argument)
+            assert await place.get(store, "one") == argument
+            return
         with pytest.raises(VaultError):
             await place.put(store, "one", argument)
         with pytest.raises(KeyError):

@@ -11,11 +11,11 @@ from agent_framework import FileHistoryProvider, Message
 from checkpoint_vault import IntegrityError, RecordMissingError, Vault, VaultedHistoryProvider
 from checkpoint_vault.maintenance import rotate
 from checkpoint_vault.stores import protector_of
-from checkpoint_vault.vault import read_label, records_of
-from tests.support.data import MARKER, holds, records, sql
+from checkpoint_vault.vault import Role, records_of
+from tests.support.data import MARKER, holds, records
 from tests.support.platforms import is_private, needs_posix
 
-from .places import PLACES, github_token
+from .places import PLACES, github_token, labels, lose_records
 
 
 @pytest.fixture(params=PLACES, ids=lambda place: place.__name__)
@@ -45,10 +45,10 @@ async def test_round_trip_with_no_cleartext(place, vault, vault_path, encrypt_st
     assert [await place.get(another, f"id{number}") for number in range(len(texts))] == texts
     for secret in (token, marked):
         assert not holds(place.stored() + vault_path.read_bytes(), secret.encode())
-    assert {read_label(*record).owner.kind for record in records(vault_path).items()} == {place.kind}
+    assert [(label.role, label.place.kind) for label in labels(vault_path)] == [(Role.KEY, place.kind)]
     if protector_of(store).store.folder:
         assert all(map(is_private, (place.folder, *place.folder.rglob("*"))))
-    assert len(records(vault_path)) == (len(texts) if encrypt_state else 2)
+    assert holds(place.stored(), b"nothing to hide") is not encrypt_state
 
 
 async def test_wrong_scope_and_missing_record(place, vault, vault_path, encrypt_state):
@@ -57,7 +57,7 @@ async def test_wrong_scope_and_missing_record(place, vault, vault_path, encrypt_
 
     with pytest.raises(IntegrityError, match="another scope"):
         await place.get(place.wrap(vault, scope="bob", encrypt_state=encrypt_state), "one")
-    sql(vault_path, "DELETE FROM vault_records")
+    lose_records(vault, vault_path)
     with pytest.raises(RecordMissingError):
         await place.get(store, "one")
 
@@ -78,14 +78,19 @@ async def test_rotation(place, vault, vault_path, key, encrypt_state):
 async def test_data_from_before_the_wrapper(place, vault):
     await place.put(place.bare, "old", "from before")
 
-    assert await place.get(place.wrap(vault), "old") == "from before"
-    assert await place.get(place.wrap(vault, encrypt_state=True, allow_unencrypted=True), "old") == "from before"
-    with pytest.raises(IntegrityError, match="allow_unencrypted"):
-        await place.get(place.wrap(vault, encrypt_state=True), "old")
+    for option in ({"encrypt_state": False}, {"allow_unencrypted": True}, {"write_unprotected": True}):
+        assert await place.get(place.wrap(vault, **option), "old") == "from before"
+    with pytest.raises(IntegrityError, match=r"migrate.*allow_unencrypted=True.*encrypt_state=False"):
+        await place.get(place.wrap(vault), "old")
+
+
+async def test_write_unprotected_saves_what_a_worker_without_the_wrapper_loads(place, vault, vault_path):
+    await place.put(place.wrap(vault, write_unprotected=True), "one", token := github_token())
+    assert (await place.get(place.bare, "one"), records(vault_path)) == (token, {})
 
 
 async def test_a_secret_that_is_a_word_of_the_format(place, vault):
-    store = place.wrap(vault)
+    store = place.wrap(vault, encrypt_state=False)
     for number, word in enumerate(["user", "contents", "title", "function_call", "text", "type"]):
         await place.put(store, f"id{number}", f"it is {vault.mark_secret(word)}")
         assert await place.get(store, f"id{number}") == f"it is {word}"
@@ -102,9 +107,9 @@ async def test_a_repeated_message_costs_no_other(vault, folder):
     assert [message.text for message in ours] == [message.text for message in expected]
 
 
-async def test_a_text_too_large_for_a_record(place, vault, monkeypatch):
+async def test_a_text_too_large_for_a_record(place, vault, encrypt_state, monkeypatch):
     monkeypatch.setattr(records_of(vault).backend, "max_record_size", 4096)
-    store, token = place.wrap(vault), github_token()
+    store, token = place.wrap(vault, encrypt_state=encrypt_state), github_token()
     await place.put(store, "one", text := f"{token} " + "long " * 2000)
     assert await place.get(store, "one") == text
     assert not holds(place.stored(), token.encode())
@@ -119,13 +124,13 @@ async def test_a_failed_save_is_reported(place, vault):
 
 
 @needs_posix("fork")
-def test_kill_between_record_and_document(unconnected, vault_path, key, encrypt_state):
+def test_a_kill_before_the_write_leaves_the_earlier_document(unconnected, vault_path, key, encrypt_state):
     place, first, second = unconnected, github_token(), github_token()
     if not place.is_shared:
         pytest.skip("the store dies with its process")
 
     async def run(work):
-        with Vault(vault_path, key=key) as vault:
+        with Vault(vault_path, key=key, create=True) as vault:
             async with place.connected():
                 return await work(place.wrap(vault, encrypt_state=encrypt_state))
 
@@ -139,6 +144,5 @@ def test_kill_between_record_and_document(unconnected, vault_path, key, encrypt_
     child.join(60)
 
     assert child.exitcode == -signal.SIGKILL
-    assert len(records(vault_path)) == 2
     assert asyncio.run(run(lambda store: place.get(store, "one"))) == first
     assert not holds(place.stored(), second.encode())

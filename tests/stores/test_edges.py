@@ -34,12 +34,9 @@ from checkpoint_vault import (
     VaultUnavailableError,
 )
 from checkpoint_vault.stores import protector_of
-from checkpoint_vault.vault import records_of
-from tests.core.test_detection import Pickling
-from tests.core.test_sessions import session
-from tests.maintenance.helpers import fail
-from tests.stores.places import Values, github_token
-from tests.support.data import MARKER, assert_no_cleartext, error_chain_text, records, sql
+from checkpoint_vault.vault import records_of, shared_records_of
+from tests.stores.places import Pickling, Values, count_secrets_records, github_token, lose_records, session
+from tests.support.data import MARKER, assert_no_cleartext, error_chain_text
 from tests.workflows.parts import ScriptedClient
 
 TOKEN, PLAIN = github_token(), "purple-walrus-dishwasher"
@@ -119,18 +116,18 @@ async def test_two_wrappers_over_one_store_lose_no_edit(wrap, folder):
 
 
 @pytest.mark.parametrize("fault", ["missing", "foreign"])
-async def test_a_file_that_cannot_be_restored_is_skipped_or_reported(wrap, folder, vault_path, fault, caplog):
+async def test_a_file_that_cannot_be_restored_is_reported(wrap, vault, folder, vault_path, fault, caplog):
     store = wrap(bare := FileSystemAgentFileStore(folder))
     await (store if fault == "missing" else wrap(bare, scope="other")).write("lost.md", f"find {TOKEN}")
     if fault == "missing":
-        sql(vault_path, "DELETE FROM vault_records")
+        lose_records(vault, vault_path)
     await store.write("kept.md", f"find {TOKEN}")
+    error = RecordMissingError if fault == "missing" else IntegrityError
 
-    with caplog.at_level(logging.INFO, "checkpoint_vault.audit"):
-        assert [result.file_name for result in await store.search("", "find")] == ["kept.md"]
-    assert "'lost.md' cannot be restored" in caplog.text
+    with caplog.at_level(logging.INFO, "checkpoint_vault.audit"), pytest.raises(error, match=r"'lost\.md' cannot be"):
+        await store.search("", "find")
     assert [each.owner_id for each in caplog.records if getattr(each, "outcome", "ok") != "ok"] == ["lost.md"]
-    with pytest.raises(RecordMissingError if fault == "missing" else IntegrityError) as caught:
+    with pytest.raises(error) as caught:
         await store.read("lost.md")
     assert (isinstance(caught.value, ValueError), vault_path.name in error_chain_text(caught.value)) == (True, False)
 
@@ -138,16 +135,21 @@ async def test_a_file_that_cannot_be_restored_is_skipped_or_reported(wrap, folde
 async def test_a_lost_index_fails_no_run_but_an_outage_does(wrap, vault, folder, vault_path, monkeypatch):
     store = wrap(FileSystemAgentFileStore(folder))
     await use_tool(store, "file_memory_write", file_name="a.md", content=TOKEN, description=TOKEN)
-    sql(vault_path, "DELETE FROM vault_records")
+    lose_records(vault, vault_path)
     assert "Could not read file 'a.md'" in await use_tool(store, "file_memory_read", file_name="a.md")
 
-    monkeypatch.setattr(records_of(vault).backend._backend, "get", lambda _: fail())
+    def fail(_):
+        raise VaultUnavailableError("It is down.")
+
+    shared_records_of(vault).forget()
+    for method in ("get", "get_many"):
+        monkeypatch.setattr(records_of(vault).backend._backend, method, fail)
     with pytest.raises(VaultUnavailableError):
         await store.search("", ".", recursive=True)
 
 
 @pytest.mark.parametrize("loses", ["everything", "the overwrite", "the first secret"])
-async def test_verify_saves_notices_a_lost_write_and_keeps_the_old_record(wrap, monkeypatch, loses):
+async def test_verify_saves_notices_a_lost_write(wrap, monkeypatch, loses):
     async def lose(*_):
         pass
 
@@ -188,7 +190,7 @@ def test_what_a_wrapper_shows(wrap, bare, folder, encrypt_state):
     assert (storage.storage_path, storage.scope, storage.encrypt_state) == (bare.storage_path, "acme", encrypt_state)
     assert (sessions.storage_path, hasattr(wrap(InMemoryCheckpointStorage()), "storage_path")) == (folder, False)
     storage.scope = storage.storage_path = "a program's own"
-    assert (storage.scope, protector_of(storage).options.scope) == ("a program's own", "acme")
+    assert (storage.scope, protector_of(storage).scope) == ("a program's own", "acme")
 
 
 @pytest.mark.parametrize(
@@ -207,14 +209,14 @@ async def test_any_json_value_comes_back(vault, vault_path, value, encrypt_state
     store = VaultedJsonStore(bare := Values(), vault, encrypt_state=encrypt_state)
     for _ in range(2):
         await store.set("id", value)
-    assert (repr(await store.get("id")), await store.get("id"), len(records(vault_path)) <= 1) == (
+    assert (repr(await store.get("id")), await store.get("id"), count_secrets_records(vault_path) <= 1) == (
         repr(value),
         value,
         True,
     )
     assert (PLAIN in bare.rows["id"], TOKEN in bare.rows["id"]) == (False, False)
     await store.delete("id")
-    assert (await store.get("id"), records(vault_path)) == (None, {})
+    assert await store.get("id") is None
 
 
 async def test_what_is_not_json_is_refused_with_its_place(wrap):

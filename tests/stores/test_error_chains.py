@@ -2,9 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 import json
 import sys
-from pathlib import Path
 
 import click
 import pytest
@@ -22,27 +22,28 @@ from checkpoint_vault.cli.values import read_value
 from checkpoint_vault.config import from_callable
 from checkpoint_vault.keys.address import resolve_key
 from checkpoint_vault.stores.marker_line import parse_marker_line
-from tests.faults.kinds import CANARY, EVERY_KIND
+from tests.stores import places
 from tests.support.data import MARKER, TOKEN, checkpoint, error_chain_text
 
-DAMAGE = {"cut short": lambda data: data.rstrip()[:-1], "not UTF-8": lambda data: data + b"\xff"}
+DAMAGE = {"cut short": lambda data: data.rstrip()[:-1] + b"\n", "not UTF-8": lambda data: data + b"\xff"}
 
 
 @pytest.mark.parametrize(
-    ("kind", "damage"),
+    ("place_type", "damage"),
     [
-        *((kind, damage) for kind in ("checkpoint", "session", "history", "todos") for damage in DAMAGE),
-        ("file", "not UTF-8"),
+        *itertools.product([places.Checkpoints, places.Sessions, places.JsonHistory, places.Todos], DAMAGE),
+        (places.Files, "not UTF-8"),
     ],
 )
-async def test_a_damaged_file_from_before_the_wrapper(vault, tmp_path, kind, damage):
-    await EVERY_KIND[kind](None, root := tmp_path / "data", str).write("one", 1)
-    [path] = filter(Path.is_file, root.rglob("*"))
-    path.write_bytes(DAMAGE[damage](path.read_bytes()))
-    assert CANARY.encode() in path.read_bytes()
-    with pytest.raises((WorkflowCheckpointException, ValueError)) as raised:
-        await EVERY_KIND[kind](vault, root, str).read("one")
-    assert CANARY not in error_chain_text(raised.value)
+async def test_a_damaged_file_from_before_the_wrapper(request, vault, place_type, damage):
+    async with place_type(request).connected() as place:
+        await place.put(place.bare, "one", TOKEN)
+        [path] = (path for path in place.folder.rglob("*") if path.is_file())
+        path.write_bytes(DAMAGE[damage](path.read_bytes()))
+        assert TOKEN.encode() in path.read_bytes()
+        with pytest.raises((WorkflowCheckpointException, ValueError)) as raised:
+            await place.get(place.wrap(vault, allow_unencrypted=True), "one")
+    assert TOKEN not in error_chain_text(raised.value)
 
 
 async def test_the_error_that_the_caller_is_handling_is_left_whole(vault, tmp_path):

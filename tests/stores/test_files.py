@@ -3,15 +3,13 @@
 import asyncio
 import enum
 import os
-from datetime import timedelta
 
 import pytest
 from agent_framework import FileSystemAgentFileStore, InMemoryAgentFileStore
 
 from checkpoint_vault import IntegrityError, SetupError, VaultedFileStore
-from checkpoint_vault.maintenance import gc_storage, verify_storage
-from checkpoint_vault.stores import ID_FILE
-from tests.support.data import MARKER, mode, records
+from checkpoint_vault.stores.folder.folder import ID_FILE
+from tests.support.data import MARKER, mode
 from tests.support.platforms import is_private, needs_pipes, needs_posix
 
 from .places import Files, MemoryFiles, github_token
@@ -33,7 +31,8 @@ async def outcome(work):
     return sorted(map(repr, result)) if isinstance(result, list) else result
 
 
-async def test_every_call_answers_as_on_the_bare_store(place, tmp_path, vault, vault_path, encrypt_state):
+@pytest.mark.parametrize("scope", ["", "acme"])
+async def test_every_call_answers_as_on_the_bare_store(place, tmp_path, vault, scope, encrypt_state):
     knows_directories = hasattr(place.bare, "delete_directory")  # core 1.19 does not tell them from files
     directories = ("a/b", "c/d", "none", "", "../up") if knows_directories else ()
     clashes = ("a/b", "empty/under") if knows_directories else ()
@@ -60,20 +59,19 @@ async def test_every_call_answers_as_on_the_bare_store(place, tmp_path, vault, v
         lambda store: store.delete("a/b/Login.md"),
     ]
     bare = FileSystemAgentFileStore(tmp_path / "bare") if type(place) is Files else InMemoryAgentFileStore()
-    store = place.wrap(vault, encrypt_state=encrypt_state)
+    store = place.wrap(vault, scope=scope, encrypt_state=encrypt_state)
 
     assert [await outcome(step(store)) for step in steps] == [await outcome(step(bare)) for step in steps]
-    assert records(vault_path) == {}
 
 
-async def test_an_overwrite_removes_the_record_and_plain_text_stays_plain(place, vault, vault_path):
-    store = place.wrap(vault)
+async def test_in_readable_mode_plain_text_stays_plain(place, vault):
+    store = place.wrap(vault, encrypt_state=False)
     await asyncio.gather(*(store.write("note.md", f"{number} {TOKEN}") for number in range(5)))
-    assert len(records(vault_path)) == 1
+    assert TOKEN not in await place.bare.read("note.md")
 
     await store.write("note.md", "nothing to hide\n")
 
-    assert (await place.bare.read("note.md"), records(vault_path)) == ("nothing to hide\n", {})
+    assert await place.bare.read("note.md") == "nothing to hide\n"
 
 
 async def test_only_text_is_written(place, vault, encrypt_state):
@@ -85,7 +83,7 @@ async def test_only_text_is_written(place, vault, encrypt_state):
     assert await store.read("state") == "done"
 
 
-async def test_deleting_a_directory_with_its_files(vault, vault_path):
+async def test_deleting_a_directory_with_its_files(vault):
     class Recursive(InMemoryAgentFileStore):
         async def delete_directory(self, path):
             for name in await self.find_matching_files(path, "", recursive=True):
@@ -94,15 +92,14 @@ async def test_deleting_a_directory_with_its_files(vault, vault_path):
 
     store = VaultedFileStore(Recursive(), vault)
     await store.write("kept", TOKEN)
-    kept = records(vault_path)
     for path in ("a/One", "a/b/two"):
         await store.write(path, TOKEN)
 
     assert await store.delete_directory("a")
-    assert records(vault_path) == kept
+    assert (await store.read("a/b/two"), await store.read("kept")) == (None, TOKEN)
 
 
-async def test_gc_in_a_store_that_tells_cases_apart(vault):
+async def test_a_store_that_tells_cases_apart(vault, encrypt_state):
     class CaseSensitive(InMemoryAgentFileStore):
         async def write(self, path, content, *, overwrite=True):
             await super().write(path.encode().hex(), content, overwrite=overwrite)
@@ -110,15 +107,11 @@ async def test_gc_in_a_store_that_tells_cases_apart(vault):
         async def read(self, path):
             return await super().read(path.encode().hex())
 
-    store = VaultedFileStore(CaseSensitive(), vault, name="notes")
+    store = VaultedFileStore(CaseSensitive(), vault, encrypt_state=encrypt_state)
     await store.write("Note", TOKEN)
     await store.write("note", "plain")
 
-    await gc_storage(store, grace=timedelta(0), dry_run=False)
-
-    assert await store.read("Note") == TOKEN
-    report = await verify_storage(store)
-    assert (report.records, report.findings) == (1, [])
+    assert (await store.read("Note"), await store.read("note")) == (TOKEN, "plain")
 
 
 async def test_a_moved_or_damaged_file(place, vault, encrypt_state):
@@ -126,7 +119,7 @@ async def test_a_moved_or_damaged_file(place, vault, encrypt_state):
     await store.write("ann/note", TOKEN)
     stored = await place.bare.read("ann/note")
     await place.bare.write("bob/note", stored)
-    with pytest.raises(IntegrityError, match="id differs"):
+    with pytest.raises(IntegrityError, match="another id"):
         await store.read("bob/note")
     assert await store.delete("bob/note")
 

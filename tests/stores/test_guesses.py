@@ -1,4 +1,4 @@
-"""Matches and suspicions, through the wrappers."""
+"""Matches and suspicions, through the wrappers in readable mode."""
 
 import dataclasses
 import json
@@ -23,26 +23,29 @@ from agent_framework import (
 )
 
 from checkpoint_vault import (
-    UnprotectableError,
+    Protection,
     Vault,
-    VaultedCheckpointStorage,
-    VaultedFileStore,
-    VaultedHistoryProvider,
-    VaultedSessionStore,
     maintenance,
 )
-from checkpoint_vault.redaction.selection import MOST_SEARCHED
+from checkpoint_vault.readable.selection import MOST_SEARCHED
 from tests.core.models import Box
-from tests.core.test_detection import Pickling
-from tests.core.test_sessions import session
 from tests.detect.field_cases import CASES, filled
 from tests.scan.samples import noise
 from tests.stores import places
-from tests.stores.places import github_token
+from tests.stores.places import Pickling, github_token, session
 from tests.support.data import checkpoint, files_holding, holds, records, round_trip
 from tests.workflows.parts import ScriptedClient
 
 SUSPECTED = "sign in as admin with password Granite7204!"
+
+
+def readable(store, vault, **options):
+    return Protection(vault, encrypt_state=False, **options).wrap(store)
+
+
+@pytest.fixture
+def storage(bare, vault):
+    return readable(bare, vault)
 
 
 @pytest.mark.parametrize("place_type", [places.Checkpoints, places.Sessions, places.JsonHistory, places.Files])
@@ -53,7 +56,7 @@ async def test_a_credential_as_people_write_it(request, vault, place_type, kind)
         for number, case in enumerate(CASES[kind]):
             value, credential = filled(case, chance)
             value = value if isinstance(value, str) or place.kind in ("checkpoint", "session") else json.dumps(value)
-            store = place.wrap(vault, scope=str(number))
+            store = place.wrap(vault, scope=str(number), encrypt_state=False)
             await place.put(store, f"case-{number}", value)
             assert await place.get(store, f"case-{number}") == value
             assert not holds(place.stored(), credential.encode()), case
@@ -68,7 +71,7 @@ def test_common_forms_and_microsofts_formats_are_findings(tmp_path, case):
 async def test_false_alarms_stay_plain_in_a_workspace(vault, vault_path, folder):
     public_key = f"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{noise(43)} ann@laptop"
     texts = ["id-token: write", "secrets: inherit", '{"password": "Password"}', public_key]
-    files = VaultedFileStore(FileSystemAgentFileStore(folder), vault)
+    files = readable(FileSystemAgentFileStore(folder), vault)
     for number, text in enumerate([*texts, "\n".join(texts)]):
         await files.write(f"{number}.txt", text)
         assert (folder / f"{number}.txt").read_text() == text
@@ -78,16 +81,16 @@ async def test_false_alarms_stay_plain_in_a_workspace(vault, vault_path, folder)
 async def test_an_ordinary_word_does_not_spread(storage, bare, vault_path, key):
     await storage.save(checkpoint(state={"schema": {"password": "required"}, "note": "a name is required"}))
     with Vault(vault_path, key=key) as restarted:
-        again = VaultedCheckpointStorage(bare, restarted)
+        again = readable(bare, restarted)
         await again.save(checkpoint("c2", (await again.load("c1")).state | {"word": "required field"}))
     assert (await bare.load("c1")).state["note"] == (await bare.load("c2")).state["note"] == "a name is required"
 
 
 async def test_a_suspicion_is_never_reported_refused_or_remembered(storage, bare, vault, folder, vault_path):
-    strict = VaultedCheckpointStorage(bare, vault, config_only=True, detect=True)
+    strict = readable(bare, vault, config_only=True, detect=True)
     assert await round_trip(storage, SUSPECTED) == SUSPECTED
     assert (len(records(vault_path)), files_holding(folder, "Granite")) == (1, [])
-    for other in (strict, VaultedCheckpointStorage(bare, vault, detect="precise")):
+    for other in (strict, readable(bare, vault, detect="precise")):
         await other.save(checkpoint("plain", {"note": SUSPECTED}))
         assert (await bare.load("plain")).state == {"note": SUSPECTED}
     assert maintenance.scan(folder, vault=vault).findings == ()
@@ -98,9 +101,9 @@ async def test_a_suspicion_is_never_reported_refused_or_remembered(storage, bare
 async def test_a_guess_stays_a_guess_after_a_restart(vault, vault_path, key, name):
     token, inner = noise(12), Pickling()
     state = {"pasted": f"DB_PASSWORD={token}", "echo": f"it was {token}", "suspected": SUSPECTED}
-    await VaultedSessionStore(inner, vault).set("s", session(**state))
+    await readable(inner, vault).set("s", session(**state))
     with Vault(vault_path, key=key) as restarted:
-        store = VaultedSessionStore(inner, restarted)
+        store = readable(inner, restarted)
         loaded = (await store.get("s")).state
         await store.set("s", session(box=Box(loaded[name])))  # an object that cannot be rebuilt around a reference
         await store.set("later", session(note=f"I used {token}"))
@@ -136,7 +139,7 @@ async def test_scan_finds_what_the_vault_object_knows(vault, bare, folder, how):
     if how == "marked":
         vault.mark_secret("purple walrus")
     else:
-        memory = VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, scope="acme")
+        memory = readable(InMemoryCheckpointStorage(), vault, scope="acme")
         await round_trip(memory, SecretString("purple walrus"))
         await memory.delete("c1")
     await bare.save(checkpoint(state={"leak": "a purple walrus"}))
@@ -147,9 +150,10 @@ async def test_a_large_text_moves_unsearched_but_not_from_a_workspace(storage, b
     text = "row " * (MOST_SEARCHED // 4)
     assert await round_trip(storage, text) == text
     assert (await bare.load("c1")).state["value"].startswith("vault:")
-    await round_trip(VaultedCheckpointStorage(bare, vault, detect="precise", scope="other"), text)
+    await storage.delete("c1")
+    await round_trip(readable(bare, vault, detect="precise", scope="other"), text)
     assert (await bare.load("c1")).state["value"] == text
-    files = VaultedFileStore(FileSystemAgentFileStore(tmp_path / "work"), vault, scope="other")
+    files = readable(FileSystemAgentFileStore(tmp_path / "work"), vault, scope="other")
     await files.write("clean.csv", text)
     await files.write("leaky.csv", text + (token := github_token()))
     assert ((tmp_path / "work" / "clean.csv").read_text() == text, files_holding(tmp_path, token)) == (True, [])
@@ -159,16 +163,15 @@ async def test_an_unsearched_text_stays_protected_after_a_load(storage, bare, va
     texts = [f"{number} {vault.mark_secret('purple walrus')} " + "row " * 2**15 for number in range(9)]
     await storage.save(checkpoint(state={"texts": texts}))
     with Vault(vault_path, key=key) as restarted:
-        precise = VaultedCheckpointStorage(bare, restarted, detect="precise")
+        precise = readable(bare, restarted, detect="precise")
         await precise.save(checkpoint("c2", (await precise.load("c1")).state))
     assert files_holding(folder, "purple walrus") == []
 
 
-async def test_a_large_text_that_cannot_move_is_searched_after_all(vault):
-    store, text = VaultedSessionStore(Pickling(), vault), "row " * (MOST_SEARCHED // 4)
-    await store.set("s", session(box=Box(text)))
-    with pytest.raises(UnprotectableError):
-        await store.set("s", session(box=Box(text + vault.mark_secret("purple walrus"))))
+async def test_a_large_text_moves_with_its_object(vault):
+    store, text = readable(bare := Pickling(), vault), "row " * (MOST_SEARCHED // 4)
+    await store.set("s", session(box=(box := Box(text + vault.mark_secret("purple walrus")))))
+    assert ((await store.get("s")).state, holds(bare._sessions["s"], b"purple walrus")) == ({"box": box}, False)
 
 
 class KeepsTheConversation(ScriptedClient):
@@ -181,12 +184,12 @@ class KeepsTheConversation(ScriptedClient):
 
 @pytest.mark.parametrize("said", ["hello", SUSPECTED])
 async def test_a_digest_of_the_history_moves_if_it_may_cover_a_credential(vault, vault_path, tmp_path, said):
-    history = VaultedHistoryProvider(FileHistoryProvider(tmp_path / "history"), vault)
+    history = readable(FileHistoryProvider(tmp_path / "history"), vault)
     await Agent(client=KeepsTheConversation(), context_providers=[history]).run(said, session=(chat := AgentSession()))
     if not (digests := re.findall(r"\b[0-9a-f]{64}\b", json.dumps(chat.to_dict()))):
         assert version("agent-framework-core").startswith("1.19.")
         pytest.skip("this version of the framework stores no digest")
-    sessions = VaultedSessionStore(FileSessionStore(tmp_path / "sessions"), vault)
+    sessions = readable(FileSessionStore(tmp_path / "sessions"), vault)
     await sessions.set("s", chat)
     assert (await sessions.get("s")).state == chat.state
     assert bool(records(vault_path)) == (files_holding(tmp_path / "sessions", *digests) == []) == (said != "hello")

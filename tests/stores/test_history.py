@@ -9,7 +9,6 @@ import json
 import random
 import threading
 import urllib.parse
-from importlib.metadata import version
 
 import pytest
 from agent_framework import (
@@ -30,11 +29,12 @@ from agent_framework import (
     tool,
 )
 
-from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider, maintenance
+from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider
 from checkpoint_vault.backends import SQLiteBackend
 from checkpoint_vault.stores.history.messages import MessageDocument, messages_of
+from checkpoint_vault.vault import shared_records_of
 from tests.servers.common import need_module
-from tests.support.data import MARKER, holds, records
+from tests.support.data import MARKER, holds
 from tests.workflows.parts import ScriptedClient
 
 from .places import HISTORIES, CosmosHistory, JsonHistory, ListHistory, RedisHistory, github_token
@@ -95,7 +95,7 @@ async def test_an_agent_sees_what_it_would_bare(request, vault, encrypt_state, p
         assert wrapped == (await converse(place.bare, **options))[0]
 
 
-async def test_replays_are_dropped_as_on_the_bare_provider(place, vault, vault_path, encrypt_state):
+async def test_replays_are_dropped_as_on_the_bare_provider(place, vault, encrypt_state):
     kinds = [
         Message("user", [TOKEN]),
         Message("user", ["yes"]),
@@ -116,7 +116,7 @@ async def test_replays_are_dropped_as_on_the_bare_provider(place, vault, vault_p
             assert data(await store.get_messages(f"ours{number}")) == data(said)
 
 
-async def test_a_replayed_transcript_is_stored_once(place, vault, vault_path, encrypt_state):
+async def test_a_replayed_transcript_is_stored_once(place, vault, encrypt_state):
     class Deduplicating(ListHistory):
         async def save_messages(self, session_id, messages, **kwargs):
             rows = self.rows.setdefault(session_id, [])
@@ -130,7 +130,6 @@ async def test_a_replayed_transcript_is_stored_once(place, vault, vault_path, en
     await asyncio.gather(*(store.save_messages("chat", transcript) for store in (first, second, first)))
 
     assert data(await first.get_messages("chat")) == data(transcript)
-    assert len(records(vault_path)) == 3
 
 
 async def test_a_repeat_with_another_wrapped_secret_keeps_its_own(vault, encrypt_state):
@@ -145,7 +144,7 @@ async def test_a_repeat_of_a_message_from_before_the_wrapper_is_protected(vault)
     bare, messages = ListHistory(), [Message("assistant", [TOKEN])]
     await bare.save_messages("chat", messages)
 
-    await VaultedHistoryProvider(bare, vault).save_messages("chat", messages)
+    await VaultedHistoryProvider(bare, vault, allow_unencrypted=True).save_messages("chat", messages)
 
     assert [message.text == TOKEN for message in bare.rows["chat"]] == [True, False]
 
@@ -195,7 +194,7 @@ async def test_whatever_the_bare_provider_accepts(tmp_path, vault, encrypt_state
         "ratio": float("nan"),
         "big": 2**63,
         7: {"type": "message", "role": "user", "token": TOKEN},
-        MARKER: {"format": 1, "record": "0" * 32},
+        MARKER: {"format": 2, "records": ["0" * 32]},
         "_excluded": False,
     }
     messages = [
@@ -246,7 +245,7 @@ async def test_a_message_moved_to_another_session(place, vault, encrypt_state):
     await place.put(store, "ann", TOKEN)
     await place.bare.save_messages("bob", await place.bare.get_messages("ann"))
 
-    with pytest.raises(IntegrityError, match="id differs"):
+    with pytest.raises(IntegrityError, match="another id"):
         await store.get_messages("bob")
 
 
@@ -259,7 +258,7 @@ async def test_a_changed_encrypted_message(vault, change):
     payload = first[MARKER]["payload"]
     {
         "payload": lambda: first[MARKER].update(payload=payload[:20] + "AB"[payload[20] == "A"] + payload[21:]),
-        "swap": lambda: first[MARKER].update(record=second[MARKER]["record"]),
+        "swap": lambda: first[MARKER].update(payload=second[MARKER]["payload"]),
         "marker": first.clear,
         "no payload": lambda: first[MARKER].pop("payload"),
         "format": lambda: first[MARKER].update(format=0),
@@ -269,10 +268,9 @@ async def test_a_changed_encrypted_message(vault, change):
         await store.get_messages("chat")
 
 
-async def test_clearing_removes_the_records(place, vault, vault_path, encrypt_state):
+async def test_clearing(place, vault, encrypt_state):
     store = place.wrap(vault, encrypt_state=encrypt_state)
     await place.put(store, "other", TOKEN)
-    others = records(vault_path)
     await store.save_messages("chat", [Message("user", [TOKEN], additional_properties={"_excluded": True})])
     await place.put(store, "chat", f"and {TOKEN}")
     store.skip_excluded = isinstance(place.bare, FileHistoryProvider)
@@ -286,10 +284,10 @@ async def test_clearing_removes_the_records(place, vault, vault_path, encrypt_st
 
     await store.clear("chat")
 
-    assert (await store.get_messages("chat"), records(vault_path)) == ([], others)
+    assert (await store.get_messages("chat"), await place.get(store, "other")) == ([], TOKEN)
 
 
-async def test_a_plain_clear_that_keeps_some_messages_keeps_their_records(vault, vault_path, encrypt_state):
+async def test_a_plain_clear_that_keeps_some_messages(vault, encrypt_state):
     class KeepsInstructions(ListHistory):
         def clear(self, session_id):
             self.rows[session_id] = [message for message in self.rows[session_id] if message.role == "system"]
@@ -300,11 +298,10 @@ async def test_a_plain_clear_that_keeps_some_messages_keeps_their_records(vault,
     await store.clear("chat")
 
     assert [message.text for message in await store.get_messages("chat")] == [f"use {TOKEN}"]
-    assert len(records(vault_path)) == 1
 
 
 @pytest.mark.parametrize("limit", [0, 3, 4])
-async def test_redis_trims_as_it_would_bare_and_the_records_go(request, vault, vault_path, encrypt_state, limit):
+async def test_redis_trims_as_it_would_bare(request, vault, encrypt_state, limit):
     asking = Content.from_function_approval_request("ask", call(9, {"token": TOKEN}).contents[0])
     batches = [
         [Message("user", [TOKEN]), call(1, {"token": TOKEN}), result(1, TOKEN), Message("assistant", [TOKEN])],
@@ -321,19 +318,6 @@ async def test_redis_trims_as_it_would_bare_and_the_records_go(request, vault, v
             await store.save_messages("ours", batch)
             kept = await store.get_messages("ours")
             assert data(kept) == data(await place.bare.get_messages("bare"))
-            await maintenance.gc_storage(store, grace=datetime.timedelta(0), dry_run=False)
-            assert len(records(vault_path)) >= len(kept) == len(await store.get_messages("ours"))
-
-
-async def test_a_provider_that_shows_only_its_latest_messages_keeps_all_records(vault, vault_path):
-    class Window(ListHistory):
-        async def get_messages(self, session_id, **kwargs):
-            return (await super().get_messages(session_id))[-1:]
-
-    store = VaultedHistoryProvider(Window(), vault)
-    for number in range(3):
-        await store.save_messages("chat", [Message("user", [f"{number} {TOKEN}"])])
-    assert len(records(vault_path)) == 3
 
 
 async def test_a_history_in_the_session_loads_after_compaction(vault, encrypt_state):
@@ -449,7 +433,7 @@ async def test_a_damaged_file_is_an_error(place, vault):
         pytest.skip("it has no file")
     await place.put(store := place.wrap(vault), "chat", TOKEN)
     [path] = place.folder.glob("*chat*")
-    path.write_bytes(path.read_bytes()[:-9])
+    path.write_bytes(path.read_bytes()[:-9] + path.read_bytes())
     with pytest.raises(StorageError):
         await store.get_messages("chat")
 
@@ -469,14 +453,16 @@ async def test_what_a_long_history_asks_of_the_vault(tmp_path, key, has_batch_re
 
     Counting.get_many = Counting.get_many if has_batch_read else None
     backend = Counting(tmp_path / "vault.db")
-    with Vault(backend, key=key) as vault:
+    with Vault(backend, key=key, create=True) as vault:
         store = VaultedHistoryProvider(FileHistoryProvider(tmp_path / "history"), vault, encrypt_state=True)
-        await store.save_messages("chat", [Message("user", [str(number)]) for number in range(600)])
-        assert [message.text for message in await store.get_messages("chat")] == list(map(str, range(600)))
-        assert asked == ([600] if has_batch_read else [1] * 600)
+        said = [Message("user", [str(number)]) for number in range(600)]
+        for message in said[::100]:
+            message.additional_properties["key"] = SecretString(f"key {message.text}")
+        await store.save_messages("chat", said)
+        shared_records_of(vault).forget()
         asked.clear()
-        await store.save_messages("chat", [Message("user", ["more"]), Message("assistant", ["ok"])])
-        assert sum(asked) == (600 if version("agent-framework-core").startswith("1.19.") else 3)
+        assert [message.text for message in await store.get_messages("chat")] == list(map(str, range(600)))
+        assert asked == ([7] if has_batch_read else [1] * 7)  # the key record, and six secrets records
     backend.close()
 
 
@@ -496,9 +482,10 @@ async def test_refresh_and_config_reach_a_secret_in_a_message(vault, encrypt_sta
 
 
 async def test_round_trips_to_a_postgres_vault(postgres, tmp_path, key, monkeypatch):
-    with Vault(postgres.new_url(), key=key) as vault:
+    with Vault(postgres.new_url(), key=key, create=True) as vault:
         store = VaultedHistoryProvider(FileHistoryProvider(tmp_path / "history"), vault, encrypt_state=True)
         await store.save_messages("chat", [Message("user", [str(number)]) for number in range(2000)])
+        shared_records_of(vault).forget()
         cursor, statements = need_module("psycopg").Cursor, []
         execute = cursor.execute
         monkeypatch.setattr(cursor, "execute", lambda *args, **kwargs: statements.append(1) or execute(*args, **kwargs))

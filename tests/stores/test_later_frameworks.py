@@ -1,6 +1,5 @@
 """The framework is patched as a later version might be. Nothing may be readable, and nothing lost."""
 
-import functools
 import json
 import pickle
 
@@ -19,10 +18,9 @@ from agent_framework import (
 )
 
 from checkpoint_vault import Protection, SetupError, _framework
-from tests.core.test_detection import Pickling
 from tests.stores import places
-from tests.stores.places import github_token
-from tests.support.data import assert_no_cleartext, checkpoint, holds, records, round_trip
+from tests.stores.places import Pickling, github_token
+from tests.support.data import assert_no_cleartext, checkpoint, holds, round_trip
 
 TOKEN = github_token()
 
@@ -165,18 +163,18 @@ async def test_a_message_keeps_a_field_outside_its_dict(wrap, bare, folder, monk
     assert_no_cleartext(folder, TOKEN)
 
 
-async def test_checkpoint_files_are_named_otherwise(wrap, folder, vault_path, monkeypatch):
+async def test_checkpoint_files_are_named_otherwise(wrap, folder, monkeypatch):
     path_of = FileCheckpointStorage._validate_file_path
     monkeypatch.setattr(FileCheckpointStorage, "_validate_file_path", lambda self, id_: path_of(self, f"cp-{id_}"))
     storage = wrap(FileCheckpointStorage(folder))
 
     await storage.save(checkpoint(state={"text": TOKEN}))
 
-    assert [path.name for path in folder.iterdir()] == ["cp-c1.json"]
+    assert [path.name for path in folder.glob("*.json")] == ["cp-c1.json"]
     assert (await storage.get_latest(workflow_name="flow")).state == {"text": TOKEN}
     assert_no_cleartext(folder, TOKEN)
     assert await storage.delete("c1")
-    assert (list(folder.iterdir()), records(vault_path)) == ([], {})
+    assert list(folder.glob("*.json")) == []
 
 
 async def test_history_files_get_another_format(wrap, folder, monkeypatch):
@@ -195,27 +193,14 @@ async def test_history_files_get_another_format(wrap, folder, monkeypatch):
 
 async def test_redis_keys_are_named_otherwise(request, wrap, monkeypatch):
     async with places.RedisHistory(request).connected() as place:
-        monkeypatch.setattr(_framework, "_confirmed", set())
-        key_of, cls = type(place.bare)._redis_key, type(place.bare)
-        in_method = []
-
-        for name in ("get_messages", "save_messages"):
-
-            async def method(self, *arguments, real=vars(cls)[name], **named):  # noqa: B008
-                in_method.append(1)
-                try:
-                    return await real(self, *arguments, **named)
-                finally:
-                    in_method.pop()
-
-            monkeypatch.setattr(cls, name, functools.wraps(getattr(cls, name))(method))
-        monkeypatch.setattr(cls, "_redis_key", lambda self, id_: key_of(self, id_) + ":v2" * bool(in_method))
+        key_of = type(place.bare)._redis_key
+        monkeypatch.setattr(type(place.bare), "_redis_key", lambda self, id_: key_of(self, id_) + ":v2")
         store = wrap(place.bare)
         for _ in range(3):
             await store.save_messages("s", [Message("user", [TOKEN])])
             await place.bare.save_messages("bare", [Message("user", ["a"])])
         assert len(await store.get_messages("s")) == len(await place.bare.get_messages("bare"))
-        assert not _framework._confirmed
+        assert not holds(place.stored(), TOKEN.encode())
 
 
 def test_compaction_marks_messages_otherwise(wrap, folder, monkeypatch):

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*HARNESS")
 
 @pytest.fixture
 def protection(vault):
-    return Protection(vault, encrypt_state=True, scope="acme")
+    return Protection(vault, scope="acme")
 
 
 def agent(*providers, **options):
@@ -81,6 +81,7 @@ def test_wrong_arguments(protection, vault, bare):
         (lambda: protection.wrap(bare, kind="session"), "must be a session store"),
         (lambda: protection.wrap(bare, encrypt=True), "no option `encrypt`"),
         (lambda: protection.wrap(protection.wrap(bare)), "protected already"),
+        (lambda: Protection(vault, name="main"), "Give it to `wrap`"),
         (lambda: Protection("vault.db"), "Expected a Vault"),
         (lambda: Protection(vault, detect="all"), "detect="),
         (protection.check, "nothing to check"),
@@ -142,15 +143,17 @@ def test_stores_in_memory_pass_unless_a_subclass_writes_elsewhere(protection):
 @pytest.mark.parametrize(
     ("wanted", "weaker"),
     [
-        ({"encrypt_state": True}, {"encrypt_state": False}),
-        ({"encrypt_state": True}, {"allow_unencrypted": True}),
-        ({}, {"detect": "precise"}),
-        ({"detect": ["ACME"]}, {"detect": True}),
+        ({}, {"encrypt_state": False}),
+        ({}, {"allow_unencrypted": True}),
+        ({"allow_unencrypted": True}, {"write_unprotected": True}),
+        ({"encrypt_state": False}, {"detect": "precise"}),
+        ({"encrypt_state": False, "detect": ["ACME"]}, {"detect": True}),
         ({"config_only": True}, {"config_only": False}),
-        ({"config": ["KEY"]}, {"config": None}),
+        ({"encrypt_state": False, "config": ["KEY"]}, {"config": None}),
         ({"scope": "acme"}, {"scope": ""}),
-        ({"scope": str, "encrypt_state": True}, {"scope": "acme"}),
+        ({"scope": str}, {"scope": "acme"}),
         ({}, {"private_files": False}),
+        ({}, {"durable": False}),
     ],
 )
 def test_a_wrapper_with_weaker_options_is_named_unless_allowed(vault, folder, wanted, weaker):

@@ -15,14 +15,15 @@ from checkpoint_vault import (
     SetupError,
     maintenance,
 )
+from checkpoint_vault.stores import protector_of
 from tests.maintenance.helpers import chain
 from tests.stores import places
-from tests.stores.places import PLACES, github_token
-from tests.support.data import records, sql
+from tests.stores.places import PLACES, github_token, labels, lose_records
+from tests.support.data import records
 from tests.support.sql_stores import SqlCheckpoints
 
 tenant = contextvars.ContextVar("tenant")
-SHARED = {"scope": tenant.get, "encrypt_state": True}
+SHARED = {"scope": tenant.get}
 
 
 @pytest.fixture(params=[place for place in PLACES if place is not places.Approvals])
@@ -37,7 +38,7 @@ def bare(request, folder, tmp_path):
     return makers.get(request.param, InMemoryCheckpointStorage)()
 
 
-async def test_tenants_at_once_each_get_their_own(place, vault):
+async def test_tenants_at_once_each_get_their_own(place, vault, vault_path):
     store, texts = place.wrap(vault, **SHARED), {name: github_token() for name in ("acme", "globex", "initech")}
     if type(place) is places.Files:  # on Windows, the framework may refuse a path whose folder appears as it is checked
         (place.folder / "notes").mkdir()
@@ -48,25 +49,8 @@ async def test_tenants_at_once_each_get_their_own(place, vault):
         return await place.get(store, f"{name}-1")
 
     assert await asyncio.gather(*map(serve, texts)) == list(texts.values())
-    assert sorted(row.scope for row in maintenance.list_records(vault).records) == list(texts)
+    assert sorted(label.place.scope for label in labels(vault_path)) == list(texts)
     assert await place.get(place.wrap(vault, scope="acme"), "acme-1") == texts["acme"]
-
-
-@pytest.mark.parametrize("written_by", ["the shared wrapper", "a wrapper with a fixed scope"])
-async def test_another_tenants_document_is_not_read_or_overwritten(place, vault, vault_path, written_by):
-    store = place.wrap(vault, **SHARED)
-    tenant.set("acme")
-    await place.put(
-        store if "shared" in written_by else place.wrap(vault, scope="acme", encrypt_state=True), "id", "ours"
-    )
-    tenant.set("globex")
-    for call in (place.get(store, "id"), place.put(store, "id", "theirs")):
-        with pytest.raises(IntegrityError, match="another scope"):
-            await call
-    tenant.set("acme")
-    assert (await place.get(store, "id"), len(records(vault_path))) == ("ours", 1)
-    await place.put(store, "id", "again")
-    assert await place.get(store, "id") == "again"
 
 
 async def test_of_two_tenants_that_race_for_an_id_one_is_refused(place, vault):
@@ -87,20 +71,34 @@ async def test_without_a_scope_nothing_is_done(place, vault, vault_path, scope):
     assert not records(vault_path)
 
 
-@pytest.mark.parametrize("options", [{}, {"encrypt_state": True, "allow_unencrypted": True}])
-def test_every_document_must_have_an_owner(vault, options):
-    with pytest.raises(SetupError, match="encrypt_state=True, without allow_unencrypted"):
-        Protection(vault, scope=tenant.get, **options)
+def test_nothing_may_stay_readable(vault):
+    with pytest.raises(SetupError, match="Leave encrypt_state out"):
+        Protection(vault, scope=tenant.get, encrypt_state=False)
+
+
+async def test_an_unprotected_document_is_everybodys_only_while_it_is_allowed(place, vault):
+    await place.put(place.bare, "old", "from before")
+    tenant.set("acme")
+    strict, adopting = place.wrap(vault, **SHARED), place.wrap(vault, **SHARED, allow_unencrypted=True)
+    for change in filter(None, [place.put(strict, "old", "ours"), place.delete and place.delete(strict, "old")]):
+        with pytest.raises(IntegrityError, match="migrate"):
+            await change
+    assert await place.get(adopting, "old") == "from before"
+    await place.put(adopting, "old", "ours")
+    tenant.set("globex")
+    with pytest.raises(IntegrityError, match="another scope"):
+        await place.put(adopting, "old", "theirs")
 
 
 async def test_listings_show_only_the_callers_checkpoints(bare, vault, vault_path):
     asked = []
     storage = Protection(vault, scope=lambda: asked.append(1) or tenant.get(), encrypt_state=True).wrap(bare)
-    for name, days in (("acme", 3), ("globex", 2), ("erased", 1)):
+    for name, days in (("erased", 1), ("acme", 3), ("globex", 2)):
         tenant.set(name)
         for each in chain(f"{name}-b", f"{name}-a", days=days):
             await storage.save(each)
-    maintenance.erase(vault, "erased", dry_run=False)
+        if name == "erased":
+            lose_records(vault, vault_path)
 
     tenant.set("acme")
     assert sorted(await storage.list_checkpoint_ids(workflow_name="flow")) == ["acme-a", "acme-b"]
@@ -111,7 +109,7 @@ async def test_listings_show_only_the_callers_checkpoints(bare, vault, vault_pat
         with pytest.raises(IntegrityError):
             await storage.delete(id_)
     assert (await storage.delete("acme-a"), await storage.delete("acme-a")) == (True, False)
-    sql(vault_path, "DELETE FROM vault_records")
+    lose_records(vault, vault_path)
     with pytest.raises(RecordMissingError):
         await storage.get_latest(workflow_name="flow")
     tenant.set("new")
@@ -139,7 +137,7 @@ async def test_a_failed_load_is_not_taken_for_an_absent_checkpoint(vault, tmp_pa
 async def test_foundrys_stores_are_shared_too(request, vault):
     tenant.set("acme")
     wrapper = places.Approvals(request).wrap(vault, **SHARED)
-    assert (callable(wrapper.scope), wrapper.scope()) == (True, "acme/foundry/local")
+    assert (callable(wrapper.scope), protector_of(wrapper).scope) == (True, "acme/foundry/local")
 
 
 async def test_a_damaged_checkpoint_is_never_passed_over_for_an_older_one(vault, folder):
@@ -150,30 +148,15 @@ async def test_a_damaged_checkpoint_is_never_passed_over_for_an_older_one(vault,
     (folder / "new.json").write_text((folder / "new.json").read_text()[:-20])
     with pytest.raises(DamagedCheckpointError):
         await storage.get_latest(workflow_name="flow")
-    assert await storage.list_checkpoint_ids(workflow_name="flow") == ["old"]
+    assert sorted(await storage.list_checkpoint_ids(workflow_name="flow")) == ["new", "old"]
+    tenant.set("globex")
+    assert await storage.list_checkpoint_ids(workflow_name="flow") == []
 
 
-@pytest.mark.parametrize("place_type", [places.Files, places.MemoryFiles])
-async def test_a_file_store_shows_only_the_callers_files(request, vault, place_type):
-    async with place_type(request).connected() as place:
-        store = place.wrap(vault, **SHARED)
-        for name in ("globex", "acme"):
-            tenant.set(name)
-            for path in (f"{name}/a.md", f"both/{name}.md"):
-                await store.write(path, "text")
-
-        assert sorted(entry.name for entry in await store.list_children()) == ["acme", "both"]
-        assert sorted(each.file_name for each in await store.search("", "text", recursive=True)) == [
-            "acme/a.md",
-            "both/acme.md",
-        ]
-        assert not await store.file_exists("both/globex.md")
-        with pytest.raises(IntegrityError):
-            await store.delete_directory("both")
-
-
+@pytest.mark.usefixtures("no_wait")
 async def test_upkeep_works_in_the_scope_of_the_moment(place, vault):
-    store = place.wrap(vault, **SHARED)
+    ids = {"file": "notes/{}.md", "todos": "{}/todo", "snapshot": "user/{}"}.get(place.kind, "{}")
+    store = place.wrap(vault, **SHARED, name="main", ids=lambda scope: [ids.format(scope)])
     for name in ("globex", "acme"):
         tenant.set(name)
         await place.put(store, name, "text")

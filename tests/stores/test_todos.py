@@ -2,14 +2,12 @@
 
 import copy
 import json
-from datetime import timedelta
 
 import pytest
 from agent_framework import AgentSession, SecretString, TodoFileStore, TodoItem, TodoSessionStore
 
-from checkpoint_vault import IntegrityError, UnprotectableError, VaultedTodoStore
-from checkpoint_vault.maintenance import gc_storage
-from tests.support.data import MARKER, records
+from checkpoint_vault import IntegrityError, VaultedTodoStore
+from tests.support.data import MARKER, assert_no_cleartext
 from tests.support.platforms import is_private
 
 from .places import github_token
@@ -33,7 +31,7 @@ def files(folder):
     [
         [],
         [TodoItem(0, TOKEN), TodoItem(7, "Sign in", f"with {TOKEN}", is_complete=True), TodoItem(-2, "Plain")],
-        [TodoItem(1, MARKER, json.dumps({MARKER: {"format": 1, "record": "0" * 32}}))],
+        [TodoItem(1, MARKER, json.dumps({MARKER: {"format": 2, "records": ["0" * 32]}}))],
     ],
     ids=["empty", "tokens", "like-the-marker"],
 )
@@ -49,11 +47,11 @@ async def test_loads_what_the_bare_store_would(files, vault, encrypt_state, item
     assert await store.load_state(session(), source_id="a") == await files.load_state(session(), source_id="b")
 
 
-async def test_a_save_removes_the_record_that_it_supersedes(files, folder, vault, vault_path):
-    store = VaultedTodoStore(files, vault)
-    for title, count in ((TOKEN, 1), (f"again {TOKEN}", 1), ("plain", 0)):
+async def test_in_readable_mode_a_plain_list_stays_plain(files, folder, vault):
+    store = VaultedTodoStore(files, vault, encrypt_state=False)
+    for title in (TOKEN, "plain"):
         await store.save_state(session(), [TodoItem(1, title)], next_id=2, source_id="todo")
-        assert len(records(vault_path)) == count
+        assert_no_cleartext(folder, TOKEN)
     assert await files.load_items(session(), source_id="todo") == [TodoItem(1, "plain")]
     assert all(map(is_private, (folder, *folder.rglob("*"))))
 
@@ -65,7 +63,7 @@ async def test_a_moved_list(files, vault, encrypt_state, session_id, source_id):
     stored = await files.load_items(session(), source_id="todo")
     await files.save_state(session(session_id), stored, next_id=2, source_id=source_id)
 
-    with pytest.raises(IntegrityError, match="id differs"):
+    with pytest.raises(IntegrityError, match="another id"):
         await store.load_items(session(session_id), source_id=source_id)
 
 
@@ -80,26 +78,24 @@ async def test_an_older_copy_of_a_session_still_has_its_list(vault, encrypt_stat
     assert await store.load_items(checkpointed, source_id="todo") == [TodoItem(1, TOKEN)]
 
 
-async def test_a_secret_in_what_is_not_json_is_refused_and_the_old_list_stays(files, vault):
-    store = VaultedTodoStore(files, vault, encrypt_state=True)
-    await store.save_state(session(), [TodoItem(1, TOKEN)], next_id=2, source_id="a")
-    with pytest.raises(UnprotectableError, match=r"items\[0\]\['description'\] holds a secret and is not JSON"):
-        await store.save_state(session(), [TodoItem(1, "Sign in", {SecretString(TOKEN)})], next_id=2, source_id="a")
-    assert await store.load_items(session(), source_id="a") == [TodoItem(1, TOKEN)]
+async def test_a_secret_in_what_is_not_json_comes_back(files, folder, vault, encrypt_state):
+    store, items = (
+        VaultedTodoStore(files, vault, encrypt_state=encrypt_state),
+        [TodoItem(1, "a", {SecretString(TOKEN)})],
+    )
+    await store.save_state(session(), items, next_id=2, source_id="a")
+    assert await store.load_items(session(), source_id="a") == items
+    assert_no_cleartext(folder, TOKEN)
 
 
-async def test_gc_of_a_subclass_whose_files_have_owners(folder, vault, vault_path):
+async def test_a_subclass_whose_files_have_owners(folder, vault, encrypt_state):
     class Own(TodoFileStore):
         async def load_state(self, asked, *, source_id):
             return await super().load_state(session(asked.session_id), source_id=source_id)
 
-    bare = Own(folder, owner_state_key="user")
-    store = VaultedTodoStore(bare, vault, name="todos")
-    for source_id in ("kept", "overwritten"):
-        await store.save_state(session(), [TodoItem(1, TOKEN)], next_id=2, source_id=source_id)
-    await bare.save_state(session(), [TodoItem(1, "Sign in")], next_id=2, source_id="overwritten")
+    store = VaultedTodoStore(Own(folder, owner_state_key="user"), vault, scope="acme", encrypt_state=encrypt_state)
+    await store.save_state(session(), [TodoItem(1, TOKEN)], next_id=2, source_id="todo")
 
-    await gc_storage(store, grace=timedelta(0), dry_run=False)
-
-    assert len(records(vault_path)) == 1
-    assert await store.load_items(session(), source_id="kept") == [TodoItem(1, TOKEN)]
+    assert await store.load_items(AgentSession(session_id="chat"), source_id="todo") == [TodoItem(1, TOKEN)]
+    assert all(map(is_private, (folder, *folder.rglob("*"))))
+    assert_no_cleartext(folder, TOKEN)

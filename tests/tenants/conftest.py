@@ -4,7 +4,7 @@ import pytest
 
 from checkpoint_vault import ScopedVaults, Vault
 from checkpoint_vault.keys import FileKey
-from tests.stores.conftest import cosmos, encrypt_state, postgres, redis, state_root  # noqa: F401
+from tests.stores.conftest import cosmos, encrypt_state, no_wait, postgres, redis, state_root  # noqa: F401
 
 
 class KeyService:
@@ -51,7 +51,7 @@ def opened():
 def vaults(tmp_path, opened):
     def open_vault(scope):
         opened.append((scope, threading.current_thread()))
-        return Vault(tmp_path / f"{scope}.db", key=f"file:{tmp_path / scope}.key")
+        return Vault(tmp_path / f"{scope}.db", key=f"file:{tmp_path / scope}.key", create=True)
 
     with ScopedVaults(open_vault) as scoped:
         yield scoped

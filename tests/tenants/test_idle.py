@@ -37,11 +37,11 @@ async def use_in_turn(vaults, count):
 async def test_the_schemas_of_one_database_share_connections_and_threads(postgres, key):
     url, threads = postgres.new_url(), threading.active_count()
     postgres.execute(url, ";".join(f"CREATE SCHEMA t{number}" for number in range(40)))
-    with ScopedVaults(lambda scope: Vault(f"{url}?schema={scope}", key=key)) as vaults:
+    with ScopedVaults(lambda scope: Vault(f"{url}?schema={scope}", key=key, create=True)) as vaults:
         await use_in_turn(vaults, 40)
         assert len(postgres.execute(url, SESSIONS)) == 1
         assert threading.active_count() - threads < 10
-        assert {len(postgres.execute(url, f"SELECT id FROM t{n}.checkpoint_vault_records")) for n in (0, 39)} == {1}
+        assert {len(postgres.execute(url, f"SELECT id FROM t{n}.checkpoint_vault_records")) for n in (0, 39)} == {2}
     assert eventually(lambda: not postgres.execute(url, SESSIONS))
 
 
@@ -53,22 +53,22 @@ def test_schemas_that_sign_in_through_one_method_share_connections(postgres):
 
 async def test_an_idle_connection_is_closed(postgres, key, monkeypatch):
     monkeypatch.setattr(postgres_pool, "_idle", Idle(lambda connection: connection.close(), 16, 0.1))
-    with Vault(url := postgres.new_url(), key=key) as vault:
+    with Vault(url := postgres.new_url(), key=key, create=True) as vault:
         assert eventually(lambda: not postgres.execute(url, SESSIONS))
         await vault.check()
 
 
 async def test_closing_one_schemas_vault_leaves_anothers_working(postgres, key):
     postgres.execute(url := postgres.new_url(), "CREATE SCHEMA other")
-    with Vault(url, key=key) as vault:
-        Vault(f"{url}?schema=other", key=key).close()
+    with Vault(url, key=key, create=True) as vault:
+        Vault(f"{url}?schema=other", key=key, create=True).close()
         await vault.check()
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc to count open files")
 async def test_idle_sqlite_vaults_close_their_files(tmp_path, key):
     before = len(os.listdir("/proc/self/fd"))
-    with ScopedVaults(lambda scope: Vault(tmp_path / f"{scope}.db", key=key)) as vaults:
+    with ScopedVaults(lambda scope: Vault(tmp_path / f"{scope}.db", key=key, create=True)) as vaults:
         await use_in_turn(vaults, 90)
         assert len(os.listdir("/proc/self/fd")) - before < 80
 

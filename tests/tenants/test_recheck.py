@@ -17,6 +17,7 @@ from checkpoint_vault import (
     WrongKeyError,
     maintenance,
 )
+from checkpoint_vault.keys import FileKey
 from checkpoint_vault.vault import lease, records_of
 from tests.maintenance.helpers import WRITES, At, fail, hooked
 from tests.stores.places import PLACES, github_token
@@ -27,13 +28,13 @@ from tests.support.data import checkpoint, records
 def wait(monkeypatch):
     """Return a function that moves the lease's clock on."""
     now = [0]
-    monkeypatch.setattr(lease, "_now", lambda: now[0])
+    monkeypatch.setattr(lease, "clock", lambda: now[0])
     return lambda seconds: now.__setitem__(0, now[0] + seconds)
 
 
 @pytest.fixture
 def vault(wait, vault_path, service):
-    with Vault(vault_path, key=service, recheck=60) as opened:
+    with Vault(vault_path, key=service, recheck=60, create=True) as opened:
         service.unwraps = 0
         yield opened
 
@@ -95,7 +96,7 @@ async def test_an_outage_fails_calls_only_when_the_time_is_up(storage, vault, se
     for call in (storage.load("c1"), storage.save(checkpoint("c2")), vault.check()):
         with pytest.raises(KeyUnavailableError):
             await call
-    assert len(records(vault_path)) == 1
+    assert len(records(vault_path)) == 2  # those of the first save
 
 
 async def test_a_refusal_drops_the_keys_at_once(storage, vault, service, wait):
@@ -122,7 +123,7 @@ async def test_a_rotation_while_the_keys_are_dropped(storage, service, wait, vau
 
 
 async def test_a_removed_key_file_is_noticed(wait, key, tmp_path):
-    with Vault(":memory:", key=key, recheck=60) as vault:
+    with Vault(":memory:", key=key, recheck=60, create=True) as vault:
         (tmp_path / "root.key").rename(tmp_path / "away")
         wait(60)
         with pytest.raises(KeyMissingError):
@@ -132,7 +133,7 @@ async def test_a_removed_key_file_is_noticed(wait, key, tmp_path):
 
 
 async def test_a_worker_with_a_second_root_key_is_not_revoked(wait, service, key):
-    with Vault(":memory:", key=[service, key], recheck=60) as vault:
+    with Vault(":memory:", key=[service, key], recheck=60, create=True) as vault:
         service.error = KeyDeniedError
         wait(60)
         assert await VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault).save(checkpoint()) == "c1"
@@ -141,13 +142,13 @@ async def test_a_worker_with_a_second_root_key_is_not_revoked(wait, service, key
 @pytest.mark.parametrize("recheck", [0, -1, float("nan"), float("inf"), "60", True])
 def test_a_bad_recheck_makes_no_vault(recheck, vault_path, key):
     with pytest.raises(SetupError, match="`recheck` is a number of seconds"):
-        Vault(vault_path, key=key, recheck=recheck)
+        Vault(vault_path, key=key, recheck=recheck, create=True)
     assert not vault_path.exists()
 
 
 async def test_check_writes_nothing_and_asks_no_provider(vault_path, service):
-    Vault(vault_path, key=service).close()
-    with hooked(vault_path, At(fail, 0, WRITES)) as backend, Vault(backend, key=service) as vault:
+    Vault(vault_path, key=service, create=True).close()
+    with hooked(vault_path, At(fail, 0, WRITES)) as backend, Vault(backend, key=service, create=True) as vault:
         service.unwraps = 0
         for _ in range(3):
             await vault.check()
@@ -155,16 +156,17 @@ async def test_check_writes_nothing_and_asks_no_provider(vault_path, service):
 
 
 async def test_check_fails_for_a_key_that_was_rotated_out(vault_path, key, tmp_path):
-    with Vault(vault_path, key=key) as vault:
+    with Vault(vault_path, key=key, create=True) as vault:
         await asyncio.to_thread(maintenance.rotate, vault_path, key=key)
         await vault.check()
+        FileKey(tmp_path / "new.key").create_if_absent()
         await asyncio.to_thread(maintenance.rotate, vault_path, key=key, new_key=f"file:{tmp_path / 'new.key'}")
         with pytest.raises(WrongKeyError):
             await vault.check()
 
 
 async def test_check_fails_while_the_back_end_is_down(postgres, key):
-    with Vault(postgres.new_url(), key=key) as vault:
+    with Vault(postgres.new_url(), key=key, create=True) as vault:
         postgres.stop()
         try:
             with pytest.raises(VaultUnavailableError):

@@ -9,6 +9,7 @@ import pytest
 from agent_framework import FileCheckpointStorage, FileHistoryProvider, InMemoryCheckpointStorage, Message, SecretString
 
 from checkpoint_vault import (
+    IntegrityError,
     KeyDeniedError,
     Protection,
     ScopedVaults,
@@ -19,8 +20,8 @@ from checkpoint_vault import (
     maintenance,
     masking,
 )
-from tests.stores.places import PLACES, Snapshots, github_token
-from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, holds, records, sql
+from tests.stores.places import PLACES, Snapshots, github_token, labels
+from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, error_chain_text, holds, sql
 from tests.support.platforms import in_forked_child, needs_fork
 
 
@@ -39,14 +40,14 @@ async def test_every_wrapper_keeps_a_scope_in_its_own_vault(
         for scope, text in texts.items():
             assert await place.get(place.wrap(vaults, scope=scope, encrypt_state=encrypt_state), scope) == text
             assert not holds(place.stored(), text[4:].encode())
-            [row] = maintenance.list_records(tmp_path / f"{scope}.db", key=f"file:{tmp_path / scope}.key").records
-            assert row.scope.partition("/foundry/")[0] == scope
+            [label] = labels(tmp_path / f"{scope}.db")
+            assert label.place.scope.partition("/foundry/")[0] == scope
     assert [scope for scope, _ in opened] == list(texts)
 
 
 async def test_tenants_of_several_vaults_share_one_store(vaults, folder, tmp_path):
     tenant = ContextVar("tenant")
-    protection = Protection(vaults, encrypt_state=True, scope=tenant.get)
+    protection = Protection(vaults, scope=tenant.get)
     storage = protection.wrap(FileCheckpointStorage(folder))
     protection.check(storage)
     for scope in ("acme", "globex"):
@@ -56,9 +57,10 @@ async def test_tenants_of_several_vaults_share_one_store(vaults, folder, tmp_pat
         tenant.set(scope)
         assert await storage.list_checkpoint_ids(workflow_name="flow") == [scope]
         assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == scope
-        assert len(records(tmp_path / f"{scope}.db")) == 1
+        assert {label.place.scope for label in labels(tmp_path / f"{scope}.db")} == {scope}
+    with pytest.raises(IntegrityError, match="another scope"):
+        await storage.delete("acme")
     assert await storage.delete("globex")
-    assert records(tmp_path / "globex.db") == {}
 
 
 async def test_a_vault_is_opened_at_first_use_once_and_off_the_loop(vaults, opened):
@@ -91,7 +93,7 @@ async def test_a_failed_opening_is_tried_again_and_its_text_is_withheld(vault):
 
 async def test_slow_key_services_delay_no_other_tenant(vault, service):
     """There are more of them than the loop's executor has threads."""
-    vaults = ScopedVaults(lambda scope: vault if scope == "quick" else Vault(":memory:", key=service))
+    vaults = ScopedVaults(lambda scope: vault if scope == "quick" else Vault(":memory:", key=service, create=True))
     service.stall()
     slow = [asyncio.create_task(storage_of(vaults, f"slow{number}").save(checkpoint())) for number in range(40)]
     assert await asyncio.to_thread(service.asked.wait, 60)
@@ -104,12 +106,12 @@ async def test_slow_key_services_delay_no_other_tenant(vault, service):
 
 async def test_a_slow_key_service_delays_no_tenant_that_appends_under_the_same_id(vault, service, tmp_path):
     def append(scope):
-        history = Protection(vaults, encrypt_state=True, scope=lambda: scope).wrap(
-            FileHistoryProvider(tmp_path / scope)
-        )
+        history = Protection(vaults, scope=lambda: scope).wrap(FileHistoryProvider(tmp_path / scope))
         return asyncio.create_task(history.save_messages("main", [Message("user", ["hello"])]))
 
-    with ScopedVaults(lambda scope: vault if scope == "quick" else Vault(":memory:", key=service)) as vaults:
+    with ScopedVaults(
+        lambda scope: vault if scope == "quick" else Vault(":memory:", key=service, create=True)
+    ) as vaults:
         service.stall()
         slow = append("slow")
         assert await asyncio.to_thread(service.asked.wait, 60)
@@ -119,19 +121,17 @@ async def test_a_slow_key_service_delays_no_tenant_that_appends_under_the_same_i
         await slow
 
 
-async def test_clearing_snapshots_needs_a_scope(vaults, encrypt_state, tmp_path, request):
+async def test_clearing_snapshots_opens_no_vault(vaults, opened, encrypt_state, request):
     async with Snapshots(request).connected() as place:
         store = place.wrap(vaults, encrypt_state=encrypt_state)
-        await place.put(store, "one", text := f"use {github_token()}")
-        with pytest.raises(SetupError, match="nothing was cleared"):
-            await store.clear()
-        assert await place.get(store, "one") == text
-        await store.clear(scope="user")
-        assert (await store.get(scope="user", thread_id="one"), records(tmp_path / "user.db")) == (None, {})
+        await place.put(store, "one", f"use {github_token()}")
+        await store.clear()
+        assert await store.get(scope="user", thread_id="one") is None
+    assert [scope for scope, _ in opened] == ["user"]
 
 
 async def test_a_cancelled_call_does_not_cancel_the_opening(service):
-    with ScopedVaults(lambda scope: Vault(":memory:", key=service)) as vaults:
+    with ScopedVaults(lambda scope: Vault(":memory:", key=service, create=True)) as vaults:
         service.stall()
         first, second = (asyncio.create_task(storage_of(vaults, "acme").save(checkpoint())) for _ in range(2))
         assert await asyncio.to_thread(service.asked.wait, 60)
@@ -145,7 +145,9 @@ async def test_a_mark_counts_in_vaults_that_are_open_and_in_later_ones(vaults, f
     await storage_of(vaults, "acme").save(checkpoint())
     assert vaults.mark_secret("plain words only") == "plain words only"
     for scope in ("acme", "globex"):
-        storage = VaultedCheckpointStorage(FileCheckpointStorage(folder), vaults, scope=scope, detect=False)
+        storage = VaultedCheckpointStorage(
+            FileCheckpointStorage(folder), vaults, scope=scope, encrypt_state=False, detect=False
+        )
         await storage.save(checkpoint(scope, {"note": "it is plain words only"}))
     assert_no_cleartext(folder, "plain words only")
 
@@ -185,6 +187,7 @@ async def test_what_is_no_vault_is_refused(vault_path):
         await storage_of(ScopedVaults(lambda scope: vault_path), "acme").save(checkpoint())
 
 
+@pytest.mark.usefixtures("no_wait")
 async def test_upkeep_through_a_wrapper_uses_the_scopes_vault(vaults, folder, tmp_path):
     acme, globex = (
         VaultedCheckpointStorage(FileCheckpointStorage(folder), vaults, scope=scope, encrypt_state=True)

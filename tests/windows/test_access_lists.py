@@ -24,7 +24,7 @@ async def test_everything_is_private_inside_a_wide_folder(tmp_path):
         widen(tmp_path / name)
     session = AgentSession()
     session.state["token"] = SecretString(TOKEN)
-    with Vault(wide / "vault.db", key=f"file:{wide}/keys/root.key") as vault:
+    with Vault(wide / "vault.db", key=f"file:{wide}/keys/root.key", create=True) as vault:
         await VaultedCheckpointStorage(checkpoints, vault).save(checkpoint())
         await VaultedSessionStore(sessions, vault).set("s", session)
         backup(vault, wide / "backups" / "vault.db")
@@ -54,7 +54,7 @@ async def test_verify_and_scan_name_wide_lists_and_migrate_mends_them(storage, v
     for path in (wide := [folder, folder / "c1.json", vault_path]):
         widen(path)
     findings = verify(vault, folder).findings
-    assert [(each.kind, each.subject) for each in findings] == [("wide-mode", str(path)) for path in wide]
+    assert sorted((each.kind, each.subject) for each in findings) == [("wide-mode", str(path)) for path in wide]
     assert all("lets in Everyone." in each.detail for each in findings)
     assert [each.kind for each in scan(folder).findings] == ["wide-mode"] * 2
     assert migrate(vault, folder, dry_run=False).ok

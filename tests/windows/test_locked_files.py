@@ -1,6 +1,5 @@
 """A file that another program holds is waited for, and is never called damaged."""
 
-import asyncio
 import os
 import stat
 import subprocess
@@ -14,14 +13,14 @@ from checkpoint_vault import DamagedCheckpointError, StorageError, Vault, Vaulte
 from checkpoint_vault._files import sync
 from checkpoint_vault.maintenance import gc, scan, verify
 from tests.stores.places import Files, JsonHistory, Todos, github_token
-from tests.support.data import TOKEN, checkpoint, records
+from tests.support.data import TOKEN, checkpoint
 from tests.support.platforms import WINE, held, needs_windows
 
 pytestmark = needs_windows
 MOMENT = 0.25
 
 
-async def test_a_checkpoint_that_is_held_for_a_moment(storage, vault, vault_path, folder):
+async def test_a_checkpoint_that_is_held_for_a_moment(storage, vault, folder):
     await storage.save(checkpoint())
     path = folder / "c1.json"
     with held(path, MOMENT):
@@ -35,7 +34,7 @@ async def test_a_checkpoint_that_is_held_for_a_moment(storage, vault, vault_path
             assert check()
     with held(path, MOMENT):
         assert await storage.delete("c1")
-    assert records(vault_path) == {}
+    assert not path.exists()
 
 
 async def test_a_session_that_is_held_for_a_moment(vault, folder):
@@ -97,7 +96,7 @@ async def test_a_vault_opens_after_a_crash_while_another_worker_has_its_journal_
     with Vault(vault_path, key=key) as restarted:
         report = verify(restarted)
         await storage.save(checkpoint("c2"))
-    assert (report.ok, report.records) == (True, 1)
+    assert (report.ok, report.records) == (True, 2)
 
 
 async def test_gc_collects_the_earlier_record_of_a_read_only_checkpoint(storage, vault, folder, monkeypatch):
@@ -106,11 +105,11 @@ async def test_gc_collects_the_earlier_record_of_a_read_only_checkpoint(storage,
             raise PermissionError
         return real(path, flags, *rest)
 
-    await storage.save(checkpoint())
+    await storage.save(checkpoint(state={"token": SecretString("an earlier token")}))
     await storage.save(checkpoint())
     (folder / "c1.json").chmod(stat.S_IREAD)
     if WINE:  # which lets root write to any file
         monkeypatch.setattr(os, "open", open_as_windows_does)
-    await asyncio.sleep(MOMENT)
+    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda *_: None)
     assert gc(vault, folder, grace=timedelta(0), dry_run=False).removable == 1
     assert (await storage.load("c1")).state["token"] == TOKEN

@@ -35,7 +35,7 @@ def asked(monkeypatch):
 
 
 def test_a_vault_its_key_and_its_backup_are_made_on_a_share(asked, tmp_path):
-    with Vault(tmp_path / "a" / "vault.db", key=f"file:{tmp_path}/keys/root.key") as vault:
+    with Vault(tmp_path / "a" / "vault.db", key=f"file:{tmp_path}/keys/root.key", create=True) as vault:
         backup(vault, tmp_path / "backups" / "vault.db")
     assert asked[1] == "D:P(A;OICI;FA;;;OW)(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)"  # the share does not know the local user
     assert [path for path in tmp_path.rglob("*") if not is_private(path)] == []
@@ -52,7 +52,7 @@ async def test_a_store_writes_to_a_share(request, vault, asked, private_files):
 
 
 def test_a_file_that_inherits_asks_for_no_owner_or_list(asked, tmp_path):
-    assert _files.create_private(tmp_path / "file", b"data", inherit=True)
+    _files.write_new(tmp_path / "file", b"data", inherit=True)
     assert ((tmp_path / "file").read_bytes(), asked) == (b"data", [])
 
 
