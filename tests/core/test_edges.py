@@ -71,7 +71,7 @@ async def test_a_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(v
     assert (await storage.get_latest(workflow_name="flow")).state == {"token": SECRET}
     assert [each.checkpoint_id for each in await storage.list_checkpoints(workflow_name="flow")] == ["c1"]
     (folder / "flow").rename(folder.parent / "elsewhere")
-    assert maintenance.gc(vault, folder, grace=timedelta(0)).removable == 0
+    assert maintenance.gc(vault, folder, grace=timedelta(0)).marked == 0
 
 
 async def test_a_session_subclass_with_its_own_methods_is_not_taken_for_a_plain_folder(vault, folder):

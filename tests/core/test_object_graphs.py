@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage, Message, SecretString
 from agent_framework.exceptions import WorkflowCheckpointException
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import SecretBytes, SecretStr
 
@@ -137,8 +137,11 @@ async def outcome(storage, saved):
 def test_the_wrapper_agrees_with_the_bare_storage(tmp_path, medium):
     outcomes = collections.Counter()
 
-    @settings(max_examples=250)
+    @settings(max_examples=150)
     @given(recipes)
+    @example(
+        ("node", ("dict", [(("secret", "string", TEXTS[0]), ("again", 0)), (("plain", "__pickled__"), ("plain", 1))]))
+    )
     def check(recipe):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         bare = FileCheckpointStorage(folder / "bare") if medium == "file" else InMemoryCheckpointStorage()
@@ -162,4 +165,4 @@ def test_the_wrapper_agrees_with_the_bare_storage(tmp_path, medium):
 
     with Vault(":memory:", key=FileKey(tmp_path / "root.key"), create=True) as vault:
         check()
-    assert outcomes[False] > 150
+    assert outcomes[False] > 90

@@ -471,3 +471,10 @@ async def test_a_storage_without_an_allow_list_takes_plain_values_and_the_applic
 ):
     storage = VaultedCheckpointStorage(SqlCheckpoints(tmp_path / "app.db"), vault, encrypt_state=encrypt_state)
     assert await round_trip(storage, (value, SECRET)) == (value, SECRET)
+
+
+@pytest.mark.parametrize("hold", [str, lambda text: WorkflowMessage(text, "a"), lambda text: {"__type__": text}])
+async def test_a_quoted_reference_does_not_pass_for_a_lost_marker(readable, bare, hold):
+    await readable.save(checkpoint())
+    quoting = hold((await bare.load("c1")).state["token"])
+    assert await round_trip(readable, quoting) == quoting

@@ -247,7 +247,7 @@ async def test_verify_and_gc_understand_the_folder(on_disk, folder, vault):
         await on_disk.set(session_id, session(k=SecretString(session_id)))
     assert maintenance.verify(vault, folder).ok
     (folder / "gone.json").unlink()
-    assert maintenance.gc(vault, folder, grace=timedelta(0)).removable == 1
+    assert maintenance.gc(vault, folder, grace=timedelta(0)).marked == 1
 
 
 async def test_a_turn_on_a_copy_of_the_folder_leaves_the_original_whole(on_disk, folder, vault, tmp_path):
@@ -356,5 +356,5 @@ async def test_a_secret_that_a_codec_unwraps_is_known_to_show_and_find(folder, v
     await store.set("s", session(k=Encoding(SecretString("purple-walrus"))))
     shown = repr(maintenance.show(vault, folder / "s.json").document)
     assert base64.b64encode(b"purple-walrus").decode() not in shown
-    assert [row.id for row in maintenance.find(vault, "purple-walrus").records] == ["s"]
+    assert [row.id for row in maintenance.find(vault, "purple-walrus", folder).records] == ["s"]
     assert (await store.get("s")).state["k"].key == SecretString("purple-walrus")

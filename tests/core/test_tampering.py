@@ -190,7 +190,9 @@ class TestEncryptedState:
         data = base64.b64decode(text)
         by_byte = [base64.b64encode(flipped(data, at)).decode() for at in range(len(data))]
         by_character = [flipped(text.encode(), at).decode() for at in range(len(text))]
-        for changed in [*by_byte, *by_character, "", None]:
+        unused_bit = f"{text[:-2]}{chr(ord(text[-2]) + 1)}="
+        assert base64.b64decode(unused_bit) == data
+        for changed in [*by_byte, *by_character, unused_bit, "", None]:
             edit(folder / "c1.json", lambda document: document["metadata"][MARKER].update(payload=changed))  # noqa: B023
             with pytest.raises(IntegrityError):
                 await storage.load("c1")

@@ -364,7 +364,6 @@ async def test_a_subclass_with_its_own_file_names_is_listed_and_never_collected(
     await storage.save(checkpoint())
     await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault).save(checkpoint("other", workflow="other"))
     (folder / "shard-c1.json").rename(folder / "moved")
-    gc(vault, folder, grace=datetime.timedelta(0), dry_run=False)
-    shared_records_of(vault).forget()
+    assert gc(vault, folder, grace=datetime.timedelta(0)).marked == 0
     (folder / "moved").rename(folder / "shard-c1.json")
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "c1"

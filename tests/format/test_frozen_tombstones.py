@@ -14,7 +14,8 @@ from tests.support.data import records
 from tests.support.platforms import tighten
 
 
-async def test_the_sample_is_told_apart_and_erased(tmp_path):
+async def test_the_sample_is_told_apart_and_erased(tmp_path, monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda: None)
     root = shutil.copytree(Path(__file__).parent / "v1-tombstones", tmp_path / "v1")
     for path in root.rglob("*"):
         tighten(path)
@@ -22,5 +23,8 @@ async def test_the_sample_is_told_apart_and_erased(tmp_path):
         history = VaultedHistoryProvider(FileHistoryProvider(root / "history"), vault, scope="acme")
         with pytest.raises(RecordMissingError, match="erased"):
             await history.get_messages("chat")
-        assert maintenance.erase(vault, "acme", root / "history", dry_run=False).ok
-    assert (records(root / "vault.db"), list(root.rglob("*.jsonl"))) == ({}, [])
+        # This is a copy of the folder. Its chat goes, and the tombstone stays to name the original.
+        report = maintenance.erase(vault, "acme", root / "history", dry_run=False)
+        assert (report.ok, report.tombstones, list(root.rglob("*.jsonl"))) == (False, 1, [])
+        assert maintenance.erase(vault, "acme", vault_only=True, dry_run=False).ok
+    assert records(root / "vault.db") == {}

@@ -1,5 +1,6 @@
 """The marker: what a stored document carries so that it can be opened. docs/format.md is the specification."""
 
+import base64
 import functools
 import re
 import secrets
@@ -96,7 +97,8 @@ def read_marker(holder: Any) -> AnyMarker | None:
         if version == 1:
             return read_format1_marker(stored)
         marker = msgspec.convert({**stored, "format": version, "time": _whole(stored["time"])}, Marker)
-        if _HEX.fullmatch("".join((marker.scope, marker.ref, *marker.records))) and all(map(is_code, marker.code)):
+        is_hex = _HEX.fullmatch("".join((marker.scope, marker.ref, *marker.records)))
+        if is_hex and _is_canonical(stored["payload"], marker.payload) and all(map(is_code, marker.code)):
             return marker
     except (ValueError, TypeError, LookupError, msgspec.ValidationError):
         pass
@@ -106,6 +108,11 @@ def read_marker(holder: Any) -> AnyMarker | None:
 def _whole(number: object) -> object:
     """Return a whole number as an `int`, since a database may give it back as a float or a `Decimal`."""
     return int(number) if isinstance(number, float | Decimal) and float(number).is_integer() else number
+
+
+def _is_canonical(text: str, data: bytes) -> bool:
+    """Return True if the unused bits at the end of the base64 `text` are zero, so that no other text gives `data`."""
+    return text[-4:] == base64.b64encode(data[-(len(data) % 3 or 3) :]).decode()
 
 
 def marker_of(stored: Document) -> AnyMarker | None:

@@ -61,7 +61,7 @@ class Search:
         if found or frozen.secrets or self._has_seen_secrets():
             found = dict.fromkeys(digests_among(every), SUSPICION) | found
         # Text that looks like a reference moves too, or a load would take the document for one that lost its marker.
-        lookalikes = (text for text in texts.texts if type(text) is str and text[:6] == "vault:" and is_reference(text))
+        lookalikes = (text for text in every if type(text) is str and text[:6] == "vault:" and is_reference(text))
         found = dict.fromkeys(lookalikes, SUSPICION) | found
         is_clean = not found and not any(is_sensitive(obj, found) for obj in texts.objects.values())
         if is_clean and not has_marker(duplicate.body[duplicate.holder]):

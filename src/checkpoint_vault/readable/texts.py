@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from .._framework import has_plain_messages
+from .._framework import CODEC_KEYS, has_plain_messages
 from ..detect import (
     PAIR_KEYS,
     SECRET_ATTRIBUTES,
@@ -50,7 +50,8 @@ class _Texts:
         self.seen: dict[int, Any] = {}  # holding a value keeps its id from being used again
         self._plain_names: set[str] = within._plain_names if within else set()
         self._has_plain_messages: bool = within._has_plain_messages if within else has_plain_messages()
-        self._typed_dicts_are_objects = False
+        self._object_keys: frozenset[str] = frozenset()
+        """A dict with one of these keys is treated as one object."""
 
     def _other(self, value: Any, holder: Container, key: object) -> None:
         """Collect from `holder[key]`, which is not plain JSON data."""
@@ -79,7 +80,7 @@ class _Texts:
             cls = type(item)
             if cls is str:
                 texts.append(item)
-            elif cls is list or (cls is dict and not (self._typed_dicts_are_objects and "type" in item)):
+            elif cls is list or (cls is dict and item.keys().isdisjoint(self._object_keys)):
                 self._container(item)
             elif cls not in ATOMS:
                 self._other(item, holder, key)
@@ -193,7 +194,8 @@ class BodyTexts(_Texts):
         """Whether two keys of a dict are equal as text, so that a store may keep only one."""
         self._shared: dict[int, Any] | None = {} if codec.in_memory else None
         # A session store turns a dict with a "type" back into an object, where no load would look for a reference.
-        self._typed_dicts_are_objects = codec.is_session
+        # A checkpoint storage pickles a dict with one of its codec's keys whole, and so keeps what its items share.
+        self._object_keys = frozenset({"type"}) if codec.is_session else CODEC_KEYS
         for name, value in body.items():
             try:
                 if type(value) is dict or type(value) is list:
