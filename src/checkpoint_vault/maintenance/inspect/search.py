@@ -27,6 +27,8 @@ class Search:
         self._findings: list[Problem] = []
         self._encrypted: set[Place] = set()
         """The places that have encrypted documents, which only their stores can show."""
+        self._nested: set[Place] = set()
+        """The places of the stores that were found inside documents. Format 1 does not label them as such."""
 
     def records(self) -> Iterator[tuple[Record, bytes]]:
         """Yield each record of the command's scopes that holds the value, with its stored bytes."""
@@ -55,6 +57,8 @@ class Search:
                     has_copy = self._sought.is_in_any(map(str, (stored.id, *stored.routing.values())))
                 for opened in open_with_nested(self._survey, stored):
                     records |= self._holders.intersection(opened.marker.records)
+                    if (label := self._survey.label(opened.marker.records[0])) and label.place.kind != stored.kind:
+                        self._nested.add(label.place)
                     has_copy = has_copy or (opened.payload is not None and self._sought.is_in_payload(opened.payload))
                 if stored.problem:
                     raise UnreadableError(stored.problem)
@@ -73,7 +77,7 @@ class Search:
             has_moved = place.identity[:32] in tokens and not is_in_place(place.identity)
             return has_moved or bool(survey.sources if place.identity == IN_SESSION else survey.stores_of(place))
 
-        missed = [place for place in sorted(self._encrypted) if not is_searched(place)]
+        missed = [place for place in sorted(self._encrypted - self._nested) if not is_searched(place)]
         detail = "Its encrypted documents were not searched. Give its folder, or --app."
         unreached = [Problem("not-reached", describe_place(place), detail) for place in missed]
         findings = map(self._sought.problem, [*self._findings, *survey.findings, *unreached])

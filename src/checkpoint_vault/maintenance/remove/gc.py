@@ -126,6 +126,8 @@ class _Collection:
         """Read the stores, set the marks, and remove what was marked before that time. Return True if marks remain."""
         started, has_marks, marks = time.time(), False, self._marks
         self._usage = Usage(self._survey, self._claimed, self._leftovers)
+        for source in () if self._report.dry_run else self._survey.sources:
+            source.sync()  # or a power cut could bring back a document after its record has gone
         self._left, self._kept_keys, used = Counter[str](), set[Place](), self._usage.used
         for page in self._survey.records.backend.pages():
             labels = marks.labels(page)

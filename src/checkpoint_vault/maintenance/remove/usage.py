@@ -45,7 +45,9 @@ class Usage:
         """Return whether `used` has all of the place's records that are in use, or `None` if it is another store."""
         if place not in self._verdicts:
             sources = self._stores_of(place)
-            verdict = self._unread.keys().isdisjoint(sources) if sources else None
+            # A claimed identity may also be that of a format 1 store inside any session.
+            needed = self._unread if place.identity in self._claimed else sources
+            verdict = self._unread.keys().isdisjoint(needed) if sources else None
             if verdict and (doubt := self._doubt(place, sources)):
                 self.findings.append(doubt)
                 verdict = False

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import json
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,17 +20,26 @@ from ...envelope import (
     decrypt,
     decrypt_format1,
     read_marker,
+    reference,
 )
 from ...errors import FormatVersionError, IntegrityError, RecordMissingError, VaultError
 from ...stores import is_marker_line, parse_marker_line
 from ...vault import Entry, Record, Role, decode_contents, key_in
 from ..records import Problem, entries_of
-from .documents import MARKER, OTHER, Stored
+from .documents import MARKER, OTHER, Part, Stored
 from .survey import Survey
 
 UNOPENED = (FormatVersionError, IntegrityError, RecordMissingError, UnreadableError)
 """The errors that mean that one document cannot be read, as opposed to the whole vault being unreachable."""
 _PENDING = "pending_request_info_events"
+_STAND_INS: dict[str, Callable[[Body], Iterable[object]]] = {
+    "checkpoint": lambda data: data["state"].values(),
+    "session": lambda data: (value for name, value in data["state"].items() if name != MARKER_KEY),
+    "history": lambda data: (content["text"] for content in data["contents"]),
+    "todos": lambda data: (item["title"] for item in data["items"]),
+    "file": lambda data: [data["text"].strip()],
+    "json": lambda data: [data["value"]],
+}
 
 
 class ForeignError(IntegrityError):
@@ -71,6 +80,11 @@ def open_marker(survey: Survey, marker: AnyMarker, routing: Body, workflow: str 
 
 def open_document(survey: Survey, stored: Stored) -> Iterator[Opened]:
     """Decrypt each part of a document. Raises one of `UNOPENED` if it would not load from where it is."""
+    if stored.is_live and any(_has_data_beside(stored.kind, part) for part in stored.parts):
+        raise IntegrityError(
+            "It has data beside its encrypted state, and will not load. A worker without the wrapper has changed it. "
+            "Wrap the store in every worker, and remove what was added or restore a backup."
+        )
     for marker in stored.markers:
         opened = open_marker(survey, marker, stored.routing, stored.workflow)
         label = _record(survey, marker.records[0]).label
@@ -112,6 +126,16 @@ def waits_for_reply(survey: Survey, stored: Stored) -> bool:
             pending = body.get(_PENDING) if isinstance(body, Table) else None
             return not isinstance(pending, Table) or bool(pending.pairs)
     return bool(stored.content.get(_PENDING))
+
+
+def _has_data_beside(kind: str, part: Part) -> bool:
+    """Return True if an encrypted part has anything but its reference where the application's data would be."""
+    if not isinstance(marker := part.marker, Marker) or not marker.is_whole or kind not in _STAND_INS:
+        return False
+    try:
+        return any(value != reference(marker.ref, 0) for value in _STAND_INS[kind](part.data))
+    except (LookupError, TypeError, AttributeError):
+        return True
 
 
 def _record(survey: Survey, record_id: str) -> Record:

@@ -27,14 +27,20 @@ class WrapperSource(Source):
         self._listed_for: dict[str, str | None] = {}
 
     def documents(self) -> Iterator[Stored]:
-        self.gap = None
-        try:
-            keys = self.run(self._keys())
-        except VaultError as error:
-            self.gap, keys = Problem("not-listed", self.name, str(error)), []
+        self.gap, absent = None, set[str]()
+        keys = self._listed()
         self.count = len(keys)
         for start in range(0, len(keys), _BATCH):
-            yield from filter(None, self.run(self._read_all(keys[start : start + _BATCH])))
+            batch = keys[start : start + _BATCH]
+            for key, stored in zip(batch, self.run(self._read_all(batch)), strict=True):
+                if stored:
+                    yield stored
+                elif isinstance(self.store, CheckpointStore):
+                    absent.add(key)
+        # A storage may say "not found" of a checkpoint that it cannot decode. A deleted one is no longer listed.
+        for key in (key for key in (self._listed() if absent else ()) if key in absent):
+            problem = f"It is listed in {self.name}, which does not load it. Repair it, or delete it and its id."
+            yield self.read(key) or Stored(key, self._shown(key), DAMAGED, self._id_of(key), problem=problem)
 
     def read(self, key: Any) -> Stored | None:
         stored: Stored | None = self.run(self.read_one(key))
@@ -70,6 +76,13 @@ class WrapperSource(Source):
         last = parts[-1].marker
         stored.version = len(parts), last.ref if isinstance(last, Marker) else last and last.records, stored.timestamp
         return stored
+
+    def _listed(self) -> Sequence[Any]:
+        try:
+            keys: Sequence[Any] = self.run(self._keys())
+        except VaultError as error:
+            self.gap, keys = Problem("not-listed", self.name, str(error)), []
+        return keys
 
     async def _keys(self) -> Sequence[Any]:
         """List the store: once if this package can, and through each scope's `ids` function otherwise."""
