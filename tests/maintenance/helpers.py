@@ -7,18 +7,41 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
 from agent_framework import AgentSession, FileCheckpointStorage, FileSessionStore, SecretString, WorkflowEvent
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance
 from checkpoint_vault.backends.address import resolve_backend
-from tests.support.data import TOKEN, checkpoint
+from checkpoint_vault.keys import FileKey
+from tests.support.data import TOKEN, checkpoint, marker_of
 from tests.support.platforms import WINDOWS
 
 FORK = multiprocessing.get_context("spawn" if WINDOWS else "fork")  # on Windows, only for its events and arrays
 WRITES = ("swap_header", "put", "replace", "delete", "compact")
+NOW, MONTH = timedelta(0), timedelta(days=30)
+
+
+def days_later(days):
+    """Return a context in which the wall clock is ahead by so many days, or behind for a negative number."""
+
+    def later(real=time.time):
+        return real() + days * 86400
+
+    return mock.patch.object(time, "time", later) if days else contextlib.nullcontext()
+
+
+def kinds_of(report):
+    return sorted(problem.kind for problem in report.findings)
+
+
+def made_key(address):
+    """Create the key file at a `file:` address, and return the address."""
+    FileKey(address.removeprefix("file:")).create_if_absent()
+    return address
 
 
 def holding(name, **fields):
@@ -35,6 +58,13 @@ def chain(*names, days=0, previous=None, paused=False):
     if paused:
         run[-1].pending_request_info_events = {"r": WorkflowEvent.request_info("r", "gate", "Go ahead?", str)}
     return run
+
+
+async def save_in_the_past(storage, *checkpoints):
+    """Save each checkpoint on the day of its timestamp, since `prune` goes by the time of the save."""
+    for each in checkpoints:
+        with days_later(-(datetime.now(UTC) - datetime.fromisoformat(each.timestamp)).days):
+            await storage.save(each)
 
 
 async def check_loads(storage, name):
@@ -57,20 +87,29 @@ class Site:
 
     @contextlib.contextmanager
     def storage(self, key=None, vault=None, folder=None, **options):
-        with Vault(vault or self.vault, key=key or self.key, create=False) as opened:
+        with Vault(vault or self.vault, key=key or self.key) as opened:
             yield VaultedCheckpointStorage(FileCheckpointStorage(folder or self.folder), opened, **options)
 
     def store(self, *checkpoints, **options):
-        with self.storage(**options) as storage, asyncio.Runner() as runner:
-            for each in checkpoints:
-                runner.run(storage.save(each))
+        with self.storage(**options) as storage:
+            asyncio.run(save_in_the_past(storage, *checkpoints))
 
     def load(self, name, **options):
         with self.storage(**options) as storage:
             return asyncio.run(storage.load(name))
 
     def owners(self):
-        return sorted(row.id for row in maintenance.list_records(self.vault, key=self.key).records)
+        """The ids of the documents that `list` finds in the folder."""
+        return sorted(row.id for row in maintenance.list_records(self.vault, self.folder, key=self.key).records)
+
+    def key_of(self, name):
+        """The id of a checkpoint's key record."""
+        return marker_of(self.file(name))["records"][0]
+
+    def secrets_of(self, name):
+        """The id of a checkpoint's secrets record."""
+        [record_id] = marker_of(self.file(name))["records"][1:]
+        return record_id
 
     def names(self):
         return sorted(path.stem for path in self.folder.iterdir() if path.name != ".checkpoint-vault-id")
@@ -86,7 +125,7 @@ class Site:
 
     @contextlib.contextmanager
     def session_store(self, **options):
-        with Vault(self.vault, key=self.key, create=False) as opened:
+        with Vault(self.vault, key=self.key) as opened:
             yield VaultedSessionStore(FileSessionStore(self.sessions, **options), opened)
 
     def set_sessions(self, *names, **options):

@@ -47,7 +47,7 @@ class Stores(NamedTuple):
 
 def stores(vault, scope):
     """One tenant's wrappers. Its folders are `<kind>/<tenant>`, and all tenants share one Redis."""
-    data, options = Path(os.environ["SERVICE_DATA"]), {"scope": scope, "encrypt_state": True}
+    data, options = Path(os.environ["SERVICE_DATA"]), {"scope": scope}
     redis = need_module("agent_framework_redis").RedisHistoryProvider(
         redis_url=os.environ["SERVICE_REDIS_URL"], application_id="chat", tenant_id=scope, max_messages=MAX_MESSAGES
     )
@@ -103,7 +103,7 @@ def call(action):
     """Start the service in this process, and return what `await action(service)` does."""
 
     async def run():
-        with Vault(os.environ["CHECKPOINT_VAULT_URL"], create=False) as vault:
+        with Vault(os.environ["CHECKPOINT_VAULT_URL"]) as vault:
             service = Service(vault)
             try:
                 return await action(service)

@@ -120,7 +120,8 @@ async def test_a_wrapper_works_under_a_handler_that_raises(storage, caplog, monk
     await storage.save(checkpoint())
     assert (await storage.load("c1")).state["token"].get_secret_value() == TOKEN
     assert await storage.delete("c1")
-    assert seen == [(action, "ok", "flow", seen[0][3], False) for action in ("save", "load", "delete")]
+    used = [(action, "ok", "flow", seen[0][3], False) for action in ("save", "load")]
+    assert seen == [*used, ("delete", "ok", "", "", False)]
     assert len(seen[0][3]) == 32
 
 

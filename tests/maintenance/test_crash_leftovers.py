@@ -1,24 +1,22 @@
 """What a killed worker or a killed command leaves behind."""
 
-import asyncio
 import contextlib
 import os
-import re
 import sqlite3
 from datetime import timedelta
 
 import pytest
-from agent_framework import FileHistoryProvider, FileSystemAgentFileStore, Message
+from agent_framework import FileHistoryProvider, Message
 
-from checkpoint_vault import Vault, VaultedFileStore, VaultedHistoryProvider, maintenance
+from checkpoint_vault import VaultedHistoryProvider, maintenance
 from tests.maintenance.helpers import die, exit_codes, forked
 from tests.stores.places import github_token
-from tests.support.data import TOKEN, sql
+from tests.support.data import secrets_records, sql
 from tests.support.platforms import needs_fork
 
 
 @pytest.mark.parametrize("form", ["json", "msgpack"])
-async def test_a_torn_history_is_cut_back_and_keeps_its_messages(vault, folder, encrypt_state, form):
+async def test_a_torn_history_is_noted_and_keeps_its_messages(vault, folder, encrypt_state, form):
     provider = FileHistoryProvider(folder, serialization_format=form)
     history = VaultedHistoryProvider(provider, vault, encrypt_state=encrypt_state)
     texts = [github_token() for _ in range(3)]
@@ -26,27 +24,24 @@ async def test_a_torn_history_is_cut_back_and_keeps_its_messages(vault, folder, 
     [path] = folder.glob("chat.*")
     os.truncate(path, path.stat().st_size - 20)
 
-    [problem] = maintenance.verify(vault, folder).findings
+    report = maintenance.verify(vault, folder)
 
-    os.truncate(path, int(re.search(r"truncate -s (\d+)", problem.detail)[1]))
+    assert (report.ok, "has not finished" in report.notes[-1]) == (True, True)
     assert [message.text for message in await history.get_messages("chat")] == texts[:2]
 
 
 @needs_fork
-def test_gc_removes_the_memory_file_that_a_killed_worker_was_writing(empty):
-    async def work():
-        with Vault(empty.vault, key=empty.key) as vault:
-            files = VaultedFileStore(FileSystemAgentFileStore(empty.folder), vault)
-            await files.write("kept.md", github_token())
-            os.link = lambda *_: die()
-            await files.write("lost.md", github_token())
+def test_gc_removes_the_file_that_a_killed_worker_was_writing_and_its_secrets(site):
+    def work():
+        os.replace = lambda *_: die()
+        site.save("lost")
 
-    with forked(lambda: asyncio.run(work())) as processes:
+    with forked(work) as processes:
         assert exit_codes(processes) == [-9]
-    assert (len(empty.names()), empty.owners()) == (2, ["kept.md", "lost.md"])
-    assert maintenance.gc(empty.vault, empty.folder, key=empty.key, dry_run=False).documents == []
-    maintenance.gc(empty.vault, empty.folder, key=empty.key, grace=timedelta(0), dry_run=False)
-    assert (empty.names(), empty.owners()) == (["kept"], ["kept.md"])
+    assert (len(site.names()), len(secrets_records(site.vault))) == (6, 6)
+    assert not maintenance.gc(site.vault, site.folder, key=site.key, dry_run=False).has_changes
+    assert maintenance.gc(site.vault, site.folder, key=site.key, grace=timedelta(0), dry_run=False).ok
+    assert (site.names(), len(secrets_records(site.vault))) == (site.ids, 5)
 
 
 @needs_fork
@@ -67,9 +62,3 @@ def test_a_backup_has_a_sqlite_file_with_what_its_log_holds(site, name):
         db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE notes (text); INSERT INTO notes VALUES ('kept')")
         assert maintenance.backup(site.vault, site.root / "backup.db", folders=site.folder).ok
     assert sql(site.root / "backup.db.folders" / "checkpoints" / name, "SELECT * FROM notes") == [("kept",)]
-
-
-def test_replace_is_not_done_while_encrypted_state_is_unsearched(empty):
-    empty.save("c", encrypt_state=True)
-    report = maintenance.replace(empty.vault, f"{TOKEN}-c", "another value", key=empty.key, dry_run=False)
-    assert (len(report.replaced), report.unsearched, report.ok) == (1, 1, False)

@@ -45,10 +45,10 @@ class Login:
 ALLOWED = [f"{Login.__module__}:Login", "pydantic.types:SecretStr"]
 
 
-def show(site, path):
-    document = maintenance.show(site.vault, path, key=site.key).document
-    text = json.dumps(document, allow_nan=False).encode()
-    assert not [value for value in (K, LOOSE, WEAK) if holds(text, value.encode())]
+def show(site, path, text=True, **options):
+    document = maintenance.show(site.vault, path, key=site.key, text=text, **options).document
+    shown = json.dumps(document, allow_nan=False).encode()
+    assert not [value for value in (K, LOOSE, WEAK) if holds(shown, value.encode())]
     return document
 
 
@@ -114,6 +114,7 @@ def test_files_from_before_the_wrapper(empty, serialization_format):
 
 def with_pickle(site, value):
     pickled = {"__pickled__": base64.b64encode(pickle.dumps(value)).decode(), "__type__": "builtins:list"}
+    site.save("c0", encrypt_state=False)
     edit(site.file("c0"), lambda document: document["state"].update(x=pickled))
     return site.file("c0")
 
@@ -164,3 +165,16 @@ def test_what_cannot_be_shown(site):
     sql(site.vault, "DELETE FROM vault_records")
     with pytest.raises(RecordMissingError):
         show(site, site.file("c1"))
+
+
+def test_by_default_no_text_of_the_application_is_shown(empty, encrypt_state):
+    """Nothing tells this process that the worker had marked the value, and it looks like no credential."""
+    marked, pin = "ordinary words here", 48213
+    state = {"said": [Message("user", [f"it is {marked}"])], "pin": pin, marked: (marked.encode(), True)}
+    empty.store(checkpoint("c", state), encrypt_state=encrypt_state)
+    document = show(empty, empty.file("c"), text=False)
+    assert [word for word in (marked, str(pin)) if word in json.dumps(document["state"])] == []
+    [message] = document["state"].pop("said")
+    assert (document["checkpoint_id"], document["workflow_name"], message["role"]) == ("c", "flow", "user")
+    assert (message["contents"][0]["type"], message["contents"][0]["text"]) == ("text", "<text of 25 characters>")
+    assert document["state"] == {"pin": "<int>", "<text of 19 characters>": ["<19 bytes>", True]}

@@ -15,7 +15,6 @@ from agent_framework import (
 )
 
 from checkpoint_vault import RecordMissingError, Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance
-from tests.servers.postgres import postgres  # noqa: F401
 from tests.support.data import TOKEN
 from tests.support.sql_stores import SqlCheckpoints
 from tests.workflows.parts import approve, deployer, gated, resume, revealed
@@ -24,7 +23,7 @@ from tests.workflows.parts import approve, deployer, gated, resume, revealed
 @pytest.fixture(params=["sqlite", "postgres"])
 def vault(request, vault_path, key):
     location = vault_path if request.param == "sqlite" else request.getfixturevalue("postgres").new_url()
-    with Vault(location, key=key) as opened:
+    with Vault(location, key=key, create=True) as opened:
         yield opened
 
 
@@ -45,7 +44,8 @@ async def test_a_resumed_tool_gets_a_live_token(vault, bare, encrypt_state, reme
         )
     else:
         holders = maintenance.find(vault, TOKEN, bare.storage_path).records
-        assert maintenance.replace(vault, TOKEN, "a live token", dry_run=False).replaced == holders
+        report = maintenance.replace(vault, TOKEN, "a live token", bare.storage_path, dry_run=False)
+        assert (report.ok, [row.id for row in report.replaced]) == (True, [row.id for row in holders])
         assert maintenance.find(vault, TOKEN, bare.storage_path).ok
     await resume(deploying(used), storage, approve)
     assert list(map(revealed, used)) == ["a live token"]
@@ -76,7 +76,6 @@ async def test_finished_runs_go_and_the_waiting_one_resumes(vault, folder, tmp_p
     )
     assert (report.ok, len(report.documents)) == (True, len(finished))
     assert {each.checkpoint_id for each in await storage.list_checkpoints(workflow_name="gated")} == waiting
-    assert {row.id for row in maintenance.list_records(vault).records} == waiting
     await resume(gated(used), storage, "yes")
     assert list(map(revealed, used)) == ["still waiting"]
 

@@ -1,16 +1,16 @@
-"""`replace`, `erase`, `prune` and `adopt`, killed at each write and run beside workers and a rotation."""
+"""`replace`, `erase`, `prune` and `gc`, killed at each write and run beside workers and a rotation."""
 
 import itertools
 import os
-import shutil
 from datetime import timedelta
 
 import pytest
 from agent_framework import SecretString
 
 from checkpoint_vault import maintenance
-from tests.maintenance.helpers import WRITES, At, Site, chain, die, exit_codes, forked, hooked, workers
-from tests.support.data import checkpoint
+from tests.maintenance.helpers import WRITES, At, Site, chain, days_later, die, exit_codes, forked, hooked, workers
+from tests.stores.places import labels
+from tests.support.data import checkpoint, records
 from tests.support.platforms import needs_fork, needs_posix
 
 OLD, NEW, TARGETS = "the old value", "the new value", ["t1", "t2", "t3"]
@@ -20,10 +20,11 @@ class Replace:
     left = TARGETS
 
     def prepare(self, site):
-        site.store(*(checkpoint(name, {"k": SecretString(OLD)}) for name in TARGETS))
+        for name in TARGETS:  # so that each has a record of its own
+            site.store(checkpoint(name, {"k": SecretString(OLD)}))
 
     def run(self, site, vault):
-        return maintenance.replace(vault, OLD, NEW, key=site.key, dry_run=False)
+        return maintenance.replace(vault, OLD, NEW, site.folder, key=site.key, dry_run=False)
 
     def check(self, site, finished):
         values = {site.load(name).state["k"].get_secret_value() for name in TARGETS}
@@ -40,11 +41,14 @@ class Erase:
         return maintenance.erase(vault, self.scope, site.folder, key=site.key, dry_run=False)
 
     def check(self, site, finished):
-        for name in set(TARGETS) & set(site.names()):
-            site.assert_loads(name, scope=self.scope)
+        assert not finished or self.scope not in {label.place.scope for label in labels(site.vault)}
 
 
 class Prune(Erase):
+    def check(self, site, finished):
+        for name in set(TARGETS) & set(site.names()):
+            site.assert_loads(name, scope=self.scope)
+
     def prepare(self, site):
         # Were the run's end removed first, the next attempt would take the run for one that waits.
         site.store(*chain("t1", days=40, paused=True), *chain("t2", "t3", days=40, previous="t1"), scope=self.scope)
@@ -53,22 +57,25 @@ class Prune(Erase):
         return maintenance.prune(vault, site.folder, key=site.key, older_than=timedelta(days=30), dry_run=False)
 
 
-class Adopt:
-    left = TARGETS
+class Gc:
+    left = ()
 
     def prepare(self, site):
         site.save(*TARGETS)
-        shutil.copytree(site.folder.rename(site.root / "original"), site.folder)
+        self.doomed = set(map(site.secrets_of, TARGETS))
+        for name in TARGETS:
+            site.file(name).unlink()
+        maintenance.gc(site.vault, site.folder, key=site.key, dry_run=False)
 
     def run(self, site, vault):
-        return maintenance.adopt(vault, site.folder, key=site.key, dry_run=False)
+        with days_later(31):
+            return maintenance.gc(vault, site.folder, key=site.key, dry_run=False)
 
     def check(self, site, finished):
-        site.assert_loads(*TARGETS)
-        assert not (finished and maintenance.verify(site.vault, site.folder, key=site.key).earlier_identity)
+        assert not finished or self.doomed.isdisjoint(records(site.vault))
 
 
-@pytest.fixture(params=[Replace, Erase, Prune, Adopt])
+@pytest.fixture(params=[Replace, Erase, Prune, Gc])
 def job(request):
     return request.param()
 
@@ -117,7 +124,7 @@ def test_beside_workers_and_a_rotation(job, site, small_pages):
 
 
 @needs_posix("fsync for a folder")
-@pytest.mark.parametrize("name", ["gc", "erase", "prune"])
+@pytest.mark.parametrize("name", ["gc", "erase"])
 def test_the_folder_is_synced_before_a_record_goes(name, site, monkeypatch):
     site.store(*chain("old", days=40), scope="gone")
     events, fsync = [], os.fsync
@@ -129,5 +136,5 @@ def test_the_folder_is_synced_before_a_record_goes(name, site, monkeypatch):
             site.file("old").unlink()
             maintenance.gc(backend, site.folder, key=site.key, grace=timedelta(0), dry_run=False)
         else:
-            {"erase": Erase, "prune": Prune}[name]().run(site, backend)
+            Erase().run(site, backend)
     assert events.index((site.folder.stat().st_ino, False)) < events.index(("delete", "before"))

@@ -1,13 +1,13 @@
 """Commands on the parent of `checkpoints/<tenant>/`."""
 
 import os
-import shutil
 from datetime import timedelta
 
 import pytest
 
 from checkpoint_vault import maintenance
 from tests.maintenance.helpers import chain
+from tests.support.data import secrets_records
 
 TENANTS = ("acme", "globex")
 
@@ -33,15 +33,14 @@ def subjects(report, kind):
     [
         (maintenance.prune, {"keep": 1, "dry_run": False}),
         (maintenance.gc, {"grace": timedelta(0), "dry_run": False}),
-        (maintenance.adopt, {"dry_run": False}),
         (maintenance.verify, {}),
     ],
 )
 def test_without_recursive_the_stores_below_are_named_and_left(site, command, options):
     (site.folder / "acme" / "acme-1.json").unlink()
-    owners = site.owners()
+    before = site.snapshot()
     report = run(command, site, **options)
-    assert (report.ok, subjects(report, "passed-over"), site.owners()) == (False, list(TENANTS), owners)
+    assert (report.ok, subjects(report, "passed-over"), site.snapshot()) == (False, list(TENANTS), before)
 
 
 def test_prune_and_gc_reach_each_store(site):
@@ -50,19 +49,9 @@ def test_prune_and_gc_reach_each_store(site):
     site.save("acme-3", folder=site.folder / "acme", scope="acme")
     (site.folder / "acme" / "acme-2.json").unlink()
     assert run(maintenance.gc, site, grace=timedelta(0), recursive=True, dry_run=False).ok
-    assert site.owners() == ["acme-3", "globex-2"]
+    assert (site.owners(), len(secrets_records(site.vault))) == (["acme-3", "globex-2"], 2)
 
 
 def test_verify_finds_a_damaged_file_below(site):
     (site.folder / "globex" / "globex-1.json").write_text("{")
     assert subjects(run(maintenance.verify, site, recursive=True), "damaged-file") == ["globex-1.json"]
-
-
-def test_adopt_takes_restored_stores_but_neither_of_two_copies(site):
-    site.folder = shutil.copytree(site.folder, site.root / "restored")
-    shutil.copytree(site.folder / "acme", site.folder / "acme.bak")
-    report = run(maintenance.adopt, site, recursive=True, dry_run=False)
-    assert (report.ok, report.adopted, subjects(report, "copied-store")) == (False, 2, ["acme", "acme.bak"])
-
-    run(maintenance.prune, site, keep=1, recursive=True, dry_run=False)
-    assert site.owners() == ["acme-1", "acme-2", "globex-2"]

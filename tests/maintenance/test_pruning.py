@@ -1,4 +1,6 @@
+import asyncio
 import errno
+import functools
 import os
 import shutil
 from datetime import timedelta
@@ -7,10 +9,8 @@ from pathlib import Path
 import pytest
 
 from checkpoint_vault import SetupError, maintenance
-from tests.maintenance.helpers import At, Site, chain, hooked
-from tests.support.data import checkpoint, edit, flipped, marker_of, records, set_record, sql
-
-MONTH = timedelta(days=30)
+from tests.maintenance.helpers import MONTH, At, Site, chain, hooked, kinds_of
+from tests.support.data import checkpoint, edit, flipped, records, set_record, sql
 
 
 def prune(site, folder=None, dry_run=False, **rule):
@@ -33,14 +33,13 @@ def test_each_rule(empty, encrypt_state, rule, left):
     woken = [*chain("woken1", "woken2", days=40, paused=True), *chain("woken3", previous="woken2")]
     waiting = chain("wait1", "wait2", days=40, paused=True)
     empty.store(*old, *woken, *waiting, *chain("new1", "new2", "new3"), encrypt_state=encrypt_state)
-    before = empty.snapshot()
+    before, kept = empty.snapshot(), records(empty.vault)
     planned = prune(empty, dry_run=True, **rule)
     assert (planned.ok, empty.snapshot()) == (False, before)
     done = prune(empty, **rule)
-    assert (done.ok, done.documents, done.listed) == (True, planned.documents, planned.listed)
-    assert empty.names() == empty.owners() == left.split()
-    assert len(done.documents) == done.removable == 11 - len(left.split())
-    empty.assert_loads(*left.split())
+    assert (done.ok, done.documents, records(empty.vault)) == (True, planned.documents, kept)
+    assert (empty.names(), len(done.documents)) == (left.split(), 11 - len(left.split()))
+    empty.assert_loads(*left.split(), encrypt_state=encrypt_state)
     assert prune(empty, dry_run=True, **rule).ok
 
 
@@ -51,14 +50,14 @@ def test_runs_that_share_a_beginning_and_a_chain_that_loops(empty):
     assert empty.names() == ["a", "b", "waits"]
 
 
-def test_checkpoints_without_a_record_go_and_other_files_stay(empty):
-    empty.store(checkpoint("plain", {"no": "secret"}))
+def test_unprotected_checkpoints_go_and_other_files_stay(empty):
+    empty.store(checkpoint("plain", {"no": "secret"}), encrypt_state=False)
     (empty.folder / "notes.json").write_text("[1]")
     assert (prune(empty, older_than=timedelta(0)).ok, empty.names()) == (True, ["notes"])
 
 
 def record_of(site):
-    return marker_of(site.file("bad"))["record"]
+    return site.secrets_of("bad")
 
 
 DAMAGE = {
@@ -78,7 +77,7 @@ def test_an_unreadable_checkpoint_is_kept_and_named_with_the_run_that_it_ends(em
     DAMAGE[damage](empty)
     report = prune(empty, older_than=MONTH, keep=1)
     assert (report.ok, [problem.subject for problem in report.findings]) == (False, [str(empty.file("bad"))])
-    assert (empty.names(), report.removable) == (["bad", "first"], 1)
+    assert empty.names() == ["bad", "first"]
 
 
 def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
@@ -114,14 +113,14 @@ def test_the_wrong_vault_removes_nothing(empty):
     assert (len(report.findings), empty.names()) == (2, ["a", "b"])
 
 
-def test_an_archived_copy_and_a_copied_folders_original_keep_their_records(empty):
+def test_pruning_a_copy_leaves_the_original_and_an_archive_stays(empty):
     empty.store(*chain("a", "b", "c"))
-    report = prune(empty, shutil.copytree(empty.folder, empty.root / "copy"), keep=1)
-    assert (len(report.documents), report.removable, "adopt" in report.notes[-1]) == (2, 0, True)
+    assert len(prune(empty, shutil.copytree(empty.folder, empty.root / "copy"), keep=1).documents) == 2
+    empty.assert_loads("a", "b")
     (empty.folder / "archive").mkdir()
     shutil.copy(empty.file("a"), empty.folder / "archive")
     prune(empty, keep=1)
-    assert (empty.names(), empty.owners()) == (["archive", "c"], ["a", "c"])
+    assert empty.names() == ["archive", "c"]
     empty.assert_loads("a", folder=empty.folder / "archive")
 
 
@@ -142,21 +141,42 @@ def test_what_follows_a_checkpoint_that_cannot_be_removed_stays(empty, monkeypat
     empty.store(*chain("a", "b", "c", days=40))
     with monkeypatch.context() as patch:
         patch.setattr(Path, "unlink", unlink)
-        assert [problem.kind for problem in prune(empty, older_than=timedelta(days=30)).findings] == ["not-removed"]
+        assert kinds_of(prune(empty, older_than=MONTH)) == ["not-removed"]
     empty.assert_loads("b", "c")
     assert prune(empty, older_than=timedelta(days=30)).ok
-    assert empty.names() == empty.owners() == []
+    assert empty.names() == []
+
+
+def test_the_time_of_the_save_counts_and_not_the_files_or_the_checkpoints_own(empty):
+    empty.store(*chain("old", days=40))
+    with empty.storage() as storage:
+        asyncio.run(storage.save(*chain("imported", days=40)))
+    os.utime(empty.file("imported"), (0, 0))
+    prune(empty, older_than=MONTH)
+    assert empty.names() == ["imported"]
+
+
+def test_only_the_given_scopes_and_nothing_whose_scope_is_unknown(empty):
+    for scope in ("acme/ann", "acme/bob", "globex", "initech"):
+        empty.store(*chain(scope.replace("/", "-"), days=40), scope=scope)
+    plain = checkpoint("plain", {"no": "secret"}, timestamp="2020-01-01T00:00:00+00:00")
+    empty.store(plain, scope="initech", encrypt_state=False)
+    report = prune(empty, older_than=MONTH, scope="globex", scope_prefix="acme/")
+    assert (kinds_of(report), empty.names()) == (["no-owner"], ["initech", "plain"])
 
 
 @pytest.mark.parametrize("command", ["prune", "gc"])
-def test_one_pass_over_the_labels_and_no_rewrite_of_the_vault(empty, command):
+def test_the_walks_of_the_vault_do_not_grow_with_the_stores(empty, command):
+    rule, walks = {"keep": 1} if command == "prune" else {}, []
     for tenant in ("acme", "globex", "initech"):
         empty.store(*chain(f"{tenant}-1", f"{tenant}-2"), folder=empty.folder / tenant, scope=tenant)
-        if command == "gc":
-            (empty.folder / tenant / f"{tenant}-1.json").unlink()
-    rule, passes, calls = {"keep": 1} if command == "prune" else {"grace": timedelta(0)}, [], []
-    with hooked(empty.vault, lambda method, _: calls.append(method)) as backend:
-        backend.page = lambda after, limit, real=backend.page: (passes.append(not after), real(after, limit))[1]
-        run = getattr(maintenance, command)
-        report = run(backend, empty.folder, key=empty.key, recursive=True, dry_run=False, **rule)
-    assert (report.removable, sum(passes), "compact" in calls) == (3, 1, False)
+        walks.append(0)
+
+        def page(after, limit, real):
+            walks[-1] += not after
+            return real(after, limit)
+
+        with hooked(empty.vault, lambda *_: None) as backend:
+            backend.page = functools.partial(page, real=backend.page)
+            getattr(maintenance, command)(backend, empty.folder, key=empty.key, recursive=True, dry_run=False, **rule)
+    assert walks == [1 if command == "prune" else 2] * 3

@@ -16,11 +16,10 @@ from checkpoint_vault import (
 )
 from checkpoint_vault.keys import FileKey
 from checkpoint_vault.keys.text import generate_key_text
-from checkpoint_vault.vault.header import parse_header
-from checkpoint_vault.vault.record import Location, Owner, draft_record, new_record_id
-from checkpoint_vault.vault.vault import records_of
-from tests.maintenance.helpers import At, Site, check_loads, holding, hooked
-from tests.support.data import assert_no_cleartext, flipped, mode, records, set_record, sql
+from checkpoint_vault.vault import Label, Place, Record, Role, parse_header, records_of
+from checkpoint_vault.vault.record import new_record_id
+from tests.maintenance.helpers import At, Site, check_loads, holding, hooked, made_key
+from tests.support.data import assert_no_cleartext, flipped, records, set_record, sql
 
 
 def header_of(site):
@@ -30,23 +29,22 @@ def header_of(site):
 def test_fifty_old_checkpoints_load_after_the_old_key_is_destroyed(tmp_path):
     site = Site(tmp_path, count=50)
     files = {path: path.read_bytes() for path in site.folder.iterdir()}
-    report = maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
-    assert (report.ok, report.rotated, report.destroyed_data_keys) == (True, 50, [1])
-    assert (report.created_keys, report.root_keys) == ([site.new_key], [site.new_key])
+    report = maintenance.rotate(site.vault, key=site.key, new_key=made_key(site.new_key))
+    assert (report.ok, report.rotated, report.destroyed_data_keys) == (True, 51, [1])
+    assert report.root_keys == [site.new_key]
     assert [key.name for key in report.removed_root_keys] == [site.key]
     with pytest.raises(WrongKeyError):
         Vault(site.vault, key=site.key)
     (tmp_path / "root.key").unlink()
     site.assert_loads(key=site.new_key)
-    assert site.data_keys() == {2: 50}
+    assert site.data_keys() == {2: 51}
     assert files == {path: path.read_bytes() for path in site.folder.iterdir()}
-    assert mode(tmp_path / "new.key") == 0o600
     assert_no_cleartext(tmp_path)
 
 
 def test_the_same_command_succeeds_again_even_when_the_old_key_is_gone(site):
     for number in (2, 3):
-        assert maintenance.rotate(site.vault, key=site.key, new_key=site.new_key).data_key == number
+        assert maintenance.rotate(site.vault, key=site.key, new_key=made_key(site.new_key)).data_key == number
         (site.root / "root.key").unlink(missing_ok=True)
     site.assert_loads(key=site.new_key)
 
@@ -54,15 +52,14 @@ def test_the_same_command_succeeds_again_even_when_the_old_key_is_gone(site):
 def test_no_old_key_and_no_old_ciphertext_stays_in_the_file_or_its_journal(tmp_path):
     site = Site(tmp_path, count=120)
     old_records, headers = records(site.vault), [header_of(site)]
-    with site.storage() as worker:
-        for name in site.ids[::3]:
-            asyncio.run(worker.delete(name))
+    with Vault(site.vault, key=site.key) as vault:
+        records_of(vault).backend.delete(list(old_records)[::3])
         # SQLite now and then leaves old values in free space. Here it certainly has.
         with contextlib.closing(sqlite3.connect(site.vault)) as db:
             db.execute("PRAGMA journal_mode = TRUNCATE")  # Windows cannot delete the journal of an open vault
             db.executescript("PRAGMA secure_delete = OFF; CREATE TABLE t AS SELECT * FROM vault_records; DROP TABLE t")
         with hooked(site.vault, At(lambda: headers.append(header_of(site)), methods=["replace"])) as backend:
-            maintenance.rotate(backend, key=site.key, new_key=site.new_key)
+            maintenance.rotate(backend, key=site.key, new_key=made_key(site.new_key))
         left = b"".join(path.read_bytes() for path in tmp_path.glob("vault.db*"))
     # The first header holds the old data key wrapped; the one in between holds it in its encrypted tail.
     assert headers[0][headers[0].index(b'"wrapped"') :][11:60] not in left
@@ -71,16 +68,20 @@ def test_no_old_key_and_no_old_ciphertext_stays_in_the_file_or_its_journal(tmp_p
     assert all(record[-16:] in left for record in records(site.vault).values())
 
 
-def test_the_old_root_key_never_wraps_and_the_new_one_is_on_disk_before_the_header_changes(site):
+def test_the_old_root_key_never_wraps(site):
     class OldKey(FileKey):
         def wrap(self, data_key, context):
             pytest.fail("the old root key was asked to wrap")
 
-    seen = []
-    with hooked(site.vault, At(lambda: seen.append((site.root / "new.key").read_bytes()))) as backend:
-        maintenance.rotate(backend, key=OldKey(site.root / "root.key"), new_key=site.new_key)
-    assert seen == [(site.root / "new.key").read_bytes()]
+    maintenance.rotate(site.vault, key=OldKey(site.root / "root.key"), new_key=made_key(site.new_key))
     assert [key.name for key in parse_header(header_of(site)).root_keys] == [site.new_key]
+
+
+def test_a_new_key_that_does_not_exist_retires_nothing(site):
+    before = site.snapshot()
+    with pytest.raises(KeyMissingError, match="key add"):
+        maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
+    assert site.snapshot() == before
 
 
 @pytest.mark.parametrize("at", [0, 5, 13, 40, -100, -1])
@@ -88,8 +89,8 @@ def test_one_damaged_record_in_a_hundred_is_named_and_its_data_key_kept(tmp_path
     site = Site(tmp_path, count=100 if at == -1 else 4)
     record_id, good = next(iter(records(site.vault).items()))
     set_record(site.vault, record_id, flipped(good, at))
-    report = maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
-    assert (report.ok, report.rotated) == (False, len(site.ids) - 1)
+    report = maintenance.rotate(site.vault, key=site.key, new_key=made_key(site.new_key))
+    assert (report.ok, report.rotated) == (False, len(site.ids))
     assert ([info.record for info in report.damaged], report.kept_data_keys) == ([record_id], [1])
     set_record(site.vault, record_id, good)
     site.assert_loads(key=site.new_key)
@@ -102,7 +103,7 @@ def test_drop_damaged_gives_up_that_record_only(site, damage):
     set_record(site.vault, record_id, damage)
     report = maintenance.rotate(site.vault, key=site.key, drop_damaged=True)
     assert (report.ok, [info.record for info in report.dropped]) == (True, [record_id])
-    assert site.data_keys() == {2: 4}
+    assert site.data_keys() == {2: 5}
 
 
 def test_a_record_put_back_from_a_backup_is_named_as_stranded(site):
@@ -111,13 +112,13 @@ def test_a_record_put_back_from_a_backup_is_named_as_stranded(site):
     set_record(site.vault, record_id, old)
     assert [info.record for info in maintenance.rotate(site.vault, key=site.key).stranded] == [record_id]
     assert maintenance.status(site.vault).other_records == 1
-    assert not maintenance.verify(site.vault, key=site.key).ok
+    assert not maintenance.verify(site.vault, site.folder, key=site.key).ok
 
 
 def test_a_dry_run_writes_nothing_and_says_what_the_real_one_does(site):
     set_record(site.vault, next(iter(records(site.vault))), b"damaged")
+    arguments = {"key": site.key, "new_key": made_key(site.new_key), "drop_damaged": True}
     before = site.snapshot()
-    arguments = {"key": site.key, "new_key": site.new_key, "drop_damaged": True}
     planned = maintenance.rotate(site.vault, dry_run=True, **arguments)
     with pytest.raises(KeyMissingError):
         maintenance.rotate(site.vault, key=site.key, new_key="env:NOT_SET_ANYWHERE", dry_run=True)
@@ -129,7 +130,7 @@ def test_a_new_key_that_is_the_old_one_under_another_name_is_refused(site):
     shutil.copy(site.root / "root.key", site.root / "new.key")
     before = site.snapshot()
     with pytest.raises(SetupError, match="same key"):
-        maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
+        maintenance.rotate(site.vault, key=site.key, new_key=made_key(site.new_key))
     assert site.snapshot() == before
 
 
@@ -138,7 +139,7 @@ def test_a_variable_whose_key_has_changed_is_not_said_to_be_left_out(tmp_path, m
     path, old, new = tmp_path / "vault.db", generate_key_text(), generate_key_text()
     monkeypatch.setenv("CHECKPOINT_VAULT_KEY", old)
     monkeypatch.setenv("NEW_KEY", new)
-    Vault(path).close()
+    maintenance.init(path)
     first, _ = maintenance.add_key(path, "env:NEW_KEY").root_keys
     monkeypatch.setenv("CHECKPOINT_VAULT_KEY", new if now == "key" else "env:NEW_KEY")
     with pytest.raises(SetupError, match=f"CHECKPOINT_VAULT_KEY no longer holds.*key remove {first.id}") as caught:
@@ -151,6 +152,7 @@ def test_a_variable_whose_key_has_changed_is_not_said_to_be_left_out(tmp_path, m
 def test_a_root_key_that_was_not_given_is_never_dropped(site):
     recovery = f"file:{site.root / 'recovery.key'}"
     maintenance.add_key(site.vault, recovery, key=site.key)
+    made_key(site.new_key)
     before = site.snapshot()
     for new_key in (None, site.new_key):
         with pytest.raises(SetupError, match=r"recovery\.key.*was not given"):
@@ -175,22 +177,22 @@ async def test_a_worker_from_before_reads_new_records_and_writes_readable_ones(t
             maintenance.rotate(site.vault, key=site.key)
             for name in ("c0", "early", "late"):
                 await check_loads(late, name)
-    assert site.data_keys() == {3: 3}
+    assert site.data_keys() == {3: 5}
 
 
 def test_a_worker_with_only_the_replaced_root_key_fails_loudly(site):
     with site.storage() as stale:
-        maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
+        maintenance.rotate(site.vault, key=site.key, new_key=made_key(site.new_key))
         for call in (stale.save(holding("late")), stale.load("c0")):
             with pytest.raises(WrongKeyError, match=r"new\.key"):
                 asyncio.run(call)
     assert not site.file("late").exists()
-    assert site.data_keys() == {2: 5}
+    assert site.data_keys() == {2: 6}
 
 
 def test_an_open_vault_can_be_rotated_and_used_on(site):
     with Vault(site.vault, key=site.key) as vault:
-        assert maintenance.rotate(vault).rotated == maintenance.verify(vault).records == 5
+        assert maintenance.rotate(vault).rotated == maintenance.verify(vault).records == 6
 
 
 def test_a_vault_restored_under_a_running_worker_is_an_error(site):
@@ -207,10 +209,9 @@ def test_memory_does_not_grow_with_the_records(tmp_path, monkeypatch):
     site, peaks, shares = Site(tmp_path), [], []
     for count in (500, 4500):
         with Vault(site.vault, key=site.key) as vault:
-            owner = Owner("checkpoint", "", "flow", "c")
-            records_of(vault).write(
-                [draft_record(new_record_id(), owner, Location(), b"x" * 2000) for _ in range(count)]
-            )
+            label = Label(Role.SECRETS, Place("checkpoint", "", ""), 0)
+            made = [Record(new_record_id(), label, bytes(2000)) for _ in range(count)]
+            records_of(vault).write(lambda _, made=made: made)
         with contextlib.ExitStack() as stack:
             tracemalloc.start()
             stack.callback(tracemalloc.stop)

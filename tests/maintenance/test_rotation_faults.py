@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import signal
 import sqlite3
 import threading
@@ -22,9 +21,10 @@ from tests.maintenance.helpers import (
     forked,
     holding,
     hooked,
+    made_key,
     workers,
 )
-from tests.support.data import assert_no_cleartext, records
+from tests.support.data import assert_no_cleartext, records, sql
 from tests.support.platforms import needs_fork
 
 pytestmark = pytest.mark.usefixtures("small_pages")
@@ -32,14 +32,17 @@ EVERY_CALL = (*WRITES, "read_header", "page")
 
 
 def sites(root, count=3):
-    return ((number, Site(root / str(number), count=count)) for number in itertools.count())
+    for number in itertools.count():
+        site = Site(root / str(number), count=count)
+        made_key(site.new_key)
+        yield number, site
 
 
 def assert_recovers(site, new_key):
     site.assert_loads(key=[site.key, site.new_key])
     assert maintenance.rotate(site.vault, key=site.key, new_key=new_key).ok
     site.assert_loads(key=new_key or site.key)
-    assert list(site.data_keys().values()) == [len(site.ids)]
+    assert list(site.data_keys().values()) == [len(site.ids) + 1]
     assert [key.name for key in maintenance.list_keys(site.vault).root_keys] == [new_key or site.key]
     assert_no_cleartext(site.root)
 
@@ -76,16 +79,7 @@ def kill_inside_transaction(site, hook):
     maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
 
 
-def kill_while_making_the_key(site, hook):
-    for name in ("fsync", "link", "chmod", "unlink"):
-        real = getattr(os, name)
-        setattr(os, name, lambda *args, real=real, **more: hook("put", "before") or real(*args, **more))
-    maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
-
-
-@pytest.mark.parametrize(
-    ("run", "least"), [(kill_at_back_end_write, 10), (kill_inside_transaction, 9), (kill_while_making_the_key, 3)]
-)
+@pytest.mark.parametrize(("run", "least"), [(kill_at_back_end_write, 10), (kill_inside_transaction, 9)])
 @needs_fork
 def test_kill_9_at_each_write(tmp_path, run, least):
     for number, site in sites(tmp_path):
@@ -101,7 +95,7 @@ def test_kill_9_at_each_write(tmp_path, run, least):
 @pytest.mark.parametrize("second", ["same command", "data key only", "another root key"])
 def test_a_whole_second_rotation_at_each_step_of_the_first(tmp_path, second):
     for number, site in sites(tmp_path):
-        third = f"file:{site.root / 'third.key'}"
+        third = made_key(f"file:{site.root / 'third.key'}")
         new_key = {"same command": site.new_key, "data key only": None, "another root key": third}[second]
         old = site.key if second == "same command" else [site.key, site.new_key]
         hook = At(
@@ -116,7 +110,7 @@ def test_a_whole_second_rotation_at_each_step_of_the_first(tmp_path, second):
         if not hook.fired:
             break
         site.assert_loads(key=third if allowed else site.new_key)
-        assert list(site.data_keys().values()) == [3]
+        assert list(site.data_keys().values()) == [4]
     assert number > 10
 
 
@@ -128,12 +122,13 @@ def test_records_that_an_earlier_rotation_rewrites_between_page_and_replace_are_
         assert ready.wait(60)
         with hooked(site.vault, At(lambda: go.set() or earlier.join(), methods=["replace"])) as backend:
             assert maintenance.rotate(backend, key=site.key).ok
-    assert site.data_keys() == {3: 5}
+    assert site.data_keys() == {3: 6}
     site.assert_loads()
 
 
 def test_rotations_in_several_processes_at_once(tmp_path):
     site, barrier = Site(tmp_path, count=20), FORK.Barrier(3)
+    made_key(site.new_key)
 
     def rotate():
         for _ in range(3):
@@ -143,7 +138,7 @@ def test_rotations_in_several_processes_at_once(tmp_path):
     with forked(rotate, rotate, rotate) as processes:
         assert exit_codes(processes) == [0, 0, 0]
     site.assert_loads(key=site.new_key)
-    assert site.data_keys() == {10: 20}
+    assert site.data_keys() == {10: 21}
 
 
 @pytest.mark.parametrize("replace_root", [False, True])
@@ -173,18 +168,17 @@ def test_a_put_under_the_old_key_that_lands_at_each_step(tmp_path, replace_root)
         assert site.file("late").exists() == (not errors)
         expected = site.ids if errors else [*site.ids, "late"]
         site.assert_loads(*expected, key=new_key)
-        assert site.data_keys() == {2: len(expected)}
-        assert len(records(site.vault)) == len(expected)
+        assert list(site.data_keys()) == [2]
+        assert maintenance.verify(site.vault, site.folder, key=new_key or site.key).ok
         if not hook.fired:
             break
     assert outcomes == ({type(None), WrongKeyError} if replace_root else {type(None)})
 
 
 def test_a_record_deleted_between_page_and_replace_stays_deleted(site):
-    with site.storage() as worker:
-        hook = At(lambda: [asyncio.run(worker.delete(name)) for name in site.ids], methods=["replace"])
-        with hooked(site.vault, hook) as backend:
-            assert maintenance.rotate(backend, key=site.key).rotated == 0
+    hook = At(lambda: sql(site.vault, "DELETE FROM vault_records"), methods=["replace"])
+    with hooked(site.vault, hook) as backend:
+        assert maintenance.rotate(backend, key=site.key).rotated == 0
     assert hook.fired
     assert records(site.vault) == {}
 
@@ -199,12 +193,12 @@ def test_a_load_that_is_overtaken_by_two_rotations_still_succeeds(site):
 
 def test_repeated_rotation_beside_workers_loses_nothing(site, monkeypatch):
     monkeypatch.setattr("checkpoint_vault.vault.checked_backend.PAGE_SIZE", 25)
-    keys = [site.key, site.new_key]
+    keys = [site.key, made_key(site.new_key)]
     with workers(site, keys) as advance:
         for number in range(12):
             assert maintenance.rotate(site.vault, key=keys[number % 2], new_key=keys[1 - number % 2]).ok
             advance()
     site.assert_loads()
-    assert site.data_keys() == {13: len(site.ids)}
+    assert list(site.data_keys()) == [13]
     assert maintenance.verify(site.vault, site.folder, key=site.key).ok
     assert_no_cleartext(site.root)

@@ -1,21 +1,20 @@
-"""`list`, `find` and `replace`."""
+"""`find` and `replace`."""
 
 import asyncio
 import base64
 import html
 import json
-import time
-from datetime import timedelta
+import shutil
 from urllib.parse import quote
 
 import pytest
-from agent_framework import AgentSession, FileSessionStore, SecretString
+from agent_framework import AgentSession, FileSessionStore, InMemoryHistoryProvider, Message, SecretString
 from pydantic import SecretBytes
 
-from checkpoint_vault import SetupError, Vault, VaultedSessionStore, maintenance
+from checkpoint_vault import SetupError, Vault, VaultedHistoryProvider, VaultedSessionStore, maintenance
 from tests.core.models import Expiring
-from tests.maintenance.helpers import At, hooked
-from tests.support.data import TOKEN, checkpoint, flipped, marker_of, records, set_record
+from tests.maintenance.helpers import NOW, At, hooked, kinds_of
+from tests.support.data import TOKEN, checkpoint, flipped, records, secrets_records, set_record
 
 K, NEW = 'p@ss/w0rd+Zq81"x', "n3w-Zq82-value"
 COPY_KINDS = {
@@ -32,45 +31,21 @@ def ids(rows):
     return sorted(row.id for row in rows)
 
 
-def find(site, value=K, folders=()):
-    return maintenance.find(site.vault, value, folders, key=site.key)
+def find(site, value=K, folders=None):
+    return maintenance.find(site.vault, value, site.folder if folders is None else folders, key=site.key)
 
 
-def replace(site, value=K, new=NEW, vault=None, dry_run=False, **options):
-    return maintenance.replace(vault or site.vault, value, new, key=site.key, dry_run=dry_run, **options)
+def replace(site, value=K, new=NEW, vault=None, **options):
+    options = {"folders": site.folder, "dry_run": False} | options
+    return maintenance.replace(vault or site.vault, value, new, key=site.key, **options)
 
 
 def secret_in(site, name, **options):
-    return site.load(name, **options).state["k"].get_secret_value()
-
-
-def test_list_filters(empty, monkeypatch, small_pages):
-    empty.store(checkpoint("plain"), checkpoint("other", workflow="other"))
-    empty.save("hosted", scope="a/foundry/local")
-    empty.set_sessions("chat")
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time_ns", lambda: 10**18)
-        empty.save("old", scope="a")
-
-    def listed(**filters):
-        return maintenance.list_records(empty.vault, key=empty.key, **filters)
-
-    assert ids(listed().records) == ["chat", "hosted", "old", "other", "plain"]
-    assert ids(listed(scope="a").records) == ["hosted", "old"]
-    assert ids(listed(scope="", kind="checkpoint").records) == ["other", "plain"]
-    assert ids(listed(workflow="other").records) == ["other"]
-    [row] = listed(older_than=timedelta(days=1)).records
-    assert (row.record, row.kind, row.scope) == (marker_of(empty.file("old"))["record"], "checkpoint", "a")
-    assert (row.workflow, row.id, row.saved) == ("flow", "old", "2001-09-09T01:46:40+00:00")
-    pages = []
-    report = listed(emit=pages.append)
-    assert ([len(page) for page in pages], report.records, report.count) == ([2, 2, 1], [], 5)
-    with pytest.raises(SetupError, match="checkpoint, session"):
-        listed(kind="checkpoints")
+    return site.load(name, allow_unencrypted=True, **options).state["k"].get_secret_value()
 
 
 def test_a_damaged_record_is_named_by_all_three(site):
-    record_id = marker_of(site.file("c0"))["record"]
+    record_id = site.secrets_of("c0")
     set_record(site.vault, record_id, flipped(records(site.vault)[record_id], -1))
     for report in (maintenance.list_records(site.vault, key=site.key), find(site), replace(site)):
         assert (report.ok, [info.record for info in report.damaged]) == (False, [record_id])
@@ -95,12 +70,12 @@ def test_find_searches_encrypted_state_in_the_folders_given(site, value, copies)
             session = AgentSession(session_id="another id")
             session.state.update(state)
             asyncio.run(store.set(name, session))
-    blind = find(site, value)
-    assert (blind.ok, blind.count + blind.unsearched) == (False, 2 * len(states))
+    blind = find(site, value, [])
+    assert (blind.count, blind.unsearched, kinds_of(blind)) == (0, 2, ["not-reached"] * 2)
     report = find(site, value, [site.folder, site.sessions])
     assert (ids(report.records), report.unsearched) == (sorted([*copies, *copies]), 0)
     site.file("clean").write_text(site.file("clean").read_text().replace('"graph"', '"changed"'))
-    assert find(site, value, site.root).unsearched == 1
+    assert kinds_of(find(site, value, site.root)) == ["damaged-file"]
 
 
 @pytest.mark.parametrize(("value", "text"), [(TOKEN[::-1], TOKEN[::-1]), (K, quote(K, safe=""))], ids=range(2))
@@ -142,19 +117,21 @@ def test_replace_changes_wrapped_secrets_in_the_vault_alone(site, encrypt_state)
         "inside": {"k": SecretString(COPY_KINDS["header"])},
     }
     site.store(*(checkpoint(name, state) for name, state in states.items()), encrypt_state=encrypt_state)
-    before, rows = site.snapshot(), maintenance.list_records(site.vault, key=site.key).records
-    old = records(site.vault)[marker_of(site.file("one"))["record"]][-32:]
+    before, record_ids = site.snapshot(), records(site.vault).keys()
+    old = records(site.vault)[site.secrets_of("one")][-32:]
     planned = replace(site, dry_run=True)
     assert (planned.ok, ids(planned.replaced), site.snapshot()) == (False, ["both", "line", "one"], before)
     done = replace(site)
     assert (done.replaced, done.stale_copies, done.ok) == (planned.replaced, planned.stale_copies, False)
-    assert done.unsearched == 4 * encrypt_state
     assert ids(find(site, K, site.folder).records) == ["both", "inside"]
-    assert encrypt_state or ids(done.stale_copies) == ["both", "inside"]
+    assert ids(done.stale_copies) == ["both", "inside"]
     assert [secret_in(site, name) for name in ("one", "line", "inside")] == [NEW, NEW + "\n", COPY_KINDS["header"]]
-    assert site.load("both").state == {"k": (SecretBytes(NEW.encode()),), "header": COPY_KINDS["header"]}
+    assert site.load("both", allow_unencrypted=True).state == {
+        "k": (SecretBytes(NEW.encode()),),
+        "header": COPY_KINDS["header"],
+    }
     assert all(site.snapshot()[site.file(name)] == before[site.file(name)] for name in states)
-    assert maintenance.list_records(site.vault, key=site.key).records == rows
+    assert records(site.vault).keys() == record_ids
     assert old not in (site.root / "vault.db").read_bytes()
     assert replace(site).replaced == []
     site.assert_loads()
@@ -176,11 +153,11 @@ def test_replace_adds_no_white_space_and_takes_none_from_a_key(empty, stored, ol
 
 
 def test_replace_within_a_scope_by_a_value_that_holds_the_old_one(empty):
-    for scope in ("a", "a/foundry/local", "b"):
+    for scope in ("a", "al", "b"):
         empty.store(checkpoint(scope[-1], {"k": SecretString(K)}), scope=scope)
-    report = replace(empty, new=K + "2", scope="a")
+    report = replace(empty, new=K + "2", scope=["a", "al"])
     assert (report.ok, ids(report.replaced), secret_in(empty, "b", scope="b")) == (True, ["a", "l"], K)
-    assert replace(empty, new=K + "2", scope="a").ok
+    assert replace(empty, new=K + "2", scope=["a", "al"]).ok
 
 
 @pytest.mark.parametrize("new", ["", " ", None, K, b"\xff\xfe", "x" * (2**20 + 1)], ids=range(6))
@@ -200,15 +177,41 @@ def test_replace_refuses_to_outgrow_the_record_size_limit(empty):
 
 
 def test_replace_never_brings_back_a_deleted_record(empty):
-    empty.store(*(checkpoint(name, {"k": SecretString(K)}) for name in ("kept", "deleted")))
-
-    def delete():
-        with empty.storage() as storage:
-            asyncio.run(storage.delete("deleted"))
-
-    with hooked(empty.vault, At(delete, 0, ["replace"], ["before"])) as backend:
+    empty.store(checkpoint("gone", {"k": SecretString(K)}))
+    empty.file("gone").unlink()
+    hook = At(lambda: maintenance.gc(empty.vault, empty.folder, key=empty.key, grace=NOW, dry_run=False))
+    with hooked(empty.vault, hook) as backend:
         replace(empty, vault=backend)
-    assert (empty.owners(), secret_in(empty, "kept")) == (["kept"], NEW)
+    assert (hook.fired, secrets_records(empty.vault)) == (("replace", "before"), set())
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_replace_is_done_on_encrypted_data_once_it_has_searched_the_stores(site, has_moved):
+    site.store(*(checkpoint(name, {"k": SecretString(K)}) for name in ("one", "two")))
+    copy = shutil.copytree(site.folder, site.root / "copy")
+    for folders in ([], [copy]):
+        assert kinds_of(replace(site, folders=folders, dry_run=True)) == ["not-reached"]
+    if has_moved:
+        site.folder = site.folder.rename(site.root / "moved")
+    report = replace(site)
+    assert (report.ok, ids(report.replaced), secret_in(site, "two")) == (True, ["one", "two"], NEW)
+    assert find(site).ok
+
+
+def test_a_secret_that_no_document_holds_any_more_is_named_by_its_record(empty):
+    empty.store(checkpoint("gone", {"k": SecretString(K)}))
+    record_id = empty.secrets_of("gone")
+    empty.file("gone").unlink()
+    assert [(row.record, row.id, row.form) for row in find(empty).records] == [(record_id, "", "secrets")]
+
+
+async def test_a_history_inside_a_session_is_searched(vault, folder, encrypt_state):
+    session = AgentSession(session_id="chat")
+    history = VaultedHistoryProvider(InMemoryHistoryProvider(), vault)
+    await history.save_messages("chat", [Message("user", [f"it is {K}"])], state=session.state)
+    await VaultedSessionStore(FileSessionStore(folder), vault, encrypt_state=encrypt_state).set("chat", session)
+    report = maintenance.find(vault, K, folder)
+    assert ([(row.kind, row.id) for row in report.records], report.findings) == ([("session", "chat")], [])
 
 
 def test_a_whole_rotation_at_each_call_of_replace(empty):

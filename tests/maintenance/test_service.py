@@ -1,17 +1,14 @@
 """An operator's whole day on the recommended set-up, from the command line, while two workers serve three tenants."""
 
-import os
 import shutil
 import sys
-import time
-from unittest import mock
 
 import pytest
 
 from tests.cli.conftest import cli  # noqa: F401
+from tests.maintenance.helpers import days_later
 from tests.maintenance.service import MAX_MESSAGES, TENANTS, Chat, Traffic, call
-from tests.servers.postgres import postgres  # noqa: F401
-from tests.servers.redis import RedisServer, redis  # noqa: F401
+from tests.servers.redis import RedisServer
 from tests.stores.places import github_token
 from tests.support.data import assert_no_cleartext, holds
 from tests.support.platforms import needs_fork
@@ -70,13 +67,10 @@ def read(tenants, *chats):
     return call(reads)
 
 
-def begin_chats_long_ago(operator, *chats):
-    then = time.time() - 40 * 86400
-    with mock.patch("time.time", return_value=then), mock.patch("time.time_ns", return_value=int(then * 1e9)):
+def begin_chats_long_ago(*chats):
+    with days_later(-40):
         for chat in chats:
             say(TENANTS, chat, "long ago")
-    for path in operator.data.rglob("[!.]*"):
-        os.utime(path, (then, then))
 
 
 def find_a_pasted_token(operator):
@@ -103,7 +97,9 @@ def erase_a_tenant(operator):
 
     # With the folders alone, Redis is forgotten. The command says so, and the next run finishes.
     missed = operator.run("erase", "data", "--scope", LEAVING, "--yes", code=1)["findings"]
-    assert [(each["kind"], each["subject"]) for each in missed] == [("not-reached", "the history store named 'redis'")]
+    assert [(each["kind"], each["subject"]) for each in missed] == [
+        ("not-reached", "the history store name:redis in scope 'acme'")
+    ]
     operator.run("erase", *APP, "--scope", LEAVING, "--yes")
 
     assert operator.traces_of(LEAVING) == ([], [], [])
@@ -119,7 +115,7 @@ def prune_idle_conversations(operator):
 
     assert list(read(STAYING, "idle").values()) == [Chat([], None, [], None)] * len(STAYING)
     assert operator.ask_redis("KEYS", "*idle*") == []
-    assert [row for row in operator.run("list")["records"] if "idle" in row["id"] + row["workflow"]] == []
+    assert [row for row in operator.run("list", *APP)["records"] if "idle" in row["id"] + row["workflow"]] == []
     assert read(STAYING, "resumed", "pasted") == kept
 
 
@@ -140,16 +136,14 @@ def restore(operator, new_redis):
     new_vault = operator.postgres.new_url()
     operator.run("copy", "--vault", "backups/vault.db", "--to", new_vault)
     operator.point_at(new_vault, new_redis)
-    assert operator.run("adopt", "data", "--recursive", "--yes")["adopted"]
-    operator.run("gc", *APP, "--grace", "0", "--yes")
-    report = operator.run("verify", *APP)
-    assert report["files"]
-    assert report["earlier_identity"] == 0
+    collected = operator.run("gc", *APP, "--grace", "0", "--yes")
+    assert (collected["removable"] > 0, collected["left"]) == (True, {})
+    assert list(operator.run("verify", *APP)["forms"]) == ["encrypted"]
 
 
 def test_a_service_is_operated_while_it_runs(operator):
     operator.run("init")
-    begin_chats_long_ago(operator, "idle", "resumed")
+    begin_chats_long_ago("idle", "resumed")
     say(TENANTS, "resumed", "today")
 
     with Traffic(TENANTS).running() as traffic:
@@ -168,4 +162,4 @@ def test_a_service_is_operated_while_it_runs(operator):
         assert all(all(chat) for chat in read(STAYING, *Traffic.chats).values())
         assert operator.traces_of(LEAVING) == ([], [], [])
         with Traffic(STAYING).running():
-            operator.run("verify", *APP, "--grace", "1h")
+            operator.run("verify", *APP)

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from checkpoint_vault import SetupError, VaultUnavailableError, maintenance
-from tests.maintenance.helpers import At, Site, die, exit_codes, fail, forked, hooked, workers
-from tests.support.data import assert_no_cleartext, flipped, mode, records, set_record, sql
+from tests.maintenance.helpers import At, Site, die, exit_codes, fail, forked, hooked, kinds_of, made_key, workers
+from tests.support.data import TOKEN, assert_no_cleartext, flipped, mode, records, set_record, sql
 from tests.support.platforms import needs_fork
 
 pytestmark = pytest.mark.usefixtures("small_pages")
@@ -15,12 +15,12 @@ pytestmark = pytest.mark.usefixtures("small_pages")
 def test_a_backup_is_one_private_file_that_opens_with_the_key_of_its_day(site):
     path, umask = site.root / "backups" / "one.db", os.umask(0)
     try:
-        assert maintenance.backup(site.vault, path).records == 5
+        assert maintenance.backup(site.vault, path).records == 6
     finally:
         os.umask(umask)
     assert (list(path.parent.iterdir()), mode(path), mode(path.parent)) == ([path], 0o600, 0o700)
     assert_no_cleartext(path.parent)
-    maintenance.rotate(site.vault, key=site.key, new_key=site.new_key)
+    maintenance.rotate(site.vault, key=site.key, new_key=made_key(site.new_key))
     site.assert_loads(vault=path)
 
 
@@ -66,7 +66,7 @@ def test_a_backup_at_each_write_of_a_rotation(site):
             paths.append(maintenance.backup(site.vault, site.root / f"backup-{len(paths)}.db").destination)
 
     with hooked(site.vault, back_up) as backend:
-        maintenance.rotate(backend, key=site.key, new_key=site.new_key)
+        maintenance.rotate(backend, key=site.key, new_key=made_key(site.new_key))
     assert len(paths) == 10
     for path in paths:
         site.assert_loads(vault=path, key=[site.key, site.new_key])
@@ -117,7 +117,7 @@ def test_a_copy_names_what_is_damaged_or_did_not_arrive(site):
     with hooked(site.root / "small.db", lambda *_: None) as backend:
         backend.max_record_size = 100
         report = maintenance.copy(site.vault, backend, key=site.key)
-    assert [problem.kind for problem in report.findings] == ["missing-record"] * 5
+    assert [problem.kind for problem in report.findings] == ["missing-record"] * 6
 
 
 def test_a_copy_that_a_rotation_overtakes_is_an_error(site):
@@ -141,4 +141,12 @@ def test_a_repair_that_a_rotation_overtakes_loses_nothing(site):
     hook = At(lambda: maintenance.rotate(site.vault, key=site.key), 0, ["put"])
     with hooked(site.vault, hook) as backend, pytest.raises(VaultUnavailableError, match="changed"):
         maintenance.copy(backup, backend, key=site.key)
-    assert maintenance.status(site.vault).data_keys[0].records == 4
+    assert maintenance.status(site.vault).data_keys[0].records == 5
+
+
+def test_a_second_copy_names_a_secret_that_was_replaced_since_the_first(site):
+    assert maintenance.copy(site.vault, site.root / "copy.db", key=site.key).ok
+    site.file("c1").unlink()
+    assert maintenance.gc(site.vault, site.folder, key=site.key, dry_run=False).marked == 1
+    assert maintenance.replace(site.vault, f"{TOKEN}-c0", "another", site.folder, key=site.key, dry_run=False).ok
+    assert kinds_of(maintenance.copy(site.vault, site.root / "copy.db", key=site.key)) == ["changed-record"]

@@ -1,55 +1,75 @@
-"""Random saves, copies of stores and upkeep commands. Whatever the commands were not asked to remove still loads."""
+"""Every command, with kills, beside saves, copies and restores. `SOAK=1` runs many more seeds."""
 
-import asyncio
+import random
+import re
 from collections import Counter
 
-from checkpoint_vault import Vault
+import pytest
+
+from checkpoint_vault.maintenance.remove import erase, gc, prune
+from checkpoint_vault.maintenance.stored.wrapper import WrapperSource
 from tests.faults.ledger import scale
+from tests.format.test_old_worker import release  # noqa: F401
 from tests.maintenance.upkeep_model import Model
+from tests.support.platforms import needs_fork
 
-OPERATIONS = {
-    "save": 22,
-    "wait": 6,
-    "copy": 10,
-    "delete": 7,
-    "delete_bare": 4,
-    "expire": 2,
-    "expire_chosen": 1,
-    "prune_folder": 4,
-    "prune_checkpoint_storage": 4,
-    "prune_many": 3,
-    "prune_storages": 3,
-    "gc_folder": 2,
-    "gc_many": 3,
-    "gc_storage": 3,
-    "erase": 1,
-    "erase_storage": 3,
-    "adopt": 3,
-    "adopt_all": 1,
-    "look": 1,
-}
-"""How often a seed plays each operation."""
+pytestmark = needs_fork
+
+STEPS = {"save": 10, "delete": 4, "wait": 7, "copy_stores": 3, "restore_stores": 4, "drill": 1}
+STEPS |= {"gc": 7, "expire": 3, "prune": 3, "erase": 1, "replace": 1, "migrate": 1, "rotate": 1, "upgrade": 1}
+STEPS |= {"change_root_key": 1, "move_vault": 2, "copy_scope": 1, "look": 2}
+"""How often a seed takes each step."""
+COMMANDS = ("gc", "expire", "prune", "erase", "replace", "migrate", "rotate", "copy", "backup", "add_key")
+EFFECTS = ("kills", "saves beside a command", "restored", "pruned", "rewritten", "records expired")
+COLLECTED = ("secrets", "key", "document")
 
 
-def play(root, seed, *, encrypt_state, operations=OPERATIONS):
-    """Run one seed, and return how many documents and records each operation removed. Odd seeds share the stores."""
-    root.mkdir()
-    with Vault(root / "vault.db", key=f"file:{root / 'root.key'}") as vault, asyncio.Runner() as runner:
-        model = Model(
-            root, vault, runner.run, f"{seed} {encrypt_state}", encrypt_state=encrypt_state, is_shared=seed % 2
-        )
-        model.play(operations)
-    return model.seen
-
-
-def test_upkeep_harms_nothing_that_it_was_not_asked_to_remove(tmp_path, encrypt_state):
+def test_nothing_live_is_lost_and_success_leaves_nothing_undone(tmp_path, redis, release):  # noqa: F811
     seen = Counter()
-    for seed in range(scale(3, 40)):
+    for seed in range(scale(2, 60)):
+        (root := tmp_path / str(seed)).mkdir()
+        model = Model(root, redis.url, seed, encrypt_state=seed % 2 == 0)
         try:
-            seen += play(tmp_path / str(seed), seed, encrypt_state=encrypt_state)
+            model.play(random.Random(seed).sample(list(STEPS), sum(STEPS.values()), counts=STEPS.values()), release)
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise
-    # Commands that did nothing would harm nothing either.
-    commands = ("expire", "prune", "prune_storage", "gc", "erase", "erase_storage")
-    assert {"loads", "delete", "adopted", *(f"records of {command}" for command in commands)} <= set(+seen)
+        seen += model.seen
+    # Commands that did nothing, or never reported success, would break neither rule.
+    expected = {*EFFECTS, *(f"{name} done" for name in COMMANDS), *(f"{role} records collected" for role in COLLECTED)}
+    assert expected - (+seen).keys() == set()
+
+
+def skip_first(real):
+    return lambda self: list(real(self))[1:]
+
+
+def no_grace(real):
+    return lambda self, marked_before: real(self, float("inf")) and real(self, float("inf"))
+
+
+BROKEN = {
+    "a listing misses a document": (WrapperSource, "documents", skip_first, ["upgrade"], "lost a record|migrate left"),
+    "gc ignores the grace": (gc._Collection, "_pass", no_grace, ["delete", "gc", "gc"] * 2, "lost a record"),
+    "gc takes nothing": (gc._Collection, "_may_take", lambda _: lambda *_: False, ["delete", "gc"] * 6, "gc left"),
+    "prune splits a conversation": (
+        prune,
+        "conversations",
+        lambda _: lambda items: ([item] for item in items),
+        ["wait", "wait", *["save"] * 4, "prune"],
+        "lost .* in ",
+    ),
+    "erase trusts a delete": (WrapperSource, "remove", lambda _: lambda *_, **__: True, ["erase"], "erase left a doc"),
+    "erase misses no store": (erase._Erasure, "_finish", lambda _: lambda _: None, ["erase"], "erase left a"),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_the_model_catches_a_command_that_is_broken_on_purpose(tmp_path, redis, monkeypatch, fault):
+    owner, name, broken, steps, complaint = BROKEN[fault]
+    monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
+    with pytest.raises(AssertionError) as caught:  # noqa: PT012
+        for seed in range(1, 10):
+            (root := tmp_path / str(seed)).mkdir()
+            Model(root, redis.url, seed, encrypt_state=True, kills=0).play(steps)
+    assert re.match(complaint, str(caught.value))

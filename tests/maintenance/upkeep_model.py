@@ -1,602 +1,485 @@
-"""Real stores of every kind beside a model of what they hold, and of what each command is asked to remove.
+"""Real stores beside a model of every version of every document that they have held.
 
-The model has two rules. A document may go only if the command's own rule selects it. A record may go only once the
-store that owns it no longer names it, or if `erase` or `expire` selects it. Everything else must load.
+After each step, two rules are checked. Nothing is lost: a document goes only if the command's own rule selects it, and
+an earlier version keeps its records until its scope is erased or a grace has passed. And a command that reports success
+has left nothing undone. The model reads the stores and the vault directly, and shares no code with the commands.
 """
 
+import asyncio
+import contextlib
 import itertools
+import json
 import os
 import random
+import re
 import shutil
+import signal
+import subprocess
+import sys
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from unittest import mock
 
-from agent_framework import (
-    AgentSession,
-    Content,
-    FileCheckpointStorage,
-    FileHistoryProvider,
-    FileSessionStore,
-    FileSystemAgentFileStore,
-    Message,
-    TodoFileStore,
-    TodoItem,
-)
-
-from checkpoint_vault import (
-    VaultedCheckpointStorage,
-    VaultedFileStore,
-    VaultedHistoryProvider,
-    VaultedSessionStore,
-    VaultedTodoStore,
-    maintenance,
-)
-from checkpoint_vault.stores.hosts.approvals import VaultedApprovalStore
-from checkpoint_vault.stores.options import Options
-from tests.faults.kinds import ApprovalFiles
-from tests.stores.places import ListHistory, github_token
-from tests.support.data import checkpoint
-from tests.support.sql_stores import SqlCheckpoints, SqlSessions
+from checkpoint_vault import Vault, maintenance
+from checkpoint_vault.stores import folder_identity
+from checkpoint_vault.vault import Role, read_label, shared_records_of
+from tests.maintenance.helpers import WRITES, At, die, exit_codes, forked, hooked, made_key
+from tests.maintenance.upkeep_stores import STORES, Store
+from tests.support.data import records
+from tests.support.pages import ROOT
 
 SCOPES = ("acme", "globex")
-KINDS = ("checkpoint", "session", "history", "todos", "file", "approval")
 CONVERSATION = ("session", "history", "todos")
-ID_FILE = ".checkpoint-vault-id"
 DAY = 86400
-
-
-class Store:
-    """One store in the folder `path`. `write`, `read` and `delete` take its wrapper, or the bare store."""
-
-    is_folder = True
-    """Whether the commands can be given its path."""
-    has_identity = True
-    """Whether its folder tells it from a copy. Any other store needs a `name=` for that."""
-
-    def __init__(self, path, scopes, vault, encrypt_state, original=None):
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path, self.scopes, self.bare = path, scopes, self.open(path, original)
-        self.documents = {}
-        options = {"encrypt_state": encrypt_state, "name": self.name(original)}
-        self.wrappers = {scope: self.wrapper(self.bare, vault, scope=scope, **options) for scope in scopes}
-
-    def __repr__(self):
-        return self.path.name
-
-    def open(self, path, original):
-        return self.bare_type(path)
-
-    def name(self, original):
-        return "" if self.has_identity else self.path.name
-
-    def token(self):
-        """What a folder shares with its copies."""
-        return (self.path / ID_FILE).read_text() if (self.path / ID_FILE).exists() else None
-
-    async def delete(self, store, id_):
-        await store.delete(id_)
-
-    async def has(self, id_):
-        return bool(await self.read(self.bare, id_))
-
-
-class Checkpoints(Store):
-    kind, wrapper, bare_type = "checkpoint", VaultedCheckpointStorage, FileCheckpointStorage
-
-    async def write(self, store, id_, text, previous):
-        now = datetime.fromtimestamp(time.time(), UTC).isoformat()
-        await store.save(checkpoint(id_, {"text": text}, previous_checkpoint_id=previous, timestamp=now))
-
-    async def read(self, store, id_):
-        return [(await store.load(id_)).state["text"]]
-
-    async def has(self, id_):
-        return (self.path / f"{id_}.json").exists()
-
-
-class SubclassCheckpoints(Checkpoints):
-    has_identity = False
-
-    class Storage(FileCheckpointStorage):
-        async def save(self, checkpoint):
-            return await super().save(checkpoint)
-
-    bare_type = Storage
-
-    def name(self, original):
-        return self.path.name if original else ""
-
-
-class CheckpointTable(Checkpoints):
-    is_folder = has_identity = False
-
-    def open(self, path, original):
-        return SqlCheckpoints(path / "store.db")
-
-    async def has(self, id_):
-        return self.bare.exists(id_)
-
-
-class Sessions(Store):
-    kind, wrapper, bare_type = "session", VaultedSessionStore, FileSessionStore
-
-    async def write(self, store, id_, text, previous):
-        session = AgentSession(session_id=id_)
-        session.state["text"] = text
-        await store.set(id_, session)
-
-    async def read(self, store, id_):
-        return [session.state["text"]] if (session := await store.get(id_)) else []
-
-    async def has(self, id_):
-        return await self.bare.get(id_) is not None
-
-
-class SessionTable(Sessions):
-    is_folder = has_identity = False
-
-    def open(self, path, original):
-        return SqlSessions(path / "store.db")
-
-
-class Histories(Store):
-    kind, wrapper, bare_type = "history", VaultedHistoryProvider, FileHistoryProvider
-
-    async def write(self, store, id_, text, previous):
-        await store.save_messages(id_, [Message("user", [text])])
-
-    async def read(self, store, id_):
-        return [message.text for message in await store.get_messages(id_)]
-
-    async def delete(self, store, id_):
-        await store.clear(id_)
-
-
-class OwnHistories(Histories):
-    is_folder = has_identity = False
-
-    def open(self, path, original):
-        provider = ListHistory()
-        provider.rows = {id_: [*rows] for id_, rows in original.bare.rows.items()} if original else {}
-        return provider
-
-
-class Todos(Store):
-    kind, wrapper, bare_type = "todos", VaultedTodoStore, TodoFileStore
-
-    async def write(self, store, id_, text, previous):
-        await store.save_state(AgentSession(session_id=id_), [TodoItem(1, text)], next_id=2, source_id="todo")
-
-    async def read(self, store, id_):
-        return [item.title for item in await store.load_items(AgentSession(session_id=id_), source_id="todo")]
-
-    async def delete(self, store, id_):
-        await store.save_state(AgentSession(session_id=id_), [], next_id=2, source_id="todo")
-
-    async def has(self, id_):
-        return len(await self.read(self.bare, id_)) > 1  # the first item is the marker, which an emptied list may keep
-
-
-class Files(Store):
-    kind, wrapper, bare_type = "file", VaultedFileStore, FileSystemAgentFileStore
-
-    async def write(self, store, id_, text, previous):
-        await store.write(f"notes/{id_}.md", text)
-
-    async def read(self, store, id_):
-        return [text] if (text := await store.read(f"notes/{id_}.md")) else []
-
-    async def delete(self, store, id_):
-        await store.delete(f"notes/{id_}.md")
-
-
-class Approvals(Store):
-    kind, bare_type = "approval", ApprovalFiles
-    is_folder = has_identity = False
-
-    @staticmethod
-    def wrapper(store, vault, name, **options):
-        return VaultedApprovalStore(store, vault, Options(**options), name)
-
-    async def write(self, store, id_, text, previous):
-        call = Content.from_function_call("call", "deploy", arguments={"note": text})
-        await store.save_approval_request(id_, Content.from_function_approval_request("request", call))
-
-    async def read(self, store, id_):
-        return [(await store.load_approval_request(id_)).function_call.arguments["note"]]
-
-    async def delete(self, store, id_):
-        (self.path / id_).unlink()  # as the host does when a request expires
-
-    async def has(self, id_):
-        return (self.path / id_).exists()
-
-
-STORES = (
-    *(Checkpoints, SubclassCheckpoints, CheckpointTable),
-    *(Sessions, SessionTable, Histories, OwnHistories, Todos, Files, Approvals),
-)
+CACHED, EXPIRY = 15, 25
+"""For how many days the cache keeps a session, and the age that `expire` is given. Time passes ten days at a step."""
+NOT_DONE = 3
 
 
 @dataclass(eq=False)
-class Save:
-    """One saved text. A copy of a store shares it with the original, as it shares the record."""
+class Version:
+    """What a store held under one id.
 
-    text: str
-    day: int
-    scope: str
-    owner: Store
-    has_record: bool
-    is_given_up: bool = False
-    """Whether its record may have been removed."""
+    `day` is that of the last save. `safe_since` is the first day on which a `gc` may have marked one of its records.
+    """
 
-
-@dataclass(frozen=True)
-class Document:
+    store: Store
     scope: str
     id: str
-    saves: tuple[Save, ...]
-    previous: str | None = None
+    values: tuple
+    previous: str | None
+    day: int
+    safe_since: int
+    raw: bytes = b""
+    is_given_up: bool = False
+
+    def __str__(self):
+        return f"{self.id} in {self.store}"
 
     @property
-    def day(self):
-        return self.saves[-1].day
-
-    @property
-    def must_load(self):
-        return not any(save.has_record and save.is_given_up for save in self.saves)
-
-
-@dataclass
-class Reach:
-    """The stores and scopes that a command is given."""
-
-    stores: list[Store]
-    scopes: tuple[str, ...] = SCOPES
-    arguments: dict = field(default_factory=dict)
-
-    def documents(self):
-        return [
-            (store, each) for store in self.stores for each in store.documents.values() if each.scope in self.scopes
-        ]
-
-    def wrappers(self, scopes=None):
-        return [
-            store.wrappers[scope] for store in self.stores for scope in scopes or self.scopes if scope in store.scopes
-        ]
+    def place(self):
+        return self.store, self.id
 
 
 class Model:
-    """Each operation is a method that returns the documents which it may have removed, as `(store, document)`.
+    """Each public method without arguments is a step. `kills` is the share of commands that get a moment to die at."""
 
-    With `is_shared` both scopes use each store. Otherwise each has its own stores, and both use the same session ids.
-    """
+    def __init__(self, root, redis_url, seed, *, encrypt_state, kills=0.35):
+        self.root, self.redis_url, self.random, self.encrypt_state = root, redis_url, random.Random(seed), encrypt_state
+        self.location, self.key = root / "vault.db", f"file:{root / 'root.key'}"
+        self.stores = [each(root, redis_url) for each in STORES.values()]
+        self.day, self.numbers, self.log, self.seen = 0, itertools.count(), [], Counter()
+        self.held, self.versions, self.backups, self.gc_days = {}, [], [], []
+        self.tokens, self.replaced = {scope: self._new_token() for scope in SCOPES}, {}
+        self.record_ids, self.old_keys = set(), set()
+        self.kills = kills
+        self.may_go, self.may_change = set(), False
+        """The places whose documents the running command may remove, and whether it may rewrite documents."""
 
-    def __init__(self, root, vault, run, seed, *, encrypt_state, is_shared):
-        self.root, self.vault, self.run, self.random = root, vault, run, random.Random(seed)
-        self.encrypt_state, self.is_shared = encrypt_state, is_shared
-        self.day, self.numbers, self.saves, self.log, self.seen = 0, itertools.count(), [], [], Counter()
-        self._real_time_ns, self._start = time.time_ns, time.time()
-        self.stores, self.with_orphans = [], []
-        for type_, scopes in itertools.product(STORES, [SCOPES] if is_shared else [(scope,) for scope in SCOPES]):
-            self.stores.append(type_(self._new_path(type_), scopes, vault, encrypt_state))
-
-    def _time_ns(self):
-        """This clock runs ahead of the real one, so a file with a real time on it is known to be newly written."""
-        return self._real_time_ns() + (1 + self.day) * DAY * 10**9
-
-    def _time(self):
-        return self._time_ns() / 1e9
-
-    def play(self, operations):
-        """`operations` has each method's name with how often to play it. The order is random."""
-        with mock.patch("time.time_ns", self._time_ns), mock.patch("time.time", self._time):
-            self._play(operations)
-
-    def _play(self, operations):
-        self.log.append("the start:")
-        for store in self.stores:
-            for scope in store.scopes:
-                self._save(store, scope)
-        for name in self.random.sample(list(operations), sum(operations.values()), counts=operations.values()):
-            self.log.append(f"day {self.day}: {name}")
-            try:
-                if (removable := getattr(self, name)()) is not None:
-                    self.run(self._check(name, removable))
-            except Exception as error:
-                error.add_note("\n".join(["The last steps:", *self.log[-25:]]))
-                raise
-        self.run(self._check("the end", []))
+    def play(self, steps, release=None):
+        """Take the steps with these names. With the source folder of release 0.3, begin with documents of format 1."""
+        real = time.time
+        with contextlib.ExitStack() as self._stack:
+            self._stack.enter_context(mock.patch.object(time, "time", lambda: real() + self.day * DAY))  # noqa: PT008
+            thread, runner = self._stack.enter_context(ThreadPoolExecutor(1)), asyncio.Runner()
+            self._stack.callback(lambda: thread.submit(runner.close).result())
+            self._run = lambda call: thread.submit(runner.run, call).result()
+            maintenance.init(self.location, key=self.key)
+            self._start_worker()
+            self._begin(release)
+            for name in steps:
+                self.log.append(f"day {self.day}: {name}")
+                try:
+                    getattr(self, name)()
+                    self._check()
+                except Exception as error:
+                    error.add_note("\n".join(["The last steps:", *self.log[-25:]]))
+                    raise
+                self.may_go, self.may_change = set(), False
 
     # What the application and its operators do to the stores.
 
     def save(self):
-        store = self.random.choice(self.stores)
-        scope = self.random.choice(store.scopes)
-        for _ in range(self.random.randint(1, 3)):
-            self._save(store, scope)
+        for _ in range(3):
+            self._save(self.random.choice(self.stores), self.random.choice(SCOPES))
+
+    def delete(self):
+        for version in self.random.sample(list(self.held.values()), min(2, len(self.held))):
+            self._put(version.place, None)
 
     def wait(self):
         self.day += 10
+        shared_records_of(self.vault).forget()
+        for version in self.versions:
+            if version.store.name == "Cache" and self.day - version.day > CACHED:
+                version.is_given_up = True
+                if self.held.get(version.place) is version:
+                    self._put(version.place, None)
 
-    def copy(self):
-        type_ = self.random.choice([*STORES, Checkpoints, *[SubclassCheckpoints, CheckpointTable] * 2])
-        if original := self._pick(lambda store: type(store) is type_ and store.documents):
-            path = self._new_path(type(original))
-            shutil.copytree(original.path, path)
-            self.stores.append(copy := type(original)(path, original.scopes, self.vault, self.encrypt_state, original))
-            copy.documents = dict(original.documents)
-            self._note(original, copy)
+    def copy_stores(self):
+        self.backups.append(dict(self.held))
 
-    def delete(self):
-        """Delete or clear through the wrapper."""
-        return self._delete(self.stores, is_bare=False)
+    def restore_stores(self):
+        backup, stores = self.random.choice(self.backups), self.random.sample(self.stores, 4)
+        for place in (place for place in self.held | backup if place[0] in stores):
+            version = backup.get(place)
+            self._put(place, None if version is None or version.is_given_up else version)
+            self.seen["restored"] += place in self.held
 
-    def delete_bare(self):
-        """Delete behind the wrapper's back, which leaves the record to `gc`."""
-        return self._delete([store for store in self.stores if hasattr(store.bare, "delete")], is_bare=True)
-
-    def _delete(self, stores, *, is_bare):
-        store = self._pick(lambda store: store in stores and any(each.must_load for each in store.documents.values()))
-        if not store:
-            return None
-        document = self.random.choice([each for each in store.documents.values() if each.must_load])
-        self._note(store, document.id)
-        self.run(store.delete(store.bare if is_bare else store.wrappers[document.scope], document.id))
-        assert not self.run(store.has(document.id))
-        if is_bare:
-            self.with_orphans.append(store)
-        return [(store, document)]
+    def drill(self):
+        """Clean a copy of a folder up against the live vault, even with the original's identity."""
+        store = self.random.choice([each for each in self.stores if each.is_folder and each.holds_secrets])
+        copy = shutil.copytree(store.path, self.root / f"drill-{next(self.numbers)}")
+        self._command("prune", copy, older_than=timedelta(0), kinds=[store.kind], dry_run=False)
+        for claimed in (None, folder_identity(store.path)):
+            self._command("gc", copy, grace=timedelta(0), store=claimed, old_keys=True, dry_run=False)
 
     # The commands.
 
+    def gc(self):
+        stores, scopes, reach = self._reach()
+        grace, old_keys = self.random.choice([0, 15, 15]), self.random.random() < 0.5
+        self._gc(stores, scopes, grace, old_keys, **reach)
+
+    def upgrade(self):
+        """The whole answer to a leaked key, which also ends format 1."""
+        self.rotate()
+        self.migrate()
+        format1 = sorted({it.place.identity for it in self._labels().values() if it.role is Role.DOCUMENT})
+        self._gc(self.stores, SCOPES, 0, True, app=self._app(self.stores), store=format1)
+
     def expire(self):
-        return self._expire(("checkpoint", "session", "approval"), SCOPES)
+        before, limit = self._labels(), time.time() - EXPIRY * DAY
+        if self._command("expire", timedelta(EXPIRY), store="Cache", dry_run=False):
+            for label in self._labels().values():
+                is_due = label.place.identity == "name:Cache" and label.created < limit
+                assert not is_due or label.marked > limit, "expire left an old record"
+        self.seen["records expired"] += len(before.keys() - self._labels().keys())
 
-    def expire_chosen(self):
-        kinds, scope = self.random.sample(KINDS, 2), self.random.choice(SCOPES)
-        return self._expire(kinds, [scope], kinds=kinds, scope=scope)
-
-    def prune_folder(self):
-        reach, rule = self._one_folder("checkpoint"), self._checkpoint_rule()
-        self._command(maintenance.prune, **reach.arguments, **rule)
-        return self._prunable(reach, **rule)
-
-    def prune_checkpoint_storage(self):
-        reach, rule = self._one_wrapper("checkpoint"), self._checkpoint_rule()
-        self._storage_command(maintenance.prune_storage, *reach.wrappers(), ["flow"], **rule)
-        return self._prunable(reach, **rule)
-
-    def prune_many(self):
-        reach, rule = self._many_stores(), self._conversation_rule()
-        self._command(maintenance.prune, **reach.arguments, **rule)
-        return self._prunable(reach, **rule)
-
-    def prune_storages(self):
-        reach, rule = self._many_wrappers(), self._conversation_rule()
-        self._storage_command(maintenance.prune_storage, reach.wrappers(), **rule)
-        return self._prunable(reach, **rule)
-
-    def gc_folder(self):
-        self._command(maintenance.gc, **self._one_folder().arguments, grace=timedelta(0))
-        return []
-
-    def gc_many(self):
-        self._command(maintenance.gc, **self._many_stores().arguments, grace=timedelta(0))
-        return []
-
-    def gc_storage(self):
-        store = self.random.choice(self.with_orphans or self.stores)
-        reach = Reach([store], (self.random.choice(store.scopes),))
-        exists = {} if store.is_folder else {"exists": store.has}
-        self._storage_command(maintenance.gc_storage, *reach.wrappers(), grace=timedelta(0), **exists)
-        return []
+    def prune(self):
+        stores, scopes, reach = self._reach()
+        kinds, age = self.random.sample(["checkpoint", *CONVERSATION], 3), self.random.choice([5, 15])
+        keep = self.random.choice([None, 1]) if "checkpoint" in kinds else None
+        due = self._prunable(stores, scopes, kinds, age, keep)
+        self.may_go, self.seen["pruned"] = set(due), self.seen["pruned"] + len(due)
+        if self._command("prune", **reach, kinds=kinds, older_than=timedelta(age), keep=keep, dry_run=False):
+            assert not due & self._prunable(stores, scopes, kinds, age, keep), "prune left what was due"
 
     def erase(self):
-        """It destroys the scope's secrets in every store, and removes documents only in those that it is given."""
-        scope, reach = self.random.choice(SCOPES), self.random.choice([self._many_stores(), Reach([])])
-        given = {"folders": reach.arguments.get("folder", ()), "app": reach.arguments.get("app")}
-        self._command(maintenance.erase, scope=scope, **{name: each for name, each in given.items() if each})
-        self._give_up(lambda save: save.scope == scope)
-        return Reach(reach.stores, (scope,)).documents()
+        """It is given some stores, then all, and if one of those is empty it is finished with `vault_only`."""
+        scope, some = self.random.choice(SCOPES), self._app(self.random.sample(self.stores, 5))
+        self._give_up(lambda version: version.scope == scope)
+        self.may_go = {place for place, version in self.held.items() if version.scope == scope}
+        options = {"dry_run": False, "beside": [each for each in SCOPES if each != scope]}
+        is_done = (
+            self._command("erase", scope_prefix=scope[:2], app=some, **options)
+            or self._command("erase", scope, app=self._app(self.stores), **options)
+            or self._command("erase", scope, app=self._app(self.stores), may_kill=False, **options)
+        )
+        assert scope not in {version.scope for version in self.held.values()}, "erase left a document"
+        assert is_done or self._command("erase", scope, vault_only=True, may_kill=False, **options)
+        assert scope not in {label.place.scope for label in self._labels().values()}, "erase left a record"
+        for store in self.stores:
+            self._save(store, scope)
 
-    def erase_storage(self):
-        reach = self._one_wrapper()
-        self._storage_command(maintenance.erase_storage, *reach.wrappers())
-        # It also destroys the secrets of what the store cannot delete.
-        self._give_up(lambda save: save.owner in reach.stores and save.scope in reach.scopes)
-        return reach.documents()
+    def replace(self):
+        scope = self.random.choice(SCOPES)
+        old, new = self.tokens[scope], self._new_token()
+        self.tokens[scope], options = new, {"app": self._app(self.stores), "dry_run": False}
+        assert self._command("replace", old, new, **options) or self._command(
+            "replace", old, new, may_kill=False, **options
+        )
+        self.replaced[old] = new
 
-    def adopt(self):
-        """The folder becomes the owner of all that was written for its original, or for another copy of that."""
-        if store := self._pick(lambda store: store.has_identity and self._has_foreign_records(store)):
-            self._note(store)
-            self.seen["adopted"] += maintenance.adopt(self.vault, store.path, dry_run=False).adopted
-            for save in self.saves:
-                if save.owner.token() == store.token():
-                    save.owner = store
-        return []
+    def migrate(self):
+        self.may_change, live = True, [store for store in self.stores if not hasattr(store, "ids")]
+        if self._command("migrate", app=self._app(self.stores), stopped=True, dry_run=False, writes_to=live):
+            labels = self._labels()
+            for version in (each for each in self.held.values() if each.day < self.day):
+                its = self._records_of(version)
+                assert Role.DOCUMENT not in {labels[id_].role for id_ in its}, f"migrate left {version} in format 1"
+                assert not its & self.old_keys, f"migrate left {version} under an old key"
 
-    def adopt_all(self):
-        """Every copy lies beside its original, so none may be adopted."""
-        assert maintenance.adopt(self.vault, self.root / "folders", recursive=True, dry_run=False).adopted == 0
-        return []
+    def rotate(self):
+        keys = {id_ for id_, label in self._labels().items() if label.role is Role.KEY}
+        if self._command("rotate"):
+            assert len(maintenance.status(self.location).data_keys) == 1, "rotate left an old data key"
+            self.old_keys |= keys
+
+    def change_root_key(self):
+        old, new = self.key, made_key(f"file:{self.root / f'root-{next(self.numbers)}.key'}")
+        assert self._command("add_key", new) or self._command("add_key", new, may_kill=False)
+        self.key = new
+        self._start_worker()
+        assert self._command("remove_key", old, may_kill=False)
+        assert [key.name for key in maintenance.list_keys(self.location).root_keys] == [new]
+
+    def move_vault(self):
+        """Go on with a backup or a copy of the vault."""
+        name, path = self.random.choice(["backup", "copy"]), self.root / f"vault-{next(self.numbers)}.db"
+        if self._command(name, path, beside=[]):
+            self.location = path
+            self._start_worker()
+
+    def copy_scope(self):
+        scope, path = self.random.choice(SCOPES), self.root / f"tenant-{next(self.numbers)}.db"
+        if self._command("copy", path, scope=scope, new_key=(key := f"file:{path}.key"), beside=[]):
+            with Vault(path, key=key) as vault, contextlib.ExitStack() as stack:
+                self._check_loads(self._wrappers(vault, stack), [scope])
 
     def look(self):
-        """`verify`, and the commands without `--yes`, change nothing."""
-        arguments, wrappers, now = self._many_stores().arguments, self._many_wrappers().wrappers(), timedelta(0)
-        count = maintenance.verify(self.vault, **arguments).records
-        self.run(maintenance.verify_storage(wrappers))
-        maintenance.prune(self.vault, **arguments, older_than=now, kinds=["checkpoint", *CONVERSATION])
-        maintenance.expire(self.vault, now, kinds=KINDS)
-        self.run(maintenance.erase_storage(wrappers))
-        assert maintenance.verify(self.vault).records == count
-        return []
+        """The commands that only read agree with the model, and they and the dry runs change nothing."""
+        before, now = records(self.location), timedelta(0)
+        options, token = {"key": self.key, "app": self._app(self.stores)}, self.tokens[self.random.choice(SCOPES)]
+
+        def rows(report):
+            assert report.findings == []
+            return sorted((row.kind, row.scope, row.id) for row in report.records if row.form not in ("secrets", ""))
+
+        def expected(is_wanted):
+            versions = filter(is_wanted, self.held.values())
+            return sorted((each.store.kind, each.scope, each.store.listed_as(each.id)) for each in versions)
+
+        verified = maintenance.verify(self.location, **options)
+        assert (verified.findings, verified.files) == ([], len(self.held))
+        assert rows(maintenance.list_records(self.location, **options)) == expected(bool)
+        found = Counter(rows(maintenance.find(self.location, token, **options)))
+        assert found >= Counter(expected(lambda each: token in dict(self._values(each)).values()))
+        assert not maintenance.scan(vault=self.vault, app=options["app"]).findings
+        version = self.random.choice(list(self.held.values()))
+        one = options | {"app": self._app([version.store]), "scope": version.scope, "kind": version.store.kind}
+        shown = str(maintenance.show(self.location, version.store.listed_as(version.id), **one, text=True))
+        assert not re.search("ghp_|a token", shown)
+        maintenance.gc(self.location, grace=now, old_keys=True, **options)
+        maintenance.prune(self.location, older_than=now, kinds=["checkpoint", *CONVERSATION], **options)
+        maintenance.erase(self.location, SCOPES, **options)
+        maintenance.migrate(self.location, stopped=True, **options)
+        maintenance.expire(self.location, now, key=self.key, store="Cache")
+        assert records(self.location) == before
 
     # The model's rules.
 
-    async def _check(self, operation, removable):
-        allowed = {(store, document.id) for store, document in removable}
-        for store in self.stores:
-            for id_, document in list(store.documents.items()):
-                if ((store, id_) in allowed or not document.must_load) and not await store.has(id_):
-                    del store.documents[id_]
-                    self.seen[operation] += 1
-        self._give_up_unnamed()
-        for store in self.stores:
-            for id_, document in store.documents.items():
-                if document.must_load:
-                    try:
-                        loaded = await store.read(store.wrappers[document.scope], id_)
-                    except Exception as error:
-                        loaded = type(error).__name__
-                    assert loaded == [save.text for save in document.saves], (
-                        f"{operation} harmed {id_} of {document.scope} in {store}: {loaded or 'it is gone'}"
-                    )
-                    self.seen["loads"] += 1
+    def _gc(self, stores, scopes, grace, old_keys, **options):
+        def is_reached(version):
+            return version.store in stores and version.scope in scopes
+
+        def unused():
+            used = {id_ for version in self.held.values() for id_ in self._records_of(version)}
+            return {id_: label for id_, label in self._labels().items() if id_ not in used}
+
+        def give_up():
+            first = [day for day in self.gc_days if self.day - day >= grace]
+            unheld = (it for it in self.versions if is_reached(it) and self.held.get(it.place) is not it)
+            for version in unheld:
+                version.is_given_up |= any(day >= version.safe_since for day in first)
+
+        self.gc_days.append(self.day)
+        before, held, limit = unused(), list(self.held.values()), time.time() - grace * DAY
+        give_up()
+        options |= {"grace": timedelta(grace), "old_keys": old_keys, "dry_run": False, "then": give_up}
+        if self._command("gc", **options):
+            for version in (it for it in held if is_reached(it) and self.held.get(it.place) is it):
+                version.safe_since = self.day
+            identities = {folder_identity(it.path) if it.is_folder else f"name:{it.name}" for it in stores}
+            claimed = options.get("store", ())
+            for id_, label in unused().items():
+                is_ours = label.place.identity in (claimed if label.role is Role.DOCUMENT else identities)
+                is_due = label.role is not Role.KEY or (old_keys and id_ in self.old_keys)
+                if id_ in before and is_ours and is_due and label.place.scope in scopes:
+                    assert grace and label.marked > limit, f"gc left an unused record: {label}"  # noqa: PT018
+            if old_keys:
+                used = {
+                    id_ for version in self.held.values() if is_reached(version) for id_ in self._records_of(version)
+                }
+                assert not used & self.old_keys, "gc is silent about an old key that is in use"
+        gone = [label for id_, label in before.items() if id_ not in self._labels()]
+        self.seen.update(f"{label.role.name.lower()} records collected" for label in gone)
+
+    def _prunable(self, stores, scopes, kinds, age, keep):
+        versions = [each for each in self.held.values() if each.store in stores and each.scope in scopes]
+        recent = [each for each in versions if self.day - each.day < age]
+        active = {each.id for each in recent if each.store.kind in CONVERSATION}
+        kept = {each.place for each in versions if each.store.kind in CONVERSATION and each.id in active}
+        followed = {each.previous for each in versions}
+        for last in (each for each in recent if each.store.kind == "checkpoint" and each.id not in followed):
+            run = [last]
+            while earlier := self.held.get((last.store, run[-1].previous)):
+                run.append(earlier)
+            kept.update(each.place for each in run[:keep])
+        return {each.place for each in versions if each.store.kind in kinds} - kept
+
+    def _observe(self):
+        """Take note of what the running command has done to the stores, and check that it was allowed to."""
+        for place, version in list(self.held.items()):
+            if (raw := version.store.raw(version.id)) is None:
+                assert place in self.may_go, f"lost {version}"
+                del self.held[place]
+            elif raw != version.raw:
+                assert self.may_change, f"changed {version}"
+                self._hold(replace(version, safe_since=self.day))
+                self.seen["rewritten"] += 1
+
+    def _check(self):
+        self._observe()
+        labels = self._labels()
+        for version in (each for each in self.versions if not each.is_given_up):
+            roles = [labels[id_].role if id_ in labels else Role.EMPTY for id_ in self._records_of(version)]
+            assert roles, f"{version} is not protected"
+            assert Role.EMPTY not in roles, f"lost a record of {version}, as saved on day {version.day}"
+        shared_records_of(self._reader).forget()
+        self._check_loads(self._readers, SCOPES)
+
+    def _check_loads(self, wrappers, scopes):
+        async def check():
+            for version in (each for each in self.held.values() if each.scope in scopes):
+                loaded = await version.store.read(wrappers[version.store, version.scope], version.id)
+                assert loaded == self._values(version), f"{version} loads with other values"
+                self.seen["loads"] += 1
+
+        self._run(check())
+
+    def _values(self, version):
+        def current(secret):
+            return current(self.replaced[secret]) if secret in self.replaced else secret
+
+        return [(text, current(secret)) for text, secret in version.values]
 
     def _give_up(self, is_selected):
-        for save in filter(is_selected, self.saves):
-            save.is_given_up = True
+        for version in filter(is_selected, self.versions):
+            version.is_given_up = True
 
-    def _give_up_unnamed(self):
-        named = {(store, save) for store in self.stores for each in store.documents.values() for save in each.saves}
-        self._give_up(lambda save: (save.owner, save) not in named)
+    def _labels(self):
+        labels = {id_: read_label(id_, data) for id_, data in records(self.location).items()}
+        self.record_ids.update(labels)
+        return labels
 
-    def _expire(self, taken, scopes, /, **arguments):
-        age = self._age()
-        self._command(maintenance.expire, older_than=age, **arguments)
-        self._give_up(lambda save: save.owner.kind in taken and save.scope in scopes and self._is_older(save.day, age))
-        return []
+    def _records_of(self, version):
+        return self.record_ids.intersection(map(bytes.decode, re.findall(b"(?=([0-9a-f]{32}))", version.raw)))
 
-    def _prunable(self, reach, keep=None, older_than=None, kinds=("checkpoint",)):
-        documents = reach.documents()
-        active = {
-            (each.scope, each.id)
-            for store, each in documents
-            if store.kind in CONVERSATION and each.must_load and not self._is_older(each.day, older_than)
-        }
-        due = [
-            (store, each)
-            for store, each in documents
-            if store.kind in CONVERSATION and store.kind in kinds and (each.scope, each.id) not in active
-        ]
-        for store in reach.stores:
-            if store.kind == "checkpoint" and "checkpoint" in kinds:
-                kept, every = self._kept_checkpoints(store, keep, older_than), store.documents.values()
-                others = [each for each in every if each.scope not in reach.scopes]
-                # A checkpoint without a record passes for the scope's own, unless another scope shows in the store.
-                shows = any(each.must_load and each.saves[0].has_record for each in others)
-                spared = [each for each in others if shows or each.saves[0].has_record]
-                due += [(store, each) for each in every if each.id not in kept and each not in spared]
-        return due
+    # The worker.
 
-    def _kept_checkpoints(self, store, keep, older_than):
-        kept, followed = set(), {each.previous for each in store.documents.values()}
-        for last in store.documents.values():
-            if last.id not in followed and not self._is_older(last.day, older_than):
-                run = [last]
-                while run[-1].previous in store.documents:
-                    run.append(store.documents[run[-1].previous])
-                kept.update(each.id for each in run[:keep])
-        return kept
+    def _start_worker(self):
+        """The worker keeps its records in memory from step to step. The checks have a vault object of their own."""
+        self.vault, self._reader = (self._stack.enter_context(Vault(self.location, key=self.key)) for _ in range(2))
+        self._writers, self._readers = (self._wrappers(vault, self._stack) for vault in (self.vault, self._reader))
 
-    def _has_foreign_records(self, store):
-        saves = (save for each in store.documents.values() for save in each.saves)
-        return any(save.has_record and save.owner is not store for save in saves)
+    def _wrappers(self, vault, stack):
+        wrappers = {(store, scope): self._wrap(store, vault, scope) for store in self.stores for scope in SCOPES}
+        for (store, _), wrapper in wrappers.items():
+            if store.name == "RedisHistories":
+                stack.callback(lambda wrapper=wrapper: self._run(wrapper.aclose()))
+        return wrappers
 
-    def _is_older(self, day, age):
-        return age is not None and self.day - day > age.days
+    def _wrap(self, store, vault, scope):
+        ids = {"ids": store.ids} if hasattr(store, "ids") else {}
+        return store.wrap(vault, scope=scope, encrypt_state=self.encrypt_state, **ids)
 
-    # Random choices, and the calls themselves.
+    def _begin(self, release):
+        if release:
+            planned = [self._plan(store, scope) for store in self.stores for scope in SCOPES]
+            saves = [(version.store.name, version.scope, *arguments) for version, arguments in planned]
+            subprocess.run(
+                [sys.executable, "-m", "tests.maintenance.upkeep_stores"],
+                input=json.dumps([str(self.root), self.redis_url, self.encrypt_state, saves]).encode(),
+                env=os.environ | {"PYTHONPATH": os.pathsep.join([release, str(ROOT)])},
+                check=True,
+            )
+            for version, _ in planned:
+                self._hold(version)
+            assert [label.role for label in self._labels().values()] == [Role.DOCUMENT] * len(planned)
+        self.day += 10
+        for store, scope in itertools.product(self.stores, SCOPES):
+            self._save(store, scope)
+        self.copy_stores()
+
+    def _plan(self, store, scope):
+        """Return a new version, and the arguments with which `write` makes it."""
+        own = [each.id for each in self.held.values() if (each.store, each.scope) == (store, scope)]
+        is_checkpoint = store.kind == "checkpoint"
+        previous = own[-1] if own and is_checkpoint and self.random.random() < 0.7 else None
+        id_ = f"{scope}-{next(self.numbers) + 3 if is_checkpoint else self.random.randrange(3)}"
+        text = f"note {next(self.numbers)} with ghp_{self.random.randbytes(18).hex()}"
+        secret = self.random.choice([self.tokens[scope], self._new_token()]) if store.holds_secrets else None
+        earlier = self.held.get((store, id_)) if store.keeps > 1 else None
+        values = (*(earlier.values if earlier else ()), (text, secret))[-store.keeps :]
+        version = Version(store, scope, id_, values, previous, self.day, earlier.safe_since if earlier else self.day)
+        return version, (id_, text, secret, previous)
 
     def _save(self, store, scope):
-        own = [each.id for each in store.documents.values() if each.scope == scope]
-        previous = own[-1] if own and store.kind == "checkpoint" and self.random.random() < 0.7 else None
-        if store.kind in ("checkpoint", "approval"):
-            id_ = f"{store.kind}-{next(self.numbers)}"
-        else:
-            id_ = f"{scope if self.is_shared else 'chat'}-{self.random.randrange(2)}"
-        earlier = store.documents.get(id_)
-        if earlier and not earlier.must_load:
-            return
-        is_plain = store.kind == "checkpoint" and self.random.random() < 0.25
-        text = f"note {next(self.numbers)}" + ("" if is_plain else f" with {github_token()}")
-        self._note(store, scope, id_)
-        self.run(store.write(store.wrappers[scope], id_, text, previous))
-        for path in store.path.rglob("*"):
-            if path.name != ID_FILE and path.stat().st_mtime < self._start + DAY / 2:
-                os.utime(path, (time.time(), time.time()))
-        self.saves.append(save := Save(text, self.day, scope, store, self.encrypt_state or not is_plain))
-        appended = earlier and store.kind == "history"
-        store.documents[id_] = (
-            replace(earlier, saves=(*earlier.saves, save)) if appended else Document(scope, id_, (save,), previous)
-        )
-        self._give_up_unnamed()
+        version, arguments = self._plan(store, scope)
+        self._run(store.write(self._writers[store, scope], *arguments))
+        self._hold(version)
+        self.may_go.discard(version.place)
 
-    def _pick(self, is_wanted):
-        """Choose a store. Later ones, which are the copies, are the likelier."""
-        wanted = list(filter(is_wanted, self.stores))
-        return self.random.choices(wanted, range(1, len(wanted) + 1))[0] if wanted else None
+    def _hold(self, version):
+        version.raw = version.store.raw(version.id)
+        self.versions.append(version)
+        self.held[version.place] = version
 
-    def _one_folder(self, kind=None):
-        store = self._pick(lambda store: store.is_folder and kind in (None, store.kind))
-        return Reach([store], arguments={"folder": store.path})
+    def _put(self, place, version):
+        if version:
+            place[0].put_raw(place[1], version.raw)
+            self.held[place] = version
+        elif self.held.pop(place, None):
+            place[0].put_raw(place[1], None)
 
-    def _one_wrapper(self, kind=None):
-        store = self._pick(lambda store: kind in (None, store.kind))
-        return Reach([store], (self.random.choice(store.scopes),))
+    def _new_token(self):
+        return f"a token, number {next(self.numbers):06}"
 
-    def _many_wrappers(self):
-        scope = self.random.choice(SCOPES)
-        stores = [store for store in self.stores if scope in store.scopes]
-        return Reach(self.random.sample(stores, self.random.randint(1, len(stores))), (scope,))
+    # The calls of the commands.
 
-    def _many_stores(self):
-        """Choose some folders, all of them through their parent, or an `app` for one scope or for all."""
+    def _app(self, stores):
+        return lambda vault, scope: [self._wrap(store, vault, scope) for store in stores]
+
+    def _reach(self):
+        """Choose stores and scopes, and return them with the arguments that give them to a command."""
+        scopes, stores = self.random.choice([SCOPES, SCOPES[:1], SCOPES[1:]]), self.random.sample(self.stores, 6)
+        chosen = self.random.choice([{"scope": list(scopes)}, {"scope_prefix": [scope[:2] for scope in scopes]}])
+        if self.random.random() < 0.6:
+            return stores, scopes, chosen | {"app": self._app(stores)}
         folders = [store for store in self.stores if store.is_folder]
-        way = self.random.choice(["folders", "parent", "app", "app and scope"])
-        if way == "folders":
-            chosen = self.random.sample(folders, 4)
-            return Reach(chosen, arguments={"folder": [store.path for store in chosen]})
-        if way == "parent":
-            return Reach(folders, arguments={"folder": self.root / "folders", "recursive": True})
-        reach = Reach(self.random.sample(self.stores, len(self.stores) * 2 // 3))
-        reach.arguments["app"] = lambda vault, scope: reach.wrappers([scope])
-        if way == "app and scope":
-            reach.scopes = (self.random.choice(SCOPES),)
-            reach.arguments["scope"] = reach.scopes[0]
-        return reach
+        return folders, scopes, chosen | {"folder": self.root / "stores", "recursive": True}
 
-    def _age(self):
-        """Return an age that falls between two of the days on which anything is saved."""
-        return timedelta(days=self.random.choice([5, 15, 25]))
+    def _command(self, name, *arguments, may_kill=True, beside=SCOPES, writes_to=None, then=None, **options):
+        """Run a command, and return True if it reports success.
 
-    def _checkpoint_rule(self):
-        keep, age = {"keep": self.random.randint(1, 2)}, {"older_than": self._age()}
-        return self.random.choice([keep, age, keep | age])
+        It is either killed at a random write, or a worker of the scopes `beside` saves at a random moment. After that
+        save, `then` is called.
+        """
+        options |= {} if name == "backup" else {"key": self.key}
+        self.log[-1] += f"\n    {name} {arguments} { {key: it for key, it in options.items() if key != 'key'} }"
 
-    def _conversation_rule(self):
-        kinds = self.random.sample(["checkpoint", *CONVERSATION], self.random.randint(1, 4))
-        return {"older_than": self._age(), "kinds": kinds}
+        def run(hook):
+            with hooked(self.location, hook) as backend:
+                report = getattr(maintenance, name)(backend, *arguments, **options)
+            self.log[-1] += f" -> {report.ok} {getattr(report, 'findings', '')}"
+            return report.ok
 
-    def _command(self, command, **arguments):
-        self._note(**arguments)
-        self.seen[f"records of {command.__name__}"] += command(self.vault, **arguments, dry_run=False).removable
+        def run_until_killed(hook):
+            for function in ("replace", "unlink", "link"):
+                real = getattr(os, function)
+                setattr(os, function, lambda *args, real=real, **more: hook("file", "before") or real(*args, **more))
+            sys.exit(0 if run(hook) else NOT_DONE)
 
-    def _storage_command(self, command, given, *more, **arguments):
-        wrappers = given if isinstance(given, list) else [given]
-        self._note(
-            [(s, scope) for s in self.stores for scope in s.scopes if s.wrappers[scope] in wrappers], **arguments
-        )
-        report = self.run(command(given, *more, **arguments, dry_run=False))
-        self.seen[f"records of {command.__name__}"] += report.removable
+        def save():
+            self._observe()
+            for _ in range(2 * bool(beside)):
+                self._save(self.random.choice(writes_to or self.stores), self.random.choice(beside))
+            self.seen["saves beside a command"] += bool(beside)
+            return then and then()
 
-    def _new_path(self, type_):
-        return self.root / ("folders" if type_.is_folder else "databases") / f"{type_.__name__}-{next(self.numbers)}"
-
-    def _note(self, *details, **named):
-        self.log[-1:] = [" ".join([*self.log[-1:], *map(str, details), *(f"{k}={v}" for k, v in named.items())])]
+        if may_kill and self.random.random() < self.kills:
+            with forked(lambda it=At(die, self.random.randrange(6), [*WRITES, "file"]): run_until_killed(it)) as jobs:  # noqa: B008
+                [code] = exit_codes(jobs)
+            self.log[-1] += f" -> exit code {code}"
+            assert code in (0, NOT_DONE, -signal.SIGKILL)
+            self.seen["kills"] += code < 0
+            is_done = code == 0
+        else:
+            is_done = run(At(save, self.random.randrange(24), [*WRITES, "get", "page"]))
+        self._observe()
+        self.seen[f"{name} done"] += is_done
+        return is_done

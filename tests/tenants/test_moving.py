@@ -21,9 +21,11 @@ from checkpoint_vault import (
     maintenance,
 )
 from checkpoint_vault.cli.main import main
-from tests.maintenance.helpers import Site, check_loads, holding
+from tests.maintenance.conftest import wait_for_workers  # noqa: F401
+from tests.maintenance.helpers import NOW, Site, check_loads, holding, kinds_of
 from tests.servers.hashicorp import HashiCorpServer
-from tests.stores.places import PLACES, github_token
+from tests.stores.places import PLACES, github_token, labels
+from tests.stores.test_upkeep import CANNOT_LIST
 from tests.support.data import TOKEN, assert_no_cleartext, flipped, records, set_record, sql
 
 
@@ -31,7 +33,7 @@ from tests.support.data import TOKEN, assert_no_cleartext, flipped, records, set
 def site(tmp_path):
     made = Site(tmp_path)
     made.own = tmp_path / "acme.db"
-    for name, scope in {"a": "acme", "f": "acme/foundry/local", "near": "acme2", "g": "globex"}.items():
+    for name, scope in {"a": "acme", "user": "acme/ann", "near": "acme2", "g": "globex"}.items():
         made.save(name, scope=scope)
     return made
 
@@ -48,8 +50,8 @@ async def test_a_store_needs_no_change(place_type, encrypt_state, vault, tmp_pat
         for scope in ("acme", "globex"):
             await place.put(place.wrap(vault, scope=scope, encrypt_state=encrypt_state), scope, text)
         assert maintenance.copy(vault, own, scope="acme", new_key=own_key).records == 1
-        assert maintenance.erase(vault, "acme", dry_run=False).ok
-        with Vault(own, key=own_key, create=False) as moved:
+        assert maintenance.erase(vault, "acme", vault_only=True, dry_run=False).ok
+        with Vault(own, key=own_key) as moved:
             assert await place.get(place.wrap(moved, scope="acme", encrypt_state=encrypt_state), "acme") == text
         assert await place.get(place.wrap(vault, scope="globex", encrypt_state=encrypt_state), "globex") == text
 
@@ -58,7 +60,9 @@ async def test_a_store_needs_no_change(place_type, encrypt_state, vault, tmp_pat
 async def test_upkeep_of_a_shared_store_leaves_out_tenants_of_other_vaults(place_type, vaults, request):
     text = f"use {github_token()}"
     async with place_type(request).connected() as place:
-        acme, globex = (place.wrap(vaults, scope=lambda its=its: its, encrypt_state=True) for its in ("acme", "globex"))
+        ids = [("user", id_) if place.kind == "snapshot" else id_ for id_ in "ag"]
+        options = {"ids": lambda _: ids} if place_type in CANNOT_LIST else {}
+        acme, globex = (place.wrap(vaults, scope=lambda its=its: its, **options) for its in ("acme", "globex"))
         await place.put(acme, "a", text)
         await place.put(globex, "g", text)
         assert (await maintenance.verify_storage(acme)).findings == []
@@ -76,8 +80,9 @@ async def test_a_tenants_own_missing_record_is_still_reported(vaults, tmp_path):
     await globex.save(holding("g"))
     sql(tmp_path / "acme.db", "DELETE FROM vault_records")
     report = await maintenance.verify_storage(acme)
-    assert [(problem.kind, problem.subject) for problem in report.findings] == [("missing-record", "a")]
-    assert "not in this vault: 1." in report.notes[0]
+    assert [(problem.kind, problem.subject) for problem in report.findings] == [
+        ("missing-record", str(tmp_path / "shared" / "a.json"))
+    ]
 
 
 def test_only_the_scope_moves_and_the_old_key_does_not_open_it(site):
@@ -85,15 +90,23 @@ def test_only_the_scope_moves_and_the_old_key_does_not_open_it(site):
     assert move(site).ok
     assert records(site.vault) == before
     old, new = maintenance.list_records(site.vault, key=site.key), maintenance.list_records(site.own, key=site.new_key)
-    assert {(row.id, row.record, row.saved) for row in new.records} == {
-        (row.id, row.record, row.saved) for row in old.records if row.id in "af"
-    }
+    assert [(row.record, row.saved) for row in new.records] == [
+        (row.record, row.saved) for row in old.records if row.scope == "acme"
+    ]
     assert maintenance.status(site.own).vault_id != maintenance.status(site.vault).vault_id
     with pytest.raises(WrongKeyError):
         Vault(site.own, key=site.key)
-    with site.storage(vault=site.own, key=site.new_key, scope="acme") as storage:
-        assert asyncio.run(storage.delete("a"))
-    assert len(records(site.own)) == 1  # the folder still owns its records
+    site.save("new", vault=site.own, key=site.new_key, scope="acme")
+    assert site.key_of("new") not in before  # whoever has the old vault cannot read new saves
+    site.file("a").unlink()
+    options = {"key": site.new_key, "grace": NOW, "old_keys": True, "dry_run": False}
+    assert maintenance.gc(site.own, site.folder, **options).removable == 2
+
+
+def test_a_tenant_moves_with_its_users(site):
+    report = move(site, scope_prefix="acme/")
+    assert (report.ok, {label.place.scope for label in labels(site.own)}) == (True, {"acme", "acme/ann"})
+    assert "erase --scope=acme --scope-prefix=acme/ " in report.notes[1]
 
 
 def test_a_second_run_adds_what_is_new_and_keeps_what_the_tenant_has_saved(site):
@@ -106,13 +119,13 @@ def test_a_second_run_adds_what_is_new_and_keeps_what_the_tenant_has_saved(site)
 
 def test_a_second_run_reports_a_secret_that_was_replaced_in_between(site):
     move(site)
-    assert maintenance.replace(site.vault, f"{TOKEN}-a", "a-fresh-value", key=site.key, dry_run=False).ok
+    assert maintenance.replace(site.vault, f"{TOKEN}-a", "a-fresh-value", site.folder, key=site.key, dry_run=False).ok
     report = move(site)
     assert ([problem.kind for problem in report.findings], report.notes) == (["changed-record"], [])
 
 
 def test_a_destination_must_have_exactly_the_given_root_keys(site):
-    Vault(site.own, key=[site.key, site.new_key]).close()
+    Vault(site.own, key=[site.key, site.new_key], create=True).close()
     with pytest.raises(SetupError, match="Give exactly those"):
         move(site)
     assert records(site.own) == {}
@@ -125,19 +138,13 @@ def test_prune_calls_a_moved_tenants_file_a_missing_record(site):
     with site.storage(scope="acme", encrypt_state=True) as storage:
         asyncio.run(storage.save(holding("sealed")))
     move(site)
-    maintenance.erase(site.vault, "acme", key=site.key, dry_run=False)
+    maintenance.erase(site.vault, "acme", key=site.key, vault_only=True, dry_run=False)
     report = maintenance.prune(site.vault, site.folder, key=site.key, older_than=timedelta(0))
-    assert {problem.kind for problem in report.findings} == {"missing-record"}
-
-
-def test_erase_says_when_no_record_has_the_scope(site):
-    mistyped, right = (maintenance.erase(site.vault, scope, key=site.key).notes for scope in ("amce", "acme"))
-    assert ["No record of the scope 'amce'" in " ".join(mistyped), "No record of" in " ".join(right)] == [True, False]
+    assert kinds_of(report) == ["missing-record"] * 2
 
 
 def test_a_damaged_record_is_named_and_the_last_step_is_not_offered(site):
-    [row] = (row for row in maintenance.list_records(site.vault, key=site.key).records if row.id == "a")
-    set_record(site.vault, row.record, flipped(records(site.vault)[row.record], -1))
+    set_record(site.vault, site.secrets_of("a"), flipped(records(site.vault)[site.secrets_of("a")], -1))
     report = move(site)
     assert (report.ok, len(report.findings), report.notes) == (False, 1, [])
 
@@ -150,6 +157,8 @@ def test_a_damaged_record_is_named_and_the_last_step_is_not_offered(site):
         ({"scope": " "}, "needs both"),
         ({"scope": "acme/foundry/local"}, "Copy the whole tenant, 'acme'"),
         ({"scope": "amce"}, "No record has the scope 'amce'"),
+        ({"scope": ["acme", "globx"]}, "No record has the scope 'globx'"),
+        ({"scope_prefix": "amce/"}, "No record has the scope 'amce/'"),
     ],
 )
 def test_bad_options_make_nothing(site, options, message):
@@ -177,7 +186,7 @@ def test_the_command_prints_a_last_step_that_keeps_the_files(site, capsys):
     assert "Older backups of the old vault still hold this tenant" in printed
     [last] = (shlex.split(line)[1:] for line in printed.splitlines() if "checkpoint-vault erase" in line)
     assert main([*(str(site.vault) if word == "OLD_VAULT" else word for word in last), "--key", site.key]) == 0
-    assert site.owners() == ["g", "near"]
+    assert {label.place.scope for label in labels(site.vault)} == {"acme/ann", "acme2", "globex"}
     site.assert_loads("a", vault=site.own, key=site.new_key, scope="acme")
 
 
@@ -209,16 +218,18 @@ async def test_a_tenant_brings_its_key_revokes_it_and_its_backup_dies(postgres, 
         admin.sys.create_or_update_policy("acme", grant)
         token = admin.auth.token.create(policies=["acme"])["auth"]["client_token"]
         our_key, its_key, done = server.provider(), server.provider(name, token=token), asyncio.Event()
+        maintenance.init(shared, key=our_key)
         before, worker = start_worker(moved=())
         others = asyncio.create_task(serve_globex())
         tenant.set("acme")
         await worker.save(holding("acme-paused"))
 
         report = await asyncio.to_thread(maintenance.copy, shared, own, key=our_key, scope="acme", new_key=its_key)
-        assert (report.ok, report.records) == (True, 1)
+        assert (report.ok, report.records) == (True, 2)
         old_worker, (after, worker) = worker, start_worker(moved={"acme"})
         assert (await maintenance.verify_storage(worker, "flow")).ok
-        assert (await asyncio.to_thread(maintenance.erase, shared, "acme", key=our_key, dry_run=False)).ok
+        options = {"key": our_key, "vault_only": True, "dry_run": False}
+        assert (await asyncio.to_thread(maintenance.erase, shared, "acme", **options)).ok
         await check_loads(worker, "acme-paused")
         with pytest.raises(RecordMissingError):
             await old_worker.load("acme-paused")
