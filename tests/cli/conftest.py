@@ -19,8 +19,15 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
+@pytest.fixture(autouse=True)
+def no_wait(monkeypatch):
+    """No worker runs beside most commands here, so they need not wait for one."""
+    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda: None)
+
+
 @pytest.fixture
 def site(tmp_path):
+    """Three checkpoints. The vault has their key record, and a secrets record for each."""
     return Site(tmp_path, count=3)
 
 

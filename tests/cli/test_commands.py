@@ -5,7 +5,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from agent_framework import FileCheckpointStorage
+from agent_framework import FileCheckpointStorage, InMemoryCheckpointStorage
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault.keys.text import generate_key_text, parse_key
@@ -30,7 +30,6 @@ WITH_A_KEY = [
     ["replace", "--value", "env:HOME", "--new-value", "env:PATH", "--yes"],
     ["erase", "checkpoints", "--scope", "a", "--yes"],
     ["prune", "checkpoints", "--older-than", "0", "--yes"],
-    ["adopt", "checkpoints", "--yes"],
 ]
 WITHOUT = [["status"], ["key", "list"], ["backup", "backups/one.db"]]
 
@@ -85,17 +84,17 @@ def test_with_no_key_at_all_the_choices_are_listed(cli, site):
 
 def test_status_shows_keys_ages_and_counts(cli, site):
     report = cli("status", *site.options, "--json").json
-    assert (report["format"], report["records"], report["root_keys"][0]["name"]) == (1, 3, site.key)
+    assert (report["format"], report["records"], report["root_keys"][0]["name"]) == (1, 4, site.key)
     [data_key] = report["data_keys"]
-    assert (data_key["number"], data_key["records"], data_key["primary"]) == (1, 3, True)
-    assert " old  3 records  (primary)" in cli("status", *site.options).out
+    assert (data_key["number"], data_key["records"], data_key["primary"]) == (1, 4, True)
+    assert " old  4 records  (primary)" in cli("status", *site.options).out
 
 
 def test_rotate_names_a_damaged_record_and_exits_with_1(cli, site):
     record_id, record = next(iter(records(site.vault).items()))
     set_record(site.vault, record_id, flipped(record, -1))
-    assert "Would re-encrypt 2 records" in cli("rotate", *site.options, "--dry-run", code=1).out
-    assert site.data_keys() == {1: 3}
+    assert "Would re-encrypt 3 records" in cli("rotate", *site.options, "--dry-run", code=1).out
+    assert site.data_keys() == {1: 4}
     out = cli("rotate", *site.options, code=1).out
     assert (record_id in out, "Kept data key 1" in out) == (True, True)
     assert f"damaged-record: {record_id}" in cli("verify", *site.options, code=1).out
@@ -106,7 +105,11 @@ def test_keys_and_new_keys_repeat(cli, site):
     cli("key", "add", "--new-key", "file:recovery.key", *site.options)
     assert "recovery.key" in cli("rotate", *site.options, code=2).err
     cli("rotate", *site.options, "--key", "file:recovery.key")
-    cli("rotate", *site.options, "--new-key", site.new_key, "--new-key", "file:recovery.key")
+    both = ["--new-key", site.new_key, "--new-key", "file:recovery.key"]
+    assert "key add" in cli("rotate", *site.options, *both, code=2).err
+    assert not (site.root / "new.key").exists()
+    (site.root / "new.key").write_text(cli("keygen").out)
+    cli("rotate", *site.options, *both)
     new, recovery = cli("key", "list", *site.options, "--json").json["root_keys"]
     assert (new["name"], recovery["name"]) == (site.new_key, "file:recovery.key")
     assert "Removed" in cli("key", "remove", recovery["id"], *site.options, "--key", site.new_key).out
@@ -114,35 +117,56 @@ def test_keys_and_new_keys_repeat(cli, site):
         assert "one key" in cli("key", "add", *keys, *site.options, code=2).err
 
 
-def test_gc_and_expire_only_report_without_yes(cli, site):
+def test_gc_only_reports_without_yes(cli, site):
     site.file("c0").unlink()
-    assert cli("verify", site.folder, *site.options, "--json", code=1).json["findings"][0]["kind"] == "orphaned-record"
-    cli("verify", site.folder, *site.options, "--grace", "90m")
-    assert "Removed 0 of 3" in cli("gc", site.folder, *site.options, "--yes").out
+    before = site.snapshot()
+    assert "Would mark 1 record" in cli("gc", site.folder, *site.options, code=1).out
     assert "--yes" in cli("gc", site.folder, *site.options, "--grace", "0s", code=1).out
-    assert "checkpoint 'c0'" in cli("gc", site.folder, *site.options, "--grace", "0s", "--yes").out
-    assert "Removed 0 of 2" in cli("expire", *site.options, "--older-than", "30d", "--yes").out
-    assert "will no longer load" in cli("expire", *site.options, "--older-than", "0s", code=1).out
+    assert site.snapshot() == before
+    assert "Marked 1 record" in cli("gc", site.folder, *site.options, "--yes").out
+    assert "and 0 of 4 records" in cli("gc", site.folder, *site.options, "--yes").out
+    assert "and 1 of 4 records" in cli("gc", site.folder, *site.options, "--grace", "0s", "--yes").out
     site.assert_loads("c1", "c2")
-    cli("expire", *site.options, "--older-than", "0s", "--yes")
-    assert records(site.vault) == {}
+
+
+def test_expire_only_reports_without_yes_and_takes_no_folders_records(cli, site):
+    before = records(site.vault)
+    with Vault(site.vault, key=site.key) as vault:
+        asyncio.run(VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault, name="cache").save(holding("gone")))
+    assert "name:cache" in cli("expire", *site.options, "--older-than", "0s", "--yes", code=1).out
+    assert "--yes" in cli("expire", *site.options, "--older-than", "0s", "--store", "cache", code=1).out
+    assert len(records(site.vault)) == len(before) + 2
+    cli("expire", *site.options, "--older-than", "0s", "--store", "cache", "--yes")
+    assert records(site.vault) == before
 
 
 @pytest.mark.parametrize(
     "age", ["30", "1M", "1Y", "1.5h", "1h30", "-1d", "d", "", "30 days", "9" * 30 + "d", "\u0663d"]
 )
 def test_an_ambiguous_duration_is_refused(cli, site, age):
-    assert "as in 90m, 30d or 3d12h" in cli("expire", *site.options, f"--older-than={age}", "--yes", code=2).err
-    assert len(records(site.vault)) == 3
+    assert "3d12h" in cli("expire", *site.options, f"--older-than={age}", "--yes", code=2).err
+    assert len(records(site.vault)) == 4
+
+
+@pytest.mark.parametrize("age", ["6m", "1d6m"])
+def test_a_bare_m_is_refused_and_both_meanings_are_named(cli, site, age):
+    before = site.snapshot()
+    error = cli("prune", site.folder, *site.options, "--older-than", age, "--yes", code=2).err
+    assert (re.search(r"min\b", error) and re.search(r"mo\b", error)) is not None
+    assert site.snapshot() == before
+
+
+def test_adopt_says_what_to_do_instead(cli, site):
+    assert "--store" in cli("adopt", site.folder, *site.options, "--yes", code=2).err
 
 
 @pytest.mark.parametrize("command", [["expire"], ["prune", "checkpoints"], ["list"]])
 @pytest.mark.parametrize(
     ("age", "words", "hours"),
-    [("6m", "6 minutes", 0.1), ("6mo", "180 days", 4320), ("1y", "365 days", 8760), ("3d12h", "3 days 12 hours", 84)],
+    [("6min", "6 minutes", 0.1), ("6mo", "180 days", 4320), ("1y", "365 days", 8760), ("3d12h", "3 days 12 hours", 84)],
 )
 def test_an_age_is_said_back_with_its_cut_off(cli, site, command, age, words, hours):
-    result = cli(*command, *site.options, f"--older-than={age}")
+    result = cli(*command, *site.options, f"--older-than={age}", code=int(command == ["expire"]))
     [cut_off] = re.findall(rf"Older than {words} means before (\S+)\.", result.out + result.err)
     assert abs(datetime.now(UTC) - timedelta(hours=hours) - datetime.fromisoformat(cut_off)) < timedelta(minutes=3)
 
@@ -154,7 +178,7 @@ def test_stored_text_cannot_steer_the_terminal(cli, site):
         asyncio.run(storage.save(checkpoint("odd", holding("odd").state, workflow=hostile)))
     (site.folder / "bad\x1b]0;x\x07\n\udcff.json").write_text("{")
     cli("key", "add", "file:odd\x1b.k", *site.options)
-    for command in (["expire", "--older-than", "0"], ["verify", site.folder], ["scan", site.folder]):
+    for command in (["list", site.folder], ["verify", site.folder], ["scan", site.folder]):
         assert "\\x1b" in cli(*command, *site.options, code=1).out
         assert cli(*command, *site.options, "--json", code=1).json["ok"] is False
     assert "\\x1b" in cli("verify", "gone\x1b", *site.options, code=2).err
@@ -167,13 +191,14 @@ def test_a_warning_goes_to_standard_error_and_leaves_the_json_whole(cli, site):
     assert result.err.startswith("Warning: The key file")
 
 
-def test_scan_uses_a_vault_only_when_it_is_on_the_command_line(cli, site, monkeypatch):
+def test_scan_also_looks_for_the_values_of_the_vault_in_the_environment(cli, site, monkeypatch):
     document = json.loads(site.file("c0").read_text())
     document["state"]["note"] = f"{TOKEN}-c1"
     site.file("c0").write_text(json.dumps(document))
-    monkeypatch.setenv("CHECKPOINT_VAULT_URL", site.vault)
     assert "Scanned 3 files: 0 findings" in cli("scan", site.folder).out
-    [finding] = cli("scan", site.folder, *site.options, "--json", code=1).json["findings"]
+    monkeypatch.setenv("CHECKPOINT_VAULT_URL", site.vault)
+    monkeypatch.setenv("CHECKPOINT_VAULT_KEY", site.key)
+    [finding] = cli("scan", site.folder, "--json", code=1).json["findings"]
     assert finding["path"] in cli("scan", site.file("c0"), site.file("c1"), *site.options, code=1).out
     cli("scan", "typo", code=2)
 
@@ -184,12 +209,12 @@ def test_migrate_passes_its_options_on(cli, site, monkeypatch, encrypt):
     asyncio.run(old.save(checkpoint(state={"api_key": TOKEN})))
     (site.root / "migrated_app.py").write_text("")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    command = ["migrate", "old", *site.options, "--scope", "acme", *["--encrypt-state"] * encrypt]
+    command = ["migrate", "old", *site.options, "--scope", "acme", *["--no-encrypt-state"] * (not encrypt)]
     before = site.snapshot()
-    assert "Would migrate 1 file" in cli(*command, code=1).out
+    assert "Would migrate 1 document" in cli(*command, code=1).out
     assert "no_such_module" in cli(*command, "--import", "no_such_module", "--yes", code=2).err
     assert site.snapshot() == before
-    assert "Migrated 1 file" in cli(*command, "--import", "migrated_app", "--yes").out
+    assert "Migrated 1 document" in cli(*command, "--import", "migrated_app", "--yes").out
     assert sys.modules.pop("migrated_app")
     assert_no_cleartext(site.root)
     with Vault(site.vault, key=site.key) as vault:

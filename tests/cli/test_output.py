@@ -168,7 +168,7 @@ def test_ctrl_c_gives_one_line_and_no_traceback(site):
 
 @needs_posix("pseudo-terminal that Python can open")
 def test_a_terminal_is_asked_for_both_values_and_shows_neither(site):
-    arguments = ["replace", "--value", "-", "--new-value", "-", "--yes", *site.options]
+    arguments = ["replace", str(site.folder), "--value", "-", "--new-value", "-", "--yes", *site.options]
     with at_a_terminal(*arguments) as (process, read, type_):
         screen = b""
         for prompt, typed in ((b"Value: ", f"{TOKEN}-c0\n"), (b"New value: ", "successor\n")):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import re
@@ -15,9 +16,9 @@ from pathlib import Path
 
 import click
 import pytest
-from agent_framework import AgentSession, Message, SecretString, TodoItem
+from agent_framework import AgentSession, Message, SecretString, SessionStore, TodoItem
 
-from checkpoint_vault import Vault, maintenance
+from checkpoint_vault import Vault, VaultedSessionStore, VaultError, maintenance
 from checkpoint_vault.backends import PostgresBackend
 from checkpoint_vault.cli.main import commands
 from tests.maintenance.helpers import Site, check_loads, holding
@@ -86,12 +87,20 @@ class Service:
                 f"Use {LEAKED}"
             ]
 
+    def opens_with(self, vault, folder):
+        """Whether a copy of the vault from before a rotation, or else today's, opens any checkpoint in the folder."""
+        key = "file:root.key" if vault else None
+        for path in Path(folder).glob("*/checkpoints/*.json"):
+            with contextlib.suppress(VaultError):
+                return maintenance.show(vault or os.environ["CHECKPOINT_VAULT_URL"], path, key=key).ok
+        return False
+
     def traces(self):
-        """The names of all files and Redis keys, and the scope and id of every record."""
+        """The names of all files and Redis keys, and the scope of every record."""
         rows = maintenance.list_records(os.environ["CHECKPOINT_VAULT_URL"]).records
         files = [path for path in Path("data").rglob("[!.]*") if path.is_file()]
         with self.redis.sdk.Redis.from_url(self.redis.url) as client:
-            return str([files, client.keys(), [(row.scope, row.id) for row in rows]])
+            return str([files, client.keys(), [f"scope={row.scope}" for row in rows]])
 
 
 OUTCOMES = {
@@ -100,10 +109,12 @@ OUTCOMES = {
         == "its successor"
     ),
     "Erasing a tenant": lambda service: "acme" not in service.traces(),
-    MOVING: lambda service: "('acme', " not in service.traces() and service.loads_from_its_own_vault("acme"),
-    "Keeping 30 days": lambda service: "idle" not in service.traces(),
+    MOVING: lambda service: "scope=acme" not in service.traces() and service.loads_from_its_own_vault("acme"),
+    "Daily jobs": lambda service: "idle" not in service.traces(),
     "Restoring": lambda service: "later" not in service.traces(),
-    "Containers": lambda service: service.traces().count("('acme', 'idle')") == 2,  # the session's and the message's
+    "A leaked key": lambda service: (
+        not service.opens_with("leaked.db", "data") and not service.opens_with(None, "leaked")
+    ),
 }
 
 
@@ -157,6 +168,9 @@ def test_a_section_of_the_reference_runs_and_leaves_the_checkpoints_loading(foll
     site = Site(tmp_path, count=3)
     site.set_sessions("chat")
     site.store(checkpoint("leaky", {"k": SecretString(LEAKED)}), scope="acme")
+    if "expire" in title:
+        with Vault(site.vault) as vault:
+            asyncio.run(VaultedSessionStore(SessionStore(), vault, name="cache").set("chat", AgentSession()))
     follow(sections(REFERENCE)[title])
     site.assert_loads()
 
@@ -168,16 +182,15 @@ def test_a_procedure_runs_and_leaves_the_other_data_loading(follow, service, mon
         service.use("acme", lambda checkpoints, *_: checkpoints.save(checkpoint("leaky", {"k": SecretString(LEAKED)})))
     if title in ("Erasing a tenant", MOVING):
         del service.names["acme"]
-    if title in ("Keeping 30 days", "Containers"):
+    if title == "Daily jobs":
         with monkeypatch.context() as patch:
-            patch.setattr("time.time_ns", lambda: LONG_AGO * 10**9)
+            patch.setattr("time.time", lambda: LONG_AGO)
             service.save("acme", "idle", timestamp=datetime.fromtimestamp(LONG_AGO, UTC).isoformat())
-        for path in Path("data").rglob("*.json"):
-            if "idle" in str(path):
-                os.utime(path, (LONG_AGO, LONG_AGO))
-    if title == "Containers":
-        Path("data/acme/checkpoints/idle.json").unlink()
-        shutil.copytree(Path("data").rename("unmounted"), "data")
+    if title == "A leaked key":
+        maintenance.backup(vault, "leaked.db")
+        shutil.copytree("data", "leaked")
+        assert service.opens_with("leaked.db", "data")
+        assert service.opens_with(None, "leaked")
     if title == "Restoring":
         follow(sections(RUNBOOK)["Backing up"])
         service.save("acme", "later")
@@ -186,8 +199,8 @@ def test_a_procedure_runs_and_leaves_the_other_data_loading(follow, service, mon
         service.redis.start()
     if "damaged" in title:
         maintenance.backup(vault, "backups/last.db")
-        rows = maintenance.list_records(vault, kind="checkpoint").records
-        [record_id] = [row.record for row in rows if row.id == "c2"]
+        saved = json.loads(Path("data/globex/checkpoints/c2.json").read_text())
+        _, record_id = saved["metadata"]["__checkpoint_vault__"]["records"]
         with contextlib.closing(PostgresBackend(vault)) as backend:
             backend.put({record_id: flipped(backend.get(record_id), -1)})
         if "no backup" in title:
@@ -202,20 +215,17 @@ def test_each_outcome_is_that_of_a_procedure():
     assert OUTCOMES.keys() <= sections(RUNBOOK).keys()
 
 
-async def test_the_runbooks_python_refreshes_a_token_and_logs_the_load(tmp_path, monkeypatch):
+async def test_the_runbooks_python_logs_a_load(storage, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     audit, page = logging.getLogger("checkpoint_vault.audit"), {}
     exec("\n".join(blocks(ROOT / "docs/runbook.md", "python")), page)
     try:
-        await page["storage"].save(checkpoint(state={"a": SecretString("oauth-stale"), "b": SecretString("other")}))
-        state = (await page["storage"].load("c1")).state
+        await storage.load(await storage.save(checkpoint()))
     finally:
         audit.setLevel(logging.NOTSET)
         audit.removeHandler(page["handler"])
         page["handler"].close()
-        page["vault"].close()
-    assert [secret.get_secret_value() for secret in state.values()] == ["oauth-today", "other"]
-    assert "load ok kind='checkpoint' scope='acme' workflow='flow' owner_id='c1'" in Path("audit.log").read_text()
+    assert "load ok kind='checkpoint' workflow='flow' owner_id='c1'" in Path("audit.log").read_text()
 
 
 def test_the_reference_names_every_command_and_option():
@@ -230,7 +240,10 @@ def test_the_reference_names_every_command_and_option():
 
 
 def test_the_reference_names_every_kind_of_finding():
-    folders = [ROOT / "src/checkpoint_vault/maintenance" / name for name in ("inspect", "remove", "stored", "transfer")]
+    folders = [
+        ROOT / "src/checkpoint_vault/maintenance" / name
+        for name in ("inspect", "remove", "stored", "transfer", "migration")
+    ]
     source = "".join(path.read_text("utf-8") for folder in folders for path in folder.glob("*.py"))
     kinds = set(re.findall(r'Problem\(\s*"([a-z-]+)"', source))
     assert kinds

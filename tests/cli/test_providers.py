@@ -25,13 +25,15 @@ def make_address(request, monkeypatch):
 def test_rotating_to_within_and_away_from_a_provider(cli, site, make_address):
     old = site.key
     for new in (make_address("FIRST"), make_address("SECOND"), site.new_key):
+        if new.startswith(("file:", "keyring:")):
+            cli("key", "add", new, "--vault", site.vault, "--key", old)
         command = ["rotate", "--vault", site.vault, "--key", old, "--new-key", new]
         for extra in (["--dry-run"], [], []):
             cli(*command, *extra)
         site.assert_loads(key=new)
         assert cli("verify", "--vault", site.vault, "--key", old, "--json", code=2).json["ok"] is False
         old = new
-    assert site.data_keys() == {7: 3}
+    assert site.data_keys() == {7: 4}
 
 
 def test_the_wrong_passphrase_writes_nothing(cli, site, monkeypatch):

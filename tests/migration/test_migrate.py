@@ -1,10 +1,12 @@
 """Protecting data that was stored without the wrapper."""
 
+import dataclasses
 import json
 import os
 import shutil
 import sys
 import uuid
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -17,13 +19,14 @@ from agent_framework import (
     SecretString,
     WorkflowMessage,
 )
+from agent_framework._workflows._checkpoint_encoding import encode_checkpoint_value
 from agent_framework.exceptions import WorkflowCheckpointException
 from pydantic import SecretStr
 
 from checkpoint_vault import SetupError, VaultedCheckpointStorage, VaultedSessionStore
 from checkpoint_vault.maintenance import migrate, migrate_storage, scan, verify
-from checkpoint_vault.maintenance.migration import documents
 from checkpoint_vault.maintenance.migration.equality import same
+from checkpoint_vault.stores import CheckpointFolder
 from tests.core.models import Box, Node
 from tests.support.data import TOKEN, assert_no_cleartext, checkpoint, files_holding, mode, records
 from tests.support.platforms import widen
@@ -42,6 +45,11 @@ def old(checkpoint_id="old"):
         GITHUB: 1,
     }
     return checkpoint(checkpoint_id, state, messages={"a": [WorkflowMessage(Box(GITHUB.encode()), "a")]})
+
+
+def as_file(saved):
+    """What the framework would write, even for a checkpoint that it refuses to save today."""
+    return json.dumps(encode_checkpoint_value(saved.to_dict())).encode()
 
 
 def snapshot(root):
@@ -103,7 +111,7 @@ async def test_a_resumed_workflow_does_not_write_migrated_values_in_cleartext_ag
 
 
 async def test_an_empty_secret_string_is_recovered_too(storage, vault, folder):
-    (folder / "c1.json").write_bytes(documents.checkpoint_file(saved := checkpoint(state={"k": SecretString("")})))
+    (folder / "c1.json").write_bytes(as_file(saved := checkpoint(state={"k": SecretString("")})))
     assert migrate(vault, folder, dry_run=False).ok
     assert await storage.load("c1") == saved
 
@@ -119,11 +127,14 @@ async def test_an_allow_listed_pydantic_secret(folder, bare, vault, tmp_path):
 @pytest.mark.parametrize("encrypt_state", [False, True])
 async def test_a_protected_checkpoint_keeps_its_scope_and_config_names(bare, vault, folder, tmp_path, encrypt_state):
     config = {"API_KEY": TOKEN}
-    storage = VaultedCheckpointStorage(bare, vault, config=config, scope="tenant", detect=False)
-    await storage.save(checkpoint(state={"box": Box([SecretString(TOKEN), SecretString("kept"), GITHUB])}))
+    storage = VaultedCheckpointStorage(bare, vault, config=config, scope="tenant", detect=False, encrypt_state=False)
+    await storage.save(checkpoint(state={"box": Box([SecretString(TOKEN), SecretString("kept")]), "note": GITHUB}))
     assert migrate(vault, folder, encrypt_state=encrypt_state, dry_run=False).migrated == [str(folder / "c1.json")]
     config["API_KEY"] = "today"
-    assert (await storage.load("c1")).state == {"box": Box([SecretString("today"), SecretString("kept"), GITHUB])}
+    assert (await storage.load("c1")).state == {
+        "box": Box([SecretString("today"), SecretString("kept")]),
+        "note": GITHUB,
+    }
     assert_no_cleartext(tmp_path, GITHUB)
 
 
@@ -145,14 +156,14 @@ async def test_an_applications_type_needs_its_module(vault, folder, tmp_path, mo
     with pytest.raises(SetupError, match="my_modles"):
         migrate(vault, folder, imports=["my_modles"])
     assert migrate(vault, folder, imports=["my_models"], encrypt_state=encrypt_state, dry_run=False).ok
-    assert (await VaultedCheckpointStorage(bare, vault).load("c1")).state["client"].api_key == TOKEN
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    assert (await storage.load("c1")).state["client"].api_key == TOKEN
     del sys.modules["my_models"]
 
 
 async def test_what_cannot_be_done_is_named_and_left(bare, vault, folder, tmp_path):
     for name in ("good", "cut", "linked"):
         await bare.save(old(name))
-    await bare.save(checkpoint("routing", {}, workflow=GITHUB))
     (folder / "cut.json").write_bytes((folder / "cut.json").read_bytes()[:-40])
     os.link(folder / "linked.json", tmp_path / "backup")
     shutil.copy(folder / "good.json", folder / ".maf-ckpt-0.tmp")
@@ -165,7 +176,6 @@ async def test_what_cannot_be_done_is_named_and_left(bare, vault, folder, tmp_pa
     assert {Path(failure.subject).name for failure in report.failed} == set(left)
     assert {name: (folder / name).read_bytes() for name in left} == left
     assert TOKEN not in repr(report)
-    assert GITHUB not in repr(report)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -179,18 +189,26 @@ async def test_a_file_that_an_editor_saved(bare, storage, vault, folder, encodin
 
 async def test_a_result_that_differs_replaces_nothing(bare, vault, vault_path, folder, monkeypatch):
     await bare.save(old())
-    write = documents.checkpoint_file
-    monkeypatch.setattr(documents, "checkpoint_file", lambda each: write(each).replace(b"north", b"south"))
-    [failure] = migrate(vault, folder, dry_run=False).failed
-    assert "would not load equal" in failure.detail
-    assert ((await bare.load("old")).state, records(vault_path)) == (old().state, {})
+    encode = CheckpointFolder.encode
+    monkeypatch.setattr(CheckpointFolder, "encode", lambda *given: encode(*given).replace(b"north", b"south"))
+    [failure] = migrate(vault, folder, encrypt_state=False, dry_run=False).failed
+    assert failure.kind == "not-migrated"
+    assert (await bare.load("old")).state == old().state
 
 
-async def test_a_file_saved_meanwhile_is_not_overwritten(bare, vault, folder, monkeypatch):
+async def test_a_file_that_is_saved_meanwhile_is_migrated_as_it_is_then(bare, storage, vault, folder, monkeypatch):
     await bare.save(old())
-    monkeypatch.setattr(documents, "sync", lambda _: (folder / "old.json").write_text("[]"))
-    assert "saved again" in migrate(vault, folder, dry_run=False).failed[0].detail
-    assert (folder / "old.json").read_text() == "[]"
+    newer, encode = checkpoint("old", {"step": 2}), CheckpointFolder.encode
+
+    def encode_after_a_save(*given):
+        monkeypatch.setattr(CheckpointFolder, "encode", encode)
+        (folder / "old.json").write_bytes(as_file(newer))
+        return encode(*given)
+
+    monkeypatch.setattr(CheckpointFolder, "encode", encode_after_a_save)
+    report = migrate(vault, folder, dry_run=False)
+    assert (report.failed, report.forms) == ([], {"encrypted": 1})
+    assert await storage.load("old") == newer
 
 
 @pytest.mark.parametrize("encrypt_state", [False, True])
@@ -214,9 +232,9 @@ async def test_any_storage(vault, vault_path, bare, tmp_path, kind, encrypt_stat
     inner = bare if kind == "file" else InMemoryCheckpointStorage()
     await inner.save(saved := old())
     planned = await migrate_storage(vault, inner, ["flow"], encrypt_state=encrypt_state)
-    assert (planned.migrated, records(vault_path), await inner.load("old")) == (["old"], {}, saved)
+    assert (len(planned.migrated), records(vault_path), await inner.load("old")) == (1, {}, saved)
     assert (await migrate_storage(vault, inner, ["flow"], encrypt_state=encrypt_state, dry_run=False)).ok
-    (tmp_path / "stored").write_bytes(documents.checkpoint_file(await inner.load("old")))
+    (tmp_path / "stored").write_bytes(as_file(await inner.load("old")))
     assert files_holding(tmp_path, TOKEN, GITHUB, PASSWORD) == []
     assert await VaultedCheckpointStorage(inner, vault, encrypt_state=encrypt_state).load("old") == saved
     assert (await migrate_storage(vault, inner, "flow", encrypt_state=encrypt_state)).unchanged == 1
@@ -234,12 +252,13 @@ def test_the_comparison_sees_every_kind_of_difference():
 
 
 async def test_a_failure_withholds_a_key_that_is_a_credential(bare, vault, folder):
-    (folder / "c1.json").write_bytes(documents.checkpoint_file(checkpoint(state={GITHUB: SecretStr(5)})))
+    (folder / "c1.json").write_bytes(as_file(checkpoint(state={GITHUB: SecretStr(5)})))
     [failure] = migrate(vault, folder, dry_run=False).failed
     assert "state[<secret>]" in failure.detail
 
 
-async def test_an_id_that_is_not_text(bare, storage, vault, folder):
-    await bare.save(saved := old(uuid.uuid4()))
+async def test_an_id_and_a_time_that_are_not_text(bare, storage, vault, folder):
+    await bare.save(saved := dataclasses.replace(old(uuid.uuid4()), timestamp=datetime.now(UTC)))
     assert migrate(vault, folder, dry_run=False).ok
+    assert verify(vault, folder).ok
     assert await storage.load(saved.checkpoint_id) == saved

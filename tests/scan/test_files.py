@@ -82,12 +82,14 @@ async def test_protected_checkpoints_are_clean(bare, folder, vault, encrypt_stat
     assert (report.ok, report.scanned, report.skipped) == (True, 1, ())
 
 
-async def test_cleartext_beside_a_secret_in_a_pack(bare, vault, folder):
-    storage = VaultedCheckpointStorage(bare, vault, detect=False)
-    message = Message("user", [KEY], additional_properties={"password": SecretString(PASSWORD)})
-    await storage.save(WorkflowCheckpoint("w", "g", "c1", state={"m": message}))
-    path = "metadata['__checkpoint_vault__']['packs'][0][0].contents[0].text"
-    assert cleartext(scan(folder)) == [(path, "openai-key")]
+def test_cleartext_in_a_pack_of_format_1(tmp_path):
+    marker = {
+        "format": 1,
+        "record": "ab" * 16,
+        "packs": [{"pickle": envelope([Message("user", [KEY])])["__pickled__"]}],
+    }
+    report = scan(write(tmp_path / "c1.json", json.dumps({"metadata": {"__checkpoint_vault__": marker}}).encode()))
+    assert cleartext(report) == [("metadata['__checkpoint_vault__']['packs'][0][0].contents[0].text", "openai-key")]
 
 
 async def test_the_vaults_values(storage, folder, vault):
@@ -100,7 +102,7 @@ async def test_the_vaults_values(storage, folder, vault):
 
 
 def test_vault_files_are_never_opened(tmp_path, vault, vault_path, key):
-    with Vault(tmp_path / "odd.json", key=key) as odd:
+    with Vault(tmp_path / "odd.json", key=key, create=True) as odd:
         report = scan([vault_path, tmp_path], vault=odd)
     assert (report.ok, report.scanned, report.findings) == (False, 0, ())
     assert sum("never opened" in skipped.reason for skipped in report.skipped) == 2
@@ -135,7 +137,7 @@ UNREADABLE = {
     "500 levels": b"[" * 600 + b"]" * 600,
     "deeper than": b"\x91" * 100_000 + b"\xc0",
     "4,000,000 values": b"[" + b"[]," * 2_100_000 + b"0]",
-    "upgrade": document({"__checkpoint_vault__": {"format": 2, "record": "ab"}}),
+    "upgrade": document({"__checkpoint_vault__": {"format": 3, "record": "ab"}}),
 }
 
 

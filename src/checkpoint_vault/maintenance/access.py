@@ -62,7 +62,8 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
                     f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
                 )
             given = signature.bind(*args, **kwargs).arguments
-            scopes = [each.scope for each in protectors_of(given["wrapper"])] if "wrapper" in given else []
+            has_wrapper = "wrapper" in given and "storage" not in given  # `migrate_storage` also takes a bare storage
+            scopes = [each.scope for each in protectors_of(given["wrapper"])] if has_wrapper else []
             for name, ending in (("scope", ""), ("scope_prefix", "*")):
                 names = given.get(name)
                 scopes += (

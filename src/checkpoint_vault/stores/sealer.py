@@ -161,8 +161,8 @@ class Sealer:
         Raises `RecordMissingError` if a record is gone, and `IntegrityError` if a document was changed, belongs to
         another owner, or is not encrypted although the options require that.
         """
-        await self._check_forms(stored, markers, owner)
         records = await self._records(markers, owner)
+        await self._check_forms(stored, markers, owner)
         contents = {
             id_: decode_contents(each.plaintext) for id_, each in records.items() if each.label.role != Role.KEY
         }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...envelope import Document, Draft, Refusal, is_stored_form, reached
-from ...errors import IntegrityError, UnprotectableError, raise_detached
+from ...errors import IntegrityError, UnprotectableError, VaultError, raise_detached
 from ...stores import (
     FolderStore,
     Frozen,
@@ -29,7 +29,7 @@ from .histories import replace_history
 from .writers import Writers
 
 
-class ChangedError(Exception):
+class ChangedError(VaultError):
     """A worker has saved the document since it was read."""
 
 
@@ -82,7 +82,7 @@ class Rewrite:
             elif isinstance(store, RedisHistory):
                 await self._require_equal(await store.parse(store.encode(new)))
                 if not await swap_history(store, self._stored.key, self._is_unchanged, new):
-                    raise ChangedError
+                    raise ChangedError("A worker has saved it meanwhile.")
             else:
                 await self._require_equal(new)
                 await self._put(self._old, new)
@@ -116,7 +116,7 @@ class Rewrite:
     def _replace_file(self, store: FolderStore[Any], path: Path, data: bytes) -> None:
         def check(present: bytes | None) -> None:
             if present != self._stored.raw:
-                raise ChangedError
+                raise ChangedError("A worker has saved it meanwhile.")
             if not stat.S_ISREG((status := os.lstat(path)).st_mode) or status.st_nlink > 1:
                 raise UnprotectableError(
                     "It is a link, so its old form would stay under the other name. Remove one name."

@@ -96,8 +96,10 @@ class Migration:
                 and stored.is_live
                 and not (self._workflows and stored.parts and stored.workflow not in self._workflows)
             ):
+                failures = len(report.failed)
                 self._forms.update(filter(None, [self._migrate_or_fail(source, stored)]))
-                self._make_private(source, stored)
+                if len(report.failed) == failures:
+                    self._make_private(source, stored)
         for source in survey.folders:
             self._finish_folder(source)
         report.failed += (Problem("no-owner", it.name, _NO_OWNER.format(ids)) for it, ids in self._ownerless.items())

@@ -27,6 +27,7 @@ from ...stores import (
     parse_document,
 )
 from .formats import decode_file
+from .routing import routing_value
 
 MARKER = MARKER_KEY.encode()
 DAMAGED = "damaged"
@@ -141,7 +142,7 @@ def parse_file(data: bytes, name: PurePath, shown: str, *, is_text: bool = False
     """
     stored = Stored(name.as_posix(), shown, DAMAGED, version=sha256(data), raw=data)
     try:
-        if is_text or _MARKER_LINE.match(data):
+        if _MARKER_LINE.match(data) or (is_text and not _is_protected_document(data, name)):
             _parse_text(stored, data)
         else:
             _parse_data(stored, _decode(stored, data, name.suffix))
@@ -151,6 +152,15 @@ def parse_file(data: bytes, name: PurePath, shown: str, *, is_text: bool = False
         stored.kind, stored.parts, stored.problem = DAMAGED, [], _advice(data, name.suffix)
     stored.id = _id_of(name, stored.kind)
     return stored if stored.parts or stored.problem else None
+
+
+def _is_protected_document(data: bytes, name: PurePath) -> bool:
+    """Return True if a file that has no marker line is another kind of store's protected document.
+
+    A file store's wrapper puts a marker line before any text that has a marker in it, so it did not write this one.
+    """
+    other = parse_file(data, name, "") if MARKER in data else None
+    return other is not None and other.kind not in (OTHER, DAMAGED) and bool(other.markers)
 
 
 def is_todo_name(name: PurePath) -> bool:
@@ -194,7 +204,7 @@ def _parse_data(stored: Stored, content: Any) -> None:
         holder = content["metadata" if kind == "checkpoint" else "state"]
         if not isinstance(holder, dict):
             raise ValueError
-        stored.routing = {name: content.get(name) for name in _ROUTING[kind]}
+        stored.routing = {name: routing_value(content.get(name)) for name in _ROUTING[kind]}
         stored.kind, stored.parts = kind, [Part(read_marker(holder), content, holder)]
     elif looks_like_checkpoint(content):
         raise ValueError
