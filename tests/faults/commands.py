@@ -173,7 +173,9 @@ class GcOldKeys(Operation):
         assert count_records(scene, Role.KEY) == 4
 
     def run(self, scene):
-        return maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, old_keys=True, **AT_ONCE)
+        """It has done all that it can once it names the key that has to stay, and nothing else."""
+        report = maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, old_keys=True, **AT_ONCE)
+        return SimpleNamespace(ok=[found.kind for found in report.findings] == ["old-key"], report=report)
 
     def check_finished(self, scene):
         super().check_finished(scene)
