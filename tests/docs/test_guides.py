@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 
@@ -13,10 +12,9 @@ import pytest
 from tests.servers.hashicorp import HashiCorpServer
 from tests.servers.postgres import postgres  # noqa: F401
 from tests.support.data import assert_no_cleartext
-from tests.support.pages import GUIDES, ROOT, blocks
+from tests.support.pages import GUIDES
 
 CREDENTIALS = {
-    "leave.md": ["sk-example-123", "my PIN is", "Renew the key", "hunter2"],
     "own-key.md": ["PIN of"],
     "pause-and-resume.md": ["sk-example-123"],
     "production.md": ["my PIN is"],
@@ -37,7 +35,11 @@ def services(request, tmp_path_factory, monkeypatch):
 
 
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.name)
-def test_a_guide(guide, tmp_path, request):
+def test_a_guide(guide, tmp_path, request, monkeypatch):
+    def python(*arguments):
+        run = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert run.returncode == 0, run.stdout + run.stderr
+
     if guide.name == "production.md":
         request.getfixturevalue("services")
     if guide.name == "web-service.md":
@@ -46,20 +48,16 @@ def test_a_guide(guide, tmp_path, request):
     assert found
     for language, group in itertools.groupby(found, lambda block: block[0]):
         text = "".join(code for _, code in group)
-        lines = (shlex.split(os.path.expandvars(line))[1:] for line in text.splitlines())
-        commands = [["-c", text]] if language == "python" else [["-m", "checkpoint_vault.cli", *line] for line in lines]
-        for command in commands:
-            run = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
-            assert run.returncode == 0, run.stdout + run.stderr
-    if guide.name == "leave.md":
-        shutil.rmtree(tmp_path / "new")  # the exported data, which the guide itself checks
-    assert_no_cleartext(tmp_path, *CREDENTIALS[guide.name])
-
-
-def test_leaving_from_the_default_mode_also_exports_what_had_no_secret(tmp_path):
-    code = "".join(blocks(ROOT / "docs" / "guides" / "leave.md", "python"))
-    for old, new in ((", encrypt_state=True", ""), ("= set(), set(),", '= {"deploy"}, {"alice", "bob"},')):
-        assert code.count(old) == 1
-        code = code.replace(old, new)
-    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+        if language == "python" and (module := re.match(r"# (\w+\.py)\n", text)):
+            (tmp_path / module[1]).write_text(text)
+        elif language == "python":
+            python("-c", text)
+        for line in text.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(os.path.expandvars(line))
+            if program == "export":
+                for assignment in arguments:
+                    monkeypatch.setenv(*assignment.split("=", 1))
+            else:
+                python("-m", "checkpoint_vault.cli", *arguments)
+    if guide.name != "running-service.md":  # which ends by leaving the library, and runs `scan` before that
+        assert_no_cleartext(tmp_path, *CREDENTIALS[guide.name])

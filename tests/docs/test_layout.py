@@ -8,8 +8,9 @@ import sys
 from tests.support.pages import ROOT
 
 PACKAGE = ROOT / "src" / "checkpoint_vault"
-LAYERS = ["cli", "maintenance", "stores", "config", "redaction", "vault", "detect", "keys", "backends"]
-FRONT_DOORS = ["stores", "redaction", "vault", "detect"]
+LAYERS = ["cli", "maintenance", "protection", "stores", "options", "config", "readable", "envelope", "vault", "detect"]
+LAYERS += ["keys", "backends"]
+FRONT_DOORS = ["stores", "readable", "envelope", "vault", "detect"]
 
 
 def imports():
@@ -31,7 +32,8 @@ OWN = [(source, *name.split(".")[1:]) for source, name in imports() if name.star
 
 def test_imports_run_down_the_layers():
     def depth(name):
-        on_top = name in ("__init__.py", "ag_ui.py", "foundry.py", "masking.py", "testing")
+        name = name.removesuffix(".py")
+        on_top = name in ("__init__", "ag_ui", "foundry", "masking", "testing")
         return LAYERS.index(name) if name in LAYERS else -1 if on_top else len(LAYERS)
 
     assert len(OWN) > 100

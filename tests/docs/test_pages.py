@@ -31,23 +31,14 @@ def test_the_readme_from_top_to_bottom(tmp_path):
     readme = ROOT / "README.md"
     assert run(tmp_path, "-c", blocks(readme, "python")[0]) == "sk-example-123\n"
     stored = tmp_path / "checkpoints" / "paused.json"
-    shown = json.loads("{" + blocks(readme, "json")[0] + "}")["state"]
-    assert re.sub("[0-9a-f]{32}", "", str(json.loads(stored.read_text())["state"])) == re.sub(
-        "[0-9a-f]{32}", "", str(shown)
-    )
+    shown, real = (json.loads(text) for text in ("{" + blocks(readme, "json")[0] + "}", stored.read_text()))
+    assert len({re.sub("[0-9a-f]{32}", "", str(each["state"])) for each in (shown, real)}) == 1
+    shown, real = (each["metadata"]["__checkpoint_vault__"] for each in (shown, real))
+    assert (shown.keys() <= real.keys(), len(shown["records"])) == (True, len(real["records"]))
     assert "approval" not in stored.read_text()
     assert mode(stored) == 0o600
     for line in blocks(readme, "console")[0].splitlines():
         run_command(tmp_path, line)
-
-
-def test_the_migration_command(tmp_path):
-    (tmp_path / "my_app").mkdir()
-    (tmp_path / "my_app" / "models.py").touch()
-    unencrypted = blocks(ROOT / "README.md", "python")[0].replace(", encrypt_state=True", "")
-    run(tmp_path, "-c", unencrypted.replace("SecretString(", "str(").rpartition("print")[0])
-    run_command(tmp_path, blocks(ROOT / "docs" / "migrate.md", "sh")[0])
-    assert "sk-example" not in (tmp_path / "checkpoints" / "paused.json").read_text()
 
 
 def test_the_migration_example(tmp_path):
