@@ -10,30 +10,31 @@ from importlib.metadata import version
 
 from .chart import draw
 from .checkpoints import latest, many_workflows, shapes
+from .commands import commands, migration, shared_stores
 from .detection import known_values
 from .history import history, long_history
 from .langgraph_peer import peer
 from .large import large_results, many_scopes
-from .operations import operations
 from .processes import processes
 from .rotation import rotation
 from .scaling import scaling
 from .tenants import tenants
 from .turns import turns
-from .workflows import variations, workflows
+from .workflows import workflows
 
 GROUPS = {
     group.__name__: group
     for group in (
         workflows,
-        variations,
         shapes,
         latest,
         history,
         long_history,
         turns,
         rotation,
-        operations,
+        commands,
+        shared_stores,
+        migration,
         scaling,
         known_values,
         large_results,

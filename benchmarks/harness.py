@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import gc
+import multiprocessing
 import os
 import random
+import re
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,6 +71,21 @@ async def longest_stall(work: Awaitable[object]) -> float:
     return worst
 
 
+def in_new_process(function: Callable[..., object], *arguments: object) -> tuple[float, float]:
+    """Call `function` in a new process. Return its seconds, and the megabytes by which the process grew."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, function, *arguments).result()
+
+
+def _measured(function: Callable[..., object], *arguments: object) -> tuple[float, float]:
+    def resident(field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    idle, start = resident("VmRSS"), time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start, (resident("VmHWM") - idle) / 1024
+
+
 def texts(count: int) -> list[str]:
     chooser = random.Random(1)
     words = ["".join(chooser.choices("etaoinshrdlucmfw", k=chooser.randint(2, 9))) for _ in range(2000)]
@@ -98,7 +116,7 @@ def workspace() -> Iterator[tuple[Path, Vault]]:
     """Its files stay until the program ends: ext4 can take 1 ms longer to create one where many were just deleted."""
     os.sync()  # or a commit would also pay for the files that earlier work left
     root = Path(tempfile.mkdtemp(dir=_FILES.name))
-    with Vault(root / "vault.db", key=f"file:{root}/root.key") as vault:
+    with Vault(root / "vault.db", key=f"file:{root}/root.key", create=True) as vault:
         yield root, vault
 
 

@@ -59,14 +59,14 @@ async def many_scopes() -> list[Row]:
     """Every tenant saves 12 secrets and a result with a token in it, and deletes that. Then one saves 100,000 more."""
     rows = []
     for encrypt_state in (False, True):
-        with workspace() as (root, few), Vault(":memory:", key=f"file:{root}/root.key") as vault:
+        with workspace() as (_, few), Vault(":memory:") as vault:
             tracemalloc.start()
             for scope, count in [*((str(number), 12) for number in range(SCOPES)), *[("busy", 1000)] * 100]:
                 await _turn(vault, scope, count, encrypt_state)
             gc.collect()
             used = tracemalloc.get_traced_memory()[0] / 2**20
             tracemalloc.stop()
-            mode = "encrypted" if encrypt_state else "default"
+            mode = "default" if encrypt_state else "readable"
             rows.append(Row(f"Memory after 10,000 scopes, {mode}", "128 MiB", f"{used:.0f} MiB", used / 128))
             await _turn(few, "only", 12, encrypt_state)
 

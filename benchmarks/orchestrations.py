@@ -127,12 +127,12 @@ class _Recorder(InMemoryCheckpointStorage):
         return await super().save(checkpoint)
 
 
-async def record(build: Callable, token: object, seed: int, opening: str = "") -> list[WorkflowCheckpoint]:
-    """Return what one run saves, in order, with `token` in its run kwargs. The user's task starts with `opening`."""
+async def record(build: Callable, token: object, seed: int) -> list[WorkflowCheckpoint]:
+    """Return what one run saves, in order, with `token` in its run kwargs."""
     script, recorder = Script(seed), _Recorder()
     workflow = build(script)
     options = {"checkpoint_storage": recorder, "function_invocation_kwargs": {"token": token}}
-    result = await workflow.run(opening + script.prose(200), **options)
+    result = await workflow.run(script.prose(200), **options)
     for _ in range(11):
         if requests := result.get_request_info_events():
             replies = {request.request_id: [Message("user", [script.prose(200)])] for request in requests}

@@ -36,7 +36,9 @@ async def _compare(name: str, root: Path, location: str) -> Row:
 def _prepare(root: Path, location: str | None) -> tuple[Any, Any]:
     if location is None:
         return FileCheckpointStorage(root / "bare"), make_checkpoint(str)
-    return wrapped(root / "ours", Vault(location, key=f"file:{root}/root.key")), make_checkpoint(SecretString)
+    return wrapped(root / "ours", Vault(location, key=f"file:{root}/root.key", create=True)), make_checkpoint(
+        SecretString
+    )
 
 
 def _work(root: Path, location: str | None) -> None:

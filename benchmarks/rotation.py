@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import multiprocessing
-import re
+import dataclasses
 import sqlite3
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from agent_framework import InMemoryCheckpointStorage
@@ -13,27 +11,22 @@ from cryptography.fernet import Fernet, MultiFernet
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 from checkpoint_vault.maintenance import rotate
-from checkpoint_vault.vault.record import Location, Owner, draft_record, new_record_id
-from checkpoint_vault.vault.vault import records_of
+from checkpoint_vault.vault import Role, records_of
+from checkpoint_vault.vault.record import new_record_id
 
-from .harness import Row, make_checkpoint, medians, timed_row, tokens, workspace
+from .harness import Row, in_new_process, make_checkpoint, medians, timed_row, tokens, workspace
 
 RECORDS = 100_000
 
 
-async def fill(vault: Vault, count: int, scope: str = "") -> None:
-    """Repeat what one real save writes, since 100,000 saves would take longer than all else here."""
+async def fill(vault: Vault, count: int) -> None:
+    """Repeat the secrets record that one real save writes, since 100,000 saves would take longer than all else here."""
     await VaultedCheckpointStorage(InMemoryCheckpointStorage(), vault).save(make_checkpoint(messages=0))
     records = records_of(vault)
-    [(record_id, record)] = records.backend.walk()
-    plaintext = records.keys.decrypt_record(record_id, record)
-    records.backend.delete([record_id])
+    written = records.read([record_id for page in records.backend.pages() for record_id, _ in page]).values()
+    [record] = (each for each in written if each.label.role is Role.SECRETS)
     for _ in range(count // 10_000):
-        ids = [new_record_id() for _ in range(10_000)]
-        labels = {
-            id_: (Owner("checkpoint", scope, "flow", id_), Location(f"{id_}-1234567", f"{id_}.json")) for id_ in ids
-        }
-        records.write([draft_record(id_, *label, plaintext) for id_, label in labels.items()])
+        records.write(lambda keys: [dataclasses.replace(record, id=new_record_id()) for _ in range(10_000)])
 
 
 async def rotation() -> list[Row]:
@@ -62,7 +55,7 @@ async def rotation() -> list[Row]:
         baseline, ours, tenth = await medians(
             5, fernet, lambda: asyncio.to_thread(rotate, vault), lambda: asyncio.to_thread(rotate, small)
         )
-        grown, grown_tenth = _in_new_process(root), _in_new_process(small_root)
+        grown, grown_tenth = in_new_process(_rotate, root)[1], in_new_process(_rotate, small_root)[1]
     return [
         timed_row("rotate 100,000 records of 5 secrets, against `MultiFernet`", baseline, ours),
         Row("rotate: memory above an idle process, against 100 MB", "100 MB", f"{grown:.1f} MB", grown / 100),
@@ -71,15 +64,5 @@ async def rotation() -> list[Row]:
     ]
 
 
-def _in_new_process(root: Path) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_megabytes_to_rotate, root).result()
-
-
-def _megabytes_to_rotate(root: Path) -> float:
-    def resident(field: str) -> int:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    idle = resident("VmRSS")
+def _rotate(root: Path) -> None:
     rotate(root / "vault.db", key=f"file:{root}/root.key")
-    return (resident("VmHWM") - idle) / 1024

@@ -23,7 +23,7 @@ async def tenants() -> list[Row]:
     with workspace() as (root, vault):
         sides = {"one": vault, "scoped": ScopedVaults(lambda scope: vault)}
         storages = [
-            VaultedCheckpointStorage(FileCheckpointStorage(root / name), side, scope=name, encrypt_state=True)
+            VaultedCheckpointStorage(FileCheckpointStorage(root / name), side, scope=name)
             for name, side in sides.items()
         ]
         times = await medians(301, *(partial(save_new, storage, checkpoint) for storage in storages))
@@ -49,7 +49,9 @@ async def _schemas(root: Path) -> list[Row]:
             return []
         url = server.new_url()
         server.execute(url, ";".join(f"CREATE SCHEMA t{number}" for number in range(VAULTS)))
-        with ScopedVaults(lambda scope: Vault(f"{url}?schema={scope}", key=f"file:{root}/root.key")) as vaults:
+        with ScopedVaults(
+            lambda scope: Vault(f"{url}?schema={scope}", key=f"file:{root}/root.key", create=True)
+        ) as vaults:
             one, many = await use(1), await use(VAULTS)
     return [
         Row(f"{VAULTS:,} vaults in PostgreSQL, against one: {what}", f"{before:.0f}", f"{after:.0f}", after / before)
