@@ -1,4 +1,4 @@
-"""Access to the private functions, attributes and constants of Microsoft Agent Framework.
+"""The private functions, attributes and constants of Microsoft Agent Framework that this package uses, and its patches.
 
 CI tests this module on the oldest and the newest supported version. Private names are looked up on first use, not at
 import, so the commands that work on the vault alone run under any version.
@@ -10,20 +10,22 @@ of its classes and methods by name, and `stores/hosts/foundry.py` reproduces the
 """
 
 import base64
+import contextlib
 import functools
 import json
 import pickle
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, cast
 
 from agent_framework import Content, Message
 
-from .errors import SetupError
+from .errors import SetupError, StorageError
 
 # These three keys appear in stored files, which must stay readable whatever the framework calls them later.
 PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
@@ -52,7 +54,11 @@ _CHECKPOINT_NEEDS = {
     _CODEC + "_TYPE_MARKER": TYPE_KEY,
     "agent_framework._workflows._const:EXECUTOR_STATE_KEY": EXECUTOR_STATE_KEY,
 }
+_RUNNER = "agent_framework._workflows._runner:RunnerImpl"
+_SNAPSHOT_SESSION = "agent_framework_ag_ui._snapshot_session:ThreadSnapshotSession"
 _found: dict[str, Any] = {}
+_failure: ContextVar[list[Exception]] = ContextVar("checkpoint_vault_failure")
+"""During a patched method: the error of a wrapper's last call, if that failed."""
 
 
 def private(name: str, expected: object = None) -> Any:
@@ -258,7 +264,7 @@ def share_edit_locks(unwrap: Callable[[object], object]) -> None:
     """Patch the framework's file tools to lock `unwrap(store)` instead of `store` during an edit.
 
     The tools choose the lock by the store object's identity, so two wrappers over one store would otherwise not exclude
-    each other. This is the package's only patch of the framework. agent-framework-core 1.19 has no such lock.
+    each other. agent-framework-core 1.19 has no such lock.
     """
     for name in ("_file_access", "_file_memory"):
         module: Any = private(f"agent_framework._harness.{name}")
@@ -281,3 +287,63 @@ def normalised_path(path: str) -> str:
 def todo_file(store: Any, session: object, source_id: str) -> Path:
     private("agent_framework:TodoFileStore._get_state_path")
     return Path(store._get_state_path(session, source_id=source_id))
+
+
+@contextlib.contextmanager
+def not_to_be_swallowed() -> Iterator[None]:
+    """Note the block's error, so that a patched method raises it even though the framework has caught it.
+
+    A later success clears the note, because the application may retry in a storage of its own around the wrapper.
+    """
+    noted = _failure.get([])
+    noted.clear()
+    try:
+        yield
+    except Exception as error:
+        noted.append(error)
+        raise
+
+
+@functools.cache
+def fail_runs_with_their_saves(wrapper: type) -> None:
+    """Patch graph workflows to raise if a checkpoint for a `wrapper` was not saved.
+
+    The framework logs that and carries on, so a pause could be announced and lost, or a step be run twice.
+    """
+    name = "create_checkpoint_if_enabled"
+    create = _raising_what_it_swallows(private(f"{_RUNNER}.{name}"))
+
+    @functools.wraps(create)
+    async def create_or_raise(runner: Any) -> None:
+        storage = getattr(runner._ctx, "_get_effective_checkpoint_storage", lambda: None)()
+        before = runner._previous_checkpoint_id
+        await create(runner)
+        is_ours = isinstance(storage, wrapper) or isinstance(getattr(storage, "_storage", None), wrapper)  # AG-UI's
+        if is_ours and runner._previous_checkpoint_id == before:
+            raise StorageError(
+                "The workflow could not collect its state for a checkpoint, so the run cannot be resumed from here. "
+                "The framework has logged the cause, which is usually an executor's on_checkpoint_save."
+            )
+
+    setattr(private(_RUNNER), name, create_or_raise)
+
+
+@functools.cache
+def fail_requests_with_their_snapshots() -> None:
+    """Patch AG-UI to send its client an error if a wrapper could not save the thread's snapshot. It only logs that."""
+    for name in ("save", "clear_interrupts"):
+        setattr(private(_SNAPSHOT_SESSION), name, _raising_what_it_swallows(private(f"{_SNAPSHOT_SESSION}.{name}")))
+
+
+def _raising_what_it_swallows(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    async def patched(*args: Any, **kwargs: Any) -> None:
+        token = _failure.set(noted := list[Exception]())
+        try:
+            await method(*args, **kwargs)
+        finally:
+            _failure.reset(token)
+        if noted:
+            raise noted.pop()
+
+    return patched

@@ -202,3 +202,20 @@ async def test_each_tenant_sees_only_its_own_checkpoints(vault, tmp_path):
         with pytest.raises(IntegrityError):
             await storage.load(ids[other])
     assert sorted(listed) == sorted(path.stem for path in (tmp_path / "checkpoints").glob("*.json"))
+
+
+@pytest.mark.parametrize("is_workflow", [False, True])
+async def test_the_client_gets_an_error_if_its_snapshot_was_not_saved(vault, tmp_path, monkeypatch, is_workflow):
+    async def fail(*_, **__):
+        raise ConnectionError
+
+    def app(protection):
+        return (
+            workflow_app(tmp_path, protection)[0] if is_workflow else example.create_app(tmp_path, protection, TENANTS)
+        )
+
+    monkeypatch.setattr(example.FileSnapshots, "save", fail)
+    events = await post(app(Protection(vault)), "acme", "Deploy")
+    assert (events[-1]["type"], events[-1]["code"]) == ("RUN_ERROR", "StorageError")
+    bare = SimpleNamespace(wrap=lambda store, **_: store, check=lambda *_: None)
+    assert (await post(app(bare), "globex", "Deploy"))[-1]["type"] == "RUN_FINISHED"

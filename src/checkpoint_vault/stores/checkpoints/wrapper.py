@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 from agent_framework import CheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..._framework import require_checkpoint_codec
+from ..._framework import fail_runs_with_their_saves, not_to_be_swallowed, require_checkpoint_codec
 from ...envelope import Document
 from ...errors import VaultError
 from ...options import StoreOptions
@@ -40,6 +40,7 @@ class VaultedCheckpointStorage(Wrapper):
     def __init__(self, storage: CheckpointStorage, vault: Vaults, **options: Unpack[StoreOptions]) -> None:
         require_methods(storage, "checkpoint storage", *_METHODS)
         require_checkpoint_codec()
+        fail_runs_with_their_saves(VaultedCheckpointStorage)
         self._store = checkpoint_store(storage, self._configure(vault, options))
         if callable(getattr(storage, "load_with_hash", None)):
             self.load_with_hash = self._load_with_hash
@@ -50,8 +51,9 @@ class VaultedCheckpointStorage(Wrapper):
         return self._store.bare.storage_path
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
-        """Save the checkpoint, and return its id."""
-        saved_id: str = await self._now().save(checkpoint.checkpoint_id, CheckpointDocument.of(checkpoint))
+        """Save the checkpoint, and return its id. If this fails, so does the workflow's run."""
+        with not_to_be_swallowed():
+            saved_id: str = await self._now().save(checkpoint.checkpoint_id, CheckpointDocument.of(checkpoint))
         return saved_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Unpack
 from urllib.parse import quote, unquote
 
 from ..._extras import needs_extra
-from ..._framework import keys_in_memory
+from ..._framework import fail_requests_with_their_snapshots, keys_in_memory, not_to_be_swallowed
 from ...envelope import Body, Codec, Document, has_marker
 from ...errors import SetupError
 from ...options import StoreOptions
@@ -33,17 +33,20 @@ class VaultedSnapshotStore(Wrapper):
 
     def __init__(self, store: AGUIThreadSnapshotStore, vault: Vaults, **options: Unpack[StoreOptions]) -> None:
         require_methods(store, "snapshot store", "save", "get", "delete", "clear")
+        fail_requests_with_their_snapshots()
         self._store = _Snapshots(store, self._configure(vault, options), Codec())
 
     async def save(self, *, scope: str, thread_id: str, snapshot: AGUIThreadSnapshot) -> None:
         """Save the thread's snapshot. Raises `IntegrityError` if the stored one belongs to another scope."""
-        body, key = _fields_of(snapshot), _Thread(scope, thread_id)
-        body[_SnapshotDocument.holder] = holder_for(body[_PRIVATE])
-        await self._now(scope).save(key, _SnapshotDocument(key._asdict(), body))
+        with not_to_be_swallowed():
+            body, key = _fields_of(snapshot), _Thread(scope, thread_id)
+            body[_SnapshotDocument.holder] = holder_for(body[_PRIVATE])
+            await self._now(scope).save(key, _SnapshotDocument(key._asdict(), body))
 
     async def get(self, *, scope: str, thread_id: str) -> AGUIThreadSnapshot | None:
         """Return the thread's snapshot as a new object, or `None` if there is none."""
-        document = only_document(await self._now(scope).load(_Thread(scope, thread_id)))
+        with not_to_be_swallowed():
+            document = only_document(await self._now(scope).load(_Thread(scope, thread_id)))
         return _snapshot_of(document) if document else None
 
     async def delete(self, *, scope: str, thread_id: str) -> bool:
