@@ -1,5 +1,9 @@
 """`Protection.wrap` and `Protection.check`."""
 
+import dataclasses
+from functools import partial
+from types import ModuleType
+
 import pytest
 from agent_framework import (
     Agent,
@@ -162,3 +166,67 @@ def test_a_wrapper_with_weaker_options_is_named_unless_allowed(vault, folder, wa
     weak = protection.wrap(bare, **weaker)
     assert len(complaints(protection, agent(weak))) == 1
     protection.check(agent(weak), allow=[weak])
+
+
+@dataclasses.dataclass
+class Stores:
+    sessions: object
+
+
+class Registry:
+    sessions = None
+
+
+WAYS = {
+    "a comprehension": ("[STORE.get(each) for each in ids]", lambda store: store),
+    "a generator in a lambda": ("(lambda: (STORE.get(each) for each in ids))()", lambda store: store),
+    "a dict": ("STORE['sessions']", lambda store: {"sessions": store}),
+    "a list": ("STORE[0][0]", lambda store: [(store,)]),
+    "a dataclass": ("STORE.sessions", Stores),
+    "a class": ("STORE.sessions", lambda store: type("Own", (Registry,), {"sessions": store})),
+    "a module": ("STORE.sessions", lambda store: setattr(module := ModuleType("app"), "sessions", store) or module),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_store_is_found_however_a_function_reaches_its_global(protection, tmp_path, way):
+    def using(store):
+        expression, hold = WAYS[way]
+        exec(f"def look(ids: list[str]):\n    return {expression}", module := {"STORE": hold(store), "__name__": "app"})
+        return agent(tools=[module["look"]])
+
+    bare = FileSessionStore(tmp_path / "sessions")
+    [line] = complaints(protection, using(bare))
+    assert ("<STORE>" in line, line.endswith("this FileSessionStore is not wrapped")) == (True, True)
+    protection.check(using(protection.wrap(bare)))
+
+
+@pytest.mark.parametrize("nothing", [None, "flow", [], object(), agent, lambda: agent(), Agent, partial(agent)])
+def test_an_argument_in_which_nothing_can_be_checked_is_refused(protection, nothing):
+    with pytest.raises(SetupError, match="Argument 2 of `check`"):
+        protection.check(agent(), nothing)
+
+
+def test_a_bare_store_passes_only_if_it_is_just_kept_beside_its_wrapper(protection, bare, tmp_path):
+    class Keeper(Executor):
+        def __init__(self):
+            super().__init__("keeper")
+            self.inner, self.storage = bare, protection.wrap(bare)
+
+        @handler
+        async def handle(self, text: str, ctx: WorkflowContext) -> None:
+            await self.storage.load(text)
+
+    class User(Keeper):
+        async def peek(self):
+            await self.inner.load("c1")
+
+    protection.check(flow(Keeper()), {"inner": bare, "storage": protection.wrap(bare)})
+    history = FileHistoryProvider(tmp_path / "history")
+    for roots in (
+        [flow(User())],
+        [flow(Keeper(), checkpoint_storage=bare)],
+        [bare, protection.wrap(bare)],
+        [agent(history, protection.wrap(history))],
+    ):
+        assert len(complaints(protection, *roots)) == 1

@@ -1,48 +1,74 @@
 """Finds the stores that agents and workflows hold, and reports those that are unwrapped or have weak options."""
 
-import contextlib
 import functools
-import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from types import FunctionType, MethodType
 
 from .._text import printable
 from ..envelope import ATOMS, attributes_of
+from ..errors import SetupError
 from ..options import Settings
-from ..vault import Vaults
+from .holdings import is_frameworks, names_in, parts_of
 from .recognise import framework_bases, is_in_memory, kind_of_store
 from .wrapper import ShowsOptions, Wrapper
-
-_HOLDERS = (dict, list, tuple, set, frozenset, deque, MappingProxyType, SimpleNamespace, functools.partial)
-_CODE = (FunctionType, MethodType)
 
 
 def weak_stores(roots: Iterable[object], wanted: Settings, allowed: Collection[object]) -> list[str]:
     """Return a report line for each store reachable from `roots` that is unwrapped or has weaker options than `wanted`.
 
     Each line gives the shortest path from a root to the store. Unwrapped in-memory stores are not reported, and the
-    objects in `allowed` are skipped.
+    objects in `allowed` are skipped. Raises `SetupError` for a root in which there is nothing to check.
     """
-    pending = deque((root, _name_of(root)) for root in roots)
-    seen, lines = {id(each): each for each in allowed}, []
+    lines: dict[int, str] = {}
+    for number, root in enumerate(roots, 1):
+        if isinstance(root, type | FunctionType | MethodType | functools.partial):
+            raise SetupError(f"Argument {number} of `check` is a function or a class. Call it, and pass what it makes.")
+        found = list(_held_by(root))
+        if not any(framework_bases(value) or _is_store(value) or isinstance(value, ShowsOptions) for value, _ in found):
+            raise SetupError(
+                f"Argument {number} of `check`, a {type(root).__name__}, is no agent, workflow or store, and holds "
+                "none. Pass those."
+            )
+        for value, path in _held_by(root, allowed) if allowed else found:
+            if isinstance(value, ShowsOptions):
+                has_files = isinstance(value, Wrapper) and bool(value._store.files)
+                gaps = _gaps(value._settings, wanted, has_files=has_files)
+            else:
+                gaps = ["is not wrapped"] if _is_store(value) and not is_in_memory(value) else []
+            if gaps:
+                lines.setdefault(id(value), printable(f"{path}: this {type(value).__name__} {' and '.join(gaps)}"))
+    return list(lines.values())
+
+
+def _held_by(root: object, allowed: Collection[object] = ()) -> Iterator[tuple[object, str]]:
+    """Yield each object that `root` leads to, with its path. The search ends at stores and wrappers.
+
+    A store that an application's object keeps beside its own wrapper is left out, unless some code names it.
+    """
+    pending, seen = deque([(root, _name_of(root))]), {id(each): each for each in allowed}
+    named, kept = set[str](), list[tuple[object, str, str]]()
     while pending:
         value, path = pending.popleft()
         if id(value) in seen:
             continue
         seen[id(value)] = value
-        if isinstance(value, ShowsOptions):
-            gaps = _gaps(value._settings, wanted, has_files=isinstance(value, Wrapper) and bool(value._store.files))
-        elif _is_store(value):
-            gaps = [] if is_in_memory(value) else ["is not wrapped"]
-        else:
-            gaps = []
-            pending += (
-                (part, path + step) for step, part in _parts_of(value) if type(part) not in (*ATOMS, str, bytes)
-            )
-        lines += [printable(f"{path}: this {type(value).__name__} {' and '.join(gaps)}")] if gaps else []
-    return lines
+        yield value, path
+        if isinstance(value, FunctionType) and value.__name__ != "__init__" and not is_frameworks(value):
+            named |= names_in(value.__code__)
+        parts = [] if isinstance(value, ShowsOptions) or _is_store(value) else list(parts_of(value, _is_of_interest))
+        can_keep = not isinstance(value, list | tuple | set | deque | FunctionType) and not is_frameworks(type(value))
+        wrapped = {id(part._store.bare) for _, part in parts if can_keep and isinstance(part, Wrapper)}
+        for step, part in parts:
+            if id(part) in wrapped:
+                kept.append((part, path + step, step.strip(".[']")))
+            elif type(part) not in (*ATOMS, str, bytes):
+                pending.append((part, path + step))
+    yield from ((store, path) for store, path, name in kept if name in named and id(store) not in seen)
+
+
+def _is_of_interest(value: object) -> bool:
+    return isinstance(value, ShowsOptions) or _is_store(value) or bool(framework_bases(value))
 
 
 def _is_store(value: object) -> bool:
@@ -76,45 +102,6 @@ def _rules(options: Settings) -> set[object]:
     if isinstance(detect, bool | str):
         return {"matches", "suspicions"} if detect is True else {"matches"} if detect else set()
     return {"matches", "suspicions", *detect}
-
-
-def _parts_of(value: Any) -> Iterator[tuple[str, object]]:
-    """Yield each object that `value` holds, with its step in a path, such as `.name` or `[0]`. No property is run."""
-    is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
-    if isinstance(value, type | ModuleType | Vaults) or (is_standard and not isinstance(value, _HOLDERS + _CODE)):
-        return  # a logger, a lock or an event loop leads to everything in the process
-    if isinstance(value, dict | MappingProxyType):
-        yield from ((f"[{key!r:.60}]" if isinstance(key, str | int) else "[…]", item) for key, item in [*value.items()])
-    elif isinstance(value, list | tuple | set | frozenset | deque):
-        yield from ((f"[{index}]", item) for index, item in enumerate([*value]))
-    elif isinstance(value, MethodType):
-        yield from ((".__self__", value.__self__), (".__func__", value.__func__))
-    elif isinstance(value, functools.partial):
-        yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
-    elif isinstance(value, FunctionType):
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # a variable that is not set yet
-                yield f".<{name}>", cell.cell_contents
-        if not _is_frameworks(value):
-            used = ((name, value.__globals__.get(name)) for name in value.__code__.co_names)
-            yield from ((f".<{name}>", each) for name, each in used if _may_hold_a_store(each, value))
-    yield from ((f".{name}", item) for name, item in attributes_of(value).items())
-    for cls in type(value).__mro__ if framework_bases(value) else ():  # an executor's methods and class attributes
-        members = () if _is_frameworks(cls) or cls.__module__ in sys.stdlib_module_names else vars(cls).items()
-        yield from ((f".{name}", item) for name, item in members if not name.startswith("__"))
-
-
-def _may_hold_a_store(value: object, user: FunctionType) -> bool:
-    """Return True if the search should follow `value`, a global that the function `user` refers to.
-
-    The search follows wrappers, stores, the framework's objects, and functions from the same module as `user`.
-    """
-    is_neighbour = isinstance(value, FunctionType) and value.__globals__ is user.__globals__
-    return is_neighbour or isinstance(value, ShowsOptions) or _is_store(value) or bool(framework_bases(value))
-
-
-def _is_frameworks(code: type | FunctionType) -> bool:
-    return str(code.__module__).startswith("agent_framework")
 
 
 def _name_of(root: object) -> str:
