@@ -91,11 +91,13 @@ def test_the_default_key_is_the_environments(vault_path, monkeypatch):
         Vault(vault_path)
 
 
-def test_every_listed_key_opens_a_new_vault_and_the_first_that_opens_is_used(vault_path, key, monkeypatch, caplog):
+def test_every_listed_key_opens_a_new_vault_and_the_first_that_opens_is_used(vault_path, key, monkeypatch):
     monkeypatch.setenv("SPARE", generate_key_text())
     monkeypatch.setenv("WRONG", generate_key_text())
-    Vault(vault_path, key=["env:UNSET", key, "env:SPARE"], create=True).close()
-    assert "UNSET" in caplog.text
+    with pytest.raises(KeyMissingError, match="UNSET"):
+        Vault(vault_path, key=[key, "env:UNSET", "env:SPARE"], create=True)
+    assert not vault_path.exists()
+    Vault(vault_path, key=[key, "env:SPARE"], create=True).close()
     for keys in (key, "env:SPARE", ["env:UNSET", "env:WRONG", "env:SPARE"]):
         Vault(vault_path, key=keys).close()
     with pytest.raises(WrongKeyError):
@@ -173,3 +175,29 @@ def test_init_leaves_out_no_listed_key(vault_path, key):
 def test_a_folder_is_no_vault(tmp_path, key):
     with pytest.raises(SetupError, match="is a folder"):
         Vault(tmp_path, key=key, create=True)
+
+
+def test_a_missing_vault_is_an_error_that_names_init_and_makes_nothing(tmp_path):
+    with pytest.raises(SetupError, match="checkpoint-vault init"):
+        Vault(tmp_path / "unmounted" / "vault.db", key=f"file:{tmp_path}/unmounted/root.key")
+    assert not (tmp_path / "unmounted").exists()
+
+
+@pytest.mark.parametrize("spelling", ["{}", '"{}"\r\n', "\ufeff{} "])
+def test_the_default_location_is_the_environments(vault, vault_path, key, monkeypatch, spelling):
+    monkeypatch.setenv("CHECKPOINT_VAULT_URL", spelling.format(""))
+    with pytest.raises(SetupError, match="Set CHECKPOINT_VAULT_URL"):
+        Vault(key=key)
+    monkeypatch.setenv("CHECKPOINT_VAULT_URL", spelling.format(vault_path))
+    with Vault(key=key) as opened:
+        assert repr(opened) == repr(vault)
+
+
+async def test_a_vault_in_memory_needs_no_key_and_touches_none(bare, monkeypatch, tmp_path):
+    monkeypatch.setenv("CHECKPOINT_VAULT_KEY", f"file:{tmp_path}/production.key")
+    with Vault(":memory:") as vault:
+        await vault.check()
+        assert await round_trip(VaultedCheckpointStorage(bare, vault), {"k": SecretString("x")}) == {
+            "k": SecretString("x")
+        }
+    assert not (tmp_path / "production.key").exists()

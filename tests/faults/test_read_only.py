@@ -74,6 +74,9 @@ def test_saves_resume_once_the_vault_file_is_writable(site, ledger):
             with read_only(site.vault_path):
                 stores = stack.enter_context(site.open())
                 refuse_writes(ledger, stores, VaultUnavailableError, "writable")
+                with pytest.raises(VaultUnavailableError, match="writable"):
+                    asyncio.run(stores.vault.check())
+            asyncio.run(stores.vault.check())
             asyncio.run(ledger.write_all(stores, names("new")))
         ledger.check_afresh()
 

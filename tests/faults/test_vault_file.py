@@ -211,6 +211,8 @@ def test_no_save_is_acknowledged_into_a_file_that_is_gone(site, ledger, fate):
             shutil.rmtree(site.vault_path.parent)
         elif fate == "replaced":
             shutil.copy(copy, site.vault_path)
+        with pytest.raises(VaultUnavailableError, match="deleted, moved or replaced"):
+            asyncio.run(stores.vault.check())
         shared_records_of(stores.vault).forget()
         for name in (*names("kept"), *names("new")):
             with pytest.raises(VaultUnavailableError, match="deleted, moved or replaced"):

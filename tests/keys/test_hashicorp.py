@@ -172,3 +172,16 @@ def test_a_token_with_few_uses_loses_one_and_none_to_renewals(hashicorp, caplog)
     time.sleep(3)
     assert hashicorp.client().auth.token.lookup(token)["data"]["num_uses"] == 5
     assert caplog.text.count("limited number of uses") == 1
+
+
+@pytest.mark.parametrize(("options", "asked"), [({}, [0, 1]), ({"recheck": None}, [0, 0])])
+async def test_a_key_service_is_asked_again_after_900_seconds(hashicorp, vault_path, monkeypatch, options, asked):
+    provider, now, unwraps = HashiCorpVaultKey.from_address(hashicorp.address().partition(":")[2]), [0], []
+    monkeypatch.setenv("VAULT_TOKEN", hashicorp.token)
+    monkeypatch.setattr("checkpoint_vault.vault.lease.clock", lambda: now[0])
+    with Vault(vault_path, key=provider, create=True, **options) as vault:
+        unwrap = provider.unwrap
+        monkeypatch.setattr(provider, "unwrap", lambda *given: unwraps.append(1) or unwrap(*given))
+        for now[0], expected in zip((449, 900), asked, strict=True):
+            await vault.check()
+            assert len(unwraps) == expected

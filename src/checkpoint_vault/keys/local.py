@@ -2,7 +2,7 @@
 
 import abc
 
-from .._aead import KEY_SIZE, OVERHEAD, Cipher
+from .._aead import KEY_SIZE, OVERHEAD, Cipher, new_key
 from ..errors import VaultError, WrongKeyError, raise_detached
 
 _TAG = b"L1"
@@ -76,3 +76,14 @@ class LocalKey(abc.ABC):
     @abc.abstractmethod
     def _read(self) -> bytes:
         """Read the root key from its source, without the cache."""
+
+
+class ThrowawayKey(LocalKey):
+    """A new root key that lasts as long as this object. It is for a vault in memory."""
+
+    def __init__(self) -> None:
+        super().__init__("throwaway")
+        self._value = new_key()
+
+    def _read(self) -> bytes:
+        return self._value

@@ -36,13 +36,12 @@ class Records:
         providers: Sequence[KeyProvider],
         *,
         create: bool,
-        every_key: bool = False,
         recheck: float | None = None,
     ) -> None:
         self.backend = backend
         self.providers = providers
         self.lease = Lease(recheck, self._ask_provider)
-        self.created = create and backend.read_header() is None and self._create(every_key)
+        self.created = create and backend.read_header() is None and self._create()
         self._keys: Keyset | None = None
         self.on_refusal: Callable[[], None] = lambda: None
         """Called when the keys are dropped, so that what they decrypted can be dropped too."""
@@ -176,7 +175,7 @@ class Records:
             record = current
         return keys.decrypt_record(record_id, record)
 
-    def _create(self, every_key: bool) -> bool:
+    def _create(self) -> bool:
         """Write the first header if the back end is empty, and return True if this call wrote it."""
         try:
             occupied = next(self.backend.pages(), None) is not None
@@ -184,7 +183,7 @@ class Records:
             occupied = False
         if occupied and self.backend.read_header() is None:
             raise IntegrityError(f"The vault at {self.backend} has records but no header. Restore it from a backup.")
-        return not occupied and self.backend.swap_header(None, new_vault(self.providers, every_key=every_key).raw)
+        return not occupied and self.backend.swap_header(None, new_vault(self.providers).raw)
 
     def _restless(self) -> VaultUnavailableError:
         return VaultUnavailableError(f"The keys of {self.backend} keep changing. Retry when rotation ends.")

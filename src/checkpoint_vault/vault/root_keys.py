@@ -1,6 +1,5 @@
 """Finds the root key that a key provider can unwrap, and adds new root keys to a header."""
 
-import logging
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -21,8 +20,6 @@ from ..keys.address import default_key, resolve_key
 from ..keys.protocol import CreatableKey, KeyProvider
 from .header import MAX_ROOT_KEYS, MAX_WRAPPED_SIZE, Header, RootKeyEntry, parse_header
 from .record import Keyset
-
-logger = logging.getLogger("checkpoint_vault")
 
 Keys = str | KeyProvider | Sequence[str | KeyProvider]
 
@@ -99,24 +96,16 @@ def enrol(header: Header, data_key: bytes, provider: KeyProvider, was: RootKeyEn
     return Header(header.vault_id, (*header.root_keys, entry), header.data_keys)
 
 
-def new_vault(providers: Sequence[KeyProvider], *, every_key: bool) -> Keyset:
+def new_vault(providers: Sequence[KeyProvider]) -> Keyset:
     """Make the header and first data key of a new vault, with each of the `providers` as a root key.
 
-    A missing key is created if its provider can do that. Otherwise it is skipped with a warning. Raises
-    `KeyMissingError` if all keys are missing or, with `every_key`, if any is.
+    A missing key is created if its provider can do that. Otherwise this raises `KeyMissingError`, because the caller
+    would rely on a root key that does not open the vault.
     """
     header, data_key = Header(secrets.token_bytes(16), (), {1: int(time.time())}), new_key()
-    missing: list[KeyMissingError] = []
     for provider in providers:
-        try:
-            create_key(provider)
-            header = enrol(header, data_key, provider)
-        except KeyMissingError as error:
-            missing.append(error)
-    if not header.root_keys or (missing and every_key):
-        raise KeyMissingError(" ".join(map(str, missing)))
-    for failure in missing:
-        logger.warning("A listed key is missing, so it was not made a root key of the new vault. %s", failure)
+        create_key(provider)
+        header = enrol(header, data_key, provider)
     return Keyset.build(header, {1: data_key})
 
 

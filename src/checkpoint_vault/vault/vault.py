@@ -1,9 +1,14 @@
 """`Vault`, the public class that opens a vault."""
 
-from typing import Self, TypeVar
+import os
+from typing import Literal, Self, TypeVar
 
+from .._text import unquote
+from ..backends.sqlite import MEMORY
 from ..detect import mask
 from ..errors import SetupError
+from ..keys.local import ThrowawayKey
+from ..keys.remote import RemoteKey
 from .checked_backend import Address, CheckedBackend
 from .memory import Memory
 from .records import Records
@@ -13,27 +18,44 @@ from .workers import Workers
 
 T = TypeVar("T")
 
+URL_VARIABLE = "CHECKPOINT_VAULT_URL"
+SERVICE_RECHECK = 900
+_NO_RECORD = "0" * 32
+
 
 class Vault:
-    """An encrypted store for the secrets that wrappers take out of an agent's stored state.
+    """The encrypted store of the keys with which wrappers encrypt documents, and of the secrets that they take out.
 
     One `Vault` can serve many wrappers, threads and event loops. The constructor opens and unlocks it, so that a bad
     set-up fails at start-up.
 
     Args:
-        location: A SQLite path, `":memory:"`, a `postgresql://` or `cosmos://` URL, or a `VaultBackend`.
+        location: A SQLite path, `":memory:"`, a `postgresql://` or `cosmos://` URL, or a `VaultBackend`. The
+            default is `CHECKPOINT_VAULT_URL`.
         key: A key address, a `KeyProvider`, or a list of them; the first that opens the vault is used. The default is
-            the key in `CHECKPOINT_VAULT_KEY` if that is set, else the OS keyring.
+            the key in `CHECKPOINT_VAULT_KEY` if that is set, else the OS keyring. For `":memory:"`, it is a new key.
         create: Make a new vault, and its key file, where there is none. Without this, a missing vault is an error, so
             that a volume that is not mounted does not get a vault of its own.
         recheck: For how many seconds one answer of the key provider is trusted. A root key that is disabled then stops
-            this vault within that time. By default, the provider is asked only when the data key changes.
+            this vault within that time. With `None`, the provider is asked only when the data key changes. The
+            default is 900 for a key service, so that an expired credential shows early, and otherwise `None`.
     """
 
     def __init__(
-        self, location: Address, *, key: Keys | None = None, create: bool = False, recheck: float | None = None
+        self,
+        location: Address | None = None,
+        *,
+        key: Keys | None = None,
+        create: bool = False,
+        recheck: float | Literal["default"] | None = "default",
     ) -> None:
+        if location is None and not (location := unquote(os.environ.get(URL_VARIABLE, ""))):
+            raise SetupError(f"No vault was named. Set {URL_VARIABLE}, or give Vault a path or a URL.")
+        if location == MEMORY:
+            key, create = ThrowawayKey() if key is None else key, True
         providers = resolve_keys(key)
+        if recheck == "default":
+            recheck = SERVICE_RECHECK if any(isinstance(each, RemoteKey) for each in providers) else None
         backend = CheckedBackend(location)
         try:
             self._records = Records(backend, providers, create=create, recheck=recheck)
@@ -61,12 +83,13 @@ class Vault:
         return mask(text, self._memory.indexes())
 
     async def check(self) -> None:
-        """Raise a `VaultError` if the back end or the root key is unavailable. Use this as a readiness probe.
+        """Raise a `VaultError` if the back end cannot be read or written, or the root key is unavailable.
 
-        It writes nothing. It reads the header, and asks the key provider only when a save would have to.
+        Use this as a readiness probe. It changes nothing, and asks the key provider only when a save would have to.
         """
         await self._workers.confirm_key()
         await self._workers.run(self._records.refresh)
+        await self._workers.run(lambda: self._records.backend.replace([(_NO_RECORD, b"?", b"?")]))
 
     def close(self) -> None:
         """Finish pending writes and disconnect. A `VaultBackend` object that was passed in is the caller's to close."""

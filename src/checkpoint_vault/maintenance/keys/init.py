@@ -43,5 +43,5 @@ def init(vault: Address, *, key: Keys | None = None) -> InitReport:
     """Create a vault. If the vault already exists, leave it unchanged and check that `key` opens it."""
     providers = resolve_keys(key)
     with backend_of(vault) as backend:
-        records = Records(backend, providers, create=True, every_key=True)
+        records = Records(backend, providers, create=True)
         return InitReport(str(backend), records.created, root_keys_of(records.keys.header))

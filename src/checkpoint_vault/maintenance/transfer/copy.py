@@ -180,7 +180,7 @@ def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: Scop
         raise SetupError(
             f"{destination} holds other scopes, or a copy of the old vault. Give a location that has no vault."
         )
-    target = Records(destination, keys, create=True, every_key=True)
+    target = Records(destination, keys, create=True)
     if not target.created and {_entry_or_none(target.header, key) for key in keys} != set(target.header.root_keys):
         raise SetupError(
             f"The root keys of {destination} are {' and '.join(map(str, target.header.root_keys))}, and each of them "
