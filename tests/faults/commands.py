@@ -194,11 +194,7 @@ class GcTemporaries(Removal):
         assert len(self._temporaries(scene)) == len(killed)
 
     def run(self, scene):
-        """The first run removes the files, and the second their records."""
-        first = maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, **AT_ONCE)
-        return (
-            maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, **AT_ONCE) if first.ok else first
-        )
+        return maintenance.gc(scene.location, scene.data, key=scene.key, recursive=True, **AT_ONCE)
 
     def check_finished(self, scene):
         super().check_finished(scene)
