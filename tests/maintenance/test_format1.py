@@ -74,7 +74,7 @@ def test_each_command(release, vault, vault_path, tmp_path, encrypt_state):  # n
     assert format1() == [each for each in before if each[1] == "kept"]
     asyncio.run(check_loads(*app(vault, "acme")[:3]))
 
-    assert maintenance.migrate(vault, folders, encrypt_state=encrypt_state, dry_run=False).ok
+    assert maintenance.migrate(vault, folders, scope="acme", encrypt_state=encrypt_state, dry_run=False).ok
     assert collect(store=[*plain.left]).ok
     assert format1() == [("history", "kept")]  # which is inside the session
     asyncio.run(check_loads(*app(vault, "acme")[:3]))

@@ -10,7 +10,7 @@ from tests.maintenance.helpers import days_later
 from tests.maintenance.service import MAX_MESSAGES, TENANTS, Chat, Traffic, call
 from tests.servers.redis import RedisServer
 from tests.stores.places import github_token
-from tests.support.data import assert_no_cleartext, holds
+from tests.support.data import holds
 from tests.support.platforms import needs_fork
 
 pytestmark = needs_fork
@@ -76,8 +76,9 @@ def begin_chats_long_ago(*chats):
 def find_a_pasted_token(operator):
     token, tenant = github_token(), STAYING[0]
     say([tenant], "pasted", f"Why does {token} not work?")
-    assert_no_cleartext(operator.data, token)
-    assert not holds(operator.redis.everything("chat"), token.encode())
+    files = [path.read_bytes() for path in operator.data.rglob("[!.]*.json")]  # temporary files come and go
+    assert files
+    assert not any(holds(data, token.encode()) for data in (*files, operator.redis.everything("chat")))
     (operator.root / "leaked.txt").write_text(token)
 
     report = operator.run("find", "--value", "file:leaked.txt", *APP, code=1)

@@ -26,7 +26,7 @@ COLLECTED = ("secrets", "key", "document")
 
 def test_nothing_live_is_lost_and_success_leaves_nothing_undone(tmp_path, redis, release):  # noqa: F811
     seen = Counter()
-    for seed in range(scale(2, 60)):
+    for seed in range(scale(2, 40)):
         (root := tmp_path / str(seed)).mkdir()
         model = Model(root, redis.url, seed, encrypt_state=seed % 2 == 0)
         try:

@@ -165,7 +165,11 @@ class Model:
         keep = self.random.choice([None, 1]) if "checkpoint" in kinds else None
         due = self._prunable(stores, scopes, kinds, age, keep)
         self.may_go, self.seen["pruned"] = set(due), self.seen["pruned"] + len(due)
-        if self._command("prune", **reach, kinds=kinds, older_than=timedelta(age), keep=keep, dry_run=False):
+
+        def then():  # a new checkpoint takes the place of one that `keep` would have kept
+            self.may_go |= self._prunable(stores, scopes, kinds, age, keep)
+
+        if self._command("prune", **reach, kinds=kinds, older_than=timedelta(age), keep=keep, dry_run=False, then=then):
             assert not due & self._prunable(stores, scopes, kinds, age, keep), "prune left what was due"
 
     def erase(self):
