@@ -51,7 +51,7 @@ def failed_commit_ignored(monkeypatch, folder):
 
 def header_not_read_after_finding_a_key(monkeypatch, folder):
     def trusting(records, place, found):
-        return next((record for record in found if is_current(record, records.header)), None)
+        return next((record for record in found if is_current(record, records.keys)), None)
 
     monkeypatch.setattr(key_records, "_first_usable", trusting)
 

@@ -6,6 +6,7 @@ import json
 
 from checkpoint_vault.maintenance import rotate
 from checkpoint_vault.vault import Role, is_current, read_label, records_of, shared_records_of
+from checkpoint_vault.vault.key_records import is_still_current
 from tests.support.data import MARKER, flipped, records, set_record
 
 
@@ -36,7 +37,8 @@ def test_a_key_that_claims_the_next_data_key_is_not_used_after_the_rotation(site
         assert rotate(stores.vault).data_key == 2
     with site.open() as stores:
         vault = records_of(stores.vault)
-        assert is_current(vault.read([key_id])[key_id], vault.header), "the claim is not the one that was meant"
+        planted = vault.read([key_id])[key_id]
+        assert (is_still_current(planted, vault.header), is_current(planted, vault.keys)) == (True, False)
         asyncio.run(stores.write("session-new", 1))
     [used, _] = named_by(site, "session-new")
     assert (used != key_id, read_label(used, records(site.vault_path)[used]).role) == (True, Role.KEY)

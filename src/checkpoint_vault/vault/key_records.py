@@ -24,11 +24,16 @@ def key_in(record: Record) -> bytes:
     return record.plaintext[:KEY_SIZE]
 
 
-def is_current(record: Record, header: Header) -> bool:
+def is_current(record: Record, keys: Keyset) -> bool:
     """Return True if the key record was made under this vault's id and its present primary data key.
 
     Whoever has an earlier data key, or the vault that the record was copied from, may know a key that is not current.
     """
+    return hmac.compare_digest(record.plaintext[: _CONTENTS.size], _contents(key_in(record), keys))
+
+
+def is_still_current(record: Record, header: Header) -> bool:
+    """Return True if a key record that was found to be current is so under this header too. This is quicker."""
     return _CONTENTS.unpack_from(record.plaintext)[1:3] == (header.vault_id, header.primary)
 
 
@@ -64,8 +69,7 @@ def _first_usable(records: Records, place: Place, found: list[Record]) -> Record
     # passed, so that its data key is about to be destroyed. The header then shows that it is not current.
     keys = records.refresh()
     for record in found:
-        is_candidate = record.label[:2] == (Role.KEY, place) and not record.label.marked
-        if is_candidate and hmac.compare_digest(record.plaintext[: _CONTENTS.size], _contents(key_in(record), keys)):
+        if record.label[:2] == (Role.KEY, place) and not record.label.marked and is_current(record, keys):
             return record
     return None
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._fork import watch_forks
 from ..errors import IntegrityError
 from .contents import Entry, RecordContents, decode_contents, encode_contents
-from .key_records import find_key, is_current, make_key
+from .key_records import find_key, is_still_current, make_key
 from .lease import clock
 from .record import Label, Place, Record, Role
 from .records import TRUST_SECONDS
@@ -114,7 +114,7 @@ class SharedRecords:
 
     def _trusted_key(self, place: Place) -> Record | None:
         kept = self._kept.get(place)
-        return kept.record if kept and kept.is_trusted and is_current(kept.record, self._records.header) else None
+        return kept.record if kept and kept.is_trusted and is_still_current(kept.record, self._records.header) else None
 
     def _find_or_make_key(self, place: Place) -> Record:
         started, kept = clock(), self._kept.get(place)

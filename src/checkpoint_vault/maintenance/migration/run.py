@@ -181,8 +181,7 @@ class Migration:
         if any(part.marker and not isinstance(part.marker, Marker) for part in stored.parts):
             return False
         keys = [self._survey.record(id_) for id_ in {marker.records[0] for marker in stored.markers}]
-        header = self._survey.records.header
-        return all(key and key.label.role is Role.KEY and is_current(key, header) for key in keys)
+        return all(key and key.label.role is Role.KEY and is_current(key, self._survey.records.keys) for key in keys)
 
     def _only_scope(self, source: Source) -> str | None:
         """Return the scope of a store's unprotected documents, or `None` if more than one scope may use the store."""

@@ -163,7 +163,7 @@ class _Collection:
         return self._old_keys and label.role in (Role.KEY, Role.DOCUMENT) and label.place.scope in self._survey.scopes
 
     def _is_current_key(self, record: Record) -> bool:
-        return record.label.role is Role.KEY and is_current(record, self._survey.records.header)
+        return record.label.role is Role.KEY and is_current(record, self._survey.records.keys)
 
     def _remove_stranded(self, page: Page, labels: dict[str, Label]) -> None:
         """Delete the records that a rotation overtook. They cannot be decrypted, and no document refers to them."""
