@@ -1,72 +1,47 @@
-"""Run the benchmarks and print a Markdown table: `python -m benchmarks [NAME...] [--chart FILE.png]`."""
+"""Run the benchmarks and print a Markdown table: `python -m benchmarks [NAME...]`."""
 
 import argparse
 import asyncio
 import gc
 import os
+import pkgutil
 import platform
 import sqlite3
 from importlib.metadata import version
 
-from .chart import draw
-from .checkpoints import latest, many_workflows, shapes
-from .commands import commands, migration, shared_stores
-from .detection import known_values
-from .history import history, long_history
-from .langgraph_peer import peer
-from .large import large_results, many_scopes
-from .processes import processes
-from .rotation import rotation
-from .scaling import scaling
-from .tenants import tenants
-from .turns import turns
-from .workflows import workflows
-
 GROUPS = {
-    group.__name__: group
-    for group in (
-        workflows,
-        shapes,
-        latest,
-        history,
-        long_history,
-        turns,
-        rotation,
-        commands,
-        shared_stores,
-        migration,
-        scaling,
-        known_values,
-        large_results,
-        many_scopes,
-        many_workflows,
-        processes,
-        tenants,
-        peer,
-    )
+    "turns": ["turns", "turns_on_servers", "vault_size"],
+    "peers": ["peers"],
+    "history": ["long_history", "large_save", "third_party_history"],
+    "workflows": ["workflows"],
+    "large": ["large_checkpoint", "many_scopes"],
+    "checkpoints": ["shapes", "latest", "many_workflows"],
+    "scaling": ["scaling"],
+    "processes": ["processes"],
+    "tenants": ["tenants"],
+    "detection": ["known_values"],
+    "rotation": ["rotation"],
+    "commands": ["commands", "shared_stores", "migration"],
 }
+MODULES = {name: module for module, names in GROUPS.items() for name in names}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"some of: {', '.join(GROUPS)}")
-    parser.add_argument("--chart")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(GROUPS):
+    parser.add_argument("names", nargs="*", help=f"some of: {', '.join(MODULES)}")
+    names = parser.parse_args().names
+    if unknown := set(names) - set(MODULES):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     packages = ", ".join(f"{name} {version(name)}" for name in ("agent-framework-core", "cryptography"))
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {packages}\n")
     print("| Work | Baseline | Measured | Ratio |\n|---|--:|--:|--:|")
-    rows = []
-    for name in arguments.names or GROUPS:
+    for name in names or MODULES:
+        benchmark = pkgutil.resolve_name(f"benchmarks.{MODULES[name]}:{name}")
         gc.collect()
-        gc.freeze()  # or each full collection would walk LangGraph and matplotlib, which only this program imports
-        for row in asyncio.run(GROUPS[name]()):
+        gc.freeze()  # or each full collection would walk the peers' modules, which only this program imports
+        for row in asyncio.run(benchmark()):
             print(f"| {row.work} | {row.baseline} | {row.ours} | {row.ratio:.3g} |", flush=True)
-            rows.append(row)
-    if arguments.chart:
-        draw(rows, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from checkpoint_vault import Vault, VaultedCheckpointStorage
 
 Work = Callable[[], Awaitable[object]]
 _FILES = tempfile.TemporaryDirectory()
+
+warnings.filterwarnings("ignore", ".*(FILE_HISTORY|SESSION_STORE)")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
-"""Large tool results, and the memory and masks of a vault with many tenants."""
+"""A large checkpoint, and the memory and masks of a vault with many tenants."""
 
 import base64
 import gc
 import json
 import random
 import secrets
+import statistics
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from agent_framework import (
     Content,
@@ -21,7 +21,7 @@ from agent_framework import (
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage
 
-from .harness import Row, longest_stall, medians, save_new, timed_row, workspace, wrapped
+from .harness import Row, longest_stall, medians, timed_row, workspace, wrapped
 
 SIZE, SCOPES = 10**7, 10_000
 _chance = random.Random(3)
@@ -35,24 +35,22 @@ LINES: dict[str, Callable[[int], str]] = {
 }
 
 
-async def large_results() -> list[Row]:
-    """Each save has a tool result of 10 MB that the vault has not seen."""
-    rows = []
-    for name, line in LINES.items():
-        text = "\n".join(map(line, range(SIZE // 30)))[:SIZE]
-        with workspace() as (root, vault):
-            sides = FileCheckpointStorage(root / "bare"), wrapped(root / "ours", vault)
-            unsaved = [f"{number}{text}" for number in range(22)]
-
-            async def save(storage: Any, unsaved: list[str] = unsaved) -> None:
-                result = Message("tool", [Content.from_function_result("call_1", result=unsaved.pop())])
-                await save_new(storage, WorkflowCheckpoint("flow", "graph", state={"chat": [result]}))
-
-            bare, ours = await medians(7, *(partial(save, side) for side in sides))
-            stall = sorted([await longest_stall(save(sides[1])) for _ in range(5)])[2]
-        rows.append(timed_row(f"Save 10 MB of {name}", bare, ours))
-        rows.append(timed_row(f"Save 10 MB of {name}: longest loop stall, against the bare save", bare, stall))
-    return rows
+async def large_checkpoint() -> list[Row]:
+    """A checkpoint with ten tool results of 10 MB each: JSON logs, a lock file, CSV and base64."""
+    results = ["\n".join(map(line, range(SIZE // 30)))[:SIZE] for line in LINES.values()]
+    contents = [Content.from_function_result(f"call_{n}", result=f"{n}{results[n % 4]}") for n in range(10)]
+    state = {"chat": [Message("tool", [content]) for content in contents]}
+    with workspace() as (root, vault):
+        sides = FileCheckpointStorage(root / "bare"), wrapped(root / "ours", vault)
+        saves = [partial(side.save, WorkflowCheckpoint("flow", "graph", "large", state=state)) for side in sides]
+        save_times = await medians(5, *saves)
+        load_times = await medians(5, *(partial(side.load, "large") for side in sides))
+        stalls = [[await longest_stall(save()) for save in saves] for _ in range(5)]
+    return [
+        timed_row("A 100 MB checkpoint: save", *save_times),
+        timed_row("A 100 MB checkpoint: load", *load_times),
+        timed_row("The event loop's longest stall: that save", *map(statistics.median, zip(*stalls, strict=True))),
+    ]
 
 
 async def many_scopes() -> list[Row]:
