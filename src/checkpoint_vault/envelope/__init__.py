@@ -1,5 +1,6 @@
 """Turns a document into its payload and marker, and back. This package does no I/O."""
 
+from .causes import TOO_DEEP, chain_of, is_caused_by
 from .document import Body, Document, Owner
 from .explain import explain
 from .format1.marker import Format1Marker
@@ -35,6 +36,7 @@ __all__ = [
     "MAX_SECRET_SIZE",
     "REFERENCE",
     "SEQUENCES",
+    "TOO_DEEP",
     "AnyMarker",
     "Body",
     "Codec",
@@ -48,6 +50,7 @@ __all__ = [
     "Refusal",
     "Tree",
     "attributes_of",
+    "chain_of",
     "cipher_for",
     "data_of",
     "decrypt",
@@ -57,6 +60,7 @@ __all__ = [
     "explain",
     "fill",
     "has_marker",
+    "is_caused_by",
     "is_ref_of",
     "is_reference",
     "is_secret",

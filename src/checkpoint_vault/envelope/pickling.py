@@ -23,6 +23,7 @@ from .._framework import class_finder, has_plain_messages, is_only_copied
 from .._text import printable
 from ..errors import RestoreError, VaultError, raise_detached
 from ..vault import Entry
+from .causes import TOO_DEEP, is_caused_by
 from .reach import ATOMS, PROTOCOL, chooses_its_state, held_by, is_code
 from .refusal import Refusal, too_deep
 from .secrets import is_secret, is_secret_type, secret_entry
@@ -84,6 +85,7 @@ class Codec:
         is_session: Objects that the session codec knows go through it.
         keeps_objects: An object that the session codec could not rebuild is pickled, as the store may be keeping it.
         simplify: Returns what the bare store would write for a value that may not be loaded, or the value itself.
+        simplify_key: The same for a dict's key.
     """
 
     allowed: frozenset[str] = frozenset()
@@ -92,6 +94,7 @@ class Codec:
     is_session: bool = False
     keeps_objects: bool = False
     simplify: Callable[[Any], object] = lambda value: value
+    simplify_key: Callable[[Any], object] = str
 
     def for_duplicates(self) -> "Codec":
         """Return the codec for a pickle that only serves to duplicate a body within this process."""
@@ -167,6 +170,8 @@ def restoring(action: Callable[[], T]) -> T:
 
 def not_rebuilt(error: Exception) -> RestoreError:
     """Return the error for an object that a load cannot rebuild. The application's own error might quote a secret."""
+    if is_caused_by(error, RecursionError):
+        return RestoreError(f"A stored value {TOO_DEEP}")
     return RestoreError(
         f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version of its "
         "class that saved it, and with its type registered."
@@ -226,7 +231,8 @@ def _simplified(value: Any, codec: Codec, made: dict[int, Any]) -> Any:
         return items
     if cls is dict:
         pairs: dict[object, object] = made.setdefault(id(value), {})
-        pairs.update((_or_simpler(key, str, codec), _simplified(item, codec, made)) for key, item in value.items())
+        for key, item in value.items():
+            pairs[_or_simpler(key, codec.simplify_key, codec)] = _simplified(item, codec, made)
         if len(pairs) < len(value):
             raise Refusal.of(value, "has keys that are equal as text, so the store would drop one. Use str keys.")
         return pairs

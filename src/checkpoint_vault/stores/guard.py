@@ -47,8 +47,8 @@ class Guard:
         kind, scope, _ = self.place
         if False in verdicts:
             raise IntegrityError(
-                f"The {kind} {shortened(id_)} belongs to another scope, not to {scope!r}, and is left as it is. Where "
-                "tenants share a store, put the tenant's id into each id."
+                f"The {kind} {shortened(id_)} belongs to another scope, not to {shortened(scope)}, and is left as it "
+                "is. Where tenants share a store, put the tenant's id into each id."
             )
         if None in verdicts and self.is_strict:
             raise IntegrityError(

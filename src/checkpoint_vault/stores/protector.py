@@ -15,8 +15,9 @@ from typing import Generic, TypeVar
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .._audit import Event, audited
-from ..envelope import AnyMarker, Document, Marker, Owner, Refusal, is_stored_form, marker_of
-from ..errors import SetupError, StorageError, raise_detached
+from .._text import shortened
+from ..envelope import TOO_DEEP, AnyMarker, Document, Marker, Owner, Refusal, is_stored_form, marker_of
+from ..errors import RestoreError, SetupError, StorageError, raise_detached
 from ..options import Settings
 from ..vault import FOUNDRY_SUFFIX, Place, Vault, Vaults, vault_for, workers_of
 from .guard import Claim, Guard
@@ -27,6 +28,8 @@ from .store import K, Store, storage_errors
 T = TypeVar("T")
 logger = logging.getLogger("checkpoint_vault")
 _append_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+
+_LONGEST_AUDITED = 1024
 
 FORMS = ("unprotected", "readable", "format-1", "encrypted")
 """The forms in which a document can be stored, from the one that most needs `migrate`."""
@@ -97,7 +100,7 @@ class Protector(Generic[K]):
 
     async def load(self, key: K, stored: list[Document] | None = None) -> list[Document]:
         """Return the documents under the key as they were saved. A caller that has just read them passes `stored`."""
-        with audited("load", kind=self.store.kind, scope=self.scope, owner_id=self.store.id_of(key)) as event:
+        with _audited("load", self.owner(key)) as event:
             await self.open(uses_keys=True)
             if stored is None:
                 with storage_errors(f"load {self.owner(key)}"):
@@ -110,7 +113,7 @@ class Protector(Generic[K]):
         Raises `IntegrityError`, and deletes nothing, if one belongs to another scope.
         """
         owner = self.owner(key)
-        with audited("delete", kind=owner.kind, scope=owner.scope, owner_id=owner.id):
+        with _audited("delete", owner):
             await self.open()
             with storage_errors(f"delete {owner}"):
                 return await self.store.remove(key, self.guard())
@@ -120,8 +123,8 @@ class Protector(Generic[K]):
         application = self.scope.removesuffix(self._suffix)
         if FOUNDRY_SUFFIX in application + self._suffix[:1]:
             raise SetupError(
-                f"The scope {application!r} contains {FOUNDRY_SUFFIX!r}, which starts the part that a Foundry host "
-                "adds to a scope. `erase` would take it for another tenant's. Choose another scope."
+                f"The scope {shortened(application)} contains {FOUNDRY_SUFFIX!r}, which starts the part that a "
+                "Foundry host adds to a scope. `erase` would take it for another tenant's. Choose another scope."
             )
         await self.open(uses_keys=True)
         with storage_errors(f"save {owner}"):
@@ -136,9 +139,12 @@ class Protector(Generic[K]):
             return []
         owner, markers = self.owner(key, stored[0].workflow), await in_slices(partial(map, marker_of), stored)
         if event:
-            event.workflow = owner.workflow
+            event.workflow = _for_audit(owner.workflow)
             _describe(event, markers)
-        return await self.sealer.open(stored, markers, owner, refresh=refresh)
+        try:
+            return await self.sealer.open(stored, markers, owner, refresh=refresh)
+        except RecursionError:
+            raise_detached(RestoreError(f"A value in the {owner} {TOO_DEEP}"))
 
     async def keys(self) -> Sequence[K] | None:
         """Return the keys from the `ids` option, or else of all documents, or `None` if it cannot list."""
@@ -211,12 +217,14 @@ class Protector(Generic[K]):
 
     async def _reported(self, save: Callable[[Event], Awaitable[T]], owner: Owner, documents: Sequence[Document]) -> T:
         """Run and audit a save, explain a refusal, and call `on_save_error` if it fails."""
-        with audited("save", kind=owner.kind, scope=owner.scope, workflow=owner.workflow, owner_id=owner.id) as event:
+        with _audited("save", owner) as event:
             try:
                 try:
                     return await save(event)
                 except Refusal as error:
                     refusal = error  # raised below: an error raised here would chain to it, and so to the secret
+                except RecursionError:
+                    refusal = Refusal(TOO_DEEP, lambda _: False)
                 await self.open()
                 roots = [root for each in documents for root in (each.routing, each.body)]
                 raise_detached(await self.sealer.explain(refusal, roots))
@@ -230,6 +238,15 @@ class Protector(Generic[K]):
                 except Exception:
                     logger.exception("on_save_error failed")
                 raise
+
+
+def _audited(action: str, owner: Owner) -> Event:
+    kind, scope, workflow, id_ = map(_for_audit, owner)
+    return audited(action, kind=kind, scope=scope, workflow=workflow, owner_id=id_)
+
+
+def _for_audit(name: str) -> str:
+    return name if len(name) <= _LONGEST_AUDITED else shortened(name)
 
 
 def _describe(event: Event, markers: Sequence[AnyMarker | None]) -> None:

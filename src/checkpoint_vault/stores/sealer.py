@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._aead import Cipher
+from .._text import shortened
 from ..detect import KnownValues
 from ..envelope import (
     AnyMarker,
@@ -273,7 +274,7 @@ class Sealer:
             if is_ours is False:
                 raise IntegrityError(
                     f"The {owner._replace(scope='')} belongs to another scope: its scope differs from this wrapper's "
-                    f"scope={owner.scope!r}. Use a wrapper with the scope that saved it."
+                    f"scope={shortened(owner.scope)}. Use a wrapper with the scope that saved it."
                 )
             if record is None:
                 raise RecordMissingError(

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from ..envelope import Codec, Document, read_marker, tag_in_damaged
-from ..errors import IntegrityError, SetupError, StorageError, drop_decoders_input
+from .._text import shortened
+from ..envelope import TOO_DEEP, Codec, Document, chain_of, is_caused_by, read_marker, tag_in_damaged
+from ..errors import IntegrityError, SetupError, StorageError, VaultError, drop_decoders_input
 from ..options import Settings
 from .folder.folder import Folder, despite_locks, in_thread, to_the_end
 from .guard import Claim, Guard
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 IN_SESSION = "in-session"
 """The identity of every store that lives inside a session. No command can list one."""
+
+_LONGEST_MESSAGE = 4000
 
 _write_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -288,10 +291,29 @@ def storage_errors(doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         drop_decoders_input(error, until=outer)  # data saved before the store was wrapped may hold secrets
-        if isinstance(error, WorkflowCheckpointException | MemoryError):
+        _shorten(error, until=outer)
+        if isinstance(error, VaultError | MemoryError):
+            raise
+        if is_caused_by(error, MemoryError, outer):
+            raise MemoryError from error
+        if is_caused_by(error, RecursionError, outer):  # not chained: the traceback has thousands of lines
+            raise StorageError(f"The wrapped storage failed to {doing}: a value {TOO_DEEP}") from None
+        if isinstance(error, WorkflowCheckpointException):
             raise
         detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
         raise StorageError(
             f"The wrapped storage failed to {doing} ({type(error).__name__}{detail}). See this error's cause, fix the "
             "storage, and retry."
         ) from error
+
+
+def _shorten(error: Exception, *, until: BaseException | None) -> None:
+    """Cut the middle out of very long texts in a store's error and its causes, which may quote an id of any length."""
+
+    def cut(part: object) -> object:
+        return shortened(part) if isinstance(part, str) and len(part) > _LONGEST_MESSAGE else part
+
+    for each in chain_of(error, until):
+        each.args = tuple(map(cut, each.args))
+        if isinstance(each, OSError) and each.filename is not None:
+            each.filename = cut(each.filename)

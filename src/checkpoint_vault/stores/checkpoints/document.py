@@ -5,6 +5,7 @@ import dataclasses
 from agent_framework import WorkflowCheckpoint
 
 from ..._framework import EXECUTOR_STATE_KEY
+from ..._text import shortened
 from ...envelope import Body, Document, has_marker
 from ...errors import IntegrityError
 from ..store import text_of
@@ -41,7 +42,7 @@ class CheckpointDocument(Document):
         """
         if text_of(stored.checkpoint_id) != text_of(asked_id) and has_marker(stored.metadata):
             raise IntegrityError(
-                f"What is stored as checkpoint {text_of(asked_id)!r} was copied or changed: its id differs. "
+                f"What is stored as checkpoint {shortened(text_of(asked_id))} was copied or changed: its id differs. "
                 "Copy or rename a checkpoint only by loading and saving it through the wrapper."
             )
         document = cls.of(stored)

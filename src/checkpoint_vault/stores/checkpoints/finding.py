@@ -6,7 +6,7 @@ from agent_framework import WorkflowCheckpoint
 
 from ..protector import Protector
 from ..store import claim_of, storage_errors
-from .listing import Listed, ids_of, pick_latest
+from .listing import Listed, ids_of, listed_as, pick_latest
 from .store import CheckpointStore
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
@@ -17,7 +17,8 @@ async def all_ids(store: CheckpointStore, workflow_name: str) -> list[str]:
     """Return the ids of a workflow's checkpoints, of every scope."""
     if store.lists_files:
         return ids_of(list(await store.listing(workflow_name)), _place(store))
-    return await store.ids(workflow_name)
+    known = set(ids := await store.ids(workflow_name))
+    return ids + ids_of(await store.passed_over(workflow_name, lambda file: file.name not in known), _place(store))
 
 
 async def every_checkpoint(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> list[Candidate]:
@@ -33,7 +34,13 @@ async def latest_checkpoint(protector: Protector[str], store: CheckpointStore, w
         # A storage usually answers this without reading every checkpoint, and usually has a fixed scope to itself.
         with storage_errors("find the latest checkpoint"):
             stored = await store.bare.get_latest(workflow_name=workflow_name)
-        if stored is None or await _is_visible(protector, workflow_name, (stored.checkpoint_id, stored)):
+        since = listed_as("", stored).timestamp
+        later = await store.passed_over(
+            workflow_name, lambda file: not (since and file.timestamp and file.timestamp < since)
+        )
+        if not later and (
+            stored is None or await _is_visible(protector, workflow_name, (stored.checkpoint_id, stored))
+        ):
             return stored and (stored.checkpoint_id, stored)
     listing = await store.listing(workflow_name)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from agent_framework import WorkflowCheckpoint
 
-from ..._text import printable
+from ..._text import printable, shortened
 from ...errors import DamagedCheckpointError, StorageError
 from ..folder.formats import kind_of, open_regular, read_document
 
@@ -110,8 +110,8 @@ def _parse_timestamp(value: Any) -> datetime | None:
 def damaged(folder: Path | str, name: str, reason: str) -> DamagedCheckpointError:
     return DamagedCheckpointError(
         printable(
-            f"Checkpoint {name!r} in {folder} cannot be loaded. {reason} If the file is damaged, restore it from a "
-            f"backup or remove it with delete({name!r})."
+            f"Checkpoint {shortened(name)} in {folder} cannot be loaded. {reason} If the file is damaged, restore it "
+            f"from a backup or remove it with delete({shortened(name)})."
         )
     )
 
@@ -119,8 +119,8 @@ def damaged(folder: Path | str, name: str, reason: str) -> DamagedCheckpointErro
 def unreadable(folder: Path | str, name: str, error: OSError) -> StorageError:
     return StorageError(
         printable(
-            f"Checkpoint {name!r} in {folder} cannot be read: {error.strerror}. It may well be undamaged. Check that "
-            "this user may read the file and that no other program holds it, and retry."
+            f"Checkpoint {shortened(name)} in {folder} cannot be read: {error.strerror}. It may well be undamaged. "
+            "Check that this user may read the file and that no other program holds it, and retry."
         )
     )
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,13 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from ... import _framework
 from ..._framework import PICKLE_KEY, TYPE_KEY, types_allowed_by
 from ..._text import shortened
-from ...envelope import Codec, Document, plain_scalar
+from ...envelope import Codec, Document, is_caused_by, plain_scalar, tag_in_damaged
 from ...errors import StorageError, VaultError
 from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.formats import parse_document
 from ..folder.plain import is_plain, only_file
+from ..guard import Claim
 from ..patchable import PatchableFolder
 from ..recognise import framework_bases
 from ..store import Store, inherits, storage_errors
@@ -57,9 +58,8 @@ class CheckpointStore(Store[str]):
 
     def __init__(self, storage: CheckpointStorage, settings: Settings, files: Folder | None = None) -> None:
         super().__init__(storage, settings, checkpoint_codec(storage, settings), files)
-        self.lists_files = (
-            files is not None and inherits(storage, FileCheckpointStorage, *_LISTINGS) and self._names_files_by_id()
-        )
+        self._has_files = files is not None and self._names_files_by_id()
+        self.lists_files = self._has_files and inherits(storage, FileCheckpointStorage, *_LISTINGS)
         """Whether to list the folder here. The storage would skip a file that it cannot decode, even the newest."""
         self._is_cosmos = "CosmosCheckpointStorage" in framework_bases(storage)
 
@@ -98,17 +98,30 @@ class CheckpointStore(Store[str]):
     async def _remove(self, key: str) -> bool:
         return bool(await self.bare.delete(key))
 
+    async def claims(self, key: str, workflow: str | None = None) -> list[Claim]:
+        """Return what the checkpoint says about its owner. If its file is not JSON, look in the file's bytes."""
+        try:
+            return await super().claims(key, workflow)
+        except Exception as error:
+            if not (self._has_files and self.files and is_caused_by(error, json.JSONDecodeError)):
+                raise
+            data = await asyncio.to_thread(self.files.read, self.path_of(key))
+        return [] if data is None else [tag_in_damaged(data) or ""]
+
     async def is_absent(self, key: str, error: Exception, workflow: str | None) -> bool:
         """Return True if `error` means that the checkpoint does not exist.
 
         The framework raises one error type for all failures. So this looks for its usual "No checkpoint found" message,
-        and otherwise checks whether the workflow's listing has the id. A delete does not know the workflow, and so
-        has only the message to go by.
+        then for the checkpoint's file, and otherwise checks whether the workflow's listing has the id. A delete does
+        not know the workflow, and so has no listing to go by.
         """
         if isinstance(error, VaultError) or not isinstance(error, WorkflowCheckpointException | LookupError):
             return False
         if isinstance(error, KeyError) or str(error).startswith("No checkpoint found"):
             return True
+        with contextlib.suppress(ValueError, WorkflowCheckpointException):  # a subclass may take any id
+            if self._has_files and self.path_of(key).exists():
+                return False
         return workflow is not None and key not in await self.ids(workflow)
 
     async def ids(self, workflow_name: str) -> list[str]:
@@ -125,7 +138,26 @@ class CheckpointStore(Store[str]):
             }
         # A storage may skip what it cannot decode, and still list its id.
         skipped = dict.fromkeys(id_ for id_ in await self.ids(workflow_name) if id_ not in loaded)
-        return {listed_as(id_, stored): stored for id_, stored in (loaded | skipped).items()}
+        passed_over = await self.passed_over(workflow_name, lambda file: file.name not in loaded)
+        for file in passed_over:
+            skipped.pop(file.name, None)
+        listed = {listed_as(id_, stored): stored for id_, stored in (loaded | skipped).items()}
+        return listed | dict.fromkeys(passed_over)
+
+    async def passed_over(self, workflow_name: str, is_wanted: Callable[[Listed], bool]) -> list[Listed]:
+        """Return the wanted files that a subclass cannot load. Its own listings leave those out in silence."""
+        if not (self._has_files and self.files):
+            return []
+        failed = []
+        with storage_errors("list checkpoints"):
+            for file in filter(is_wanted, await asyncio.to_thread(list_folder, self.files.path, workflow_name)):
+                try:
+                    await self.bare.load(file.name)
+                except Exception as error:
+                    if is_caused_by(error, MemoryError):
+                        raise
+                    failed += [] if await self.is_absent(file.name, error, workflow_name) else [file]
+        return failed
 
 
 class CheckpointFolder(PatchableFolder, CheckpointStore):
@@ -141,10 +173,10 @@ class CheckpointFolder(PatchableFolder, CheckpointStore):
         try:
             stored = WorkflowCheckpoint.from_dict(json.loads(data, object_hook=decode))
         except WorkflowCheckpointException as error:
-            if isinstance(error.__cause__, MemoryError):
-                raise MemoryError from None
+            if isinstance(error.__cause__, MemoryError | RecursionError):  # the file may well be sound
+                raise type(error.__cause__) from None
             raise damaged(self.files.path, key, str(error)) from error
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise damaged(self.files.path, key, "It is not valid JSON.") from error
         return [CheckpointDocument.loaded(stored, key, is_private=True)]
 
@@ -157,7 +189,8 @@ class CheckpointFolder(PatchableFolder, CheckpointStore):
             _framework.decode_checkpoint_value(fields, self._allowed)  # what would not load is refused now
         except RecursionError:
             raise StorageError(
-                "The checkpoint cannot be encoded: a dict or list holds itself, or is nested too deeply. Flatten it."
+                "The checkpoint cannot be encoded: a dict or list holds itself, or is nested past Python's recursion "
+                "limit. Flatten it."
             ) from None
         if (marker := documents[0].marker) and marker.is_whole:
             with contextlib.suppress(TypeError, ValueError):  # json is several times slower, and takes any str

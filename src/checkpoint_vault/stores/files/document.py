@@ -25,5 +25,6 @@ class TextDocument(Document):
 
 def stored_text(document: Document) -> str:
     """Return the text to write to the file: the marker line, if the document has a marker, and then its text."""
-    holder, text = document.body[document.holder], document.body["text"]
-    return f"{json.dumps(holder)}\n{text}" if holder else str(text)
+    holder = document.body[document.holder]
+    text: str = document.body["text"]
+    return f"{json.dumps(holder)}\n{text}" if holder else text

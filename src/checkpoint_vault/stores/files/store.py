@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore
+from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore, InMemoryAgentFileStore
 
 from ..._files import TEMPORARY_PREFIX
 from ..._framework import agent_file, is_unpatched, normalised_path
-from ...envelope import Codec, Document
+from ...envelope import Codec, Document, plain_scalar
 from ...options import Settings
 from ..folder.folder import ID_FILE, Folder, despite_locks, in_thread
 from ..folder.plain import is_plain, only_file
@@ -48,7 +48,9 @@ class Files(Store[FilePath]):
     kind = "file"
 
     def __init__(self, store: AgentFileStore, settings: Settings, files: Folder | None = None) -> None:
-        super().__init__(store, settings, Codec(), files)
+        self.keeps_objects = isinstance(store, InMemoryAgentFileStore)
+        """Whether the store gives back an instance of a subclass of `str` as such."""
+        super().__init__(store, settings, Codec(any_class=self.keeps_objects, simplify=plain_scalar), files)
 
     def id_of(self, key: FilePath) -> str:
         return key.id

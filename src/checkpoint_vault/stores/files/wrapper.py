@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from agent_framework import AgentFileStore, FileStoreEntry
 
 from ..._framework import share_edit_locks
+from ..._text import shortened
 from ...errors import IntegrityError, RecordMissingError, raise_detached
 from ...options import StoreOptions
 from ...vault import Vaults
@@ -52,7 +53,8 @@ class VaultedFileStore(Wrapper, _Base):
     async def write(self, path: str, content: str, *, overwrite: bool = True) -> None:
         """Write the file. Raises `IntegrityError` if there is one of another scope at this path."""
         _refuse_ours(path)
-        content = str.__str__(content)  # gives an enum member's value, and raises `TypeError` if not a str
+        text = str.__str__(content)  # gives an enum member's value, and raises `TypeError` if not a str
+        content = content if self._store.keeps_objects else text
         with own_errors(OSError, ValueError):
             await self._now().save(FilePath(path, overwrite), TextDocument.to_save(path, content))
 
@@ -70,11 +72,11 @@ class VaultedFileStore(Wrapper, _Base):
             await protector.open()
             await protector.vault.check()  # a damaged vault raises the same types
             if _is_searching.get() or isinstance(error, NotEncryptedError):
-                raise_detached(type(error)(f"The file {path!r} cannot be restored. {error}"))
+                raise_detached(type(error)(f"The file {shortened(path)} cannot be restored. {error}"))
             if isinstance(error, IntegrityError):
-                raise_detached(FileIntegrityError(f"The file {path!r} cannot be restored. {error}"))
+                raise_detached(FileIntegrityError(f"The file {shortened(path)} cannot be restored. {error}"))
             raise_detached(
-                FileRecordMissingError(f"The record of {path!r} is gone. Write that file anew, or delete it.")
+                FileRecordMissingError(f"The record of {shortened(path)} is gone. Write that file anew, or delete it.")
             )
         return documents[0].body["text"] if documents else None
 
@@ -144,4 +146,6 @@ def _unwrapped(store: object) -> object:
 
 def _refuse_ours(path: str) -> None:
     if is_ours(path):
-        raise ValueError(f"Invalid path: {path!r}. That name is reserved for checkpoint-vault. Choose another.")
+        raise ValueError(
+            f"Invalid path: {shortened(path)}. That name is reserved for checkpoint-vault. Choose another."
+        )

@@ -54,7 +54,9 @@ class HistoryFormat:
             else:
                 entries, size = _entries(data)
                 messages = list(map(msgspec.msgpack.decode, entries[-last:]))
-        except (msgspec.DecodeError, TypeError, RecursionError):
+        except RecursionError as error:
+            raise ValueError("An entry of the history is nested too deeply.") from error
+        except (msgspec.DecodeError, TypeError):
             messages = [None]
         if not all(type(message) is dict and "role" in message for message in messages):
             raise ValueError("An entry of the history is not a message.")

@@ -9,24 +9,36 @@ import msgspec
 from agent_framework import Content, Message
 
 from ..._framework import EXCLUDED, has_plain_messages
-from ...envelope import ATOMS, Body, Codec, Document, Refusal, data_of, restoring, too_deep
+from ...envelope import ATOMS, Body, Codec, Document, Refusal, data_of, plain_scalar, restoring, too_deep
 
 _KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")
 
-MESSAGE_CODEC = Codec(simplify=msgspec.to_builtins)
+_FREE_FORM = ("additional_properties", "arguments", "result", "output")
+"""The fields of a message or a content in which an application can put any object."""
+
+
+def _json_key(key: object) -> object:
+    [text] = msgspec.json.decode(msgspec.json.encode({plain_scalar(key): None}))
+    return text
+
+
+MESSAGE_CODEC = Codec(simplify=msgspec.to_builtins, simplify_key=_json_key)
 """The file provider writes an enum member or a dataclass in a message as plain data."""
+MSGPACK_CODEC = Codec(simplify=msgspec.to_builtins, simplify_key=lambda key: msgspec.to_builtins(plain_scalar(key)))
 
 
 class MessageDocument(Document):
     holder = "additional_properties"
 
     @classmethod
-    def to_save(cls, session_id: str, message: Message) -> "MessageDocument":
+    def to_save(cls, session_id: str, message: Message, *, keeps_objects: bool = False) -> "MessageDocument":
         try:
             body, unstored = data_of(message)
         except RecursionError:
             return cls({}, {"message": message, cls.holder: {}})  # which `check` refuses, as part of the save
+        if keeps_objects:
+            put_objects(body, message)
         body.pop("type", None)
         body.setdefault(cls.holder, {})
         if not _is_message(body):  # it has attributes of the application's own, which no provider could load
@@ -64,6 +76,17 @@ class MessageDocument(Document):
         is_excluded = bool(self.body[self.holder].get(EXCLUDED))
         is_whole = _is_message(body) and all(map(_is_content, body["contents"]))
         return is_whole and bool(body[self.holder].get(EXCLUDED)) == is_excluded
+
+
+def put_objects(data: Body, source: Message | Content) -> None:
+    """Put into `data`, the result of `source.to_dict()`, the application's own values, which that converts or drops."""
+    data.update({name: value for name in _FREE_FORM if (value := getattr(source, name, None)) is not None})
+    for name in ("contents", "items", "function_call"):
+        parts, sources = data.get(name), getattr(source, name, None)
+        pairs = zip(parts, sources, strict=False) if isinstance(parts, list) and sources else [(parts, sources)]
+        for part, its_source in pairs:
+            if isinstance(part, dict) and isinstance(its_source, Content):
+                put_objects(part, its_source)
 
 
 def messages_of(documents: Sequence[Document]) -> list[Message]:
@@ -109,8 +132,15 @@ class ContentDocument(Document):
 
     @classmethod
     def to_save(cls, id_: str, content: Content) -> "ContentDocument":
-        data, unstored = data_of(content)
+        try:
+            data, unstored = data_of(content)
+        except RecursionError:
+            return cls({}, {"request": content, cls.holder: {}})  # which `check` refuses, as part of the save
         return cls({"id": id_, "request": _outline(data, "")}, {cls.holder: {}} | data, unstored_secrets=unstored)
+
+    def check(self) -> None:
+        if not self.routing and "request" in self.body:
+            raise too_deep(self.body["request"])
 
     def stand_in(self, reference: str) -> Body:
         return _outline(self.body, reference) | {self.holder: {}}

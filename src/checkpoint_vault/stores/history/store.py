@@ -10,13 +10,13 @@ from typing import Any
 from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
 from ..._framework import COMPACTION_NOTES, cosmos_address, history_file, new_places, replay_window
-from ...envelope import Document, has_marker
+from ...envelope import MARKER_KEY, Codec, Document, has_marker
 from ...errors import SetupError
 from ...options import Settings
 from ..folder.folder import Folder, despite_locks
 from ..slices import in_slices
 from ..store import Store, text_of
-from .messages import MESSAGE_CODEC, messages_of, stored_message
+from .messages import MESSAGE_CODEC, MSGPACK_CODEC, messages_of, put_objects, stored_message
 
 _DROP_REPLAYS = ("FileHistoryProvider", "InMemoryHistoryProvider", "RedisHistoryProvider", "CosmosHistoryProvider")
 
@@ -44,7 +44,7 @@ class History(Store[Conversation]):
     appends = True
 
     def __init__(self, provider: HistoryProvider, settings: Settings, files: Folder | None = None) -> None:
-        super().__init__(provider, settings, MESSAGE_CODEC, files)
+        super().__init__(provider, settings, _codec_of(provider, settings), files)
         self._drops_replays = defined_by(provider, "save_messages") in _DROP_REPLAYS
         self._is_cosmos = defined_by(provider, "get_messages") == "CosmosHistoryProvider"
         self.can_remove = hasattr(provider, "clear") or self.folder is not None
@@ -67,11 +67,11 @@ class History(Store[Conversation]):
         return list(map(Conversation, await self.bare.list_sessions())) if self._is_cosmos else None
 
     async def read(self, key: Conversation) -> list[Document]:
-        return await in_slices(lambda some: map(_document_of, some), await self._messages(key))
+        return await in_slices(lambda some: map(self._document_of, some), await self._messages(key))
 
     async def read_end(self, key: Conversation, count: int) -> list[Document]:
         try:
-            return list(map(_document_of, (await self._messages(key))[-replay_window(count) :]))
+            return list(map(self._document_of, (await self._messages(key))[-replay_window(count) :]))
         except NotImplementedError:  # a provider that only writes, such as an audit log
             return []
 
@@ -135,9 +135,22 @@ class History(Store[Conversation]):
             provider.skip_excluded = False
         return list(await despite_locks(lambda: provider.get_messages(key.session_id, **key.arguments)))
 
+    def _document_of(self, message: Message) -> Document:
+        data, marker = message.to_dict(), message.additional_properties.get(MARKER_KEY)
+        is_encrypted = isinstance(marker, dict) and marker.get("mode") == "whole"  # and so has only plain data
+        if self.is_in_session and not is_encrypted:
+            put_objects(data, copy.deepcopy(message))
+        return stored_message(data, message)
 
-def _document_of(message: Message) -> Document:
-    return stored_message(message.to_dict(), message)
+
+def _codec_of(provider: HistoryProvider, settings: Settings) -> Codec:
+    """Return the codec that gives a message's values back as they were saved, or as this provider would."""
+    if isinstance(provider, InMemoryHistoryProvider):  # it changes no value, but its session may leave the process
+        allowed = settings.allowed_checkpoint_types
+        return Codec(allowed=frozenset(allowed or ()), any_class=allowed is None, simplify_key=lambda key: key)
+    if isinstance(provider, FileHistoryProvider) and provider.serialization_format == "msgpack":
+        return MSGPACK_CODEC
+    return MESSAGE_CODEC
 
 
 def defined_by(provider: object, method: str) -> str | None:

@@ -63,7 +63,8 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         """
         protector, conversation = self._now(), Conversation(session_id, {"state": state, **kwargs})
         if messages:
-            documents = await in_slices(partial(map, partial(MessageDocument.to_save, conversation.id)), list(messages))
+            to_save = partial(MessageDocument.to_save, conversation.id, keeps_objects=self._store.is_in_session)
+            documents = await in_slices(partial(map, to_save), list(messages))
             await protector.append(conversation, documents)
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:

@@ -3,6 +3,7 @@
 import json
 from typing import Any, Protocol
 
+from ..._text import shortened
 from ...envelope import ATOMS, MARKER_KEY, Body, Codec, Document, Refusal, has_marker, is_secret, plain_scalar, too_deep
 from ...errors import IntegrityError, StorageError
 from ...options import Settings
@@ -68,8 +69,8 @@ class JsonValues(Store[str]):
             isinstance(stored, bytes) and is_marker_line(stored.decode("latin-1"))
         ):
             raise StorageError(
-                f"The wrapped store gave back {key!r} as encoded text or bytes. Make its get() return what its set() "
-                "was given: decode JSON there, and for Redis pass decode_responses=True."
+                f"The wrapped store gave back {shortened(key)} as encoded text or bytes. Make its get() return what "
+                "its set() was given: decode JSON there, and for Redis pass decode_responses=True."
             )
         if text:
             body = {"value": text.pop("text")} | text
@@ -108,7 +109,13 @@ def as_json(value: Any) -> Any:
     Any other object is left as it is.
     """
     if isinstance(value, dict):
-        return {key if isinstance(key, tuple) else as_json(key): as_json(item) for key, item in value.items()}
+        return {_as_key(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(as_json, value))
     return plain_scalar(value)
+
+
+def _as_key(key: object) -> object:
+    """Return a dict's key as it is or, for a subclass of a JSON type, as the text that JSON would make of it."""
+    plain = plain_scalar(key)
+    return plain if type(plain) in (str, type(key)) else json.dumps(plain)

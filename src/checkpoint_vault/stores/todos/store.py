@@ -36,8 +36,8 @@ class Todos(Store[TodoList]):
     kind = "todos"
 
     def __init__(self, store: TodoStore, settings: Settings, files: Folder | None = None) -> None:
-        super().__init__(store, settings, Codec(simplify=plain_scalar), files)
         self.is_in_session = isinstance(store, TodoSessionStore)
+        super().__init__(store, settings, Codec(any_class=self.is_in_session, simplify=plain_scalar), files)
 
     def id_of(self, key: TodoList) -> str:
         return key.id

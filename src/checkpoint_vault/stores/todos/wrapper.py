@@ -4,6 +4,7 @@ from typing import Unpack
 
 from agent_framework import AgentSession, TodoItem, TodoStore
 
+from ..._text import shortened
 from ...options import StoreOptions
 from ...vault import Vaults
 from ..store import require_methods, storage_errors
@@ -29,7 +30,7 @@ class VaultedTodoStore(Wrapper, TodoStore):
         todos = TodoList(session, source_id)
         for document in await self._now().load(todos):
             return items_of(document), document.source
-        with storage_errors(f"load todos {todos.id!r}"):
+        with storage_errors(f"load todos {shortened(todos.id)}"):
             return [], await self._store.next_id(todos)
 
     async def save_state(self, session: AgentSession, items: list[TodoItem], *, next_id: int, source_id: str) -> None:
