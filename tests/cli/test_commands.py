@@ -222,6 +222,23 @@ def test_migrate_passes_its_options_on(cli, site, monkeypatch, encrypt):
         assert asyncio.run(storage.load("c1")).state == {"api_key": TOKEN}
 
 
+def test_migrate_counts_every_document_and_names_the_first(cli, site, monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.maintenance.migration.report._LISTED", 2)
+    old = FileCheckpointStorage(site.root / "old")
+    for number in range(5):
+        asyncio.run(old.save(checkpoint(f"good{number}", {})))
+        widen(old.storage_path / f"good{number}.json")
+    for number in range(3):
+        (old.storage_path / f"bad{number}.json").write_text('{"checkpoint_id":')
+    widen(old.storage_path)
+
+    planned = cli("migrate", "old", *site.options, "--json", code=1).json
+    counts = [(planned[f"{name}_count"], len(planned[name])) for name in ("migrated", "tightened", "failed")]
+    assert counts == [(5, 2), (6, 2), (3, 2)]
+    assert re.findall(r"and (\d) more", cli("migrate", "old", *site.options, code=1).out) == ["3", "4", "1"]
+    assert "Migrated 5 documents; 0 unchanged, 3 failed." in cli("migrate", "old", *site.options, "--yes", code=1).out
+
+
 def test_a_check_that_looked_at_nothing_says_so(cli, vault, vault_path, key, tmp_path):
     (empty := tmp_path / "empty").mkdir(0o700)
     assert "Check the path" in cli("verify", empty, "--vault", vault_path, "--key", key).out

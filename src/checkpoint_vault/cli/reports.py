@@ -1,7 +1,7 @@
 """Formats each command's report as lines of text."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from ..maintenance.inspect.find import FindReport
@@ -82,8 +82,7 @@ def _cleanup(report: CleanupReport) -> Iterator[str]:
     )
     yield from (f"{verb} {document}" for document in report.documents)
     yield from _records(f"{verb}:", report.listed)
-    if report.removable > len(report.listed):
-        yield f"  and {report.removable - len(report.listed):,} more"
+    yield from _more(report.removable, report.listed)
     yield from _records("Kept because they are damaged, so that their labels cannot be trusted:", report.damaged)
     yield from _problems(report.findings)
     yield from report.notes
@@ -157,13 +156,20 @@ def _scan(report: ScanReport) -> Iterator[str]:
 def _migrate(report: MigrateReport) -> Iterator[str]:
     migrate, tighten = ("Would migrate", "Would make private") if report.dry_run else ("Migrated", "Made private")
     yield from (f"{migrate}: {path}" for path in report.migrated)
+    yield from _more(report.migrated_count, report.migrated)
     yield from (f"{tighten}: {path}" for path in report.tightened)
+    yield from _more(report.tightened_count, report.tightened)
     yield from _problems(report.failed)
+    yield from _more(report.failed_count, report.failed)
     hint = _YES if report.dry_run and (report.migrated or report.tightened) else ""
-    others = f"{report.unchanged:,} unchanged, {len(report.failed):,} failed"
+    others = f"{report.unchanged:,} unchanged, {report.failed_count:,} failed"
     yield from report.notes
     yield from _forms("Stored now", report.forms)
-    yield f"{migrate} {_count(len(report.migrated), 'document')}; {others}.{hint}"
+    yield f"{migrate} {_count(report.migrated_count, 'document')}; {others}.{hint}"
+
+
+def _more(count: int, listed: Sized) -> list[str]:
+    return [f"  and {count - len(listed):,} more"] if count > len(listed) else []
 
 
 def _root_keys(keys: list[RootKeyInfo]) -> list[str]:

@@ -1,6 +1,6 @@
 """`migrate` rewrites each document of a store as its wrapper would write it now."""
 
 from .commands import migrate, migrate_storage
-from .run import MigrateReport
+from .report import MigrateReport
 
 __all__ = ["MigrateReport", "migrate", "migrate_storage"]

@@ -14,11 +14,12 @@ from ..access import Progress, Target, command
 from ..scopes import Names, Scopes, names_in
 from ..stored.reach import App, require_stores, surveyed, with_wrappers
 from ..stored.walk import FolderPath, require_folders
-from .run import MigrateReport, Migration
+from .report import MigrateReport
+from .run import Migration
 from .writers import Writers
 
 
-@command("migrate", count="migrated", instead="migrate_storage")
+@command("migrate", count="migrated_count", instead="migrate_storage")
 def migrate(
     vault: Target,
     folder: FolderPath | Iterable[FolderPath] | None = None,
@@ -68,7 +69,7 @@ def migrate(
         return Migration(survey, Writers(survey, settings, modules), dry_run=dry_run, stopped=stopped).run()
 
 
-@command("migrate", count="migrated")
+@command("migrate", count="migrated_count")
 async def migrate_storage(
     wrapper: object,
     storage: Any = None,

@@ -15,8 +15,6 @@ COPY, NOTE = Conversation("checkpoint-vault-migrate-copy"), Conversation("checkp
 
 
 async def replace_history(store: History, key: Conversation, old: list[Document], new: list[Document]) -> None:
-    if not store.can_remove:
-        raise UnprotectableError("Its provider has no clear(), so its messages cannot be replaced. Add that method.")
     await _put(store, COPY, new)
     text = json.dumps([key.session_id, _outline([document.body for document in old])])
     await _put(store, NOTE, [stored_message({"role": "system", "contents": [{"type": "text", "text": text}]})])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...envelope import Document, Draft, Refusal, is_stored_form, reached
+from ...envelope import Document, Draft, Refusal, dump, is_stored_form, reached
 from ...errors import IntegrityError, UnprotectableError, VaultError, raise_detached
 from ...stores import (
     FolderStore,
@@ -58,9 +58,7 @@ class Rewrite:
         self._frozen, routing = list[Frozen](), {"id": store.id_of(self._key)}
         try:
             for document, saved in zip(self._documents, self._times(), strict=True):
-                self._frozen.append(
-                    freeze(replace(document, routing=document.routing or routing), protector.settings, store.codec)
-                )
+                self._frozen.append(self._freeze(replace(document, routing=document.routing or routing)))
                 self._frozen[-1].saved = saved
             drafts = [draft for draft, _ in await protector.sealer.draft(self._frozen)]
         except Refusal as error:
@@ -69,6 +67,19 @@ class Rewrite:
             forms = {"whole": "encrypted", "readable": "readable"}
             return [forms[draft.mode] if isinstance(draft, Draft) else "unprotected" for draft in drafts]
         raise_detached(await protector.sealer.explain(refusal, [document.body for document in self._documents]))
+
+    def require_replaceable(self) -> None:
+        """Raise `UnprotectableError` if the store has no way to replace a document."""
+        store = self._protector.store
+        if store.kind == "approval":
+            raise UnprotectableError(
+                "An approval store never replaces a request. Keep its wrapper's options as they are until the request "
+                "is answered or has expired."
+            )
+        if isinstance(store, History) and not store.can_remove:
+            raise UnprotectableError(
+                "Its provider has no clear(), so its messages cannot be replaced. Add that method."
+            )
 
     async def finish(self) -> None:
         """Replace the stored document. Raises `ChangedError`, and leaves it, if a worker has saved it meanwhile."""
@@ -91,6 +102,14 @@ class Rewrite:
                 except UnprotectableError:
                     await self._put(new, self._old)
                     raise
+
+    def _freeze(self, document: Document) -> Frozen:
+        settings, codec = self._protector.settings, self._protector.store.codec
+        if is_stored_form(document.body[document.holder]) and not settings.config_only:
+            # A save would take it for a stored form. But it was just restored, so that is the application's own data,
+            # which releases up to 0.3 accepted.
+            return Frozen(document, dump(document.body, codec), time.time(), is_final=True)
+        return freeze(document, settings, codec)
 
     async def _put(self, old: list[Document], new: list[Document]) -> None:
         if isinstance(store := self._protector.store, History):

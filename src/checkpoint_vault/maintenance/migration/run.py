@@ -5,7 +5,6 @@ import functools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from agent_framework.exceptions import WorkflowCheckpointException
@@ -27,6 +26,7 @@ from ..stored.source import Source
 from ..stored.survey import Survey
 from ..stored.wrapper import WrapperSource
 from .histories import COPY, NOTE, finish_replacement
+from .report import MigrateReport
 from .rewrite import ChangedError, Rewrite
 from .writers import Writers
 
@@ -35,8 +35,8 @@ _SHORTEST = 8
 _LONGEST_SAVE = 3600
 _NO_OWNER = (
     "More than one scope may use this store, and nothing says whose these unprotected documents are: {}. Use --app, "
-    "and give each wrapper a function that returns its scope's ids: wrap(store, ids=function). For a folder of one "
-    "scope, give that as --scope."
+    "and give each wrapper a function that returns its scope's ids: wrap(store, ids=function). Name every scope with "
+    "--scope. For a folder of one scope, --scope alone will do."
 )
 _NOT_STOPPED = (
     "A worker's write could be lost, as it cannot be swapped atomically. Stop its workers, and add --stopped."
@@ -45,31 +45,6 @@ _LEFTOVER = (
     "It holds cleartext, and is no document that can be rewritten. If it is a file store's, migrate that store's own "
     "folder with --files. Otherwise move it out of the folder."
 )
-
-
-@dataclass
-class MigrateReport:
-    """The result of `migrate` or `migrate_storage`.
-
-    Attributes:
-        migrated: The documents that were rewritten, or with `dry_run` would be.
-        unchanged: How many documents needed no rewrite.
-        failed: What was left as it is, and why.
-        tightened: The files and folders that were made private, or would be.
-        forms: How many documents are stored in each form when the command ends.
-    """
-
-    dry_run: bool
-    migrated: list[str] = field(default_factory=list)
-    unchanged: int = 0
-    failed: list[Problem] = field(default_factory=list)
-    tightened: list[str] = field(default_factory=list)
-    forms: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not self.failed and not (self.dry_run and (self.migrated or self.tightened))
 
 
 class Migration:
@@ -82,7 +57,7 @@ class Migration:
         self._report, self._forms = MigrateReport(dry_run), Counter[str]()
         self._ownerless, self._running = defaultdict[Source, Tally](Tally), dict[Source, None]()
         self._only_scopes: dict[Source, str | None] = {}
-        self._folders: set[Path] = set()
+        self._last_folders: list[Path] = []
 
     def run(self) -> MigrateReport:
         survey, report = self._survey, self._report
@@ -90,21 +65,26 @@ class Migration:
             self._learn_credentials()
         for source in survey.sources:
             self._finish_killed_run(source)
-        for source, stored in survey.own_documents():
+        for source, stored in survey.documents():
             if (
-                stored.key not in (COPY, NOTE)
+                not self._is_foreign(source, stored)
+                and stored.key not in (COPY, NOTE)
                 and stored.is_live
                 and not (self._workflows and stored.parts and stored.workflow not in self._workflows)
             ):
-                failures = len(report.failed)
+                failures = report.failed_count
                 self._forms.update(filter(None, [self._migrate_or_fail(source, stored)]))
-                if len(report.failed) == failures:
+                if report.failed_count == failures:
                     self._make_private(source, stored)
         for source in survey.folders:
             self._finish_folder(source)
-        report.failed += (Problem("no-owner", it.name, _NO_OWNER.format(ids)) for it, ids in self._ownerless.items())
-        report.failed += (Problem("not-stopped", source.name, _NOT_STOPPED) for source in self._running)
-        report.failed += survey.findings
+        of_stores = [
+            *(Problem("no-owner", source.name, _NO_OWNER.format(ids)) for source, ids in self._ownerless.items()),
+            *(Problem("not-stopped", source.name, _NOT_STOPPED) for source in self._running),
+            *survey.findings,
+        ]
+        report.failed += of_stores
+        report.failed_count += len(of_stores)
         report.forms, report.notes = dict(sorted(self._forms.items())), survey.notes
         return report
 
@@ -128,7 +108,7 @@ class Migration:
         now: Stored | None = stored
         try:
             for _ in range(_ATTEMPTS):
-                if now is None or self._survey.is_foreign(source, now):
+                if now is None or self._is_foreign(source, now):
                     return None
                 with contextlib.suppress(ChangedError):
                     return self._migrate(source, now)
@@ -138,7 +118,7 @@ class Migration:
             raise
         except WorkflowCheckpointException as error:  # a storage's own error can quote the cleartext that it handled
             detail = str(error) if isinstance(error, VaultError) else "Its store cannot load or save it."
-        self._fail(stored.shown, detail)
+        self._report.count_failed(stored.shown, detail)
         return stored.form
 
     def _migrate(self, source: Source, stored: Stored) -> str:
@@ -153,7 +133,7 @@ class Migration:
         ):
             self._report.unchanged += 1
             return stored.form
-        scope = self._survey.scope_of(stored)
+        scope = self._scope_in_key(source, stored) or self._survey.scope_of(stored)
         if scope is None and stored.markers:
             raise UnprotectableError("This vault lacks its records, or they are of more than one scope. Run `verify`.")
         scope = self._only_scope(source) if scope is None else scope
@@ -165,16 +145,29 @@ class Migration:
         is_same = is_current_now and forms == [form_of(part.marker) for part in stored.parts]
         if is_same and not (stored.form == "readable" and self._holds_credential(stored)):
             self._report.unchanged += 1
-        elif not has_owner:
+            return stored.form
+        rewrite.require_replaceable()
+        if not has_owner:
             self._ownerless[source].add(stored.shown)
         elif isinstance(source, WrapperSource) and not isinstance(source.store, RedisHistory) and not self._stopped:
             self._running[source] = None
         else:
             if not self._report.dry_run:
                 self._survey.run(rewrite.finish())
-            self._report.migrated.append(stored.shown)
+            self._report.count_migrated(stored.shown)
             return stored.form if self._report.dry_run else min(forms, key=FORMS.index)
         return stored.form
+
+    def _is_foreign(self, source: Source, stored: Stored) -> bool:
+        return not self._scope_in_key(source, stored) and self._survey.is_foreign(source, stored)
+
+    def _scope_in_key(self, source: Source, stored: Stored) -> str | None:
+        """Return the AG-UI scope of a snapshot whose wrapper has no scope, and so saves and loads it under that one."""
+        if stored.kind != "snapshot" or ("snapshot", "") not in source.protectors:
+            return None
+        own: str = stored.key.scope
+        is_sole = not stored.markers and len(source.protectors) == 1
+        return own if is_sole or self._survey.scope_of(stored) in ("", own) else None
 
     def _is_current(self, stored: Stored) -> bool:
         """Return True if all of the document's markers are of format 2, and name a key that saves would use now."""
@@ -196,7 +189,8 @@ class Migration:
             identities = {identity for each in together if each.root for identity in each.identities}
             scopes |= {place.scope for place in survey.places if place.identity in identities}
             scopes |= {scope for each in together for stored in each.documents() for scope in survey.scopes_of(stored)}
-            is_shared = any(callable(each.scope) for each in self._writers.settings_of(source))
+            # A scope's `ids` function gives all of its documents, so one that it left out is not that scope's.
+            is_shared = any(callable(it.scope) or (it.scope and it.ids) for it in self._writers.settings_of(source))
             self._only_scopes |= dict.fromkeys(together, scopes.pop() if len(scopes) == 1 and not is_shared else None)
         return self._only_scopes[source]
 
@@ -226,7 +220,7 @@ class Migration:
         if source.other_files and not self._workflows and not any(each.write_unprotected for each in settings):
             found = scan_found(source.other_files, self._survey.vault, self._scanner)
             for file in dict.fromkeys(finding.file for finding in found.findings if finding.kind != WIDE_MODE):
-                self._fail(file, _LEFTOVER)
+                self._report.count_failed(file, _LEFTOVER)
 
     @functools.cached_property
     def _scanner(self) -> Detector:
@@ -236,10 +230,11 @@ class Migration:
         """Make a document's file private, with the folders above it, unless its wrappers leave files open."""
         if source.root and all(each.private_files for each in self._writers.settings_of(source)):
             name = PurePath(stored.key)
-            for folder in (source.root / parent for parent in reversed(name.parents)):
-                if folder not in self._folders:
-                    self._folders.add(folder)
+            folders = [source.root / parent for parent in reversed(name.parents)]
+            for folder in folders:
+                if folder not in self._last_folders:  # all that is below a folder comes in a row
                     self._tighten(folder)
+            self._last_folders = folders
             self._tighten(source.root / name)
 
     def _tighten(self, path: Path) -> None:
@@ -247,12 +242,9 @@ class Migration:
             if why_wide(path):
                 if not self._report.dry_run:
                     (make_folder_private if path.is_dir() else make_file_private)(path)
-                self._report.tightened.append(str(path))
+                self._report.count_tightened(str(path))
         except FileNotFoundError:
             return
         except (OSError, SetupError) as error:
             reason = getattr(error, "strerror", error)
-            self._fail(str(path), f"Other users can access it, and it cannot be made private. {reason}")
-
-    def _fail(self, subject: str, detail: str) -> None:
-        self._report.failed.append(Problem("not-migrated", subject, detail))
+            self._report.count_failed(str(path), f"Other users can access it, and it cannot be made private. {reason}")

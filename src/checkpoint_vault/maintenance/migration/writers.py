@@ -62,7 +62,8 @@ class Writers:
 
     async def protector(self, source: Source, stored: Stored, scope: str) -> Protector[Any]:
         """Return an open protector like that of the document's wrapper, but one that loads every form as it is."""
-        if wrapper := source.protectors.get((stored.kind, scope)):
+        unscoped = source.protectors.get((stored.kind, "")) if stored.kind == "snapshot" else None
+        if wrapper := source.protectors.get((stored.kind, scope), unscoped):
             store, settings = wrapper.store, wrapper.settings
         elif isinstance(source, FolderSource) and not source.protectors and stored.kind in _FOLDERS:
             # The real config values are not to be had here, so each name gets a random one. A secret that is loaded as
