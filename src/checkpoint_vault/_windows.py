@@ -4,7 +4,6 @@ Access lists are handled as SDDL text, where `SY` is SYSTEM, `BA` administrators
 """
 
 import contextlib
-import ctypes
 import errno
 import functools
 import os
@@ -18,7 +17,10 @@ from typing import Any, ParamSpec, TypeVar
 assert sys.platform == "win32"  # noqa: S101  (tells mypy, and checks nothing)
 
 import msvcrt  # noqa: E402
-from ctypes.wintypes import BOOL, DWORD, HANDLE, LPVOID, LPWSTR  # noqa: E402
+
+import win32api  # noqa: E402
+import win32file  # noqa: E402
+import win32security as security  # noqa: E402
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,21 +28,10 @@ T = TypeVar("T")
 LOCK_PAUSES = (0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.4)
 """Seconds between tries. A virus scanner or an indexer holds a new file for a moment."""
 
-_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-_security = ctypes.WinDLL("advapi32", use_last_error=True)
-_kernel.CreateFileW.restype = HANDLE
-
-_SDDL_REVISION = _FILE_OBJECT = _TOKEN_USER = _CREATE_NEW = _OWNER = 1
-_SHARE_READ_WRITE, _DACL, _TOKEN_QUERY, _MOVE_WRITE_THROUGH = 3, 4, 8, 8
-_NOT_INHERITED, _INHERITED, _GENERIC_WRITE = 0x8000_0000, 0x2000_0000, 0x4000_0000
+_OWNER, _DACL = security.OWNER_SECURITY_INFORMATION, security.DACL_SECURITY_INFORMATION
 _INVALID_OWNER, _PRIVILEGE_NOT_HELD = 1307, 1314
-_THIS_PROCESS = _NO_HANDLE = HANDLE(-1)
 _NAMES = {"WD": "Everyone", "BU": "Users", "AU": "Authenticated Users", "IU": "INTERACTIVE"}
 _GRANT = re.compile(r"\([OXZ]?A;(?:[^;]*;){4}([^;)]+)")
-
-
-class _SecurityAttributes(ctypes.Structure):
-    _fields_ = (("size", DWORD), ("descriptor", LPVOID), ("inherit_handle", BOOL))
 
 
 def retry_if_locked(call: Callable[P, T]) -> Callable[P, T]:
@@ -66,10 +57,10 @@ def create_file(path: str | Path, sddl: str = "") -> int:
     """
 
     def create(sddl: str) -> int:
-        with _attributes(sddl) as attributes:
-            handle = _kernel.CreateFileW(str(path), _GENERIC_WRITE, _SHARE_READ_WRITE, attributes, _CREATE_NEW, 0, None)
-            _check(handle != _NO_HANDLE.value)
-        return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+        access, shared = win32file.GENERIC_WRITE, win32file.FILE_SHARE_READ | win32file.FILE_SHARE_WRITE
+        with _as_os_errors():
+            handle = win32file.CreateFile(str(path), access, shared, _attributes(sddl), win32file.CREATE_NEW, 0, None)
+        return msvcrt.open_osfhandle(handle.Detach(), os.O_WRONLY | os.O_NOINHERIT)
 
     return create(sddl) if sddl else _privately(create, folder=False)
 
@@ -78,8 +69,8 @@ def create_folder(path: Path) -> None:
     """Create a private folder. `mkdir(0o700)` does so only from Python 3.11.10 and 3.12.4."""
 
     def create(sddl: str) -> None:
-        with _attributes(sddl) as attributes:
-            _check(_kernel.CreateDirectoryW(str(path), attributes))
+        with _as_os_errors():
+            win32file.CreateDirectoryW(str(path), _attributes(sddl))
 
     _privately(create, folder=True)
 
@@ -111,7 +102,8 @@ def create_journal(database: Path) -> None:
 @retry_if_locked
 def rename_new(source: Path, path: Path) -> None:
     """Rename durably. Raises `FileExistsError` if `path` is taken."""
-    _check(_kernel.MoveFileExW(str(source), str(path), _MOVE_WRITE_THROUGH))
+    with _as_os_errors():
+        win32file.MoveFileExW(str(source), str(path), win32file.MOVEFILE_WRITE_THROUGH)
 
 
 def why_wide(path: str | Path) -> str:
@@ -152,12 +144,13 @@ def copy_list(source: Path, path: Path) -> None:
 
 
 def _write(path: str | Path, sddl: str) -> None:
-    entries, unused = LPVOID(), ctypes.byref(BOOL())
-    with _descriptor(sddl) as descriptor:
-        _check(_security.GetSecurityDescriptorDacl(descriptor, unused, ctypes.byref(entries), unused))
-        parts = DWORD(_DACL | (_NOT_INHERITED if sddl.startswith("D:P") else _INHERITED))
-        if code := _security.SetNamedSecurityInfoW(str(path), _FILE_OBJECT, parts, None, None, entries, None):
-            raise ctypes.WinError(code)
+    is_protected = sddl.startswith("D:P")
+    how = (
+        security.PROTECTED_DACL_SECURITY_INFORMATION if is_protected else security.UNPROTECTED_DACL_SECURITY_INFORMATION
+    )
+    with _as_os_errors():
+        entries = _descriptor(sddl).GetSecurityDescriptorDacl()
+        security.SetNamedSecurityInfo(str(path), security.SE_FILE_OBJECT, _DACL | how, None, None, entries, None)
 
 
 def _private_list(*, folder: bool, user: str = "") -> str:
@@ -168,57 +161,37 @@ def _private_list(*, folder: bool, user: str = "") -> str:
 @functools.cache
 def _user() -> str:
     """Return this process's user as SDDL spells it, which is an abbreviation for the built-in accounts."""
-    token, user, text = HANDLE(), (LPVOID * 32)(), LPWSTR()
-    _check(_security.OpenProcessToken(_THIS_PROCESS, _TOKEN_QUERY, ctypes.byref(token)))
-    try:
-        _check(_security.GetTokenInformation(token, _TOKEN_USER, user, ctypes.sizeof(user), ctypes.byref(DWORD())))
-    finally:
-        _kernel.CloseHandle(token)
-    _check(_security.ConvertSidToStringSidW(LPVOID(user[0]), ctypes.byref(text)))
-    with _freed(text), _descriptor(f"O:{text.value}") as descriptor:
-        return _sddl(descriptor, _OWNER).removeprefix("O:")
+    with _as_os_errors():
+        token = security.OpenProcessToken(win32api.GetCurrentProcess(), security.TOKEN_QUERY)
+        owner = security.ConvertSidToStringSid(security.GetTokenInformation(token, security.TokenUser)[0])
+        return _sddl(_descriptor(f"O:{owner}"), _OWNER).removeprefix("O:")
 
 
 def _read(path: str | Path, parts: int) -> str:
-    descriptor = LPVOID()
-    result = ctypes.byref(descriptor)
-    if code := _security.GetNamedSecurityInfoW(str(path), _FILE_OBJECT, parts, None, None, None, None, result):
-        raise ctypes.WinError(code)
-    with _freed(descriptor):
-        return _sddl(descriptor, parts)
+    with _as_os_errors():
+        return _sddl(security.GetNamedSecurityInfo(str(path), security.SE_FILE_OBJECT, parts), parts)
 
 
-def _sddl(descriptor: LPVOID, parts: int) -> str:
-    text = LPWSTR()
-    convert = _security.ConvertSecurityDescriptorToStringSecurityDescriptorW
-    _check(convert(descriptor, _SDDL_REVISION, parts, ctypes.byref(text), None))
-    with _freed(text):
-        return text.value or ""
+def _sddl(descriptor: Any, parts: int) -> str:
+    return str(
+        security.ConvertSecurityDescriptorToStringSecurityDescriptor(descriptor, security.SDDL_REVISION_1, parts)
+    )
 
 
-@contextlib.contextmanager
-def _descriptor(sddl: str) -> Iterator[LPVOID]:
-    descriptor = LPVOID()
-    convert = _security.ConvertStringSecurityDescriptorToSecurityDescriptorW
-    _check(convert(sddl, _SDDL_REVISION, ctypes.byref(descriptor), None))
-    with _freed(descriptor):
-        yield descriptor
+def _descriptor(sddl: str) -> Any:
+    return security.ConvertStringSecurityDescriptorToSecurityDescriptor(sddl, security.SDDL_REVISION_1)
+
+
+def _attributes(sddl: str) -> Any:
+    attributes = security.SECURITY_ATTRIBUTES()
+    attributes.SECURITY_DESCRIPTOR, attributes.bInheritHandle = _descriptor(sddl), False
+    return attributes
 
 
 @contextlib.contextmanager
-def _attributes(sddl: str) -> Iterator[Any]:
-    with _descriptor(sddl) as descriptor:
-        yield ctypes.byref(_SecurityAttributes(ctypes.sizeof(_SecurityAttributes), descriptor, False))
-
-
-@contextlib.contextmanager
-def _freed(pointer: LPVOID | LPWSTR) -> Iterator[None]:
+def _as_os_errors() -> Iterator[None]:
+    """Raise pywin32's error as the `OSError` that Python's own calls would, such as `FileExistsError`."""
     try:
         yield
-    finally:
-        _kernel.LocalFree(pointer)
-
-
-def _check(succeeded: object) -> None:
-    if not succeeded:
-        raise ctypes.WinError(ctypes.get_last_error())
+    except win32api.error as error:
+        raise OSError(None, error.strerror, None, error.winerror) from None

@@ -54,4 +54,5 @@ def test_what_is_imported_is_declared():
     declared = set(re.findall(r'"([a-z][\w-]+)', (ROOT / "pyproject.toml").read_text(encoding="utf-8")))
     packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names - {"checkpoint_vault"}
     brought = {"botocore", "requests"}  # only their errors and settings, as boto3's and hvac's interface
+    packages = {"pywin32" if each.startswith("win32") else each for each in packages}
     assert [each for each in packages - brought if not any(each.replace("_", "-") in name for name in declared)] == []

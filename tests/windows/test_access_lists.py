@@ -103,6 +103,5 @@ def test_lists_that_ntfs_has_and_wine_cannot_keep(entries, others):
 
 def test_the_list_that_is_asked_for_is_not_inherited_and_is_passed_on():
     """Wine keeps only what fits in a POSIX mode, so the request itself is checked."""
-    with _windows._descriptor(_windows._private_list(folder=True)) as descriptor:
-        asked = _windows._sddl(descriptor, 4)
+    asked = _windows._sddl(_windows._descriptor(_windows._private_list(folder=True)), 4)
     assert asked == f"D:P(A;OICI;FA;;;{_windows._user()})(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)"

@@ -1,6 +1,5 @@
 """A share can know this process by another account. It then refuses the local user as a new file's owner."""
 
-import contextlib
 import ctypes
 
 import pytest
@@ -22,13 +21,11 @@ def asked(monkeypatch):
     """Refuse any owner with error 1307, which Wine never does. Gives the access lists that were asked for."""
     lists, real = [], _windows._attributes
 
-    @contextlib.contextmanager
     def attributes(sddl):
         lists.append(sddl)
         if sddl.startswith("O:"):
             raise ctypes.WinError(1307)
-        with real(sddl) as made:
-            yield made
+        return real(sddl)
 
     monkeypatch.setattr(_windows, "_attributes", attributes)
     return lists

@@ -15,7 +15,7 @@ if ! cmp -s pyproject.toml "$tools/pyproject.toml"; then
   "$PYTHON" -m venv "$tools/pip"
   # pip judges markers for Linux, so what only Windows needs is named here.
   "$tools/pip/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade --target "$packages" \
-    --platform win_amd64 --python-version 3.11 --only-binary=:all: '.[test]' colorama pywin32-ctypes tzdata
+    --platform win_amd64 --python-version 3.11 --only-binary=:all: '.[test]' colorama pywin32 pywin32-ctypes tzdata
   rm -r "$packages/checkpoint_vault"
   cp pyproject.toml "$tools"
 fi
