@@ -1,7 +1,6 @@
 """Time-outs for calls to keyrings, key services and database servers, whose clients can block for ever."""
 
 import queue
-import random
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -78,14 +77,11 @@ def call_each(
 
 def repeat(call: Callable[[], R], is_transient: Callable[[Exception], bool], deadline: float) -> R:
     """Return `call()`, trying again after a transient error for as long as `deadline` allows."""
-    longest = 0.05
-    while True:
-        try:
-            return call()
-        except Exception as error:
-            # Random, so that workers which were refused together do not come back together.
-            pause = random.uniform(longest / 2, longest)  # noqa: S311
-            if not is_transient(error) or time.monotonic() + pause >= deadline:
-                raise
-        time.sleep(pause)
-        longest = min(2 * longest, 1)
+    import tenacity  # every extra that calls this installs it
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and is_transient(error)),
+        wait=tenacity.wait_random_exponential(0.05, min=0.025, max=1),
+        stop=tenacity.stop_before_delay(deadline - time.monotonic()),
+        reraise=True,
+    )(call)

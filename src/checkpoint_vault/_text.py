@@ -1,15 +1,14 @@
 """Helpers that decode hand-edited text, encode text as UTF-8, and make text safe to print."""
 
-import codecs
+import json
 
 _LONGEST_SHOWN = 300
 
 
 def decode_saved(data: bytes) -> str:
     """Decode a file as editors and shells write it: UTF-8, or UTF-16 with a byte order mark. The mark is dropped."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    return data.decode("utf-8-sig")
+    # Its other answers are guesses from zero bytes, which would turn some binary secrets into text.
+    return data.decode("utf-16" if json.detect_encoding(data) == "utf-16" else "utf-8-sig")
 
 
 def unquote(text: str) -> str:

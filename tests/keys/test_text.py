@@ -58,7 +58,9 @@ def test_32_bytes_of_text_are_not_a_raw_key(saved):
     assert "does not hold a root key" in failure(RootKeyError, parse_key, saved)
 
 
-@pytest.mark.parametrize("raw", [b"\n" + KEY[:30] + b" ", b"\xff\xfe" + b"\x4e" * 30, b"\xef\xbb\xbf" + KEY[3:]])
+@pytest.mark.parametrize(
+    "raw", [b"\n" + KEY[:30] + b" ", b"\xff\xfe" + b"\x4e" * 30, b"\xef\xbb\xbf" + KEY[3:], b"\0" + b"\x4e" * 31]
+)
 def test_raw_keys_are_not_trimmed_or_decoded(raw):
     assert parse_key(raw) == raw
 
