@@ -316,6 +316,16 @@ def test_without_a_key_it_asks_entra_id(monkeypatch, connect):
     assert seen[1][1] is own
 
 
+def test_an_outage_of_entra_id_is_no_refusal(monkeypatch):
+    def client(*_, **__):
+        raise need_module("azure.core.exceptions").ClientAuthenticationError("Authentication failed: HTTP Error: 503")
+
+    backend = CosmosBackend("https://127.0.0.1:1/", "db", "c", credential="AAAA", timeout=0.5)
+    monkeypatch.setattr("azure.cosmos.CosmosClient", client)
+    with pytest.raises(VaultUnavailableError, match="Retry when the service is back"):
+        backend.read_header()
+
+
 @pytest.mark.parametrize(
     ("rest", "message"),
     [

@@ -31,6 +31,7 @@ def test_a_missing_region_is_a_setup_error(kms, monkeypatch):
         ("ExpiredTokenException", 400, KeyDeniedError),
         ("InvalidKeyUsageException", 400, SetupError),
         ("ThrottlingException", 400, KeyUnavailableError),
+        ("IDPCommunicationError", 400, KeyUnavailableError),
         ("KMSInternalException", 500, KeyUnavailableError),
     ],
 )

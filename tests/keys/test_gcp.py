@@ -110,6 +110,33 @@ def test_the_errors_of_a_grpc_client(gcp, status, kind):
     assert "hunter2" not in failure(kind, opens, key, b"G1wrapped")
 
 
+@pytest.mark.parametrize(
+    "fault", ["EXTERNAL_RESOURCE_EXHAUSTED", "UNREACHABLE_NETWORK", "OVERLOADED_EKM", "TIMEOUT", "REQUEST_CANCELLED"]
+)
+def test_an_external_key_managers_passing_fault_is_retried(gcp, fault):
+    wrapped = wrap(key := gcp.provider())
+    gcp.ekm_faults = [fault] * 2
+    assert (opens(key, wrapped), gcp.ekm_faults) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        ("EXTERNAL_SERVER_ERROR", KeyUnavailableError),
+        ("TLS_CERT", KeyUnavailableError),
+        ("EXTERNAL_PERMISSION_DENIED", KeyDeniedError),
+        ("EXTERNAL_NOT_FOUND", KeyDeniedError),
+    ],
+)
+def test_an_external_key_manager_that_is_broken_has_not_refused(gcp, fault, kind):
+    gcp.ekm_faults = [fault]
+    assert "external key" in failure(kind, wrap, gcp.provider())
+
+    detail = need_module("google.rpc.error_details_pb2").PreconditionFailure(violations=[{"type": fault}])
+    error = need_module("google.api_core.exceptions").FailedPrecondition("hunter2", details=[detail])
+    assert "hunter2" not in failure(kind, wrap, gcp.provider(client=types.SimpleNamespace(encrypt=raising(error))))
+
+
 def test_a_refused_sign_in_is_denied_and_an_unanswered_one_is_an_outage(gcp, monkeypatch):
     auth = need_module("google.auth.exceptions")
     no_answer = auth.RefreshError("hunter2")

@@ -47,6 +47,34 @@ def test_a_sealed_server_is_unavailable(hashicorp):
         assert "sealed" in failure(KeyUnavailableError, opens, key, wrapped)
 
 
+def test_a_key_that_openbao_has_soft_deleted_is_denied(hashicorp):
+    """The text is `ErrSoftDeleted` in OpenBao's sdk/helper/keysutil/policy.go."""
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    with Proxy(hashicorp.port) as proxy:
+        key = hashicorp.provider(name, url=proxy.url)
+        proxy.faults = [(400, b'{"errors":["refusing to use soft-deleted key"]}')] * 2
+        assert "soft-delete-restore" in failure(KeyDeniedError, opens, key, wrapped)
+        failure(KeyDeniedError, wrap, key)
+        assert opens(key, wrapped)
+
+
+def test_a_throttled_lookup_of_the_token_fails_no_unwrap_and_is_repeated(hashicorp, monkeypatch):
+    monkeypatch.setattr("checkpoint_vault.keys.hashicorp_token._FIRST_PAUSE", 0.01, raising=False)
+    monkeypatch.setattr("checkpoint_vault.keys.hashicorp_token._LONGEST_PAUSE", 0.05, raising=False)
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    with Proxy(hashicorp.port) as proxy:
+        key = hashicorp.provider(name, url=proxy.url, token=token_for(hashicorp, name, "decrypt", ttl="1h"), timeout=5)
+        proxy.get_faults = [429] * 10_000
+        assert opens(key, wrapped)
+        assert not key._renewer.is_watching()
+        proxy.get_faults = [429] * 2
+        for _ in range(3000):
+            if key._renewer.is_watching():
+                break
+            time.sleep(0.01)
+        assert key._renewer.is_watching()
+
+
 def test_key_versions(hashicorp):
     name, transit = hashicorp.create_key(), hashicorp.client().secrets.transit
     key = hashicorp.provider(name)

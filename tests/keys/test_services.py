@@ -61,6 +61,20 @@ def test_throttling_and_transient_faults_are_waited_out(server):
         assert (opens(resolve_key(address), wrapped), faults) == (True, [])
 
 
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_proxys_refusal_is_an_outage(server, status):
+    address = server.address()
+    wrapped = wrap(resolve_key(address))
+    with Proxy(server.port) as proxy:
+        if hasattr(server, "faults"):
+            server.faults = [(status, None)] * 100
+        else:
+            proxy.faults = [status] * 100
+            address = address.replace(f":{server.port}", f":{proxy.server_port}")
+        key = resolve_key(f"{address}{'&' if '?' in address else '?'}timeout=2")
+        failure(KeyUnavailableError, opens, key, wrapped)
+
+
 def impatient(address):
     return resolve_key(f"{address}{'&' if '?' in address else '?'}timeout=0.2")
 

@@ -105,7 +105,7 @@ class KeyVaultServer:
             return 400, _error("BadParameter", f"The specified version ({asked}) is not recognized.")
         if self.faults and "unwrapkey" in path:
             status, code = self.faults.pop()
-            return status, _error(code)
+            return status, _error(code) if code else {}
         _, _, name, version, operation = [*path.partition("?")[0].split("/"), "", ""][:5]
         if (operation or "get") in self.forbidden:
             return 403, _error("Forbidden")

@@ -53,6 +53,7 @@ class GcpKmsServer:
         self.forbidden = set()  # any of "encrypt", "decrypt"
         self.requests = []
         self.faults = []  # (HTTP status, Google's status) for the next requests; None cuts the connection
+        self.ekm_faults = []  # the types of an external key manager's faults, for the next requests
         self.damage = []  # a field of the request or answer to change in each of the next calls
         self._answering = threading.Event()
         self._answering.set()
@@ -106,6 +107,11 @@ class GcpKmsServer:
         if self.faults:
             code, status = self.faults.pop()
             return code, _error(status)[1] if status else {}
+        if self.ekm_faults:
+            code, answer = _error("FAILED_PRECONDITION")
+            violations = [{"type": "KEY_ENABLED"}, {"type": self.ekm_faults.pop()}]
+            failure = {"@type": "type.googleapis.com/google.rpc.PreconditionFailure", "violations": violations}
+            return code, {"error": answer["error"] | {"details": [failure]}}
         if authorization != f"Bearer {TOKEN}":
             return _error("UNAUTHENTICATED")
         if operation in self.forbidden:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._deadline import call_each, call_within, check_timeout, repeat
+from .._entra import is_sign_in_outage
 from .._extras import needs_extra
 from .._fork import watch_forks
 from .._text import printable
@@ -42,6 +43,7 @@ class CosmosConnection:
         timeout: float = 10,
     ) -> None:
         with needs_extra("azure", "A Cosmos DB vault"):
+            import tenacity  # noqa: F401
             from azure.cosmos import CosmosClient
 
         if isinstance(account, str):
@@ -225,6 +227,7 @@ def is_transient(error: Exception) -> bool:
     status, detail = getattr(error, "status_code", None) or 0, getattr(error, "sub_status", None)
     return (
         isinstance(error, ServiceRequestError | ServiceResponseError)
+        or is_sign_in_outage(error)
         or status in (408, 410, 429, 449)
         or status >= 500
         or (status == 403 and detail in _FAILING_OVER)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
 from .local import wrong_key
-from .remote import DEFAULT_TIMEOUT, RemoteKey, is_safe_to_log
+from .remote import DEFAULT_TIMEOUT, SIGN_IN_OUTAGE, RemoteKey, is_safe_to_log
 from .urls import check_endpoint, check_part, join_address, split_address
 
 _ID = r"(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|mrk-[0-9a-f-]{32,36})"
@@ -16,6 +16,7 @@ _ALIAS = r"alias/[\w/-]{1,250}"
 _KEY = rf"{_ID}|{_ALIAS}|arn:[\w-]+:kms:[\w-]+:\d+:(?:key/{_ID}|{_ALIAS})"
 
 _BUSY = {"ThrottlingException", "LimitExceededException", "KeyUnavailableException", "DependencyTimeoutException"}
+_STS_BUSY = {"Throttling", "RequestLimitExceeded", "IDPCommunicationError"}  # also sent with the status 400
 
 
 class AwsKmsKey(RemoteKey):
@@ -45,6 +46,7 @@ class AwsKmsKey(RemoteKey):
             self._region = key_id.split(":")[3]
         with needs_extra("aws", "An AWS KMS key"):
             import boto3  # noqa: F401
+            import tenacity  # noqa: F401
         for logger in ("botocore.auth", "botocore.endpoint", "botocore.parsers"):
             logging.getLogger(logger).addFilter(is_safe_to_log)
 
@@ -94,7 +96,7 @@ class AwsKmsKey(RemoteKey):
 
         if isinstance(error, ClientError):
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
-            return _code(error) in _BUSY or status not in (400, 401, 403)
+            return _code(error) in _BUSY | _STS_BUSY or status not in (400, 401, 403)
         return isinstance(error, ConnectionClosedError)
 
     def _explain(self, error: Exception) -> VaultError:
@@ -107,6 +109,9 @@ class AwsKmsKey(RemoteKey):
             return SetupError(f"The AWS settings for {self._name} are wrong ({kind}). Check AWS_PROFILE and ~/.aws.")
         if isinstance(error, aws.MissingDependencyException):
             return SetupError(f"The AWS sign-in for {self._name} needs a package. Run pip install 'botocore[crt]'.")
+        # A container's credential endpoint, or a credential_process. Only the endpoint's status can show a refusal.
+        if isinstance(error, aws.CredentialRetrievalError) and not re.search("non 200 response 40[013]", str(error)):
+            return self._unavailable(f"{kind}: {SIGN_IN_OUTAGE}")
         if re.search("Credential|Token|SSO|Login|Refresh", kind):
             return self._denied(kind, "Sign in to AWS, or set its credentials in the environment.")
         if not isinstance(error, aws.ClientError):
@@ -118,6 +123,8 @@ class AwsKmsKey(RemoteKey):
             return self._missing()
         if code == "InvalidKeyUsageException":
             return SetupError(f"{self._name} is not a symmetric encryption key. Use a SYMMETRIC_DEFAULT key.")
+        if code.isdigit():  # botocore gives the status if the answer has no code, as a proxy's has not
+            return self._unavailable(f"HTTP {code}")
         if self._is_transient(error):
             return self._unavailable(code)
         return self._denied(code, "Check the credentials, that the key is enabled, and kms:Encrypt and kms:Decrypt.")

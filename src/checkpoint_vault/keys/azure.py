@@ -4,11 +4,12 @@ import contextlib
 import re
 from typing import TYPE_CHECKING, Any, Self
 
+from .._entra import is_sign_in_outage
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
 from .azure_credential import KeptSignIn
 from .local import wrong_key
-from .remote import DEFAULT_TIMEOUT, RemoteKey
+from .remote import DEFAULT_TIMEOUT, SIGN_IN_OUTAGE, RemoteKey
 from .urls import check_endpoint, split_address
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class AzureKeyVaultKey(RemoteKey):
         super().__init__(name.rstrip("/"), client, timeout)
         with needs_extra("azure", "An Azure Key Vault key"):
             import azure.keyvault.keys.crypto
+            import tenacity  # noqa: F401
 
             if client is None and credential is None:
                 import azure.identity  # noqa: F401
@@ -92,7 +94,7 @@ class AzureKeyVaultKey(RemoteKey):
         except HttpResponseError as error:
             if _bad_parameter(error) and not _bad_version(error):
                 raise wrong_key(self._name) from None
-            if error.status_code != 404 or self._version:
+            if error.status_code != 404 or not _code(error) or self._version:
                 raise
         # The version does not exist. Either the whole key is gone, or the version belongs to another key.
         try:
@@ -109,23 +111,26 @@ class AzureKeyVaultKey(RemoteKey):
         from azure.core.exceptions import ServiceResponseError
 
         status = getattr(error, "status_code", None)
-        return isinstance(error, ServiceResponseError) or status in (408, 429, 500, 502, 503, 504)
+        is_busy = status in (408, 429, 500, 502, 503, 504)
+        return is_busy or isinstance(error, ServiceResponseError) or is_sign_in_outage(error)
 
     def _explain(self, error: Exception) -> VaultError:
         from azure.core.exceptions import ClientAuthenticationError
 
         status = getattr(error, "status_code", None)
+        if is_sign_in_outage(error):
+            return self._unavailable(SIGN_IN_OUTAGE)
         if status == 401 or isinstance(error, ClientAuthenticationError):
             if isinstance(self._credential, KeptSignIn):
                 self._credential.forget()
             return self._denied("no valid credential", "Sign in to Azure, or set its credentials in the environment.")
-        if status == 403:
+        if status == 403 and _code(error):
             return self._denied(
                 "HTTP 403",
                 "Check that the key is enabled, that the firewall lets this machine in, and that the caller may "
                 "wrapKey and unwrapKey. Wrapping also needs get, unless the address names a version.",
             )
-        if status == 404:
+        if status == 404 and _code(error):
             return self._missing()
         if _bad_version(error):
             return SetupError(
@@ -140,10 +145,14 @@ class AzureKeyVaultKey(RemoteKey):
         return self._unavailable(f"HTTP {status}" if status else type(error).__name__)
 
 
+def _code(error: Exception) -> object:
+    """Return Key Vault's name for the error, or `None` if it did not send the answer, as with a proxy's 403 or 404."""
+    return getattr(getattr(error, "error", None), "code", None)
+
+
 def _bad_parameter(error: Exception) -> bool:
     """Return True for Key Vault's own `BadParameter` error. A failed sign-in or a proxy can answer 400 too."""
-    code = getattr(getattr(error, "error", None), "code", None)
-    return (getattr(error, "status_code", None), code) == (400, "BadParameter")
+    return (getattr(error, "status_code", None), _code(error)) == (400, "BadParameter")
 
 
 def _bad_version(error: Exception) -> bool:

@@ -1,6 +1,7 @@
 """A root key in Google Cloud KMS."""
 
 import contextlib
+import json
 import logging
 import re
 from typing import TYPE_CHECKING, Any, Self
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
 from .local import wrong_key
-from .remote import DEFAULT_TIMEOUT, RemoteKey, is_safe_to_log
+from .remote import DEFAULT_TIMEOUT, SIGN_IN_OUTAGE, RemoteKey, is_safe_to_log
 from .urls import check_endpoint, check_part, join_address, split_address
 
 if TYPE_CHECKING:
@@ -20,6 +21,11 @@ _KEY = r"projects/[a-z0-9][a-z0-9.:-]{0,127}/locations/[a-z0-9-]{1,63}/keyRings/
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _TRANSPORTS = "google.cloud.kms_v1.services.key_management_service.transports"
 _LOGGERS = (f"{_TRANSPORTS}.rest", f"{_TRANSPORTS}.grpc", "google.auth.transport.requests")
+# Faults of an external key manager, from https://cloud.google.com/kms/docs/reference/ekm_errors. Google says to retry
+# the first set. The second set are no refusals either.
+_EKM_BUSY = {"EXTERNAL_RESOURCE_EXHAUSTED", "UNREACHABLE_NETWORK", "OVERLOADED_EKM", "TIMEOUT", "REQUEST_CANCELLED"}
+_EKM_BROKEN = {"DNS", "TLS_CERT", "UNEXPECTED_RESPONSE", "EXTERNAL_SERVER_ERROR", "UNEXPECTED_ERROR"}
+_OAUTH_REFUSAL = re.compile(r"(invalid|unauthorized|unsupported|access|admin|org)_\w+|\w+_client")
 
 
 class ChecksumMismatch(Exception):
@@ -60,6 +66,7 @@ class GcpKmsKey(RemoteKey):
         with needs_extra("gcp", "A Google Cloud KMS key"):
             import google.cloud.kms_v1  # noqa: F401
             import google_crc32c  # noqa: F401
+            import tenacity  # noqa: F401
         for logger in _LOGGERS:
             logging.getLogger(logger).addFilter(is_safe_to_log)
 
@@ -118,26 +125,31 @@ class GcpKmsKey(RemoteKey):
         from google.api_core.exceptions import GoogleAPICallError
 
         if isinstance(error, GoogleAPICallError):
-            return error.code in (408, 409, 429, 500, 502, 503, 504)
+            return error.code in (408, 409, 429, 500, 502, 503, 504) or bool(_violations(error) & _EKM_BUSY)
         was_cut = re.search("Connection (aborted|broken)", str(error)) is not None
-        return was_cut or isinstance(error, ChecksumMismatch) or getattr(error, "retryable", False)
+        return was_cut or isinstance(error, ChecksumMismatch) or _is_sign_in_outage(error)
 
     def _explain(self, error: Exception) -> VaultError:
         from google.api_core.exceptions import GoogleAPICallError
+        from google.auth.exceptions import GoogleAuthError
 
         status = _status(error)
-        if status == "UNAUTHENTICATED" or _is_refused_sign_in(error):
+        if _is_sign_in_outage(error):
+            return self._unavailable(SIGN_IN_OUTAGE)
+        if status == "UNAUTHENTICATED" or isinstance(error, GoogleAuthError):
             self._found = None
             remedy = "Attach a service account, set GOOGLE_APPLICATION_CREDENTIALS, or sign in with gcloud."
             return self._denied("no valid credential", remedy)
         if status == "PERMISSION_DENIED":
             remedy = "Check that the key exists, and cloudkms.cryptoKeyVersions.useToDecrypt and useToEncrypt."
             return self._denied(status, remedy)
+        if faults := _violations(error) & (_EKM_BUSY | _EKM_BROKEN):
+            return self._unavailable(f"its external key manager failed with {min(faults)}")
         if status == "FAILED_PRECONDITION":
             return self._denied(
                 status,
                 "Check that the key version is neither disabled nor destroyed, that the key's purpose is "
-                "ENCRYPT_DECRYPT, and that an external key's manager answers.",
+                "ENCRYPT_DECRYPT, and that an external key's manager allows its use.",
             )
         if status == "NOT_FOUND":
             return self._missing()
@@ -165,11 +177,41 @@ def _status(error: Any) -> object:
     return None
 
 
-def _is_refused_sign_in(error: Exception) -> bool:
-    """Return True if there are no credentials or Google refused them, and False if the sign-in was not answered."""
+def _violations(error: Exception) -> set[str]:
+    """Return the types in the error's `PreconditionFailure`, which is a dict over REST and a message over gRPC."""
+    types: set[str] = set()
+    for detail in getattr(error, "details", ()):
+        if isinstance(detail, dict):
+            types.update(violation.get("type") for violation in detail.get("violations", ()))
+        else:
+            types.update(getattr(violation, "type", "") for violation in getattr(detail, "violations", ()))
+    return types
+
+
+def _is_sign_in_outage(error: Exception) -> bool:
+    """Return True if the sign-in service failed or could not be reached, rather than refused.
+
+    A token exchange or an impersonation that fails is never marked `retryable`, and its error holds the answer's body
+    but not its status. So a body counts as an outage unless it states a refusal.
+    """
     from google.auth import exceptions as auth
 
-    outage = auth.TransportError | auth.TimeoutError
-    if not isinstance(error, auth.GoogleAuthError) or isinstance(error, outage) or isinstance(error.__cause__, outage):
+    if not isinstance(error, auth.GoogleAuthError):
         return False
-    return not error.retryable
+    unanswered = auth.TransportError | auth.TimeoutError
+    if error.retryable or isinstance(error, unanswered) or isinstance(error.__cause__, unanswered):
+        return True
+    if not isinstance(error, auth.RefreshError | auth.OAuthError) or not error.args:
+        return False
+    if len(error.args) == 1:  # the SDK's own words, or else a gateway's page
+        return str(error).lstrip()[:1] in ("<", "")
+    return not _states_refusal(error.args[1])
+
+
+def _states_refusal(body: Any) -> bool:
+    """Return True if `body` is a refusal in OAuth's form, or in that of Google's other APIs."""
+    try:
+        reason = (json.loads(body) if isinstance(body, str) else body)["error"]
+        return bool(_OAUTH_REFUSAL.fullmatch(reason)) if isinstance(reason, str) else 400 <= reason["code"] <= 404
+    except (ValueError, LookupError, TypeError):
+        return False

@@ -22,6 +22,7 @@ _NAME = r"\w[\w.-]{0,127}"
 _PATH = rf"{_NAME}(?:/{_NAME})*/?"
 _OPTIONS = ["mount", "namespace", "scheme", "prefix", "token_file"]
 _NOT_FOUND = "encryption key not found"
+_SOFT_DELETED = "refusing to use soft-deleted key"  # OpenBao only
 
 
 class HashiCorpVaultKey(RemoteKey):
@@ -76,6 +77,7 @@ class HashiCorpVaultKey(RemoteKey):
         super().__init__(name, client, timeout)
         with needs_extra("hashicorp", "A HashiCorp Vault key"):
             import hvac  # noqa: F401
+            import tenacity  # noqa: F401
 
     @classmethod
     def from_address(cls, rest: str) -> Self:
@@ -90,11 +92,19 @@ class HashiCorpVaultKey(RemoteKey):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_renewer": None}
 
+    def _token_renewer(self) -> TokenRenewer:
+        self._renewer = self._renewer or TokenRenewer(self._name, self._renew, self._connect_and_watch_token)
+        return self._renewer
+
+    def _connect_and_watch_token(self) -> None:
+        with contextlib.ExitStack() as cleanup:
+            self._watch_token(self._connect(cleanup))
+
     def _watch_token(self, client: Any) -> None:
         """Start renewing the token in the background, or warn that it cannot be. Each token is examined once."""
         from hvac.exceptions import Forbidden, InvalidRequest
 
-        renewer = self._renewer = self._renewer or TokenRenewer(self._name, self._renew)
+        renewer = self._token_renewer()
         if renewer.is_watching() or renewer.examined == hash(client.token):
             return
         try:
@@ -176,9 +186,8 @@ class HashiCorpVaultKey(RemoteKey):
         if self._client is None and not callable(self._token):
             try:
                 self._watch_token(client)  # after decrypting, because a lookup spends one of the token's uses
-            except Exception as error:
-                if self._is_transient(error):
-                    raise
+            except Exception:
+                self._token_renewer().examine_later()
         return plaintext
 
     def _arguments(self, context: bytes) -> dict[str, str]:
@@ -203,6 +212,11 @@ class HashiCorpVaultKey(RemoteKey):
     def _explain(self, error: Exception) -> VaultError:
         from hvac import exceptions as hvac
 
+        refusals = hvac.Forbidden | hvac.Unauthorized | hvac.InvalidPath | hvac.InvalidRequest
+        if isinstance(error, refusals) and '"errors"' not in (error.text or ""):  # each of the server's own has it
+            return self._unavailable(f"{type(error).__name__} from another server, such as a proxy")
+        if _SOFT_DELETED in str(error):
+            return self._denied("the key is soft-deleted", "Restore it with soft-delete-restore.")
         if isinstance(error, hvac.Forbidden | hvac.Unauthorized):
             paths = f"{self._mount}/encrypt/{self._key} and {self._mount}/decrypt/{self._key}"
             remedy = f"Give a token (VAULT_TOKEN or token_file) that has not expired, and may update {paths}."

@@ -6,12 +6,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 from .._fork import watch_forks
 from .._threads import TIMER
 
 logger = logging.getLogger(__name__)
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
 _ADVICE = (
     "After it expires, saves keep working until the next rotation or recheck, and then fail. Use a periodic token "
     "with the default policy, or a token_file that is kept fresh."
@@ -21,13 +23,14 @@ _ADVICE = (
 class TokenRenewer:
     """Renews a token in the background, each time half of its remaining life has passed.
 
-    `renew` is a bound method, and renewal stops when that method's object is garbage-collected. `renew` returns the
-    seconds that the token then has left, or 0 for a token that does not expire.
+    `renew` and `examine` are bound methods, and renewal stops when their object is garbage-collected. `renew` returns
+    the seconds that the token then has left, or 0 for a token that does not expire. `examine` looks the token up, and
+    calls `watch` or `decline`.
     """
 
-    def __init__(self, name: str, renew: Callable[[], float]) -> None:
+    def __init__(self, name: str, renew: Callable[[], float], examine: Callable[[], None]) -> None:
         self._name = name
-        self._renew = weakref.WeakMethod(renew)
+        self._renew, self._examine = weakref.WeakMethod(renew), weakref.WeakMethod(examine)
         self._expires = self._latest_expiry = 0.0
         self._warned = False
         self.examined: int | None = None  # the hash of the token that was last watched or declined
@@ -45,12 +48,27 @@ class TokenRenewer:
         """Warn that the token in use will not be renewed."""
         logger.warning("The HashiCorp Vault token for %s will not be renewed: %s. %s", self._name, reason, _ADVICE)
 
+    def examine_later(self) -> None:
+        """Repeat a failed lookup in the background until it works, since the token may expire before its next use."""
+        if self._postponed.acquire(blocking=False):
+            TIMER.start_in(_FIRST_PAUSE, partial(self._examine_again, _FIRST_PAUSE))
+
     def is_watching(self) -> bool:
         return self._running.locked()
 
     def after_fork(self) -> None:
-        self._running = threading.Lock()
+        self._running, self._postponed = threading.Lock(), threading.Lock()
         self.watch(self._expires - time.monotonic())
+
+    def _examine_again(self, last_pause: float) -> None:
+        try:
+            if (examine := self._examine()) is not None:
+                examine()
+        except Exception:
+            pause = min(2 * last_pause, _LONGEST_PAUSE)
+            TIMER.start_in(pause, partial(self._examine_again, pause))
+        else:
+            self._postponed.release()
 
     def _schedule(self) -> None:
         """Arrange the next renewal, or stop watching if the token has expired or never will."""

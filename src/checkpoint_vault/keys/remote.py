@@ -19,6 +19,7 @@ from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, Vault
 from .local import wrong_key
 
 DEFAULT_TIMEOUT = 15.0
+SIGN_IN_OUTAGE = "the service that signs this process in is failing"
 
 
 class RemoteKey(abc.ABC):
