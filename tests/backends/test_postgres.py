@@ -149,6 +149,50 @@ def test_keeps_to_its_pool_size(postgres, url, connect):
         backend.get(A)
 
 
+def test_commits_that_hang_keep_to_the_pool_size(connect):
+    """A commit waits for a synchronous standby that does not exist, and no time-out of the server's ends that."""
+    with PostgresServer() as server:
+
+        def wait_for_standby(name):
+            server.execute(url, f"ALTER SYSTEM SET synchronous_standby_names = '{name}'")
+
+        connect(url := server.new_url()).swap_header(None, b"header")
+        wait_for_standby("absent")
+        server.stop()
+        server.start()
+        backend = connect(PostgresBackend(url, pool_size=2, timeout=1))
+        with ThreadPoolExecutor(2) as threads:
+            writes = [threads.submit(backend.put, {f"{number:032x}": b"record"}) for number in range(6)]
+        assert {type(write.exception()) for write in writes} == {VaultUnavailableError}
+        assert 1 <= len(server.execute(url, f"{SESSIONS} AND wait_event = 'SyncRep'")) <= 2
+
+        wait_for_standby("")
+        server.execute(url, "SELECT pg_reload_conf()")
+        backend.timeout = 30
+        backend.put({A: b"record"})
+
+
+def test_a_standby_behind_a_pooler_is_refused_until_it_is_promoted(connect):
+    """PgBouncer tells each new client what the first server that it reached said of itself."""
+    with PostgresServer() as server, PgBouncer(server) as knew_primary, PgBouncer(server) as knew_standby:
+        url, empty = server.new_url(), server.new_url()
+        connected = connect(knew_primary.through(url))
+        connected.swap_header(None, b"header")
+        assert connect(knew_primary.through(empty)).read_header() is None
+        server.stop()
+        (server.data / "standby.signal").touch()
+        server.start()
+        backends = [connected, connect(knew_primary.through(url) + "?application_name=new")]
+        backends.append(connect(knew_standby.through(url)))
+        for backend in [*backends, connect(knew_primary.through(empty))]:
+            assert all("standby" in str(error) for error in every_call_gives_up(backend))
+
+        server.execute(url, "SELECT pg_promote()")
+        for backend in backends:
+            backend.put({A: b"record"})
+            assert backend.read_header() == b"header"
+
+
 def test_a_write_survives_a_crash_where_commits_are_asynchronous(connect):
     with PostgresServer(synchronous_commit="off", wal_writer_delay="10s") as server:
         url = server.new_url()

@@ -1,7 +1,8 @@
 """Manages the connections to one PostgreSQL database, with their time-out and errors.
 
-psycopg_pool is not used: it hides why a connection failed, and does not survive a fork. Each call runs in a thread that
-can be abandoned, because neither the driver's time-outs nor the server's end the wait for a server that hangs.
+psycopg_pool is not used, because it breaks three promises: it reports a refused log-in as a time-out, it gives a forked
+child its parent's connections, and its time-out ends once a connection is handed out. Here each call runs in a thread
+that can be abandoned, because neither the driver's time-outs nor the server's end the wait for a server that hangs.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from .._deadline import call_within
@@ -25,13 +27,16 @@ from .postgres_url import PostgresUrl
 
 T = TypeVar("T")
 
+# Fails on a standby, which could return an old header and miss new records. Each transaction asks, because a pooler can
+# change the server behind an open connection.
+_NO_STANDBY = "SELECT txid_current() WHERE pg_is_in_recovery()"
 # Settings last for one transaction, so they also hold behind a pooler. A stronger synchronous_commit is kept.
-_BEGIN = """
-BEGIN ISOLATION LEVEL READ COMMITTED;
-SET LOCAL statement_timeout = {0}; SET LOCAL idle_in_transaction_session_timeout = {0};
+_BEGIN = f"""
+BEGIN ISOLATION LEVEL READ COMMITTED; {_NO_STANDBY};
+SET LOCAL statement_timeout = {{0}}; SET LOCAL idle_in_transaction_session_timeout = {{0}};
 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
 """
-_UNDEFINED_TABLE, _NO_PRIVILEGE, _NO_SCHEMA = "42P01", "42501", "3F000"
+_UNDEFINED_TABLE, _NO_PRIVILEGE, _NO_SCHEMA, _READ_ONLY = "42P01", "42501", "3F000", "25006"
 _SHARED_CONNECTIONS, _IDLE_SECONDS = 16, 60
 USE_SCHEMA = "Behind a pooler, choose the schema with ?schema=NAME in place of options=."
 # libpq gives no error code for a failed connection. The first pattern that its text matches decides.
@@ -111,8 +116,10 @@ class PostgresPool:
         def read(db: Any) -> list[Any]:
             from psycopg import ClientCursor
 
-            # Binding on the client lets the time-out setting and the query share one round trip.
-            cursor = ClientCursor(db).execute(f"SET LOCAL statement_timeout = {self._milliseconds}; {query}", values)
+            # Binding on the client lets the three statements share one round trip.
+            statements = f"SET LOCAL statement_timeout = {self._milliseconds}; {_NO_STANDBY}; {query}"
+            cursor = ClientCursor(db).execute(statements, values)
+            cursor.nextset()
             cursor.nextset()
             return cursor.fetchall()
 
@@ -128,9 +135,16 @@ class PostgresPool:
     def _run(self, action: Callable[[Any], T], *, commit: bool) -> T:
         import psycopg
 
+        # The thread that uses the connection frees its slots, so that a call which was abandoned still counts against
+        # the limits. The caller frees them only if that thread has not begun. Whichever acquires `owner` does it.
+        held, owner = contextlib.ExitStack(), threading.Lock()
+
         def call(deadline: float) -> T:
+            if not owner.acquire(blocking=False):
+                raise TimeoutError
             try:
-                return self._attempt(action, commit, deadline)
+                with held:
+                    return self._attempt(action, commit, deadline)
             except psycopg.Error as error:
                 # Detached, because the error's `pgconn` holds the password.
                 raise_detached(self._explain(error))
@@ -138,13 +152,16 @@ class PostgresPool:
         if self._closed:
             raise closed_error(self)
         deadline = time.monotonic() + self.timeout
-        with contextlib.ExitStack() as held:
+        try:
             for slots in (self._slots, self._server.slots):
                 if not slots.acquire(timeout=max(0, deadline - time.monotonic())):
                     whose = self._pool_size if slots is self._slots else "shared"
                     raise self._unavailable(f"all {whose} connections stayed busy for {self.timeout:g} s")
                 held.callback(slots.release)
             return call_within(max(0, deadline - time.monotonic()), call, self._give_up)
+        finally:
+            if owner.acquire(blocking=False):
+                held.close()
 
     def _attempt(self, action: Callable[[Any], T], commit: bool, deadline: float) -> T:
         import psycopg
@@ -184,7 +201,14 @@ class PostgresPool:
         if self._password is not None and not isinstance(password, str):
             raise SetupError("password= is a str, or a plain function that returns one.")
         parameters: dict[str, Any] = self._url.parameters | ({} if password is None else {"password": password})
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+        connect = partial(psycopg.connect, autocommit=True, prepare_threshold=None, **parameters)
+        try:
+            return connect()
+        except psycopg.OperationalError as error:
+            if "hot standby mode" not in str(error):
+                raise
+        # PgBouncer goes on saying that of a standby that has been promoted. Leave the question to `_NO_STANDBY`.
+        return connect(target_session_attrs="any")
 
     def _give_up(self) -> VaultError:
         _idle.drop(self._server)  # the idle connections go to the same unresponsive server
@@ -202,6 +226,11 @@ class PostgresPool:
             return SetupError(
                 f"The vault at {self} cannot be used: {reason}. The role needs SELECT, INSERT, UPDATE and DELETE on "
                 "the vault's two tables, and to create them, CREATE on a schema that exists."
+            )
+        if error.sqlstate == _READ_ONLY:
+            return VaultUnavailableError(
+                f"The vault at {self} cannot be used: the server is a standby or is read-only. Connect to the primary, "
+                "or retry when a failover has ended."
             )
         for pattern, remedy in _REFUSALS.items():
             if error.sqlstate is None and re.search(pattern, reason):

@@ -35,13 +35,16 @@ class PostgresUrl:
         asked = re.findall(r"search_path=((?:\\.|\S)+)", given.get("options", os.environ.get("PGOPTIONS", "")))
         self.search_path = re.sub(r"\\(.)", r"\1", asked[-1]) if asked and self.schema is None else None
         self.schema_in_use: str | None = None
-        # Connect only to the primary. A standby could return an old header, and miss new records.
+        # Of several hosts, pick the primary.
         if given.get("target_session_attrs") != "read-write":
             given["target_session_attrs"] = "primary"
         defaults = {
             "connect_timeout": str(math.ceil(self.timeout / (given.get("host", "").count(",") + 1))),
             # Keep-alives stop a firewall from silently dropping an idle connection, which could fail the next save.
-            "keepalives_idle": "60",
+            # They also end the wait for a host that has vanished, and so free the connection's place in the pool.
+            "keepalives_idle": "10",
+            "keepalives_interval": "5",
+            "tcp_user_timeout": str(math.ceil(max(self.timeout, 20) * 1000)),
             "fallback_application_name": "checkpoint-vault",
         }
         self.parameters = defaults | given | {"client_encoding": "UTF8"}
