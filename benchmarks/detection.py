@@ -1,6 +1,7 @@
-"""The detector's recall, false alarms and speed: `python -m benchmarks.detection [FOLDER...]`.
+"""Recall, false alarms and speed of the detector and of masks: `python -m benchmarks.detection [masks] [FOLDER...]`.
 
 False alarms are counted in the standard library and the installed packages, or in the folders that are given.
+`masks` measures only the masks.
 """
 
 import itertools
@@ -15,12 +16,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from checkpoint_vault import Vault, masking
 from checkpoint_vault.detect import Detector, Guesses, Hint, KnownValues, named_texts
 from tests.detect import held_out
 from tests.detect.field_cases import filled
 from tests.detect.formats import ALONE, IDS, NAMED, fill, samples
 
 from .harness import Row, make_checkpoint, medians, save_new, texts, timed_row, tokens, workspace, wrapped
+from .log_lines import called, written
 
 HOSTILE = [
     "a",
@@ -102,6 +105,31 @@ def _cpu(work: Callable[[], object], rounds: int) -> float:
     return sorted(once() for _ in range(rounds))[rounds // 2]
 
 
+def masks(folders: list[Path]) -> None:
+    """An input counts as hidden if no six characters in a row of its credential are left, beyond the template's own."""
+    with Vault(":memory:") as vault:
+        mask_event, chance = masking.processor(vault), random.Random(2030)
+        for title, kinds in {"listed kinds": held_out.LISTED, "other kinds": held_out.UNLISTED}.items():
+            inputs = [(case, *filled(case, chance)) for cases in kinds.values() for case in cases for _ in range(20)]
+            in_field = in_line = 0
+            for case, value, credential in inputs:
+                parts = {credential[at : at + 6] for at in range(max(1, len(credential) - 5))}
+                parts = {part for part in parts if part not in str(case)}
+                field, line = str(mask_event({"field": value}, {})), vault.mask(str(value))
+                in_field += not any(part in field for part in parts)
+                in_line += not any(part in line for part in parts)
+            shares = in_field / len(inputs), in_line / len(inputs)
+            print("Masked, {}: {:.1%} in a field, {:.1%} in a line, of {:,}".format(title, *shares, len(inputs)))
+        for source, lines in {**written(), "log calls": called(folders)}.items():
+            changed = sum(vault.mask(line) != line for line in lines)
+            print(f"Ordinary lines of {source}: {changed} of {len(lines):,} change, {changed / len(lines):.2%}")
+        small, large = (
+            _cpu(partial(vault.mask, "".join(f"password=hunter{n:06}!\n" for n in range(size // 23))), 1)
+            for size in (200_000, 2_000_000)
+        )
+        print(f"Masking 2 MB of distinct passwords: {large:.1f} s, {large / small:.1f} times 200 KB")
+
+
 def _known(count: int) -> KnownValues:
     known = KnownValues()
     known.add_secrets(tokens(count))
@@ -157,9 +185,11 @@ async def known_values() -> list[Row]:
 
 
 if __name__ == "__main__":
-    typed_recall()
-    recall()
-    stdlib = Path(sysconfig.get_path("stdlib"))
-    usual = [Path(sysconfig.get_path("purelib")), stdlib]
-    false_alarms([Path(folder) for folder in sys.argv[1:]] or usual)
-    speed()
+    usual = [Path(sysconfig.get_path("purelib")), Path(sysconfig.get_path("stdlib"))]
+    folders = [Path(folder) for folder in sys.argv[1:] if folder != "masks"] or usual
+    masks(folders)
+    if "masks" not in sys.argv[1:]:
+        typed_recall()
+        recall()
+        false_alarms(folders)
+        speed()

@@ -162,6 +162,7 @@ def test_a_part_stays_while_any_of_its_secrets_does(others):
     values = knowing(f"Bearer {K}", K, *others)
     values.shrink(values.size - 1)
     assert values.holds(K)
+    values.add_secrets(others)  # to be found counts as a use
     values.shrink(values.size - 1)
     assert not values.holds(K)
 

@@ -7,7 +7,7 @@ from .embedded import named_texts
 from .index import SHORTEST, Index
 from .known import KnownValues
 from .limits import MAX_DEPTH, TOO_DEEP, TOO_MANY_VALUES, Budget, LimitError, UnreadableError
-from .mask import MASK, WITHHELD, mask
+from .mask import MASK, WITHHELD, Masker, mask
 from .names import (
     PAIR_KEYS,
     SECRET_ATTRIBUTES,
@@ -44,6 +44,7 @@ __all__ = [
     "Instance",
     "KnownValues",
     "LimitError",
+    "Masker",
     "Match",
     "Parts",
     "Selected",

@@ -4,7 +4,7 @@ This is the only use of `google-re2`. Its single pass is over ten times as fast 
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import re2
 
@@ -15,11 +15,12 @@ from .._text import utf8
 class Clues:
     """A set of clues to search for at once: literal `texts`, and `patterns` in RE2's syntax (no look-around)."""
 
-    def __init__(self, texts: Iterable[str], patterns: Iterable[str] = ()) -> None:
+    def __init__(self, texts: Iterable[str], patterns: Collection[str] = ()) -> None:
         expressions = {text: re2.escape(utf8(text)) for text in texts} | {each: utf8(each) for each in patterns}
         options = re2.Options()
         options.encoding = re2.Options.Encoding.LATIN1  # bytes as they are, valid UTF-8 or not
         self._clues, self._set = list(expressions), re2.Set.SearchSet(options)
+        self._patterns = {each: re2.compile(utf8(each), options) for each in patterns}
         for expression in (*expressions.values(), b"^"):
             self._set.Add(expression)
         self._set.Compile()
@@ -35,3 +36,9 @@ class Clues:
             numbers = self._set.Match(utf8(text))
         # RE2 reports a failure as no match. The last expression matches every text, so no match means a failure.
         return [self._clues[number] for number in sorted(numbers)[:-1]] if numbers else self._clues
+
+    def places(self, pattern: str, text: str) -> list[tuple[int, int]]:
+        """Return the start and end of group 1 in each match of `pattern`, which is one of this object's."""
+        plain = text.encode("ascii", "replace")  # one byte for each character, so that positions agree
+        with self._lock:
+            return [match.span(1) for match in self._patterns[pattern].finditer(plain)]

@@ -1,7 +1,7 @@
 """Decides which texts hold a credential, at two strengths.
 
-A *match* is precise: `scan` reports it, masks use it, and its credential is remembered. A *suspicion* only makes a
-save move that one text. Both are *guesses*, unlike a copy of a known value, which is certain.
+A *match* is precise: `scan` reports it, and its credential is remembered. A *suspicion* only makes a save move that one
+text, or a mask hide that one value. Both are *guesses*, unlike a copy of a known value, which is certain.
 """
 
 import contextlib
@@ -16,8 +16,8 @@ from .embedded import embedded_in
 from .encodings import without_colours
 from .known import KnownValues, holders_of
 from .names import Hint
-from .shapes import SHORTEST_TEXT, credentials_in, is_ordinary_word, looks_like_reference
-from .suspicion import is_suspicious
+from .shapes import SHORTEST_TEXT, credentials_in, is_ordinary_word, is_placeholder, looks_like_reference
+from .suspicion import is_suspicious, suspected_in
 
 KNOWN_VALUE = "vault-value"
 
@@ -114,6 +114,11 @@ class Detector:
             return []
         found = self._matches(text, self._layers(text, hint)) if self._finds else []
         return [*found, Match(KNOWN_VALUE, text)] if any(known.holds(text) for known in self._known) else found
+
+    def suspected(self, text: Text, hint: Hint = Hint.NONE) -> set[Text]:
+        """Return the values that make `text` a suspicion."""
+        values = {value for layer in self._layers(text, hint) for value in suspected_in(*layer)}
+        return {each if isinstance(text, str) else _as_bytes(each) for each in values if not is_placeholder(each)}
 
     def _guess(self, text: Text, hint: Hint) -> Guess | None:
         layers = list(self._layers(text, hint))

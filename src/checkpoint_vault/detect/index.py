@@ -1,8 +1,9 @@
 """Finds any of many byte strings, called needles, in a time that does not depend on how many there are."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Collection, Container, Iterator
-from itertools import filterfalse
+from itertools import count, filterfalse
 
 from .._fork import watch_forks
 
@@ -11,6 +12,13 @@ SHORTEST_WORD, SHORTEST = 4, 8
 WIDE = 15
 """A needle of this many bytes covers a whole aligned 64-bit word, wherever it starts."""
 _CHUNK = 4096
+_LONGEST_CUT = 2**14
+_MAX_SEEN = 2**14
+
+moments = count(1)
+"""Puts in order when values were added and when needles were found."""
+_seen: OrderedDict[int, int] = OrderedDict()
+"""When a search last found each needle, by its hash. All indexes share this, since a mask may search only a mirror."""
 
 
 class _Lock:
@@ -62,20 +70,20 @@ class Index:
                 mirror.add(needle)
 
     def add(self, needle: bytes) -> None:
-        count, *chosen = self._needles.get(needle, (0,))
+        added, *chosen = self._needles.get(needle, (0,))
         filed, alone = self._filed[_width(needle)], (needle,)
-        for words in () if count else _alignments(needle):
+        for words in () if added else _alignments(needle):
             word = next(filterfalse(filed.__contains__, words), None)  # keys of one service share their first words
             chosen.append(word := min(words, key=lambda word: len(filed[word])) if word is None else word)
             filed[word] = filed.get(word, ()) + alone
-        self._needles[needle] = (count + 1, *chosen)
-        for mirror in () if count else self._mirrors:
+        self._needles[needle] = (added + 1, *chosen)
+        for mirror in () if added else self._mirrors:
             mirror.add(needle)
 
     def remove(self, needle: bytes) -> None:
-        count, *chosen = self._needles.pop(needle)
-        if count > 1:
-            self._needles[needle] = (count - 1, *chosen)
+        added, *chosen = self._needles.pop(needle)
+        if added > 1:
+            self._needles[needle] = (added - 1, *chosen)
             return
         for mirror in self._mirrors:
             mirror.remove(needle)
@@ -88,7 +96,31 @@ class Index:
 
     def search(self, data: bytes, among: Container[object] | None = None) -> Iterator[bytes]:
         """Yield the needles that occur in `data`. If `among` is given, yield only needles that are also in it."""
-        spans: dict[bytes, tuple[int, int]] = {}  # each candidate is looked for once, between its first and last hit
+        for needle, (first, last) in self._candidates(data, among).items():
+            if place_of(needle, data, max(0, first - len(needle)), last + _CHUNK + len(needle)) >= 0:
+                _seen.pop(key := hash(needle), None)
+                _seen[key] = next(moments)
+                if len(_seen) > _MAX_SEEN:
+                    _seen.popitem(last=False)
+                yield needle
+
+    def cut_off(self, data: bytes) -> Iterator[bytes]:
+        """Yield each end of `data` that is the start of a needle, and has `SHORTEST` bytes or more.
+
+        It must reach the word that the needle is filed under. That is the first which no other needle had, so what is
+        missed is a start that needles share, such as `sk-proj-`, and less than one word after it.
+        """
+        # The last words are repeated 25 bytes apart, so that they are read in all eight alignments.
+        for needle in self._candidates(data[-_LONGEST_CUT:] + data[-24:].rjust(25) * 8, None):
+            at = max(-1, len(data) - len(needle))
+            while (at := data.find(needle[:SHORTEST], at + 1)) >= 0:
+                if needle.startswith(data[at:]):
+                    yield data[at:]
+                    break
+
+    def _candidates(self, data: bytes, among: Container[object] | None) -> dict[bytes, tuple[int, int]]:
+        """Return the needles that are filed under a word of `data`, each with the first and last chunk that has one."""
+        spans: dict[bytes, tuple[int, int]] = {}
         for width, shift in ((8, 0), (4, 0), (4, 1), (4, 2), (4, 3)):
             filed = self._filed[width]
             for at in range(shift, len(data), _CHUNK) if filed else ():
@@ -97,9 +129,12 @@ class Index:
                         if among is None or needle in among:
                             first, last = spans.get(needle, (at, at))
                             spans[needle] = (min(first, at), max(last, at))
-        for needle, (first, last) in spans.items():
-            if place_of(needle, data, max(0, first - len(needle)), last + _CHUNK + len(needle)) >= 0:
-                yield needle
+        return spans
+
+
+def last_seen(needle: object) -> int:
+    """Return the moment at which a search last found `needle`, or 0."""
+    return _seen.get(hash(needle), 0)
 
 
 def place_of(needle: bytes, data: bytes, start: int = 0, end: int | None = None) -> int:

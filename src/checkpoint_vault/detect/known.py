@@ -5,14 +5,13 @@ regular expression, because `re` would cache it.
 """
 
 import re
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import count, islice, takewhile
 
 from .._text import utf8
 from .cache import Text, fingerprint, remember
 from .encodings import NAME_CHARACTERS, decodings, unpercent
-from .index import SHORTEST, SHORTEST_WORD, WIDE, Index, place_of
+from .index import SHORTEST, SHORTEST_WORD, WIDE, Index, last_seen, moments, place_of
 
 _Needle = bytes | int
 """Bytes to find, or the fingerprint of a whole text."""
@@ -40,7 +39,7 @@ _searched: dict[int, int] = {}
 
 
 class KnownValues:
-    """A set of secrets and copies to search texts for, in the order in which they were last added. Thread-safe.
+    """A set of secrets and copies to search texts for. Thread-safe.
 
     It has no size limit of its own: the owner watches `size` and calls `shrink`. Several sets can share an `index`.
     """
@@ -49,8 +48,8 @@ class KnownValues:
 
     def __init__(self, index: Index | None = None) -> None:
         self._index = Index() if index is None else index
-        self._values: OrderedDict[int, tuple[int, tuple[_Needle, ...]]] = OrderedDict()
-        """By fingerprint: each value's serial and needles."""
+        self._values: dict[int, tuple[int, tuple[_Needle, ...], int]] = {}
+        """By fingerprint: each value's serial, its needles, and the moment at which it was last added."""
         self._needles: dict[_Needle, tuple[int, int]] = {}
         """Each needle's serial, and how many values have it."""
         self._serial = self._short = 0
@@ -80,13 +79,18 @@ class KnownValues:
         self._add(index.needles(), lambda needle: [needle])
 
     def shrink(self, size: int) -> None:
-        """Forget the least recently added values, until the others take at most `size` bytes."""
+        """Forget the values that were least recently added or found, until the others take at most `size` bytes."""
         with self._index.lock:
             if self.size > size:
-                while self._values and self.size > size:
-                    self._count(self._values.popitem(last=False)[1][1], -1)
+                used = {
+                    key: max([added, *map(last_seen, needles)]) for key, (_, needles, added) in self._values.items()
+                }
+                for key in sorted(used, key=used.__getitem__):
+                    if self.size <= size:
+                        break
+                    self._count(self._values.pop(key)[1], -1)
                 # A dict keeps its memory when items leave it.
-                self._values, self._needles = OrderedDict(self._values), dict(self._needles.items())
+                self._values, self._needles = dict(self._values.items()), dict(self._needles.items())
 
     def detach(self) -> None:
         """Forget all values and leave the shared index, so that later additions to this object do not reach it."""
@@ -127,10 +131,10 @@ class KnownValues:
             key = fingerprint(value)
             with self._index.lock:
                 if key in self._values:
-                    self._values.move_to_end(key)
+                    self._values[key] = (*self._values[key][:2], next(moments))
                 else:
                     self._serial += 1
-                    self._values[key] = (self._serial, needles := tuple(split(utf8(value))))
+                    self._values[key] = (self._serial, needles := tuple(split(utf8(value))), next(moments))
                     self._count(needles, 1)
 
     def _count(self, needles: Collection[_Needle], change: int) -> None:

@@ -1,10 +1,11 @@
-"""Decides whether a text might hold a credential, which makes it a suspicion.
+"""Finds the values in a text that might be credentials. A text that has one is a suspicion.
 
-The main rule is a keyword such as "password" near something that could be a value. The rules are broad because a
-suspicion only moves that one text to the record, so a wrong guess costs just one entry.
+The main rule is a keyword such as "password" near something that could be a value. The rules are broad because a wrong
+guess costs little: a save moves that one text to the record, and a mask hides that one value.
 """
 
 import re
+from collections.abc import Iterator
 
 from . import rules
 from .clues import Clues
@@ -15,8 +16,14 @@ from .words import Force, keywords_in
 
 _BEFORE, _AFTER, _TABLE = 30, 100, 1000  # how many characters around a word count as near it
 
+_Span = tuple[int, int]
+_SOMEWHERE = (0, 0)
+"""A suspicion that does not depend on finding the value, such as that of a table with a column of passwords."""
+
 _RUN_CHARACTERS = NAME_CHARACTERS + "!#$%&*+./?@^"
 _RUN = re.compile(f"[{re.escape(_RUN_CHARACTERS)}]{{6,}}")
+_REST_OF_RUN = re.compile(f"[{re.escape(_RUN_CHARACTERS)}]*")
+_NEXT_FIELD = re.compile(r"(?<=.{4})(?:[;&,][\w-]{1,30}=|</\w)")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{40}")
 _WITH_NUMBER = re.compile(r"(?=.{8})(?=.*[A-Za-z]{3})(?=.*\d\d)[\w!#$%&*+.?@^~-]+")
 _PART = re.compile(r"[A-Za-z0-9]+")
@@ -49,44 +56,73 @@ _NO_VALUE = re.compile(
     r"|user|username|email|the|this|type|self|cls|os|kwargs|config)(?:\W|$)|[{\[<]|\$[{(]"
 )
 _TYPED = re.compile(r"""(?<![^\s"'`:=,])[A-Za-z0-9!#$&*@^_-]{8,30}(?![^\s"'`,.;])(?!\.\w)""")
+_LINE = re.compile(r"\n(.*)")
 _SIGN, _CELL = re.compile(r"[,;|\t]"), re.compile(r"""(?:["'*]{0,2}\w[\w .-]{0,30}["'*]{0,2})?""")
-# Forms that have no credential keyword. They are in RE2's syntax, and all are searched in one pass.
+_COOKIE = r"""(?:[\w%.-]*\d[\w%.-]{10}|[\w%.-]{10,}\d)[^\s;,"'\\]*"""
+# Forms that have no credential keyword, in RE2's syntax, all searched in one pass. Group 1 is the value.
 _FORMS = [
-    r"(?m)^[\w.*-]+:(?:\d{2,5}|\*):[\w*-]+:[\w.@*-]+:\S",  # a line of .pgpass
-    r"""://[^\s/:@]*:\d*[^\s\d/@"'${<][^\s@"']{2,}@[\w\[]""",  # any password in a URL
-    r"(?:^|(?:mysql|maria|mongo|sshpass|7z|rar|login)[^\n]* )-p ?[^\s<$-]\S{5}",
-    r"(?:redis-cli|sqlcmd|bcp|zip|ldap\w+|ipmitool|keytool) (?:[^\n]* )?-[aPw] ?[^\s<$-]\S{5}",
-    r"IDENTIFIED (?:WITH \w+ )?BY \S{4}|identified (?:with \w+ )?by (?:'|\w*\d)",
-    r"""login\([^\n)]+, ?["'][^"'\s]{6}""",
-    r"[Cc]ookie\W[^\n]*\w=(?:[\w%.-]*\d[\w%.-]{10}|[\w%.-]{10,}\d)",
+    r"(?m)^[\w.*-]+:(?:\d{2,5}|\*):[\w*-]+:[\w.@*-]+:(\S+)",  # a line of .pgpass
+    r"""://[^\s/:@]*:(\d*[^\s\d/@"'${<][^\s@"']{2,})@[\w\[]""",  # any password in a URL
+    r"(?:^|(?:mysql|maria|mongo|sshpass|7z|rar|login)[^\n]*? )-p ?([^\s<$-]\S{5,})",
+    r"(?:redis-cli|sqlcmd|bcp|zip|ldap\w+|ipmitool|keytool) (?:[^\n]*? )??-[aPw] ?([^\s<$-]\S{5,})",
+    r"IDENTIFIED (?:WITH \w+ )?BY (\S{4,})",
+    r"identified (?:with \w+ )?by ((?:'|\w*\d)\S*)",
+    r"""login\([^\n)]+, ?["']([^"'\s]{6,})""",
+    rf"[Cc]ookie\W[^\n]*?\w=({_COOKIE}(?:(?:; [^\s;]+)*; [\w.-]+={_COOKIE})?)",
 ]
 _CLUES = Clues([], [*_FORMS, _SYMBOL.pattern])
 
 
 def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
     """Return True if `text`, which has no colour codes, might hold a credential. `hint` comes from its name or key."""
-    if hint >= Hint.CERTAIN and _is_value(without_scheme(text)):
-        return True
-    if hint and _has_value(text, 0, _AFTER, Force.WEAK if hint is Hint.FAINT else Force.PASSWORD):
-        return True
-    return len(text) >= 6 and any(_is_suspicious(piece) for piece, _, _ in overlapping_pieces(text))
+    return next(suspected_in(text, hint), None) is not None
 
 
-def _is_suspicious(text: str) -> bool:
+def suspected_in(text: str, hint: Hint = Hint.NONE) -> Iterator[str]:
+    """Yield each value that makes `text` a suspicion. It is empty where a rule does not say which value it means."""
+    if hint >= Hint.CERTAIN and _is_value(value := without_scheme(text)):
+        yield value
+    if hint:
+        yield from _cut_out(text, _runs(text, 0, _AFTER, Force.WEAK if hint is Hint.FAINT else Force.PASSWORD))
+    for piece, _, _ in overlapping_pieces(text) if len(text) >= 6 else ():
+        yield from _cut_out(piece, _suspected(piece))
+
+
+def _cut_out(text: str, spans: Iterator[_Span]) -> Iterator[str]:
+    """Yield each span's value, without the quotes and punctuation around it."""
+    began = reached = 0
+    for start, end in spans:
+        if end - start >= _AFTER:  # the rules read only the start of a long value
+            if began <= start and end <= reached:
+                continue
+            began, reached = start, rest.end() if (rest := _REST_OF_RUN.match(text, end)) else end
+            end = reached
+        yield text[start:end].lstrip("\"'`").rstrip("\"'`\\.,;)")
+
+
+def _suspected(text: str) -> Iterator[_Span]:
     searched = dict.fromkeys(Force, 0)  # how far, so that words close together do not repeat the search
+    tables: dict[int, int] = {}
     for start, end, force in sorted((start, end, force) for force, start, end in keywords_in(text)):
         if _is_noise(text[max(0, start - 40) : start]) or _is_noise(text[end : end + 40]):
             continue
         is_column = force is not Force.WEAK and _is_column(text, start)
-        if force is Force.PASSWORD and (is_column or _is_label(text, start, end)):
-            return True
+        if force is Force.PASSWORD:
+            if is_column:
+                yield _SOMEWHERE
+                yield from _cells_below(text, start, tables)
+            yield from _labelled(text, start, end)
         if force is Force.STRONG and (match := _LABELLED.match(text, end)) and _has_number(match["value"]):
-            return True
+            yield match.span("value")
         if (last := end + (_TABLE if is_column else _AFTER)) > searched[force]:
-            if _has_value(text, max(searched[force], start - _BEFORE), last, force):
-                return True
+            yield from _runs(text, max(searched[force], start - _BEFORE), last, force)
             searched[force] = last
-    return any(form != _SYMBOL.pattern or _has_typed_password(text) for form in _CLUES.found_in(text))
+    for form in _CLUES.found_in(text):
+        if form == _SYMBOL.pattern:
+            yield from _typed_passwords(text)
+        else:
+            yield _SOMEWHERE
+            yield from _CLUES.places(form, text)
 
 
 def _is_noise(text: str) -> bool:
@@ -99,13 +135,15 @@ def _has_number(value: str) -> bool:
     return _WITH_NUMBER.fullmatch(value) is not None and not rules.ID.match(value)
 
 
-def _is_label(text: str, start: int, end: int) -> bool:
-    """Return True if a value follows the password word between `start` and `end`."""
+def _labelled(text: str, start: int, end: int) -> Iterator[_Span]:
+    """Yield the value that follows the password word between `start` and `end`, if there is one."""
     if text[start:end] in ("pass", "pin") and not text.startswith((":", "=", '":'), end):  # both are verbs too
-        return False
+        return
     is_flag = text[max(0, start - 30) : start].rpartition(" ")[2].startswith("-")
     match = _LABELLED.match(text, end) or (_ARGUMENT if is_flag else _SPOKEN).match(text, end)
-    return match is not None and _is_value(match["value"].rstrip(",;)"))
+    if match and _is_value(match["value"].rstrip(",;)")):
+        field = _NEXT_FIELD.search(match["value"])
+        yield match.start("value"), match.start("value") + field.start() if field else match.end("value")
 
 
 def _is_value(text: str) -> bool:
@@ -126,15 +164,26 @@ def _is_column(text: str, at: int) -> bool:
     return is_aligned and all(_CELL.fullmatch(cell.strip()) for cell in _SIGN.split(heading))
 
 
-def _has_value(text: str, start: int, end: int, force: Force) -> bool:
-    """Return True if a run that starts or ends between `start` and `end` could be a credential."""
+def _cells_below(text: str, at: int, tables: dict[int, int]) -> Iterator[_Span]:
+    """Yield the values in the column whose heading is at `at`. `tables` says how far each column has been read."""
+    column = len(_SIGN.findall(text, text.rfind("\n", 0, at) + 1, at))
+    for row in _LINE.finditer(text, at) if at >= tables.get(column, 0) else ():
+        cells = _SIGN.split(row[1])
+        if len(cells) <= max(column, 1):
+            return
+        tables[column], start = row.end(), row.start(1) + sum(map(len, cells[:column])) + column
+        if _is_value(value := cells[column].strip()):
+            yield (start := text.index(value, start)), start + len(value)
+
+
+def _runs(text: str, start: int, end: int, force: Force) -> Iterator[_Span]:
+    """Yield the runs that start or end between `start` and `end` and could be a credential."""
     before = text[max(0, start - _AFTER) : start]
     start -= len(before) - len(before.rstrip(_RUN_CHARACTERS))
     for run in _RUN.finditer(text, start, end + _AFTER):
         is_value = run.start() < end and _could_be_value(run[0].strip("."), force)
         if is_value and not rules.ID_NAME.search(text, max(0, run.start() - 30), run.start()):
-            return True
-    return False
+            yield run.span()
 
 
 def _could_be_value(run: str, force: Force) -> bool:
@@ -155,10 +204,9 @@ def _could_be_value(run: str, force: Force) -> bool:
     return sum(map(len, mixed)) >= 8 and (len(digits) >= 3 or (len(run) >= 16 and not is_words(run)))
 
 
-def _has_typed_password(text: str) -> bool:
-    """Return True for a word such as `Granite7204!`, which has both cases, digits and a symbol, wherever it stands."""
+def _typed_passwords(text: str) -> Iterator[_Span]:
+    """Yield the words such as `Granite7204!`, which have both cases, digits and a symbol, wherever they stand."""
     for sign in _SYMBOL_BY_DIGIT.finditer(text):
         for word in _TYPED.finditer(text, max(0, sign.start() - 32), sign.end() + 32):
             if word.start() <= sign.start() < word.end() and rules.MIXED.match(word[0]):
-                return True
-    return False
+                yield word.span()

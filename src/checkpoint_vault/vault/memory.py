@@ -12,8 +12,10 @@ from ..errors import SetupError
 logger = logging.getLogger("checkpoint_vault")
 
 MAX_BYTES = 88 * 2**20
-"""For all scopes and the marked values together. The caches of search results take up to 25 MiB more."""
+"""For all scopes and the marked values together. The caches of search results take up to 28 MiB more."""
 MAX_MARKED_BYTES = 28 * 2**20
+MAX_KEPT_BYTES = 2 * 2**20
+"""For the values that were marked first, and as much again for config values. Other values never push these out."""
 MAX_SCOPES = 16_384
 _SCOPE_COST, _CONFIG_COST = 2000, 300  # bytes, rounded up from tracemalloc
 
@@ -51,7 +53,7 @@ class ScopeMemory:
         return _SCOPE_COST + self.secrets.size + self.copies.size + self.guessed.size + config
 
     def shrink(self, size: int) -> None:
-        """Forget values until at most `size` bytes are left: guesses, then copies, then secrets, oldest first."""
+        """Forget values until at most `size` bytes are left: guesses, then copies, then secrets, idlest first."""
         for known in (self.guessed, self.copies, self.secrets):
             known.shrink(known.size - (self.size() - size))
         if self.size() > size:
@@ -61,13 +63,19 @@ class ScopeMemory:
 class Memory:
     """The remembered secrets of all of a vault's scopes, under one size limit.
 
-    `marked` has the values given to `mark_secret`, which apply to every scope. When the limit is reached, the largest
-    scopes are cut back to an equal size, so a busy tenant pushes out only its own values.
+    When the limit is reached, the largest scopes are cut back to an equal size, so a busy tenant pushes out only its
+    own values.
+
+    Attributes:
+        first: The first values given to `mark_secret`, which apply to every scope. A service marks its long-lived
+            credentials at start-up, so these are never forgotten.
+        marked: The later ones.
+        declared: Config values, for masks only. A save reads its own wrapper's values again.
     """
 
     def __init__(self) -> None:
         self.index, self.cache = Index(), Guesses()
-        self.marked = KnownValues(self.index)
+        self.first, self.marked, self.declared = (KnownValues(self.index) for _ in range(3))
         self.groups: list[Memory] = []
         """The memory of each `ScopedVaults` that includes this vault. Their marked values apply here too."""
         self._scopes: OrderedDict[str, ScopeMemory] = OrderedDict()
@@ -83,7 +91,7 @@ class Memory:
             return self._scopes[scope]
 
     def marks(self) -> list[KnownValues]:
-        return [self.marked, *(group.marked for group in self.groups)]
+        return [known for each in (self, *self.groups) for known in (each.first, each.marked)]
 
     def indexes(self) -> list[Index]:
         """Return the indexes that together hold the values that this vault remembers."""
@@ -94,24 +102,32 @@ class Memory:
         text = value.get_secret_value() if hasattr(value, "get_secret_value") else value
         if not isinstance(text, str | bytes):
             raise SetupError(f"mark_secret takes a str, bytes or a wrapped secret, not a {type(text).__name__}.")
-        self.marked.add_secrets([utf8(text)])
+        data = utf8(text)
+        (self.first if self.first.size + len(data) < MAX_KEPT_BYTES else self.marked).add_secrets([data])
         if self.marked.size > MAX_MARKED_BYTES:
             self.marked.shrink(MAX_MARKED_BYTES * 9 // 10)
             self._warn()
         self.settle(None)
+
+    def declare(self, values: Iterable[str | bytes]) -> None:
+        """Keep config values for masks, however many other values their scope sees and however long it is idle."""
+        self.declared.add_secrets(map(utf8, values))
+        if self.declared.size > MAX_KEPT_BYTES:
+            self.declared.shrink(MAX_KEPT_BYTES * 9 // 10)
 
     def settle(self, scope: str | None) -> None:
         """Update the recorded size of `scope`, and forget values or whole scopes if the memory is over a limit."""
         with self.index.lock:
             if scope is not None and scope in self._scopes:
                 self._charge(self._scopes[scope])
-            is_full = len(self._scopes) > MAX_SCOPES or self._charged + self.marked.size > MAX_BYTES
+            room = MAX_BYTES - self.first.size - self.marked.size - self.declared.size
+            is_full = len(self._scopes) > MAX_SCOPES or self._charged > room
             while len(self._scopes) > MAX_SCOPES:
                 self._charged -= (idle := self._scopes.popitem(last=False)[1]).charged
                 for known in (idle.guessed, idle.copies, idle.secrets):
                     known.detach()
-            if self._charged + self.marked.size > MAX_BYTES:
-                self._cut_back(MAX_BYTES - self.marked.size)
+            if self._charged > room:
+                self._cut_back(room)
         if is_full:
             self._warn()
 
@@ -135,7 +151,8 @@ class Memory:
         if not self._warned:
             self._warned = True
             logger.warning(
-                "This Vault's memory of secrets is full, so it forgets the oldest values of the scopes that have the "
-                "most. A plain copy of a forgotten secret is protected only if it looks like a credential, until the "
-                "secret is saved, loaded or marked again. encrypt_state=True needs no such memory."
+                "This Vault's memory of secrets is full, so it forgets those that it has not seen for longest. It "
+                "keeps the first marked values and config values. Masks, and saves in readable mode, recognise a "
+                "forgotten secret only if it looks like a credential, until it is saved, loaded or marked again. "
+                "Encrypted saves are not affected. Mark long-lived credentials at start-up."
             )

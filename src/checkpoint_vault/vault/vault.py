@@ -67,17 +67,19 @@ class Vault:
         self._memory = Memory()
 
     def mark_secret(self, value: T) -> T:
-        """Protect every copy of `value` from now on, in every scope, and return `value`.
+        """Hide every copy of `value` from now on, in masks and in every scope's readable saves, and return `value`.
 
         It takes a `str`, `bytes` or a wrapped secret, and raises `SetupError` for anything else. This `Vault` object
-        remembers at least the latest 16,384 tokens that were marked.
+        never forgets the first 1,000 tokens that were marked. Of the others, it remembers the 16,000 that were last
+        marked or found by a mask. Long values count as several tokens.
         """
         self._memory.mark(value)
         return value
 
     def mask(self, text: str) -> str:
-        """Return `text` with `[REDACTED]` in place of each match, and of each value that any scope knows.
+        """Return `text` with `[REDACTED]` in place of each known secret, and of what looks like a credential.
 
+        The rest of the text is kept. If masking fails, the result is a note that the text was withheld.
         Show the result to operators only: what is masked tells a tenant that its guess is another tenant's secret.
         """
         return mask(text, self._memory.indexes())
