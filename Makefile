@@ -9,7 +9,7 @@ WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance mi
 TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored \
 	or upkeep_harms_nothing
 # These vary the data that is saved or searched, which is handled the same way on every platform.
-SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_masking.py core/test_copies.py \
+SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_copies.py \
 	stores/test_guesses.py stores/test_later_frameworks.py
 
 comma := ,

@@ -19,6 +19,6 @@ with tempfile.TemporaryDirectory() as temporary:
 
     with Vault(root / "vault.db", key=f"file:{root / 'root.key'}", create=True) as vault:
         report = migrate(vault, bare.storage_path, dry_run=False)
-        print("migrated:", len(report.migrated), "failed:", len(report.failed))
+        print("migrated:", report.migrated_count, "failed:", report.failed_count)
         print("clean afterwards:", scan(bare.storage_path, vault=vault).ok)
         print("loads equal:", asyncio.run(VaultedCheckpointStorage(bare, vault).load("old")) == old)

@@ -5,10 +5,10 @@ import json
 _LONGEST_SHOWN = 300
 
 
-def decode_saved(data: bytes) -> str:
+def decode_saved(data: bytes, errors: str = "strict") -> str:
     """Decode a file as editors and shells write it: UTF-8, or UTF-16 with a byte order mark. The mark is dropped."""
     # Its other answers are guesses from zero bytes, which would turn some binary secrets into text.
-    return data.decode("utf-16" if json.detect_encoding(data) == "utf-16" else "utf-8-sig")
+    return data.decode("utf-16" if json.detect_encoding(data) == "utf-16" else "utf-8-sig", errors)
 
 
 def unquote(text: str) -> str:

@@ -113,14 +113,14 @@ async def test_an_older_damaged_checkpoint_does_not_stop_get_latest(storage, fol
 
 
 @pytest.mark.parametrize("content", [b"", b"{", b"\0" * 4096, b"[" * 100_000], ids=["empty", "brace", "zeros", "deep"])
-async def test_a_file_too_damaged_to_tell_whose_it_is(storage, folder, caplog, content):
+async def test_a_file_too_damaged_to_tell_whose_it_is(storage, folder, content):
     (folder / "junk.json").write_bytes(content)
     with pytest.raises(DamagedCheckpointError, match="'junk'"):
         await storage.get_latest(workflow_name="flow")
     await storage.save(checkpoint())
-    assert await storage.list_checkpoint_ids(workflow_name="flow") == ["c1"]
-    assert len(await storage.list_checkpoints(workflow_name="flow")) == 1
-    assert caplog.text.count("junk.json") == 2
+    for listing in (storage.list_checkpoint_ids, storage.list_checkpoints):
+        with pytest.raises(DamagedCheckpointError, match=r"delete\('junk'\)"):
+            await listing(workflow_name="flow")
 
     saved_at = (folder / "c1.json").stat().st_mtime
     os.utime(folder / "junk.json", (0, saved_at - 1))
@@ -128,6 +128,8 @@ async def test_a_file_too_damaged_to_tell_whose_it_is(storage, folder, caplog, c
     os.utime(folder / "junk.json", (0, saved_at + 1))
     with pytest.raises(DamagedCheckpointError, match="'junk'"):
         await storage.get_latest(workflow_name="flow")
+    assert await storage.delete("junk")
+    assert await storage.list_checkpoint_ids(workflow_name="flow") == ["c1"]
 
 
 async def test_other_json_files_are_ignored(storage, folder, caplog):

@@ -1,9 +1,9 @@
 """Sessions of agents in real Foundry hosts."""
 
 import pytest
-from agent_framework import AgentSession, SecretString
+from agent_framework import AgentSession, InMemoryHistoryProvider, SecretString
 
-from checkpoint_vault import IntegrityError, Vault
+from checkpoint_vault import IntegrityError, Protection, Vault
 from tests.support.data import TOKEN, assert_no_cleartext, records
 from tests.workflows.parts import SignIn, deployer, revealed
 
@@ -120,3 +120,17 @@ async def test_a_verified_save_does_not_hide_another_writer(vault):
     await store.set("chat", session())
     with pytest.raises(RuntimeError, match=r"^Another request advanced this agent session"):
         await store.set("chat", session())
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_the_responses_host_takes_a_wrapped_in_memory_history(vault, is_stored):
+    history = Protection(vault).wrap(InMemoryHistoryProvider())
+    agent = deployer(context_providers=[history], default_options={"store": False})
+    host = hosting.ResponsesHostServer(
+        agent,
+        history_source="agent",
+        agent_session_store_provider=VaultedSessionStoreProvider(vault),
+        configure_observability=None,
+    )
+    answer = (await post(host, "/responses", {"input": "hello", "store": is_stored})).json()
+    assert answer["status"] == "completed", answer

@@ -372,7 +372,51 @@ class Snapshots(Place):
         await store.delete(scope="user", thread_id=id_)
 
 
-HISTORIES = [JsonHistory, MsgpackHistory, SubclassHistory, OwnHistory, RedisHistory, CosmosHistory]
+class Community:
+    """One of the stores of `community-agent-framework-postgres`, which nobody here wrote, in a real PostgreSQL."""
+
+    def __init__(self, request):
+        super().__init__(request)
+        self.package, self.server = (
+            need_module("agent_framework_community_postgres"),
+            request.getfixturevalue("postgres"),
+        )
+        self.url, self.is_shared = self.server.new_url(), True
+
+    @contextlib.asynccontextmanager
+    async def connected(self):
+        async with self.package.PostgresPersistence(
+            application_id=self.name, connection_string=self.url
+        ) as self.stores:
+            await self.stores.migrate()
+            self.bare = getattr(self.stores, self.factory)()
+            yield self
+
+    def stored(self):
+        rows = self.server.execute(self.url, f"SELECT each::text FROM af_{self.table} each")
+        assert rows
+        return repr(rows).encode()
+
+
+class CommunityCheckpoints(Community, Checkpoints):
+    factory, table = "checkpoint_storage", "checkpoints"
+
+
+class CommunitySessions(Community, Sessions):
+    factory, table = "session_store", "sessions"
+
+
+class CommunityHistory(Community, JsonHistory):
+    factory, table = "history_provider", "history_messages"
+
+
+class CommunitySnapshots(Community, Snapshots):
+    factory, table = "thread_snapshot_store", "thread_snapshots"
+
+
+COMMUNITY = [CommunityCheckpoints, CommunitySessions, CommunitySnapshots, CommunityHistory]
+HISTORIES = [JsonHistory, MsgpackHistory, SubclassHistory, OwnHistory, RedisHistory, CosmosHistory, CommunityHistory]
 PLACES = [Checkpoints, Sessions, *HISTORIES, Files, MemoryFiles, Todos, Approvals, Json, JsonText, Snapshots]
+PLACES += COMMUNITY[:3]
 FOLDERS = [Checkpoints, Sessions, JsonHistory, MsgpackHistory, Files, Todos]
 """The framework's own file stores, whose files the wrappers write themselves."""

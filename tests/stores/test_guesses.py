@@ -94,7 +94,7 @@ async def test_a_suspicion_is_never_reported_refused_or_remembered(storage, bare
         await other.save(checkpoint("plain", {"note": SUSPECTED}))
         assert (await bare.load("plain")).state == {"note": SUSPECTED}
     assert maintenance.scan(folder, vault=vault).findings == ()
-    assert vault.mask(SUSPECTED) == SUSPECTED
+    assert vault.mask("(Granite7204!)") == "(Granite7204!)"
 
 
 @pytest.mark.parametrize("name", ["pasted", "echo", "suspected"])

@@ -403,9 +403,9 @@ async def test_a_hook_or_method_that_saves_through_super_is_refused(vault):
             await super().save_messages(session_id, [message])
 
     store = VaultedHistoryProvider(bare := Own(), vault)
-    with pytest.raises(SetupError, match=r"after_run.*self\.save_messages"):
+    with pytest.raises(SetupError, match=r"bypasses.*self\.save_messages"):
         await converse(store)
-    with pytest.raises(SetupError, match=r"add.*self\.save_messages"):
+    with pytest.raises(SetupError, match=r"bypasses.*self\.save_messages"):
         await store.add("chat", Message("user", [TOKEN]))
     assert bare.rows == {}
 

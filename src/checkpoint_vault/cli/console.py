@@ -70,7 +70,8 @@ class Console(logging.Handler):
     def progress(self, share: float) -> None:
         """Draw a progress bar if standard error is a terminal. `share` is from 0 to 1.
 
-        Nothing is drawn before the first call, so the bar never covers a passphrase prompt.
+        Nothing is drawn before the first call, so the bar never covers a passphrase prompt. `click.progressbar` cannot
+        be erased, so the rows and warnings that come meanwhile would start in the middle of its line.
         """
         percent = int(share * 100)
         if percent != self._percent and sys.stderr is not None and sys.stderr.isatty():

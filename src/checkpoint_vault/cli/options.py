@@ -28,7 +28,10 @@ _CREDENTIAL = re.compile(r"://|:[^/\\]*@|(password|pwd|accountkey)\s*=|^(env|fil
 
 
 def duration(text: str) -> timedelta:
-    """Read an age such as `30d` or `3d12h`. A month is 30 days, and a year 365."""
+    """Read an age such as `30d` or `3d12h`. A month is 30 days, and a year 365.
+
+    `pytimeparse2` and `humanfriendly` take `6m` for minutes and `30` for seconds, and `prune` would act on that guess.
+    """
     text = "0s" if text == "0" else text.strip()
     seconds = sum(int(number) * _SECONDS[unit] for number, unit in re.findall(_AGE_PART, text))
     if re.search(r"[0-9]m(?![a-z])", text):

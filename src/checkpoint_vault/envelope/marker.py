@@ -1,6 +1,5 @@
 """The marker: what a stored document carries so that it can be opened. docs/format.md is the specification."""
 
-import base64
 import functools
 import re
 import secrets
@@ -23,10 +22,12 @@ _TAG_IN_REFERENCE = 16
 _TAG_IN_BYTES = re.compile(MARKER_KEY.encode() + rb".{1,2000}?scope.{1,8}?([0-9a-f]{32})", re.DOTALL)
 
 _HEX = re.compile("[0-9a-f]*")
+_CANONICAL_END = re.compile("[^=]*|.[AQgw]==|..[AEIMQUYcgkosw048]=")
+"""How base64 ends if its unused bits are zero, so that no other text gives the same bytes."""
 _Hex = Annotated[str, msgspec.Meta(min_length=32, max_length=32)]
 
 
-class Marker(msgspec.Struct, forbid_unknown_fields=True):
+class Marker(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     """A marker of format 2.
 
     Attributes:
@@ -87,18 +88,20 @@ def read_marker(holder: Any) -> AnyMarker | None:
 
     Raises `IntegrityError` for a damaged marker, and `FormatVersionError` for a newer one.
     """
-    if not has_marker(holder):
+    if not isinstance(holder, dict) or MARKER_KEY not in holder:
         return None
     stored = holder[MARKER_KEY]
-    version = _whole(stored.get("format")) if isinstance(stored, dict) else None
-    if type(version) is int and version > MARKER_FORMAT:
-        raise newer_format("The stored document", version, MARKER_FORMAT)
     try:
-        if version == 1:
-            return read_format1_marker(stored)
-        marker = msgspec.convert({**stored, "format": version, "time": _whole(stored["time"])}, Marker)
-        is_hex = _HEX.fullmatch("".join((marker.scope, marker.ref, *marker.records)))
-        if is_hex and _is_canonical(stored["payload"], marker.payload) and all(map(is_code, marker.code)):
+        try:
+            marker = msgspec.convert(stored, Marker)
+        except msgspec.ValidationError:
+            if (version := _whole(stored["format"])) == 1:
+                return read_format1_marker(stored)
+            if type(version) is int and version > MARKER_FORMAT:
+                raise newer_format("The stored document", version, MARKER_FORMAT) from None
+            marker = msgspec.convert({**stored, "format": version, "time": _whole(stored["time"])}, Marker)
+        is_hex = _HEX.fullmatch(marker.scope + marker.ref + "".join(marker.records))
+        if is_hex and _CANONICAL_END.fullmatch(stored["payload"][-4:]) and all(map(is_code, marker.code)):
             return marker
     except (ValueError, TypeError, LookupError, msgspec.ValidationError):
         pass
@@ -108,11 +111,6 @@ def read_marker(holder: Any) -> AnyMarker | None:
 def _whole(number: object) -> object:
     """Return a whole number as an `int`, since a database may give it back as a float or a `Decimal`."""
     return int(number) if isinstance(number, float | Decimal) and float(number).is_integer() else number
-
-
-def _is_canonical(text: str, data: bytes) -> bool:
-    """Return True if the unused bits at the end of the base64 `text` are zero, so that no other text gives `data`."""
-    return text[-4:] == base64.b64encode(data[-(len(data) % 3 or 3) :]).decode()
 
 
 def marker_of(stored: Document) -> AnyMarker | None:

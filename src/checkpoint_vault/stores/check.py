@@ -4,6 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, MethodType
+from typing import Any
 
 from .._text import printable
 from ..envelope import ATOMS, attributes_of
@@ -11,6 +12,7 @@ from ..errors import SetupError
 from ..options import Settings
 from .holdings import is_frameworks, names_in, parts_of
 from .recognise import framework_bases, is_in_memory, kind_of_store
+from .store import Store
 from .wrapper import ShowsOptions, Wrapper
 
 
@@ -32,8 +34,7 @@ def weak_stores(roots: Iterable[object], wanted: Settings, allowed: Collection[o
             )
         for value, path in _held_by(root, allowed) if allowed else found:
             if isinstance(value, ShowsOptions):
-                has_files = isinstance(value, Wrapper) and bool(value._store.files)
-                gaps = _gaps(value._settings, wanted, has_files=has_files)
+                gaps = _gaps(value._settings, wanted, value._store if isinstance(value, Wrapper) else None)
             else:
                 gaps = ["is not wrapped"] if _is_store(value) and not is_in_memory(value) else []
             if gaps:
@@ -78,9 +79,10 @@ def _is_store(value: object) -> bool:
     return not is_adapter and (kind_of_store(value) is not None or "MemoryStore" in framework_bases(value))
 
 
-def _gaps(its: Settings, wanted: Settings, *, has_files: bool) -> list[str]:
+def _gaps(its: Settings, wanted: Settings, store: Store[Any] | None) -> list[str]:
     """Return the ways in which a wrapper's options (`its`) protect less than the `wanted` options."""
-    is_strict = not wanted.allow_unencrypted and not wanted.write_unprotected
+    has_files, is_in_session = bool(store and store.files), bool(store and store.is_in_session)
+    is_strict = not wanted.allow_unencrypted and not wanted.write_unprotected and not is_in_session
     checks = {
         "has encrypt_state=False": wanted.encrypt_state and not its.encrypt_state,
         "has allow_unencrypted=True": its.encrypt_state and its.allow_unencrypted and is_strict,

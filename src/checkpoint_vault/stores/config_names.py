@@ -16,11 +16,15 @@ class ConfigNames:
 
     def __init__(self, settings: Settings, memory: Memory, scope: str) -> None:
         self._declared = settings.declared and settings.declared.for_scope(memory.of(scope).loaded_config)
-        self._config_only = settings.config_only
+        self._config_only, self._memory = settings.config_only, memory
 
     async def for_save(self, secrets: Collection[str | bytes]) -> Mapping[str, str | bytes]:
         """Return the value of each name that is set. `secrets` are the values of those that are to be saved."""
-        return await self._declared.for_save(secrets if self._config_only else ()) if self._declared else {}
+        if not self._declared:
+            return {}
+        values = await self._declared.for_save(secrets if self._config_only else ())
+        self._memory.declare(values.values())
+        return values
 
     def entries(self, pickled: Pickled, config: Mapping[str, str | bytes]) -> list[Entry]:
         """Return the entry for each slot of a pickle, with a config name in place of a secret that has one.
@@ -43,6 +47,7 @@ class ConfigNames:
         """Return each entry that is a config name, mapped to the same entry with the name's present value."""
         named = {entry: entry.config for entry in entries if entry.config is not None}
         values = await (self._declared or Declared(None)).for_load(set(named.values())) if named else {}
+        self._memory.declare(values.values())
         for entry, name in named.items():
             try:
                 if entry.is_text:

@@ -81,8 +81,11 @@ class Protector(Generic[K]):
 
         return await self._reported(save, owner, [document])
 
-    async def append(self, key: K, documents: Sequence[Document]) -> None:
-        """Add documents to a history, leaving out those that it already has."""
+    async def append(self, key: K, documents: Sequence[Document], *, are_new: bool = False) -> None:
+        """Add documents to a history, leaving out those that it already has.
+
+        With `are_new`, the caller has just loaded the history and knows that it has none of them, so it is not read.
+        """
         store, owner = self.store, self.owner(key)
 
         async def append(event: Event) -> None:
@@ -91,7 +94,7 @@ class Protector(Generic[K]):
             # Two appends in one process must not both find that the history lacks the same messages, or has no owner.
             name = id(asyncio.get_running_loop()), store.address, owner if store.is_in_session else owner.id
             async with _append_locks.setdefault(name, asyncio.Lock()):
-                latest = await self._end_of(key, len(documents))
+                latest = [] if are_new else await self._end_of(key, len(documents))
                 batch = await store.batch_for(latest, await self.restore(key, latest, refresh=False), documents)
                 new = iter(await self.seal([frozen[at] for at in batch if isinstance(at, int)], owner))
                 await self._write(key, [next(new) if isinstance(at, int) else at for at in batch], event)

@@ -163,7 +163,8 @@ class Sealer:
         another owner, or is not encrypted although the options require that.
         """
         records = await self._records(markers, owner)
-        await self._check_forms(stored, markers, owner)
+        if not (are_whole := all(marker and marker.is_whole for marker in markers)):
+            await self._check_forms(stored, markers, owner)
         contents = {
             id_: decode_contents(each.plaintext) for id_, each in records.items() if each.label.role != Role.KEY
         }
@@ -172,18 +173,17 @@ class Sealer:
         bound = self._bound(owner)
         ciphers = {id_: cipher_for(key_in(each), bound) for id_, each in records.items() if id_ not in contents}
 
-        def opened(some: Sequence[tuple[Document, AnyMarker | None]]) -> Iterator[Document]:
-            for document, marker in some:
+        def opened(some: Sequence[int]) -> Iterator[Document]:
+            for document, marker in zip(stored[some[0] : some[-1] + 1], markers[some[0] : some[-1] + 1], strict=True):
                 if isinstance(marker, Marker):
                     yield self._open(document, marker, bound, ciphers, contents)
                 else:
                     yield document if marker is None else self._open_format1(document, marker, contents)
 
-        pairs = list(zip(stored, markers, strict=True))
         try:
-            return await in_slices(opened, pairs)
+            return await in_slices(opened, range(len(stored)))
         finally:
-            if contents or not all(marker and marker.is_whole for marker in markers):
+            if contents or not are_whole:
                 self._memory.settle(self._scope)
 
     async def explain(self, refusal: Refusal, roots: Sequence[Mapping[str, object]]) -> UnprotectableError:
@@ -224,20 +224,22 @@ class Sealer:
         ciphers: Mapping[str, Cipher],
         contents: Mapping[str, RecordContents],
     ) -> Document:
-        key_id, *others = marker.records
-        if marker.id != owner.id or key_id not in ciphers or not all(map(contents.__contains__, others)):
+        cipher, others = ciphers.get(marker.records[0]), marker.records[1:]
+        if marker.id != owner.id or cipher is None or (others and not contents.keys() >= {*others}):
             raise IntegrityError(
                 f"What is stored as the {owner} was saved under another id, or its marker was changed. Copy or rename "
                 "stored data only by loading and saving it through the wrapper."
             )
-        slots, data = decrypt(marker, stored.authenticated(), ciphers[key_id])
-        entries = [entry for id_ in others for entry in contents[id_].entries]
-        payload = unpickle(data, entries_in(slots, entries), self._codec, marker.code)
-        body = without_marker(stored)
-        if not marker.is_whole:
+        slots, data = decrypt(marker, stored.authenticated(), cipher)
+        secrets = entries_in(slots, [entry for id_ in others for entry in contents[id_].entries]) if slots else ()
+        payload, body = unpickle(data, secrets, self._codec, marker.code), without_marker(stored)
+        if marker.mode != "whole":
             self._search().remember(payload)
             return stored.with_body(put_back(stored.with_body(body), marker.ref, payload))
-        if not (document := stored.with_body(payload)).has_stand_in(body, reference(marker.ref, 0)):
+        # Freeing a long history's stored forms as they are opened spares the garbage collector most of its work.
+        document = stored if stored.is_private else stored.with_body(payload)
+        document.body = payload
+        if not document.has_stand_in(body, reference(marker.ref, 0)):
             raise IntegrityError(
                 f"The {owner} has data beside its encrypted state, which a load would drop. A worker without the "
                 "wrapper has changed it. Wrap the store in every worker, and remove what was added or restore a backup."
@@ -252,7 +254,7 @@ class Sealer:
         return stored.with_body(restore_format1(stored.with_body(without_marker(stored)), marker, its, self._codec))
 
     async def _check_forms(self, stored: Sequence[Document], markers: Sequence[AnyMarker | None], owner: Owner) -> None:
-        """Raise `IntegrityError` for a document that has lost its marker, or that is not encrypted and has to be."""
+        """For documents that are not all encrypted: raise `IntegrityError` if one must be, or lost its marker."""
         if unmarked := [document.body for document, marker in zip(stored, markers, strict=True) if marker is None]:
             refs = await in_slices(lambda some: refs_in({"bodies": some}), unmarked)
             is_lost = any(is_ref_of(ref, owner.scope) for ref in refs)
@@ -261,8 +263,8 @@ class Sealer:
                     f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
                     "the store keeps every field."
                 )
-        if self._settings.requires_encryption and not all(marker and marker.is_whole for marker in markers):
-            raise not_encrypted(owner)
+        if self._settings.requires_encryption:
+            raise not_encrypted(owner, is_in_session=self._by_scope_alone)
 
     async def _records(self, markers: Sequence[AnyMarker | None], owner: Owner) -> dict[str, Record]:
         """Return the records that the markers name, after checking that each exists and was written for this scope."""
@@ -322,7 +324,12 @@ class Sealer:
         return owner._replace(id="") if self._by_scope_alone else owner
 
 
-def not_encrypted(owner: Owner) -> NotEncryptedError:
+def not_encrypted(owner: Owner, *, is_in_session: bool = False) -> NotEncryptedError:
+    if is_in_session:
+        return NotEncryptedError(
+            f"The {owner} is not encrypted, and `migrate` does not reach a store inside a session. Give this wrapper "
+            "allow_unencrypted=True, and wrap the session's store, which encrypts all that the session holds."
+        )
     return NotEncryptedError(
         f"The {owner} is not encrypted, and this wrapper accepts nothing else. Encrypt it with `checkpoint-vault "
         "migrate`, and pass allow_unencrypted=True until that is done. To keep state readable, as was the default up "

@@ -1,13 +1,17 @@
 """The base classes of the public wrappers."""
 
+import contextlib
 import functools
-from typing import Any
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
 
+from ..envelope import is_reference, reached
 from ..errors import SetupError
 from ..options import Scope, Settings
 from ..vault import Vaults, require_open
 from .protector import Protector
-from .store import Store
+from .store import Store, storage_errors
 
 
 class ShowsOptions:
@@ -46,6 +50,55 @@ class Wrapper(ShowsOptions):
         """Return the protector of the current scope. `default_scope` applies if the `scope` option is empty."""
         scope = self._settings.scope_now() or default_scope
         return Protector(self._store, self._vaults, self._settings, scope, self._suffix)
+
+    async def __aenter__(self) -> Self:
+        if enter := getattr(self._store.bare, "__aenter__", None):
+            with storage_errors("open"):
+                await enter()
+        return self
+
+    async def __aexit__(self, *error: Any) -> Any:
+        if leave := getattr(self._store.bare, "__aexit__", None):
+            with storage_errors("close"):
+                return await leave(*error)
+        return None
+
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+        def __getattr__(self, name):
+            """Pass on the store's other methods that need no argument, such as `purge` and `close`."""
+            method = None if name.startswith("_") else getattr(self._store.bare, name, None)
+            if not inspect.ismethod(method) or not _needs_no_argument(method):
+                raise AttributeError(f"A {type(self).__name__} has no attribute {name!r}.")
+            return _without_documents(method, is_scoped=bool(self._settings.scope))
+
+
+def _needs_no_argument(method: Callable[..., object]) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        return inspect.signature(method).bind() is not None
+    return False
+
+
+def _without_documents(method: Callable[[], object], *, is_scoped: bool) -> Callable[[], object]:
+    """Wrap a store's method so that it can be given nothing to store, and returns no document and no other's ids."""
+
+    def checked(result: object) -> object:
+        is_listing = is_scoped and isinstance(result, list | tuple | set | Iterator | AsyncIterator)
+        if is_listing or any(type(text) is str and is_reference(text) for text in reached(result)):
+            raise SetupError(
+                f"The store's {method.__name__}() returns documents as they are stored, or a list of every scope's. "
+                "Use the wrapper's own methods, or call it on the bare store."
+            )
+        return result
+
+    async def checked_later(result: Awaitable[object]) -> object:
+        return checked(await result)
+
+    @functools.wraps(method)
+    def call() -> object:
+        return checked_later(result) if inspect.isawaitable(result := method()) else checked(result)
+
+    return call
 
 
 def protector_of(wrapper: object) -> Protector[Any]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Self, TypeVar
 
 from .._fork import watch_forks
+from .._text import shortened
 from .._threads import in_background
 from ..detect import Index, mask
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
@@ -95,8 +96,9 @@ class ScopedVaults:
                 raise
             raise_detached(
                 VaultUnavailableError(
-                    f"The function that opens the vault of scope {scope!r} raised {type(error).__name__}, whose text "
-                    "is withheld because it may hold a password. It is called again at the scope's next use."
+                    f"The function that opens the vault of scope {shortened(scope)} raised {type(error).__name__}, "
+                    "whose text is withheld because it may hold a password. It is called again at the scope's next "
+                    "use."
                 )
             )
         with self._lock:

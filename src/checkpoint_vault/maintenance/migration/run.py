@@ -67,7 +67,7 @@ class Migration:
             self._finish_killed_run(source)
         for source, stored in survey.documents():
             if (
-                not self._is_foreign(source, stored)
+                not self._survey.is_foreign(source, stored)
                 and stored.key not in (COPY, NOTE)
                 and stored.is_live
                 and not (self._workflows and stored.parts and stored.workflow not in self._workflows)
@@ -108,7 +108,7 @@ class Migration:
         now: Stored | None = stored
         try:
             for _ in range(_ATTEMPTS):
-                if now is None or self._is_foreign(source, now):
+                if now is None or self._survey.is_foreign(source, now):
                     return None
                 with contextlib.suppress(ChangedError):
                     return self._migrate(source, now)
@@ -133,7 +133,7 @@ class Migration:
         ):
             self._report.unchanged += 1
             return stored.form
-        scope = self._scope_in_key(source, stored) or self._survey.scope_of(stored)
+        scope = self._survey.scope_in_key(source, stored) or self._survey.scope_of(stored)
         if scope is None and stored.markers:
             raise UnprotectableError("This vault lacks its records, or they are of more than one scope. Run `verify`.")
         scope = self._only_scope(source) if scope is None else scope
@@ -157,17 +157,6 @@ class Migration:
             self._report.count_migrated(stored.shown)
             return stored.form if self._report.dry_run else min(forms, key=FORMS.index)
         return stored.form
-
-    def _is_foreign(self, source: Source, stored: Stored) -> bool:
-        return not self._scope_in_key(source, stored) and self._survey.is_foreign(source, stored)
-
-    def _scope_in_key(self, source: Source, stored: Stored) -> str | None:
-        """Return the AG-UI scope of a snapshot whose wrapper has no scope, and so saves and loads it under that one."""
-        if stored.kind != "snapshot" or ("snapshot", "") not in source.protectors:
-            return None
-        own: str = stored.key.scope
-        is_sole = not stored.markers and len(source.protectors) == 1
-        return own if is_sole or self._survey.scope_of(stored) in ("", own) else None
 
     def _is_current(self, stored: Stored) -> bool:
         """Return True if all of the document's markers are of format 2, and name a key that saves would use now."""

@@ -1,6 +1,5 @@
 """Walks files and folders, and builds the scan's report."""
 
-import codecs
 import contextlib
 import errno
 import os
@@ -8,6 +7,7 @@ import stat
 from pathlib import Path
 
 from ..._files import TEMPORARY_PREFIX, why_wide
+from ..._text import decode_saved
 from ...detect import Detector, limits
 from ...errors import RootKeyError, SetupError
 from ...keys.text import parse_key
@@ -163,7 +163,7 @@ def _why_skipped(path: Path) -> str | None:
             return "it may be a database" if status.st_size else "it is empty"
         with open_regular(path) as file:
             start = file.read(8192)
-        if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if "\0" in decode_saved(start, "replace"):
             return "it is not text"
         with contextlib.suppress(RootKeyError):
             parse_key(start)

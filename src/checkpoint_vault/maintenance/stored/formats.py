@@ -1,6 +1,5 @@
 """Decodes a file by its content: JSON, JSON lines, MessagePack, length-prefixed MessagePack values, or text."""
 
-import codecs
 import json
 import re
 from dataclasses import dataclass, field
@@ -47,8 +46,7 @@ def decode_file(data: bytes, budget: Budget, *, may_be_text: bool = False) -> De
     try:
         text = decode_saved(data)
     except UnicodeDecodeError:
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        decoded = decode_json(data.decode("utf-16" if wide else "utf-8-sig", "replace"), budget)
+        decoded = decode_json(decode_saved(data, "replace"), budget)
         decoded.problem = "it is not UTF-8, UTF-16 with a byte order mark, or MessagePack"
         return decoded
     if _MARKER_TEXT.match(text):  # a protected memory file starts with a marker line

@@ -138,13 +138,21 @@ class Survey:
     def is_foreign(self, source: Source, stored: Stored) -> bool:
         """Return True if the document is known to be of a scope, or a kind, that the command does not work on here."""
         scopes = self.scopes_of(stored)
-        if None in scopes and self.scopes.is_everything:
+        if (None in scopes and self.scopes.is_everything) or self.scope_in_key(source, stored):
             return False
         if source.protectors:
             kinds = [stored.kind] if stored.parts else {kind for kind, _ in source.protectors}
             return bool(scopes) and not any((kind, scope) in source.protectors for kind in kinds for scope in scopes)
         is_asked = self.scopes.is_everything or any(its is not None and its in self.scopes for its in scopes)
         return bool(scopes) and not is_asked
+
+    def scope_in_key(self, source: Source, stored: Stored) -> str | None:
+        """Return the AG-UI scope of a snapshot whose wrapper has no scope, and so saves and loads it under that one."""
+        if stored.kind != "snapshot" or ("snapshot", "") not in source.protectors:
+            return None
+        own: str = stored.key.scope
+        is_sole = not stored.markers and len(source.protectors) == 1
+        return own if is_sole or self.scope_of(stored) in ("", own) else None
 
     def scopes_of(self, stored: Stored) -> set[str | None]:
         """Return the scopes whose markers a document has. `None` stands for a scope that this vault does not know."""

@@ -1,13 +1,14 @@
 """Finds a workflow's checkpoints, and its latest one, among those that the wrapper's scope may see."""
 
 import itertools
+from functools import partial
 
 from agent_framework import WorkflowCheckpoint
 
 from ..protector import Protector
 from ..store import claim_of, storage_errors
 from .listing import Listed, ids_of, listed_as, pick_latest
-from .store import CheckpointStore
+from .store import CheckpointStore, Listing
 
 Candidate = tuple[str, WorkflowCheckpoint | None]
 """A listed id, with the stored checkpoint if the listing has already loaded it."""
@@ -23,9 +24,8 @@ async def all_ids(store: CheckpointStore, workflow_name: str) -> list[str]:
 
 async def every_checkpoint(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> list[Candidate]:
     listing = await store.listing(workflow_name)
-    loaded = {entry.name: stored for entry, stored in listing.items()}
-    candidates = [(id_, loaded[id_]) for id_ in ids_of(list(listing), _place(store))]
-    return [each for each in candidates if await _is_visible(protector, workflow_name, each)]
+    visible = await _visible(protector, workflow_name, listing, list(listing))
+    return list(zip(ids_of(visible, _place(store)), map(listing.get, visible), strict=True))
 
 
 async def latest_checkpoint(protector: Protector[str], store: CheckpointStore, workflow_name: str) -> Candidate | None:
@@ -43,14 +43,7 @@ async def latest_checkpoint(protector: Protector[str], store: CheckpointStore, w
         ):
             return stored and (stored.checkpoint_id, stored)
     listing = await store.listing(workflow_name)
-
-    async def visible(entries: list[Listed]) -> list[Listed]:
-        return [
-            each
-            for each in entries
-            if each.error or await _is_visible(protector, workflow_name, (each.name, listing[each]))
-        ]
-
+    visible = partial(_visible, protector, workflow_name, listing)
     dated = sorted((each for each in listing if each.timestamp), key=lambda each: each.timestamp or 0, reverse=True)
     newest: list[Listed] = []
     for _, ties in itertools.groupby(dated, lambda each: each.timestamp):
@@ -58,6 +51,10 @@ async def latest_checkpoint(protector: Protector[str], store: CheckpointStore, w
             break
     latest = pick_latest([*newest, *await visible([each for each in listing if not each.timestamp])], _place(store))
     return latest and (latest.name, listing[latest])
+
+
+async def _visible(protector: Protector[str], workflow_name: str, listing: Listing, some: list[Listed]) -> list[Listed]:
+    return [it for it in some if it.error or await _is_visible(protector, workflow_name, (it.name, listing[it]))]
 
 
 async def _is_visible(protector: Protector[str], workflow_name: str, listed: Candidate) -> bool:

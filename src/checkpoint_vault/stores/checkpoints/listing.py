@@ -1,7 +1,6 @@
 """Lists a checkpoint folder by routing fields alone, without hiding damaged files."""
 
 import json
-import logging
 import math
 import os
 import re
@@ -14,8 +13,6 @@ from agent_framework import WorkflowCheckpoint
 from ..._text import printable, shortened
 from ...errors import DamagedCheckpointError, StorageError
 from ..folder.formats import kind_of, open_regular, read_document
-
-logger = logging.getLogger("checkpoint_vault")
 
 _FIELDS = ("workflow_name", "graph_signature_hash", "checkpoint_id", "previous_checkpoint_id", "timestamp")
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\.)*+"'
@@ -58,12 +55,16 @@ def listed_as(name: str, stored: WorkflowCheckpoint | None) -> Listed:
 
 
 def ids_of(files: list[Listed], folder: Path | str) -> list[str]:
-    """Return the ids of the listed checkpoints. A file whose workflow is unknown is left out, with a warning.
+    """Return the ids of the listed checkpoints. Raises a `StorageError` for a file whose workflow is unknown.
 
     The ids are the file names without `.json`, since those are what `load` and `delete` take.
     """
-    _warn_of_unowned(files, folder)
-    return [file.name for file in files if file.workflow is not None]
+    for file in files:
+        if file.error:
+            raise unreadable(folder, file.name, file.error) from file.error
+        if file.workflow is None:
+            raise damaged(folder, file.name, "It is too damaged to tell whether it is this workflow's.")
+    return [file.name for file in files]
 
 
 def pick_latest(files: list[Listed], folder: Path | str) -> Listed | None:
@@ -85,7 +86,6 @@ def pick_latest(files: list[Listed], folder: Path | str) -> Listed | None:
             if file.error:
                 raise unreadable(folder, file.name, file.error) from file.error
             raise damaged(folder, file.name, "It may be the latest checkpoint, and its routing fields cannot be read.")
-    _warn_of_unowned(files, folder)
     return latest
 
 
@@ -123,15 +123,6 @@ def unreadable(folder: Path | str, name: str, error: OSError) -> StorageError:
             "Check that this user may read the file and that no other program holds it, and retry."
         )
     )
-
-
-def _warn_of_unowned(files: list[Listed], folder: Path | str) -> None:
-    for file in files:
-        if file.error:
-            logger.warning("%s", unreadable(folder, file.name, file.error))
-        elif file.workflow is None:
-            path = printable(os.path.join(folder, f"{file.name}.json"))
-            logger.warning("%s is too damaged to tell whose checkpoint it is. Restore it or delete it.", path)
 
 
 def _describe(entry: os.DirEntry[str]) -> Listed | None:

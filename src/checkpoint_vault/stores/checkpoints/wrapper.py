@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from agent_framework import CheckpointStorage, WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
@@ -100,18 +100,8 @@ class VaultedCheckpointStorage(Wrapper):
                 if isinstance(result := close(), Awaitable):
                     await result
 
-    async def __aenter__(self) -> Self:
-        if enter := getattr(self._store.bare, "__aenter__", None):
-            with storage_errors("open"):
-                await enter()
-        return self
-
-    async def __aexit__(self, *exc_info: Any) -> None:
-        if leave := getattr(self._store.bare, "__aexit__", None):
-            with storage_errors("close"):
-                await leave(*exc_info)
-        else:
-            await self.close()
+    async def __aexit__(self, *error: Any) -> Any:
+        return await (super().__aexit__(*error) if hasattr(self._store.bare, "__aexit__") else self.close())
 
     async def _load_listed(
         self, protector: Protector[str], workflow_name: str, listed: Candidate

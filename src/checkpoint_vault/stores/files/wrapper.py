@@ -13,7 +13,7 @@ from ...options import StoreOptions
 from ...vault import Vaults
 from ..protector import Protector
 from ..sealer import NotEncryptedError
-from ..store import own_errors, require_methods
+from ..store import own_errors, require_methods, text_of
 from ..wrapper import Wrapper
 from .document import TextDocument
 from .store import FilePath, Files, file_store, is_ours, joined
@@ -53,8 +53,9 @@ class VaultedFileStore(Wrapper, _Base):
     async def write(self, path: str, content: str, *, overwrite: bool = True) -> None:
         """Write the file. Raises `IntegrityError` if there is one of another scope at this path."""
         _refuse_ours(path)
-        text = str.__str__(content)  # gives an enum member's value, and raises `TypeError` if not a str
-        content = content if self._store.keeps_objects else text
+        if not isinstance(content, str):
+            raise TypeError(f"A file holds a str, not a {type(content).__name__}. For a secret, give its value.")
+        content = content if self._store.keeps_objects else text_of(content)
         with own_errors(OSError, ValueError):
             await self._now().save(FilePath(path, overwrite), TextDocument.to_save(path, content))
 

@@ -36,6 +36,8 @@ class HistoryFolder(FolderStore[Conversation], History):
     A method that the application has monkeypatched, perhaps to trace or mirror each save, is called all the same.
     """
 
+    reads_end_alone = True
+
     @property
     def _format(self) -> HistoryFormat:
         return HistoryFormat(self.bare.serialization_format == "json", self.bare.loads, self.bare.dumps)

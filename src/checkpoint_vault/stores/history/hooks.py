@@ -2,12 +2,11 @@
 
 import contextlib
 import copy
-import dis
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from itertools import islice, pairwise
+from itertools import islice
 from types import CodeType, FrameType, MethodType
 from typing import Any
 
@@ -39,7 +38,6 @@ def redirected(provider: object, wrapper: object) -> Any:
             if not inspect.ismethod(value) or value.__self__ is not provider:
                 _refuse_kept_methods(value, provider)
                 return value
-            _refuse_calls_on_classes(value.__func__, cls)
             return MethodType(value.__func__, self)
 
         def __setattr__(self, name: str, value: object) -> None:
@@ -84,20 +82,6 @@ def _code_in(function: Callable[..., Any]) -> Iterator[CodeType]:
         if isinstance(code := pending.pop(), CodeType):
             yield code
             pending += code.co_consts
-
-
-@functools.lru_cache(maxsize=1024)
-def _refuse_calls_on_classes(function: Callable[..., Any], cls: type) -> None:
-    """Raise `SetupError` if `function` calls `get_messages` or `save_messages` on `super()` or on a class by name.
-
-    This inspects the bytecode, so it also catches a call to a method that never uses `self`.
-    """
-    bases = {"super", *(base.__name__ for base in cls.__mro__)}
-    for code in _code_in(function):
-        names = [each.argval for each in dis.get_instructions(code) if each.opcode in dis.hasname]
-        for first, second in pairwise(names):
-            if first in bases and second in _STORAGE:
-                raise _passes_by(f"{function.__name__}()", second)
 
 
 def _refuse_kept_methods(value: Any, provider: object) -> None:

@@ -3,13 +3,15 @@
 Their body is the result of `to_dict()`, except that wrapped secrets are kept.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import msgspec
 from agent_framework import Content, Message
 
-from ..._framework import EXCLUDED, has_plain_messages
-from ...envelope import ATOMS, Body, Codec, Document, Refusal, data_of, plain_scalar, restoring, too_deep
+from ..._framework import EXCLUDED
+from ...envelope import Body, Codec, Document, Refusal, data_of, plain_scalar, restoring, too_deep
+from .building import message_builder
 
 _KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")
@@ -70,7 +72,7 @@ class MessageDocument(Document):
         contents = stored.get("contents")
         if type(contents) is not list or len(contents) != (len(self.body["contents"]) or 1):
             return False
-        return all(type(content) is dict and content.get("text") == reference for content in contents)
+        return [type(content) is dict and content.get("text") for content in contents].count(reference) == len(contents)
 
     def fits(self, body: Body) -> bool:
         is_excluded = bool(self.body[self.holder].get(EXCLUDED))
@@ -91,29 +93,22 @@ def put_objects(data: Body, source: Message | Content) -> None:
 
 def messages_of(documents: Sequence[Document]) -> list[Message]:
     """Return the messages of these documents. Raises `RestoreError` if the framework refuses one."""
-    blank, text = vars(Message("user")), vars(Content("text"))
-    # Most messages are a single plain text. Setting their fields directly is three times as fast as the constructors.
-    may_fill = has_plain_messages() and blank.keys() == {*_KNOWN, "raw_representation"}
-    may_fill &= all(type(value) in (str, *ATOMS) for name, value in text.items() if name != "additional_properties")
-
-    def build(body: Body) -> Message:
-        contents = body.get("contents")
-        only = contents[0] if may_fill and type(contents) is list and len(contents) == 1 else None
-        if not _KNOWN.issuperset(body):
-            return Message.from_dict(dict(body))
-        if type(only) is not dict or only != {
-            "type": "text",
-            "text": only.get("text") or "",
-            "additional_properties": {},
-        }:
-            return Message(**body)
-        content, message = object.__new__(Content), object.__new__(Message)
-        content.__dict__ = text | only
-        message.__dict__ = blank | body
-        message.contents = [content]
-        return message
-
+    build = message_builder()
     return restoring(lambda: [build(document.body) for document in documents])
+
+
+def could_repeat(existing: Sequence[Document], incoming: Sequence[Document]) -> bool:
+    """Return False if it is certain that no `incoming` message is the same as an `existing` one, for any provider."""
+
+    def traits(document: Document) -> Iterator[object]:
+        body = document.body
+        yield from filter(None, [body.get("message_id")])
+        yield body["role"], *((content.get("text"), content.get("call_id")) for content in body["contents"])
+
+    try:
+        return not set(chain(*map(traits, existing))).isdisjoint(chain(*map(traits, incoming)))
+    except (TypeError, LookupError, AttributeError):
+        return True
 
 
 def _is_message(body: Body) -> bool:

@@ -19,6 +19,8 @@ _loads = HistoryFormat(is_json=True).loads
 class RedisHistory(History):
     """Writes through the provider, which trims the history. The provider can only read all of it, and cannot list."""
 
+    reads_end_alone = True
+
     @property
     def client(self) -> Any:
         return redis_of(self.bare)[0]

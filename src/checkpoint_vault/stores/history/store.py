@@ -16,7 +16,7 @@ from ...options import Settings
 from ..folder.folder import Folder, despite_locks
 from ..slices import in_slices
 from ..store import Store, text_of
-from .messages import MESSAGE_CODEC, MSGPACK_CODEC, messages_of, put_objects, stored_message
+from .messages import MESSAGE_CODEC, MSGPACK_CODEC, could_repeat, messages_of, put_objects, stored_message
 
 _DROP_REPLAYS = ("FileHistoryProvider", "InMemoryHistoryProvider", "RedisHistoryProvider", "CosmosHistoryProvider")
 
@@ -42,6 +42,8 @@ class History(Store[Conversation]):
 
     kind = "history"
     appends = True
+    reads_end_alone = False
+    """Whether `read_end` can read the latest messages without the earlier ones."""
 
     def __init__(self, provider: HistoryProvider, settings: Settings, files: Folder | None = None) -> None:
         super().__init__(provider, settings, _codec_of(provider, settings), files)
@@ -95,7 +97,7 @@ class History(Store[Conversation]):
         left out. If not, they are passed on, in their stored form where that is safe, and the provider decides as it
         would unwrapped.
         """
-        if not stored:
+        if not stored or not (self.is_in_session or could_repeat(restored, incoming)):
             return range(len(incoming))
         existing, messages = self.loaded(restored), await in_slices(messages_of, incoming)
         new = new_places(existing, messages)

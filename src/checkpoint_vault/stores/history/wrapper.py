@@ -2,13 +2,16 @@
 
 import contextlib
 import inspect
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
-from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message
+from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message, SessionContext
 
-from ..._framework import EXCLUDED, require_compaction_notes
+from ..._framework import EXCLUDED, replay_window, require_compaction_notes
+from ...envelope import Document
 from ...errors import SetupError
 from ...options import Scope, StoreOptions
 from ...vault import Vaults
@@ -17,7 +20,7 @@ from ..store import storage_errors
 from ..wrapper import Wrapper
 from .choice import history_store
 from .hooks import guarded, redirected, watching_state
-from .messages import MessageDocument
+from .messages import MessageDocument, could_repeat
 from .store import Conversation, History
 
 _NEEDS_CLEARTEXT = {
@@ -25,6 +28,10 @@ _NEEDS_CLEARTEXT = {
     "MemoryContextProvider": "copies what messages say into files of its own",
 }
 _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy", "TruncationStrategy")
+
+_loaded_in_turn: ContextVar[dict[object, list[Document]]] = ContextVar("checkpoint_vault_turn")
+"""The histories that this turn of an agent has loaded, so that its append need not read all of them again."""
+_turns: weakref.WeakKeyDictionary[SessionContext, dict[object, list[Document]]] = weakref.WeakKeyDictionary()
 
 
 class VaultedHistoryProvider(Wrapper, HistoryProvider):
@@ -35,6 +42,10 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     """
 
     _store: History
+
+    def __new__(cls, provider: object = None, *arguments: Any, **options: Any) -> Self:
+        is_in_memory = cls is VaultedHistoryProvider and isinstance(provider, InMemoryHistoryProvider)
+        return cast(Self, object.__new__(_VaultedInMemoryProvider if is_in_memory else cls))
 
     def __init__(self, provider: HistoryProvider, vault: Vaults, **options: Unpack[StoreOptions]) -> None:
         _require_provider(provider)
@@ -47,8 +58,11 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> list[Message]:
         """Return the session's messages as new objects."""
-        conversation = Conversation(session_id, {"state": state, **kwargs})
-        messages = await in_slices(self._store.loaded, await self._now().load(conversation))
+        protector, conversation = self._now(), Conversation(session_id, {"state": state, **kwargs})
+        documents = await protector.load(conversation)
+        if not kwargs and not self._store.reads_end_alone and not self._store.is_in_session:
+            _loaded_in_turn.get({})[self._store, protector.owner(conversation)] = documents
+        messages = await in_slices(self._store.loaded, documents)
         if getattr(self._provider, "skip_excluded", False):
             return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
         return messages
@@ -65,7 +79,9 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         if messages:
             to_save = partial(MessageDocument.to_save, conversation.id, keeps_objects=self._store.is_in_session)
             documents = await in_slices(partial(map, to_save), list(messages))
-            await protector.append(conversation, documents)
+            loaded = _loaded_in_turn.get({}).pop((self._store, protector.owner(conversation)), [])
+            are_new = bool(loaded) and not could_repeat(loaded[-replay_window(len(documents)) :], documents)
+            await protector.append(conversation, documents, are_new=are_new and not kwargs)
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:
         """Delete the session's messages.
@@ -79,26 +95,18 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         """Run the provider's `before_run` hook, with the hook's loads going through this wrapper."""
         if isinstance(self._provider, InMemoryHistoryProvider):
             _refuse_summaries(agent, self.source_id)
-        await self._redirected.before_run(agent=agent, session=session, context=context, state=state)
+        with _in_turn(context):
+            await self._redirected.before_run(agent=agent, session=session, context=context, state=state)
 
     async def after_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's `after_run` hook, with the hook's saves going through this wrapper."""
-        with watching_state(state, context) if self._store.is_in_session else contextlib.nullcontext():
+        with watching_state(state, context) if self._store.is_in_session else _in_turn(context):
             await self._redirected.after_run(agent=agent, session=session, context=context, state=state)
 
     @property
     def scope(self) -> Scope:
         """The provider's own `scope` attribute if it has one, or else the wrapper's `scope` option."""
         return getattr(self._provider, "scope", self._settings.scope)
-
-    async def __aenter__(self) -> Self:
-        if enter := getattr(self._provider, "__aenter__", None):
-            await enter()
-        return self
-
-    async def __aexit__(self, *error: object) -> Any:
-        leave = getattr(self._provider, "__aexit__", None)
-        return await leave(*error) if leave else None
 
     async def _own_sessions(self) -> list[str]:
         """Return the ids from the provider's `list_sessions` whose history belongs to the current scope."""
@@ -136,6 +144,20 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
             object.__setattr__(self, name, value)
         else:
             setattr(self._provider, name, value)
+
+
+class _VaultedInMemoryProvider(VaultedHistoryProvider, InMemoryHistoryProvider):
+    """The wrapper around an `InMemoryHistoryProvider`. Foundry's host tells by this class that nothing is persisted."""
+
+
+@contextlib.contextmanager
+def _in_turn(context: object) -> Iterator[None]:
+    """Let the hooks of one turn, which share `context`, share `_loaded_in_turn`."""
+    token = _loaded_in_turn.set(_turns.setdefault(context, {}) if isinstance(context, SessionContext) else {})
+    try:
+        yield
+    finally:
+        _loaded_in_turn.reset(token)
 
 
 def _require_provider(provider: object) -> None:
