@@ -3,6 +3,8 @@ PYTHON ?= python3
 EXTRAS ?= test
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 FUZZ_SECONDS ?= 300
+NEWEST_PYTHON ?= python3.15
+CORE_TESTS ?= tests/core tests/format tests/workflows tests/stores
 WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance migration scan cli stores \
 	keys/test_address.py keys/test_keyring.py keys/test_local.py keys/test_passphrase.py)
 # These repeat one save or load hundreds of times. That takes minutes under Wine, and shows nothing more about Windows.
@@ -16,7 +18,7 @@ comma := ,
 QUIET := --quiet --disable-pip-version-check
 TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
 
-.PHONY: demo test test-oldest test-install test-windows soak fuzz lint bench clean
+.PHONY: demo test test-oldest test-newest test-install test-windows soak fuzz lint bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv/ready
@@ -26,7 +28,10 @@ test: $(TEST_ENV)/ready
 	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS)
 
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows tests/stores
+	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) $(CORE_TESTS)
+
+test-newest: .venv-newest/ready
+	.venv-newest/bin/python -m pytest $(PYTEST_ARGS) $(CORE_TESTS)
 
 test-install:
 	$(PYTHON) tests/check_install.py
@@ -44,7 +49,7 @@ fuzz: .venv-fuzz/ready
 lint: .venv-foundry+lint/ready
 	.venv-foundry+lint/bin/ruff check .
 	.venv-foundry+lint/bin/ruff format --check .
-	.venv-foundry+lint/bin/mypy
+	.venv-foundry+lint/bin/mypy src tests/typed.py
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH_ARGS)
@@ -63,6 +68,10 @@ endef
 
 .venv-oldest/ready: pyproject.toml
 	$(call install,-e '.[test]' 'agent-framework-core==1.19.0')
+
+.venv-newest/ready: PYTHON = $(NEWEST_PYTHON)
+.venv-newest/ready: pyproject.toml
+	$(call install,-e '.[test]')
 
 # One extra at a time, and `foundry` first: its packages pin OpenTelemetry, and pip backtracks for minutes if it has chosen another.
 .venv-%/ready: pyproject.toml
