@@ -5,20 +5,16 @@ import hashlib
 import os
 import random
 import sqlite3
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PureWindowsPath
 
 import pytest
 
-from checkpoint_vault import IntegrityError, Vault, VaultError, maintenance
+from checkpoint_vault import IntegrityError, Vault, maintenance
 from checkpoint_vault.backends import sqlite
 from tests.support.data import records, sql
 
-# The statements of release 0.1.0.
+# The table of release 0.1.0.
 OLD_TABLE = "CREATE TABLE vault_records (id TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID"
-OLD_PUT = "INSERT OR REPLACE INTO vault_records VALUES (CAST(? AS TEXT), ?)"
-OLD_GET = "SELECT CAST(data AS BLOB) FROM vault_records WHERE id = CAST(? AS TEXT)"
 IDS = [hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(300)]
 
 
@@ -34,21 +30,12 @@ def make_old(path):
     sql(path, OLD_TABLE)
 
 
-def is_old(path):
-    return sql(path, "SELECT sql FROM sqlite_master WHERE name = 'vault_records'") == [(OLD_TABLE,)]
-
-
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="only Linux counts the bytes that a process reads")
-@pytest.mark.parametrize("converted", [False, True])
-def test_a_small_record_does_not_pay_for_large_ones(path, connect, converted):
+def test_a_small_record_does_not_pay_for_large_ones(path, connect):
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
-    if converted:
-        make_old(path)
     connect(path).put({IDS[0]: b"small", **dict.fromkeys(IDS[1:9], bytes(1_000_000))})
-    if converted:
-        connect(path).compact()
     backend, before = connect(path), bytes_read()
     assert backend.get(IDS[0]) == b"small"
     assert bytes_read() - before < 200_000
@@ -70,54 +57,14 @@ def test_rows_lie_in_the_order_of_a_walk_and_none_displaces_another(path, connec
     assert records(path) == dict.fromkeys(IDS, b"new") | alike
 
 
-def test_an_old_vault_is_converted_beside_workers_of_both_releases(path, connect):
-    make_old(path)
-    backend, half_way, converted = connect(path), threading.Barrier(3, timeout=30), threading.Event()
-
-    def work(put, get, ids):
-        for number, record_id in enumerate(ids):
-            if number == 10:
-                half_way.wait()
-            if number == 30:
-                assert converted.wait(30)
-            put(record_id)
-            assert get(ids[number // 2]) == ids[number // 2].encode()
-
-    def released_worker():
-        with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as db:
-            db.execute("PRAGMA journal_mode = TRUNCATE")  # as the release does
-            work(
-                lambda record_id: db.execute(OLD_PUT, [record_id.encode()] * 2),
-                lambda record_id: db.execute(OLD_GET, [record_id.encode()]).fetchall()[0][0],
-                IDS[:40],
-            )
-
-    with ThreadPoolExecutor(2) as threads:
-        workers = [
-            threads.submit(released_worker),
-            threads.submit(
-                work, lambda record_id: backend.put({record_id: record_id.encode()}), backend.get, IDS[40:80]
-            ),
-        ]
-        half_way.wait()
-        assert is_old(path)
-        connect(path).compact()
-        converted.set()
-        for worker in workers:
-            worker.result()
-    assert not is_old(path)
-    assert records(path) == {record_id: record_id.encode() for record_id in IDS[:80]}
-    assert sql(path, "PRAGMA integrity_check") == [("ok",)]
-
-
-def test_a_conversion_that_fails_changes_nothing(path, connect, monkeypatch):
+def test_the_table_of_the_first_release_is_read_and_written(path, connect):
     make_old(path)
     backend = connect(path)
-    backend.put({IDS[0]: b"record"})
-    monkeypatch.setattr(sqlite, "_CONVERT", [*sqlite._CONVERT, "SELECT fault()"])
-    with pytest.raises(VaultError):
-        backend.compact()
-    assert (is_old(path), backend.get(IDS[0])) == (True, b"record")
+    backend.put(dict.fromkeys(IDS, b"old"))
+    backend.put(dict.fromkeys(IDS[1:], b"new"))
+    backend.delete(IDS[2:])
+    backend.compact()
+    assert backend.page("", 10) == sorted([(IDS[0], b"old"), (IDS[1], b"new")])
 
 
 @pytest.mark.parametrize("old", [False, True], ids=["table of today", "released table"])

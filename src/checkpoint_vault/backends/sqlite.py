@@ -31,14 +31,8 @@ T = TypeVar("T")
 MEMORY = ":memory:"
 _RECORDS = "CREATE TABLE vault_records (id TEXT PRIMARY KEY NOT NULL, data BLOB NOT NULL)"
 _SCHEMA = f"CREATE TABLE vault_header (one INTEGER PRIMARY KEY CHECK (one = 1), data BLOB NOT NULL); {_RECORDS};"
-# Older vaults have a WITHOUT ROWID table. It is slow, because a lookup reads all of each large record that it passes.
+# A vault that release 0.1 made has a WITHOUT ROWID table.
 _IS_OLD = "SELECT 1 FROM sqlite_master WHERE name = 'vault_records' AND sql LIKE '%WITHOUT ROWID%'"
-_CONVERT = (
-    "ALTER TABLE vault_records RENAME TO old_records",
-    _RECORDS,
-    "INSERT INTO vault_records SELECT id, data FROM old_records ORDER BY id",
-    "DROP TABLE old_records",
-)
 _PUT_OLD = "INSERT OR REPLACE INTO vault_records VALUES (CAST(:id AS TEXT), :data)"
 # The rowid is derived from the id, unless that rowid is taken. Rows are then stored in the order in which `page` reads
 # them, which makes rotation 3 times as fast.
@@ -171,12 +165,10 @@ class SQLiteBackend:
         return self._run(read)
 
     def compact(self) -> None:
-        """Rewrite the file to remove replaced and deleted bytes. An older vault's table is converted first.
+        """Rewrite the file to remove replaced and deleted bytes.
 
-        `secure_delete` alone leaves a few old values behind when pages are rebalanced. Workers of any release can keep
-        running during the conversion: it is one transaction, and the table keeps its name and columns.
+        `secure_delete` alone leaves a few old values behind when pages are rebalanced.
         """
-        self._write(_convert)
         self._run(lambda db: _empty_journal_after_commit(db, True).execute("VACUUM"))
 
     def close(self) -> None:
@@ -324,12 +316,6 @@ def file_uri(path: PurePath, mode: str = "rw") -> str:
 
 def _is_old(db: sqlite3.Connection) -> bool:
     return bool(db.execute(_IS_OLD).fetchall())
-
-
-def _convert(db: sqlite3.Connection) -> None:
-    if _is_old(db):
-        for statement in _CONVERT:
-            db.execute(statement)
 
 
 def _get(db: sqlite3.Connection, record_id: str) -> bytes | None:
