@@ -1,32 +1,21 @@
 """Writes the command's output, with control characters escaped."""
 
-import dataclasses
 import json
 import logging
-import operator
-import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from json.encoder import encode_basestring_ascii
 from typing import TextIO
 
 from .._text import printable
 from ..maintenance.records import RecordRow
 
 _BAR = 30
-_FIELDS = [field.name for field in dataclasses.fields(RecordRow)]
-_PLAIN = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
-_JSON_ROW = "    {" + ", ".join(f'"{name}": %s' for name in _FIELDS) + "}"
-_values = operator.attrgetter(*_FIELDS)
 
 
 def row_line(row: RecordRow) -> str:
     """Return a row's fields as one line, quoted so that a shell would split it into the same fields."""
-    values = _values(row)
-    if _PLAIN.fullmatch("".join(values)):  # most rows need no quotes, and one test is quicker than six
-        return "  ".join([value or "''" for value in values])
-    return "  ".join(map(shlex.quote, values))
+    return "  ".join(map(shlex.quote, vars(row).values()))
 
 
 class Console(logging.Handler):
@@ -54,7 +43,7 @@ class Console(logging.Handler):
         if not self.as_json:
             self.show(map(row_line, rows))
         elif rows:
-            lines = [_JSON_ROW % tuple(map(encode_basestring_ascii, _values(row))) for row in rows]
+            lines = [f"    {json.dumps(vars(row))}" for row in rows]
             opening = ["    ,"] if self._has_rows else ["{", '  "records": [']
             self.show([*opening, *(f"{line}," for line in lines[:-1]), lines[-1]])
             self._has_rows = True

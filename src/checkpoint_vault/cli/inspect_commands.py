@@ -11,49 +11,33 @@ from ..keys.passphrase import has_terminal
 from ..maintenance.access import ago, describe_age
 from ..maintenance.kinds import KINDS
 from ..vault import Vault
+from . import options
 from .console import Console
 from .key_commands import Addresses
-from .options import (
-    USUAL,
-    app_option,
-    duration,
-    examples,
-    folder_argument,
-    folders_argument,
-    json_option,
-    key_option,
-    location,
-    name,
-    recursive_option,
-    single,
-    store_options,
-    unused_recursive_option,
-    vault_options,
-    yes_option,
-)
+from .options import USUAL, duration, examples, name, single
 from .values import SOURCES, read_value
 
 value_option = click.option("--value", required=True, metavar="SOURCE", help=f"Where to read the value: {SOURCES}.")
 
 
 @click.command("list", epilog=examples(f"list checkpoints --paused {USUAL}", f"list --scope acme --json {USUAL}"))
-@folders_argument
-@unused_recursive_option
-@store_options
+@options.folders
+@options.unused_recursive
+@options.stores
 @click.option("--workflow", help="Only this workflow's checkpoints.")
 @click.option("--kind", help=f"Only one of: {', '.join(KINDS)}.")
 @click.option("--older-than", type=duration, help="Only what was saved longer ago than this, such as 30d.")
 @click.option("--paused", is_flag=True, help="Only the runs that wait for a reply.")
-@vault_options
-def list_records(console: Console, /, vault: str, **options: Any) -> object:
+@options.common
+def list_records(console: Console, /, vault: str, **given: Any) -> object:
     """List the documents in stores, or the vault's records.
 
     Use it to see what a tenant has, or which runs wait for a reply. With no FOLDER and no --app it lists records. The
     columns are the record, kind, scope, workflow, id, time saved, age and form.
     """
-    if (age := options["older_than"]) is not None:
+    if (age := given["older_than"]) is not None:
         console.complain(describe_age(age, ago(age, "older_than")))
-    return maintenance.list_records(vault, emit=console.show_rows, progress=console.progress, **options)
+    return maintenance.list_records(vault, emit=console.show_rows, progress=console.progress, **given)
 
 
 @click.command(
@@ -62,47 +46,47 @@ def list_records(console: Console, /, vault: str, **options: Any) -> object:
     )
 )
 @click.argument("file", metavar="FILE_OR_ID")
-@app_option
+@options.app
 @click.option("--scope", multiple=True, callback=single, help="With --app: the document's scope.")
 @click.option("--kind", help=f"With --app: one of {', '.join(KINDS)}.")
 @click.option("--text", is_flag=True, help="Also print the application's text, which may hold a credential.")
-@vault_options
-def show(console: Console, /, file: str, vault: str, **options: Any) -> object:
+@options.common
+def show(console: Console, /, file: str, vault: str, **given: Any) -> object:
     """Print a stored document's structure, ids, types and sizes.
 
     Use it to look inside encrypted state while you debug. No file is unpickled. --text still withholds secrets and what
     looks like a credential, but it cannot know every credential, so treat that output as sensitive.
     """
-    return maintenance.show(vault, file if options["app"] else name(file), **options)
+    return maintenance.show(vault, file if given["app"] else name(file), **given)
 
 
 @click.command(
     epilog=examples(f"find checkpoints sessions --value - {USUAL}", f"find --app app:stores --value env:LEAKED {USUAL}")
 )
-@folders_argument
-@unused_recursive_option
+@options.folders
+@options.unused_recursive
 @value_option
-@store_options
-@vault_options
-def find(console: Console, /, value: str, vault: str, **options: Any) -> object:
+@options.stores
+@options.common
+def find(console: Console, /, value: str, vault: str, **given: Any) -> object:
     """Name the documents that hold a value.
 
     Use it when a credential has leaked. The value is found as a secret or inside other text, even in encoded form, in
     each FOLDER, in the stores of --app and in the vault. A store that was not given is reported.
     """
     sought = read_value(value, "--value")
-    return maintenance.find(vault, sought, emit=console.show_rows, progress=console.progress, **options)
+    return maintenance.find(vault, sought, emit=console.show_rows, progress=console.progress, **given)
 
 
 @click.command(epilog=examples(f"replace checkpoints --value env:LEAKED --new-value file:token.txt --yes {USUAL}"))
-@folders_argument
-@unused_recursive_option
+@options.folders
+@options.unused_recursive
 @value_option
 @click.option("--new-value", required=True, metavar="SOURCE", help="Where to read the new value, as for --value.")
-@store_options
-@yes_option
-@vault_options
-def replace(console: Console, /, value: str, new_value: str, vault: str, yes: bool, **options: Any) -> object:
+@options.stores
+@options.yes
+@options.common
+def replace(console: Console, /, value: str, new_value: str, vault: str, **given: Any) -> object:
     """Replace a wrapped secret with a new value.
 
     Use it so that paused runs resume with a credential's successor. Only the vault changes, and workers may keep
@@ -111,40 +95,33 @@ def replace(console: Console, /, value: str, new_value: str, vault: str, yes: bo
     if value == new_value == "-" and not has_terminal():
         raise click.BadParameter("A pipe can give only one of the values. Use env: or file:.", param_hint="--new-value")
     old, new = read_value(value, "--value"), read_value(new_value, "--new-value")
-    return maintenance.replace(vault, old, new, dry_run=not yes, progress=console.progress, **options)
+    return maintenance.replace(vault, old, new, progress=console.progress, **given)
 
 
 @click.command(epilog=examples(f"verify {USUAL}", f"verify checkpoints sessions {USUAL}"))
-@folder_argument
-@recursive_option
-@store_options
+@options.folder
+@options.recursive
+@options.stores
 @click.option("--grace", default="0s", type=duration, help="Do not check the mode of a file that is younger than this.")
-@vault_options
-def verify(console: Console, /, vault: str, **options: Any) -> object:
+@options.common
+def verify(console: Console, /, vault: str, **given: Any) -> object:
     """Check that every record is intact, and every document would load.
 
     Use it after a restore or a migration, and on a schedule. It counts the documents by form, and also reports files
     that other users can access. No file is unpickled.
     """
-    return maintenance.verify(vault, progress=console.progress, **options)
+    return maintenance.verify(vault, progress=console.progress, **given)
 
 
 @click.command(epilog=examples("scan checkpoints sessions", f"scan --app app:stores {USUAL}"))
 @click.argument("paths", nargs=-1, type=name, metavar="[PATH]...")
-@unused_recursive_option
-@store_options
-@click.option(
-    "--vault",
-    envvar="CHECKPOINT_VAULT_URL",
-    show_envvar=True,
-    type=location,
-    metavar="LOCATION",
-    help="Also look for the values that this vault holds.",
-)
-@key_option
-@json_option
+@options.unused_recursive
+@options.stores
+@options.optional_vault
+@options.key
+@options.as_json
 @click.pass_obj
-def scan(console: Console, /, vault: str | None, key: Addresses, **options: Any) -> object:
+def scan(console: Console, /, vault: str | None, key: Addresses, **given: Any) -> object:
     """Find cleartext secrets in what an agent has stored.
 
     Use it before you adopt the library, and after `migrate`. Scanning files needs no vault and no key. No file is
@@ -153,4 +130,4 @@ def scan(console: Console, /, vault: str | None, key: Addresses, **options: Any)
     if key and vault is None:
         raise SetupError("--key needs --vault: without that, the vault's own values are not looked for.")
     with contextlib.nullcontext() if vault is None else Vault(vault, key=key) as opened:
-        return maintenance.scan(vault=opened, progress=console.progress, **options)
+        return maintenance.scan(vault=opened, progress=console.progress, **given)

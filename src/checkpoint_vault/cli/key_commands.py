@@ -1,18 +1,19 @@
 """The commands that make, show and change keys."""
 
+from typing import Any
+
 import click
 
 from .. import maintenance
+from . import options
 from .console import Console
-from .options import examples, json_option, key_option, new_key, unused_key_option, vault_option
+from .options import examples, new_key
 
 Addresses = tuple[str, ...] | None
 
 
 @click.command(epilog=examples("init --vault vault.db --key file:root.key"))
-@vault_option
-@key_option
-@json_option
+@options.keyed
 def init(vault: str, key: Addresses) -> object:
     """Create a vault.
 
@@ -24,8 +25,8 @@ def init(vault: str, key: Addresses) -> object:
 
 @click.command(epilog=examples("keygen"))
 @click.option("--vault", hidden=True, expose_value=False)
-@unused_key_option
-@json_option
+@options.unused_key
+@options.as_json
 def keygen() -> object:
     """Print a new root key.
 
@@ -35,9 +36,7 @@ def keygen() -> object:
 
 
 @click.command(epilog=examples("status --vault vault.db"))
-@vault_option
-@unused_key_option
-@json_option
+@options.keyless
 def status(vault: str) -> object:
     """Show the keys and count the records. Needs no key.
 
@@ -52,8 +51,6 @@ def status(vault: str) -> object:
         "rotate --vault vault.db --key file:old.key --new-key file:new.key",
     )
 )
-@vault_option
-@key_option
 @click.option(
     "--new-key",
     "new_keys",
@@ -67,11 +64,8 @@ def status(vault: str) -> object:
     is_flag=True,
     help="Delete the records that fail authentication, and those over an hour old whose data key was destroyed.",
 )
-@json_option
-@click.pass_obj
-def rotate(
-    console: Console, vault: str, key: Addresses, new_keys: tuple[str, ...], dry_run: bool, drop_damaged: bool
-) -> object:
+@options.common
+def rotate(console: Console, /, vault: str, new_keys: tuple[str, ...], **given: Any) -> object:
     """Re-encrypt every record under a new data key.
 
     Use it on a schedule, and with --new-key to replace a root key. The old data keys are destroyed. Give every root key
@@ -79,9 +73,7 @@ def rotate(
     finish.
     """
     wanted = [new_key(address) for address in new_keys] or None
-    return maintenance.rotate(
-        vault, key=key, new_key=wanted, dry_run=dry_run, drop_damaged=drop_damaged, progress=console.progress
-    )
+    return maintenance.rotate(vault, new_key=wanted, progress=console.progress, **given)
 
 
 @click.group("key", epilog=examples("key list --vault vault.db", "key add --help"))
@@ -94,10 +86,8 @@ def key_group() -> None:
 
 @key_group.command(epilog=examples("key add file:recovery.key --vault vault.db --key file:root.key"))
 @click.argument("addresses", nargs=-1, metavar="[ADDRESS]")
-@vault_option
-@key_option
 @click.option("--new-key", "new_keys", multiple=True, metavar="ADDRESS", help="The same as the argument.")
-@json_option
+@options.keyed
 def add(addresses: tuple[str, ...], vault: str, key: Addresses, new_keys: tuple[str, ...]) -> object:
     """Let another root key open the vault.
 
@@ -111,9 +101,7 @@ def add(addresses: tuple[str, ...], vault: str, key: Addresses, new_keys: tuple[
 
 @key_group.command(epilog=examples("key remove file:old.key --vault vault.db --key file:new.key"))
 @click.argument("id_or_name")
-@vault_option
-@key_option
-@json_option
+@options.keyed
 def remove(id_or_name: str, vault: str, key: Addresses) -> object:
     """Remove a root key, by the id or name that `key list` shows.
 
@@ -124,9 +112,7 @@ def remove(id_or_name: str, vault: str, key: Addresses) -> object:
 
 
 @key_group.command("list", epilog=examples("key list --vault vault.db"))
-@vault_option
-@unused_key_option
-@json_option
+@options.keyless
 def list_keys(vault: str) -> object:
     """List the root keys. Needs no key.
 

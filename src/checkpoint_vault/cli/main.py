@@ -115,8 +115,7 @@ def _explain_usage(error: click.UsageError) -> str:
     if isinstance(error, click.BadParameter | click.BadOptionUsage | click.BadArgumentUsage):
         return error.format_message()
     if group:
-        gone = " `adopt` is gone: a restored folder needs nothing, and a moved one `gc --store`." * (
-            "'adopt'" in str(error)
-        )
+        is_adopt = "'adopt'" in str(error)
+        gone = " `adopt` is gone: a restored folder needs nothing, and a moved one `gc --store`." if is_adopt else ""
         return f"Give one of these commands: {', '.join(sorted(group.commands))}.{gone}"
     return "There are too many arguments. They are not shown, as one may be a key."

@@ -6,23 +6,9 @@ import click
 
 from .. import maintenance
 from ..keys.protocol import KeyProvider
+from . import options
 from .console import Console
-from .options import (
-    USUAL,
-    examples,
-    folder_argument,
-    json_option,
-    location,
-    name,
-    new_key,
-    scope_options,
-    store_options,
-    unused_key_option,
-    unused_recursive_option,
-    vault_option,
-    vault_options,
-    yes_option,
-)
+from .options import USUAL, examples, location, name, new_key
 
 
 @click.command(
@@ -37,9 +23,7 @@ from .options import (
     metavar="FOLDER",
     help="Copy this folder first, into PATH.folders. Can be repeated.",
 )
-@vault_option
-@unused_key_option
-@json_option
+@options.keyless
 @click.pass_obj
 def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) -> object:
     """Back up the vault to a new file. Needs no key.
@@ -57,7 +41,7 @@ def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) ->
     )
 )
 @click.option("--to", required=True, type=location, metavar="LOCATION", help="A location that has no vault.")
-@scope_options
+@options.scopes
 @click.option(
     "--new-key",
     multiple=True,
@@ -65,22 +49,22 @@ def backup(console: Console, path: str, folders: tuple[str, ...], vault: str) ->
     metavar="ADDRESS",
     help="With --scope: a root key of the new vault. Can be repeated.",
 )
-@vault_options
-def copy(console: Console, /, vault: str, new_key: tuple[KeyProvider, ...], **options: Any) -> object:
+@options.common
+def copy(console: Console, /, vault: str, new_key: tuple[KeyProvider, ...], **given: Any) -> object:
     """Copy the vault, or some scopes of it, and verify the result.
 
     Use it to restore a backup, to move to another back end, or to give a tenant a vault of its own. The source is not
     changed. Run it again to finish after an interruption, or to add what workers have saved since.
     """
-    return maintenance.copy(vault, new_key=new_key or None, progress=console.progress, **options)
+    return maintenance.copy(vault, new_key=new_key or None, progress=console.progress, **given)
 
 
 @click.command(
     epilog=examples(f"migrate checkpoints --import app.models {USUAL}", f"migrate --app app:stores --yes {USUAL}")
 )
-@folder_argument
-@unused_recursive_option
-@store_options
+@options.folder
+@options.unused_recursive
+@options.stores
 @click.option("--stopped", is_flag=True, help="No worker is running. Stores other than folders and Redis need this.")
 @click.option(
     "--encrypt-state/--no-encrypt-state", default=None, help="Whether FOLDER's wrapper encrypts, as it does by default."
@@ -94,12 +78,12 @@ def copy(console: Console, /, vault: str, new_key: tuple[KeyProvider, ...], **op
     help="A module whose classes may be unpickled from FOLDER. Can be repeated.",
 )
 @click.option("--files", is_flag=True, help="FOLDER is the root of an agent's file store: rewrite its text files.")
-@yes_option
-@vault_options
-def migrate(console: Console, /, vault: str, yes: bool, **options: Any) -> object:
+@options.yes
+@options.common
+def migrate(console: Console, /, vault: str, **given: Any) -> object:
     """Rewrite each document as its wrapper would write it now.
 
     Use it to encrypt what was stored before the wrapper, to upgrade from 0.3, to move to the current key, or to leave
     the library. It can be killed and run again. A FOLDER's unprotected documents get the one --scope that is given.
     """
-    return maintenance.migrate(vault, dry_run=not yes, progress=console.progress, **options)
+    return maintenance.migrate(vault, progress=console.progress, **given)

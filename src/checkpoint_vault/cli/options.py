@@ -102,16 +102,12 @@ def new_key(address: str) -> KeyProvider:
     return PassphraseKey(prompt="New passphrase") if provider.name == "passphrase:" else provider
 
 
-vault_option = click.option(
-    "--vault",
-    required=True,
-    envvar="CHECKPOINT_VAULT_URL",
-    show_envvar=True,
-    type=location,
-    metavar="LOCATION",
-    help="A SQLite path, or a postgresql:// or cosmos:// URL.",
+_vault = functools.partial(
+    click.option, "--vault", envvar="CHECKPOINT_VAULT_URL", show_envvar=True, type=location, metavar="LOCATION"
 )
-key_option = click.option(
+vault = _vault(required=True, help="A SQLite path, or a postgresql:// or cosmos:// URL.")
+optional_vault = _vault(help="Also look for the values that this vault holds.")
+key = click.option(
     "--key",
     multiple=True,
     metavar="ADDRESS",
@@ -119,38 +115,44 @@ key_option = click.option(
     help="A root key, such as file:PATH, env:NAME, keyring:NAME or passphrase:. Can be repeated. "
     "The default is CHECKPOINT_VAULT_KEY, else the OS keyring.",
 )
-unused_key_option = click.option(
+unused_key = click.option(
     "--key", multiple=True, metavar="ADDRESS", expose_value=False, help="Accepted and not used: no key is needed."
 )
-json_option = click.option(
+as_json = click.option(
     "--json",
     is_flag=True,
     expose_value=False,
     callback=lambda context, _parameter, given: setattr(context.obj, "as_json", given),
     help="Print the report, or the error, as JSON.",
 )
-folders_argument = click.argument("folders", nargs=-1, type=name, metavar="[FOLDER]...")
-folder_argument = click.argument("folder", nargs=-1, type=name, metavar="[FOLDER]...")
-recursive_option = click.option("--recursive", is_flag=True, help="Also work on the stores below FOLDER.")
+folders = click.argument("folders", nargs=-1, type=name, metavar="[FOLDER]...")
+folder = click.argument("folder", nargs=-1, type=name, metavar="[FOLDER]...")
+recursive = click.option("--recursive", is_flag=True, help="Also work on the stores below FOLDER.")
 # The other commands always look below a folder. They accept the flag so that it is not an error there.
-unused_recursive_option = click.option("--recursive", is_flag=True, hidden=True, expose_value=False)
-app_option = click.option(
+unused_recursive = click.option("--recursive", is_flag=True, hidden=True, expose_value=False)
+app = click.option(
     "--app",
     type=application,
     metavar="MODULE:FUNCTION",
     help="Also work on the application's stores. FUNCTION(vault, scope) returns that scope's wrappers.",
 )
-scope_option = click.option("--scope", multiple=True, help="Only this scope, with its Foundry scopes. Can be repeated.")
-prefix_option = click.option(
+_scope = click.option("--scope", multiple=True, help="Only this scope, with its Foundry scopes. Can be repeated.")
+_scope_prefix = click.option(
     "--scope-prefix",
     multiple=True,
     metavar="TEXT",
     help="Only the scopes that start so, such as acme/. Can be repeated.",
 )
-store_option = click.option(
+store = click.option(
     "--store", multiple=True, metavar="IDENTITY", help="A store's identity, as reports show it. Can be repeated."
 )
-yes_option = click.option("--yes", is_flag=True, help="Make the changes. Without this, only report them.")
+yes = click.option(
+    "--yes",
+    "dry_run",
+    is_flag=True,
+    callback=lambda _context, _parameter, given: not given,
+    help="Make the changes. Without this, only report them.",
+)
 
 
 def with_options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -158,9 +160,11 @@ def with_options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda function: functools.reduce(lambda result, each: each(result), reversed(decorators), function)
 
 
-scope_options = with_options(scope_option, prefix_option)
-store_options = with_options(app_option, scope_options)
-vault_options = with_options(vault_option, key_option, json_option, click.pass_obj)
+scopes = with_options(_scope, _scope_prefix)
+stores = with_options(app, scopes)
+keyed = with_options(vault, key, as_json)
+keyless = with_options(vault, unused_key, as_json)
+common = with_options(keyed, click.pass_obj)
 
 
 def examples(*lines: str) -> str:

@@ -1,6 +1,18 @@
 """The maintenance commands, as functions that work on a vault and its stores.
 
-Each returns a report: a dataclass of plain data with an `ok` property.
+Each returns a report: a dataclass of plain data, whose `ok` says that nothing is left to do. A command's `*_storage`
+form is async, takes a wrapper or a list of them, and works only on their stores and scopes.
+
+These arguments mean the same in every command that takes them:
+    vault: An open `Vault`, or a vault's location.
+    key: A root key of the vault, or several. An open `Vault` needs none.
+    folder, folders: A store's folder, or several.
+    recursive: Also work on the stores below the folders. A command without this argument always does.
+    app: A function, `app(vault, scope)`, that returns a scope's wrappers. The command works on their stores too.
+    scope, scope_prefix: Work only on these scopes, and on those that start with one of these prefixes.
+    dry_run: Report what would change, and change nothing.
+    progress: Called now and then with the share of the work that is done, from 0 to 1.
+    emit: Called with the rows a few at a time. The report then omits them, so that memory use stays bounded.
 """
 
 from .inspect.find import find, find_storage

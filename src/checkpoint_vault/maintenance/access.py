@@ -30,11 +30,11 @@ from ..vault import (
 
 Target = Vault | Address
 Progress = Callable[[float], object]
-"""Called now and then with the share of the work that is done, from 0 to 1."""
-
 Page = list[tuple[str, bytes]]
 """A batch of encrypted records, as (record id, record) pairs."""
 
+LONGEST_SAVE = 3600
+"""Seconds after which a save that has not finished is taken to have been killed."""
 _SLACK = 0.25
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,7 +61,7 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
                 raise SetupError(
                     f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
                 )
-            given = signature.bind(*args, **kwargs).arguments
+            given = kwargs | signature.bind(*args, **kwargs).arguments
             has_wrapper = "wrapper" in given and "storage" not in given  # `migrate_storage` also takes a bare storage
             scopes = [each.scope for each in protectors_of(given["wrapper"])] if has_wrapper else []
             for name, ending in (("scope", ""), ("scope_prefix", "*")):
@@ -194,6 +194,5 @@ def describe_age(age: timedelta, before: float) -> str:
     return f"Older than {' '.join(words) or '0 seconds'} means before {iso(max(before, 0))}."
 
 
-@functools.lru_cache(maxsize=4096)
 def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

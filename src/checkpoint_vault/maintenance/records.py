@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from ..vault import (
     read_label,
     records_of,
 )
-from .access import iso
+from .access import Page, iso
 
 UNNAMED = "unnamed"
 """How reports and `--store` spell the identity of a store that has none."""
@@ -42,7 +42,7 @@ class RecordInfo:
     owner: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RecordRow:
     """One document or record in a listing.
 
@@ -148,11 +148,16 @@ def label_of(record_id: str, stored: bytes) -> Label | None:
         return None
 
 
+def selected(page: Page, accepts: Callable[[Label], bool]) -> dict[str, bytes]:
+    """Return the records whose label `accepts` takes, by id. One whose label cannot be read is included."""
+    return {id_: stored for id_, stored in page if (label := label_of(id_, stored)) is None or accepts(label)}
+
+
 def is_stranded(records: Records, record_id: str, stored: bytes) -> bool:
     """Return True if a rotation has destroyed the record's data key.
 
-    A save that was overtaken by the rotation left it, and no document refers to it. The record is read again, because
-    a rotation may have re-encrypted it since `stored` was read.
+    Such a record was written by a save that ran during the rotation, and no document refers to it. The record is read
+    again, because a rotation may have re-encrypted it since `stored` was read.
     """
     try:
         number, header = key_number(record_id, stored), records.header
@@ -162,7 +167,7 @@ def is_stranded(records: Records, record_id: str, stored: bytes) -> bool:
 
 
 def decrypted(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> Iterator[Record]:
-    """Yield the records that still exist and can be of use. Those that fail authentication go into `damaged`."""
+    """Decrypt the records, skipping deleted and stranded ones. Those that fail authentication go into `damaged`."""
     for record_id, stored in page:
         try:
             record = records.decrypt(record_id, stored)

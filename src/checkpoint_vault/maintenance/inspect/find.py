@@ -1,15 +1,11 @@
 """`find` names the documents and the records that hold a value."""
 
 import dataclasses
-from collections.abc import Iterable
+from typing import Unpack
 
-from ...vault import Keys
-from ..access import Progress, Target, command
+from ..access import Target, command
 from ..records import Problem, RecordInfo, RecordRow, row_of
-from ..scopes import Names, Scopes
-from ..stored.reach import App, surveyed, with_wrappers
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, require_folders
+from ..stored import Folders, Reach, StoreOptions, Survey, with_wrappers
 from .rows import Emit, Rows, document_row
 from .search import Search
 from .sought import Sought, Value
@@ -20,8 +16,8 @@ class FindReport:
     """The result of `find`.
 
     Attributes:
-        records: A row for each document that holds the value, and for each such record to which no document in the
-            given stores refers. Empty if the rows were passed to `emit` instead.
+        records: A row for each document that holds the value. A record that holds it gets a row of its own if no
+            document in the given stores refers to it. Empty if the rows were passed to `emit` instead.
         count: How many rows there are.
         unsearched: How many stores were not searched, and may hold the value.
         damaged: Records that fail authentication, and may hold the value.
@@ -41,24 +37,15 @@ class FindReport:
 
 @command("find", count="count", instead="find_storage")
 def find(
-    vault: Target,
-    value: Value,
-    folders: FolderPath | Iterable[FolderPath] = (),
-    *,
-    key: Keys | None = None,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
-    emit: Emit | None = None,
-    progress: Progress | None = None,
+    vault: Target, value: Value, folders: Folders = (), *, emit: Emit | None = None, **options: Unpack[StoreOptions]
 ) -> FindReport:
     """Find `value` in the vault, under `folders`, and in the stores that `app` returns.
 
     `value` is a str, bytes or a secret. It is found as a wrapped secret or inside other text, even in encoded form,
     whether the document is encrypted or not.
     """
-    sought, roots = Sought(value), require_folders(folders)
-    with surveyed(vault, key, roots, app, Scopes.of(scope, scope_prefix), recursive=True, progress=progress) as survey:
+    sought = Sought(value)
+    with Reach(folders, **options).survey(vault) as survey:
         return _find(survey, sought, emit)
 
 

@@ -1,21 +1,18 @@
 """`list` shows the documents in stores or, without any, the records in the vault."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Unpack
 
 from ...errors import SetupError
-from ...vault import Keys
-from ..access import Progress, Target, ago, command, pages
+from ...vault import Label
+from ..access import Target, ago, command, pages
 from ..kinds import KINDS
-from ..records import Problem, RecordInfo, RecordRow, decrypted, label_of, row_of
-from ..scopes import Names, Scopes
+from ..records import Problem, RecordInfo, RecordRow, decrypted, row_of, selected
+from ..stored import Folders, Reach, Source, StoreOptions, Survey
 from ..stored.opening import UNOPENED, problem_of, waits_for_reply
-from ..stored.reach import App, require_stores, surveyed
-from ..stored.source import Source
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, require_folders
 from .rows import Emit, Rows, document_row
 
 
@@ -43,18 +40,14 @@ class ListReport:
 @command("list", count="count")
 def list_records(
     vault: Target,
-    folders: FolderPath | Iterable[FolderPath] = (),
+    folders: Folders = (),
     *,
-    key: Keys | None = None,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
     workflow: str | None = None,
     kind: str | None = None,
     older_than: timedelta | None = None,
     paused: bool = False,
     emit: Emit | None = None,
-    progress: Progress | None = None,
+    **options: Unpack[StoreOptions],
 ) -> ListReport:
     """List the documents under `folders` and in the stores of `app` or, with neither, the vault's records.
 
@@ -62,28 +55,26 @@ def list_records(
     """
     if kind not in (None, *KINDS):
         raise SetupError(f"`kind` must be one of: {', '.join(KINDS)}.")
-    roots, before = require_folders(folders), math.inf if older_than is None else ago(older_than, "older_than")
+    reach, before = Reach(folders, **options), math.inf if older_than is None else ago(older_than, "older_than")
     if paused or workflow is not None:
-        require_stores(roots, app)  # the vault does not know documents or workflows
+        reach.require_stores()  # the vault does not know documents or workflows
 
     def passes(its_kind: str, its_workflow: str, saved: float | None) -> bool:
         is_old = older_than is None or (saved is not None and saved < before)
         return is_old and kind in (None, its_kind) and workflow in (None, its_workflow)
 
+    def label_passes(label: Label) -> bool:
+        return label.place.scope in reach.scopes and passes(label.place.kind, "", label.created)
+
     rows, damaged, findings = Rows(emit), list[RecordInfo](), list[Problem]()
-    with surveyed(vault, key, roots, app, Scopes.of(scope, scope_prefix), recursive=True, progress=progress) as survey:
-        if roots or app:
+    with reach.survey(vault) as survey:
+        if reach.has_stores:
             survey.keep_only(["checkpoint"] if paused else [kind] if kind else KINDS)
             findings = _list_documents(survey, passes, paused, rows)
-        for page in () if roots or app else pages(survey.records.backend, progress):
-            labelled = ((each, label_of(*each)) for each in page)
-            wanted = [
-                each
-                for each, label in labelled
-                if not label or (label.place.scope in survey.scopes and passes(label.place.kind, "", label.created))
-            ]
-            for record in decrypted(survey.records, wanted, damaged):
-                rows.add(row_of(record.id, record.label))
+        else:
+            for page in pages(survey.records.backend, reach.progress):
+                for record in decrypted(survey.records, selected(page, label_passes).items(), damaged):
+                    rows.add(row_of(record.id, record.label))
     rows.flush()
     return ListReport(rows.kept, rows.count, damaged, findings)
 

@@ -1,16 +1,14 @@
 """`replace` puts a new value in place of a wrapped secret."""
 
 import dataclasses
-from collections.abc import Iterable
+from typing import Unpack
 
 from ...envelope import MAX_SECRET_SIZE
 from ...errors import SetupError, raise_detached
-from ...vault import Entry, Keys, Record, RecordContents, decode_contents, encode_contents, rewrite
-from ..access import Progress, Target, command
+from ...vault import Entry, Record, RecordContents, decode_contents, encode_contents, rewrite
+from ..access import Target, command
 from ..records import Problem, RecordInfo, RecordRow, entries_of, row_of
-from ..scopes import Names, Scopes
-from ..stored.reach import App, surveyed
-from ..stored.walk import FolderPath, require_folders
+from ..stored import Folders, Reach, StoreOptions
 from .rows import document_row
 from .search import Search
 from .sought import Sought, Value, bytes_of, texts_of
@@ -46,21 +44,17 @@ def replace(
     vault: Target,
     value: Value,
     new_value: Value,
-    folders: FolderPath | Iterable[FolderPath] = (),
+    folders: Folders = (),
     *,
-    key: Keys | None = None,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
     dry_run: bool = True,
-    progress: Progress | None = None,
+    **options: Unpack[StoreOptions],
 ) -> ReplaceReport:
     """Replace each wrapped secret that equals `value` with `new_value`, and search the stores for copies of it.
 
     Only the vault changes, and workers may keep running. Plain-text copies are never rewritten, because whoever put the
     old value in a text would be given the new one.
     """
-    sought, new, roots = Sought(value), bytes_of(new_value, "new_value"), require_folders(folders)
+    sought, new = Sought(value), bytes_of(new_value, "new_value")
     if sought.equals(new):
         raise SetupError("The new value is the same as the old one. Give another.")
     if len(new) > MAX_SECRET_SIZE:
@@ -71,7 +65,7 @@ def replace(
         changed = _with_new_value(contents, sought, new)
         return None if changed == contents else dataclasses.replace(record, plaintext=encode_contents(changed))
 
-    with surveyed(vault, key, roots, app, Scopes.of(scope, scope_prefix), recursive=True, progress=progress) as survey:
+    with Reach(folders, **options).survey(vault) as survey:
         search, changed, stale = Search(survey, sought), dict[str, RecordRow](), dict[str, RecordRow]()
         for record, stored in search.records():
             if after := change(record):

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 from ..records import RecordRow, time_and_age
-from ..stored.documents import Stored
-from ..stored.survey import Survey
+from ..stored import Stored, Survey
 
 Emit = Callable[[list[RecordRow]], object]
-"""A callback that gets the rows a few at a time. The report then omits them, so that memory use stays bounded."""
 _BATCH = 500
 
 

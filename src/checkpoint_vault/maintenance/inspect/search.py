@@ -6,12 +6,10 @@ from ..._text import utf8
 from ...detect import Detector, UnreadableError
 from ...stores import IN_SESSION
 from ...vault import Place, Record, Role, decode_contents
-from ..records import Problem, RecordInfo, decrypted, describe_place, is_in_place, label_of
-from ..scanning import stored_bytes
-from ..scanning.documents import find_hits
-from ..stored.documents import Stored
+from ..records import Problem, RecordInfo, decrypted, describe_place, is_in_place, selected
+from ..scanning import hits_in
+from ..stored import Stored, Survey
 from ..stored.opening import UNOPENED, open_with_nested, problem_of
-from ..stored.survey import Survey
 from .sought import Sought
 
 
@@ -34,8 +32,7 @@ class Search:
         """Yield each record of the command's scopes that holds the value, with its stored bytes."""
         survey = self._survey
         for page in survey.records.backend.pages():
-            labelled = ((each, label_of(*each)) for each in page)
-            ours = dict(each for each, label in labelled if label is None or survey.works_on(label.place))
+            ours = selected(page, lambda label: survey.works_on(label.place))
             for record in decrypted(survey.records, ours.items(), self._damaged):
                 role = record.label.role
                 if role is Role.KEY or (role is Role.DOCUMENT and decode_contents(record.plaintext).payload_key):
@@ -51,8 +48,7 @@ class Search:
             records, has_copy = stored.records & self._holders, False
             try:
                 if stored.form != "encrypted":
-                    hits = find_hits(stored_bytes(stored), detector, may_be_text=stored.kind == "file")
-                    has_copy = any(self._sought.is_in(utf8(hit.value)) for hit in hits)
+                    has_copy = any(self._sought.is_in(utf8(hit.value)) for hit in hits_in(stored, detector))
                 else:
                     has_copy = self._sought.is_in_any(map(str, (stored.id, *stored.routing.values())))
                 for opened in open_with_nested(self._survey, stored):

@@ -16,12 +16,10 @@ from ..access import Target
 from ..kinds import KINDS
 from ..records import known_values
 from ..scanning import stored_data
-from ..scopes import Scopes
-from ..stored.documents import Stored, parse_file
+from ..stored import App, Reach, Stored, Survey
+from ..stored.documents import parse_file
 from ..stored.opening import open_marker
-from ..stored.reach import App, surveyed
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, may_be_database
+from ..stored.walk import AnyPath, may_be_database
 from ..stored.wrapper import WrapperSource
 from .tree import Builder, Note, unused
 
@@ -39,15 +37,12 @@ class ShowReport:
     """
 
     document: Any
-
-    @property
-    def ok(self) -> bool:
-        return True
+    ok = True
 
 
 def show(
     vault: Target,
-    file: FolderPath,
+    file: AnyPath,
     *,
     key: Keys | None = None,
     app: App | None = None,
@@ -58,13 +53,13 @@ def show(
     """Return a document's structure, ids, types and sizes, from encrypted state too. No file is unpickled.
 
     `file` is a path or, with `app`, the id of a document of that `scope` and `kind`. With `text`, the application's
-    text and numbers are shown too, but for secrets and what looks like a credential.
+    text and numbers are shown too, except secrets and what looks like a credential.
 
     Raises `SetupError` if there is no such document, and `RecordMissingError` or `IntegrityError` as a load would.
     """
     if (kind in KINDS) != (app is not None) or (scope is not None and app is None):
         raise SetupError(f"Give a FILE, or an id with --app, --scope and a --kind out of: {', '.join(KINDS)}.")
-    with audited("show") as event, surveyed(vault, key, [], app, Scopes.of(scope or ""), recursive=False) as survey:
+    with audited("show") as event, Reach(None, key=key, app=app, scope=scope or "").survey(vault) as survey:
         stored = _from_app(survey, kind, str(file)) if kind else _from_file(survey, Path(user_path(file, "The path")))
         event.kind, event.scope, event.count = stored.kind, survey.scope_of(stored) or "", len(stored.parts)
         event.workflow, event.owner_id = stored.workflow, stored.id

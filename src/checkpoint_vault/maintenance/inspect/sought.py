@@ -43,7 +43,7 @@ class Sought:
         bare = self.exact.strip()
         lines = bare.replace(b"\r\n", b"\n")
         self._spellings = {bare, lines, lines.replace(b"\n", b"\r\n")}
-        self._bare, self._is_short = bare, len(bare) < _SHORTEST
+        self._is_short = len(bare) < _SHORTEST
         self.known = KnownValues()
         (self.known.add_secrets if self._is_short else self.known.add_copies)(self._spellings)
 

@@ -6,20 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from typing import Unpack
 
 from ..._files import why_wide
 from ...errors import FormatVersionError, IntegrityError
 from ...stores import IN_SESSION
-from ...vault import Keys, Place, Records, Role
-from ..access import Progress, Target, ago, command
+from ...vault import Place, Records, Role
+from ..access import Target, ago, command
 from ..records import Problem, Tally, describe, describe_place, entries_of, is_stranded, label_of, some_of
-from ..scopes import Names, Scopes, names_in
-from ..stored.documents import Stored
+from ..scopes import names_in
+from ..stored import Folders, Reach, Source, Stored, StoreOptions, Survey, with_wrappers
 from ..stored.opening import UNOPENED, open_document, problem_of
-from ..stored.reach import App, surveyed, with_wrappers
-from ..stored.source import Source
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, require_folders
 
 
 @dataclass
@@ -46,23 +43,19 @@ class VerifyReport:
 @command("verify", count="records", instead="verify_storage")
 def verify(
     vault: Target,
-    folder: FolderPath | Iterable[FolderPath] | None = None,
+    folder: Folders = None,
     *,
-    key: Keys | None = None,
     grace: timedelta = timedelta(0),
     recursive: bool = False,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
-    progress: Progress | None = None,
+    **options: Unpack[StoreOptions],
 ) -> VerifyReport:
     """Authenticate every record, and every document in the stores.
 
     The stores are the folders, with `recursive` the stores below them, and the stores that `app` returns. The
     permissions of a file that was written within `grace` are not checked, because a worker may be about to set them.
     """
-    roots, before, scopes = require_folders(folder), ago(grace, "grace"), Scopes.of(scope, scope_prefix)
-    with surveyed(vault, key, roots, app, scopes, recursive=recursive, progress=progress) as survey:
+    before = ago(grace, "grace")
+    with Reach(folder, **options).survey(vault, recursive=recursive) as survey:
         return _Check(survey, before).run()
 
 

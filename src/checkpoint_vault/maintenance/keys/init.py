@@ -15,10 +15,7 @@ class InitReport:
     location: str
     created: bool
     root_keys: list[RootKeyInfo]
-
-    @property
-    def ok(self) -> bool:
-        return True
+    ok = True
 
 
 @dataclass(frozen=True)
@@ -26,10 +23,7 @@ class KeygenReport:
     """The result of `keygen`: the new root key as text, which is left out of the `repr`."""
 
     key: str = field(repr=False)
-
-    @property
-    def ok(self) -> bool:
-        return True
+    ok = True
 
 
 @command("keygen")

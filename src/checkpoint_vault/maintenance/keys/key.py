@@ -22,10 +22,7 @@ class KeysReport:
     added: list[RootKeyInfo]
     removed: list[RootKeyInfo]
     created_keys: list[str]
-
-    @property
-    def ok(self) -> bool:
-        return True
+    ok = True
 
 
 @command("key list")

@@ -32,11 +32,10 @@ from ...vault import (
     leads_for,
     resolve_keys,
 )
-from ..access import Progress, Target, backend_of, command, pages, providers_of
+from ..access import LONGEST_SAVE, Progress, Target, backend_of, command, pages, providers_of
 from ..records import RecordInfo, describe, label_of
 from .status import RootKeyInfo, root_keys_of
 
-_LONGEST_SAVE = 3600
 _Successors = list[tuple[KeyProvider, RootKeyEntry | None]]
 
 
@@ -81,14 +80,12 @@ def rotate(
 ) -> RotateReport:
     """Re-encrypt every record under a new data key, and destroy the old ones. Workers may keep running.
 
+    All of the vault's root keys are needed, in `key` or in `new_key`.
+
     Args:
-        vault: An open `Vault` or a location.
-        key: The vault's root keys. All of them are needed, here or in `new_key`.
         new_key: The root keys that the vault has afterwards. Each must exist, so that a mistyped path retires no key.
-        dry_run: Authenticate and report, but write nothing.
         drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed. Also delete
             records that are over an hour old and whose data key was already destroyed.
-        progress: Called with the share of the records that is done.
     """
     given = providers_of(vault, key)
     wanted = resolve_keys(new_key) if new_key is not None else []
@@ -261,7 +258,7 @@ class _Pass:
                 if number < self._keys.header.primary:
                     self.stranded.append(describe(record_id, record))
                     # A younger one may belong to a save that is about to write it again.
-                    if (label := label_of(record_id, record)) and label.created < time.time() - _LONGEST_SAVE:
+                    if (label := label_of(record_id, record)) and label.created < time.time() - LONGEST_SAVE:
                         self.abandoned.append(self.stranded[-1])
                 return
             self.needed.add(number)

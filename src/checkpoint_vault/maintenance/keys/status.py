@@ -47,10 +47,7 @@ class StatusReport:
     data_keys: list[DataKeyInfo]
     records: int
     other_records: int
-
-    @property
-    def ok(self) -> bool:
-        return True
+    ok = True
 
 
 @command("status", count="records")

@@ -2,5 +2,3 @@
 
 from .commands import migrate, migrate_storage
 from .report import MigrateReport
-
-__all__ = ["MigrateReport", "migrate", "migrate_storage"]

@@ -4,16 +4,15 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from ...errors import SetupError
 from ...options import Settings
 from ...stores import VaultedCheckpointStorage, Wrapper
-from ...vault import Keys, Vault
-from ..access import Progress, Target, command
-from ..scopes import Names, Scopes, names_in
-from ..stored.reach import App, require_stores, surveyed, with_wrappers
-from ..stored.walk import FolderPath, require_folders
+from ...vault import Vault
+from ..access import Target, command
+from ..scopes import names_in
+from ..stored import Folders, Reach, StoreOptions, with_wrappers
 from .report import MigrateReport
 from .run import Migration
 from .writers import Writers
@@ -22,19 +21,15 @@ from .writers import Writers
 @command("migrate", count="migrated_count", instead="migrate_storage")
 def migrate(
     vault: Target,
-    folder: FolderPath | Iterable[FolderPath] | None = None,
+    folder: Folders = None,
     *,
-    key: Keys | None = None,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
     stopped: bool = False,
     encrypt_state: bool | None = None,
     imports: Iterable[str] = (),
     allowed_checkpoint_types: Iterable[str] = (),
     files: bool = False,
     dry_run: bool = True,
-    progress: Progress | None = None,
+    **options: Unpack[StoreOptions],
 ) -> MigrateReport:
     """Rewrite each document as its wrapper would write it now, in place.
 
@@ -42,28 +37,21 @@ def migrate(
     `write_unprotected=True` get their documents decrypted. It is safe to kill a migration and to run it again.
 
     Args:
-        vault: An open `Vault` or a location.
-        folder: A store's folder, or several. The stores below it are migrated too.
-        key: The root key, if `vault` is a location.
-        app: A function, `app(vault, scope)`, that returns a scope's wrappers.
-        scope: Only these scopes. A folder's unprotected documents get this scope, if no other uses the folder.
-        scope_prefix: Only the scopes that start so.
+        scope: A folder's unprotected documents get this scope, if no other uses the folder.
         stopped: Say that no worker writes to the stores. Only folders and Redis can be migrated beside workers.
         encrypt_state: For folders: `False` if their wrappers have `encrypt_state=False`.
         imports: For folders: modules to import. The classes that they define or register may then be unpickled.
         allowed_checkpoint_types: For folders: more `"module:qualname"` types that may be unpickled.
         files: `folder` is the root of a `FileSystemAgentFileStore`, and every text file in it is that store's. The
             folders of a `FileMemoryProvider` are recognised without this.
-        dry_run: Report, but write nothing.
-        progress: Called with the share of the documents that is done.
     """
-    roots, modules, scopes = require_folders(folder), _import(imports), Scopes.of(scope, scope_prefix)
-    require_stores(roots, app)
-    if not roots and (encrypt_state is not None or files):
+    reach, modules = Reach(folder, **options), _import(imports)
+    reach.require_stores()
+    if not reach.folders and (encrypt_state is not None or files):
         raise SetupError("--encrypt-state and --files describe a FOLDER. With --app, each wrapper's options apply.")
     allowed = [*allowed_checkpoint_types, *(name for module in modules for name in _types_of(module))]
     settings = Settings.of({"encrypt_state": encrypt_state is not False, "allowed_checkpoint_types": allowed})
-    with surveyed(vault, key, roots, app, scopes, recursive=not files, asks_all=True, progress=progress) as survey:
+    with reach.survey(vault, recursive=not files, asks_all=True) as survey:
         for source in survey.folders if files else ():
             source.holds_text |= not source.protectors
         return Migration(survey, Writers(survey, settings, modules), dry_run=dry_run, stopped=stopped).run()

@@ -20,9 +20,7 @@ from ...stores import (
     parse_marker_line,
     storage_errors,
 )
-from ..stored.documents import Stored
-from ..stored.source import Source
-from ..stored.survey import Survey
+from ..stored import Source, Stored, Survey
 from ..stored.wrapper import WrapperSource, swap_history
 from .equality import same
 from .histories import replace_history

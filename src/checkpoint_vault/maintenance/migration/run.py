@@ -7,23 +7,27 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path, PurePath
 
-from agent_framework.exceptions import WorkflowCheckpointException
-
 from ..._aead import sha256
 from ..._files import why_wide
 from ..._text import utf8
 from ...detect import Detector, KnownValues, UnreadableError
 from ...envelope import Marker
-from ...errors import RootKeyError, SetupError, UnprotectableError, VaultError, VaultUnavailableError
+from ...errors import (
+    RootKeyError,
+    SetupError,
+    UnprotectableError,
+    VaultError,
+    VaultUnavailableError,
+    WorkflowCheckpointException,
+)
 from ...stores import FORMS, History, RedisHistory, form_of, make_file_private, make_folder_private, storage_errors
 from ...vault import Role, is_current
+from ..access import LONGEST_SAVE
 from ..records import Problem, Tally, known_values
-from ..scanning import find_hits, stored_bytes
+from ..scanning import find_hits, hits_in, stored_bytes
 from ..scanning.files import WIDE_MODE, scan_found
-from ..stored.documents import Stored
+from ..stored import Source, Stored, Survey
 from ..stored.folder import FolderSource
-from ..stored.source import Source
-from ..stored.survey import Survey
 from ..stored.wrapper import WrapperSource
 from .histories import COPY, NOTE, finish_replacement
 from .report import MigrateReport
@@ -32,7 +36,6 @@ from .writers import Writers
 
 _ATTEMPTS = 20
 _SHORTEST = 8
-_LONGEST_SAVE = 3600
 _NO_OWNER = (
     "More than one scope may use this store, and nothing says whose these unprotected documents are: {}. Use --app, "
     "and give each wrapper a function that returns its scope's ids: wrap(store, ids=function). Name every scope with "
@@ -57,7 +60,7 @@ class Migration:
         self._report, self._forms = MigrateReport(dry_run), Counter[str]()
         self._ownerless, self._running = defaultdict[Source, Tally](Tally), dict[Source, None]()
         self._only_scopes: dict[Source, str | None] = {}
-        self._last_folders: list[Path] = []
+        self._checked_folders: set[Path] = set()
 
     def run(self) -> MigrateReport:
         survey, report = self._survey, self._report
@@ -65,13 +68,9 @@ class Migration:
             self._learn_credentials()
         for source in survey.sources:
             self._finish_killed_run(source)
-        for source, stored in survey.documents():
-            if (
-                not self._survey.is_foreign(source, stored)
-                and stored.key not in (COPY, NOTE)
-                and stored.is_live
-                and not (self._workflows and stored.parts and stored.workflow not in self._workflows)
-            ):
+        for source, stored in survey.own_documents():
+            is_other = self._workflows and stored.parts and stored.workflow not in self._workflows
+            if stored.is_live and stored.key not in (COPY, NOTE) and not is_other:
                 failures = report.failed_count
                 self._forms.update(filter(None, [self._migrate_or_fail(source, stored)]))
                 if report.failed_count == failures:
@@ -143,7 +142,7 @@ class Migration:
         rewrite = Rewrite(self._survey, source, stored, protector, self._id_of(stored))
         forms: list[str] = self._survey.run(rewrite.prepare(self._writers))
         is_same = is_current_now and forms == [form_of(part.marker) for part in stored.parts]
-        if is_same and not (stored.form == "readable" and self._holds_credential(stored)):
+        if is_same and not (stored.form == "readable" and any(hits_in(stored, self._scanner))):
             self._report.unchanged += 1
             return stored.form
         rewrite.require_replaceable()
@@ -196,14 +195,11 @@ class Migration:
             "Its store shows only a hash of its id. Use --app, and give its wrapper an `ids` function that returns it."
         )
 
-    def _holds_credential(self, stored: Stored) -> bool:
-        return any(find_hits(stored_bytes(stored), self._scanner, may_be_text=stored.kind == "file"))
-
     def _finish_folder(self, source: FolderSource) -> None:
         """Remove what a killed run left, and report cleartext that is no store's document."""
         report, settings = self._report, self._writers.settings_of(source)
         if not report.dry_run:
-            for path in source.leftovers(time.time() - _LONGEST_SAVE):
+            for path in source.leftovers(time.time() - LONGEST_SAVE):
                 path.unlink(missing_ok=True)
             source.sync()  # a killed run may not have, and a power cut would then bring the cleartext back
         if source.other_files and not self._workflows and not any(each.write_unprotected for each in settings):
@@ -218,13 +214,11 @@ class Migration:
     def _make_private(self, source: Source, stored: Stored) -> None:
         """Make a document's file private, with the folders above it, unless its wrappers leave files open."""
         if source.root and all(each.private_files for each in self._writers.settings_of(source)):
-            name = PurePath(stored.key)
-            folders = [source.root / parent for parent in reversed(name.parents)]
-            for folder in folders:
-                if folder not in self._last_folders:  # all that is below a folder comes in a row
+            for folder in (source.root / parent for parent in reversed(PurePath(stored.key).parents)):
+                if folder not in self._checked_folders:
+                    self._checked_folders.add(folder)
                     self._tighten(folder)
-            self._last_folders = folders
-            self._tighten(source.root / name)
+            self._tighten(source.root / stored.key)
 
     def _tighten(self, path: Path) -> None:
         try:

@@ -33,10 +33,8 @@ from ...stores import (
 )
 from ...vault import application_scope
 from ..records import entries_of
-from ..stored.documents import Stored
+from ..stored import Source, Stored, Survey
 from ..stored.folder import FolderSource
-from ..stored.source import Source
-from ..stored.survey import Survey
 from ..stored.wrapper import WrapperSource
 from .legacy import decode_checkpoint
 

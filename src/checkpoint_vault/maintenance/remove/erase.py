@@ -9,7 +9,6 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import PurePath
 
 from ...errors import SetupError
@@ -19,12 +18,9 @@ from .. import access
 from ..access import Progress, Target, command, protectors_of
 from ..records import Problem, Tally, describe_place, is_folder, is_stranded, some_of
 from ..scopes import Names, Scopes
-from ..stored.documents import OTHER, Stored
+from ..stored import App, Folders, Reach, Seen, Source, Stored, Survey, with_wrappers
+from ..stored.documents import OTHER
 from ..stored.filenames import is_stored
-from ..stored.reach import App, surveyed, with_wrappers
-from ..stored.source import Seen, Source
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, require_folders
 from .marks import CleanupReport, Marks
 
 _FINISH = "If none of its documents is left, finish with `erase --vault-only`."
@@ -45,7 +41,7 @@ _DOUBTS = {
 def erase(
     vault: Target,
     scope: Names = None,
-    folders: FolderPath | Iterable[FolderPath] = (),
+    folders: Folders = (),
     *,
     key: Keys | None = None,
     scope_prefix: Names = None,
@@ -58,13 +54,14 @@ def erase(
 
     A store of the scopes that was not reached is a finding. With `vault_only`, no store is touched or missed.
     """
-    scopes, roots = _require_scopes(Scopes.of(scope, scope_prefix)), require_folders(folders)
-    if vault_only == bool(roots or app):
+    reach = Reach(folders, key=key, app=app, scope=scope, scope_prefix=scope_prefix, progress=progress)
+    _require_scopes(reach.scopes)
+    if vault_only == reach.has_stores:
         raise SetupError(
             "Give the scope's stores, as FOLDER or --app, so that its documents are removed too. To leave every store "
             "as it is, give --vault-only and no store (`vault_only=True` in Python)."
         )
-    with surveyed(vault, key, roots, app, scopes, recursive=True, progress=progress) as survey:
+    with reach.survey(vault) as survey:
         return _Erasure(survey, dry_run, vault_only=vault_only).run()
 
 
@@ -79,12 +76,11 @@ async def erase_storage(wrapper: object, *, dry_run: bool = True) -> CleanupRepo
     return await with_wrappers(wrapper, lambda survey: _Erasure(survey, dry_run).run())
 
 
-def _require_scopes(scopes: Scopes) -> Scopes:
+def _require_scopes(scopes: Scopes) -> None:
     if scopes.is_everything or not all(map(str.strip, scopes.named)):
         raise SetupError(
             "The scope is empty, which would erase the data of all wrappers without a scope. Give the tenant's scope."
         )
-    return scopes
 
 
 class _Erasure:
@@ -172,10 +168,10 @@ class _Erasure:
         self._unfinished.add(source)
 
     def _empty_records(self) -> None:
-        """Swap the scopes' records for tombstones, and note for each its place and whether its store has proven itself.
+        """Swap the scopes' records for tombstones, and note each one's place and whether its store is in `_proven`.
 
-        A tombstone keeps that proof as its mark. A run that follows a killed one finds the store empty, and still knows
-        that it is the right one.
+        The tombstones of a proven store are marked. If this run is killed, the next one finds that store empty, and
+        knows from the mark that it is still the right one.
         """
         records, report = self._survey.records, self._report
         self._tombstones: dict[str, tuple[Place, bool]] = {}

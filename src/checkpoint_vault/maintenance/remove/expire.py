@@ -90,8 +90,5 @@ def _pass(
         report.records += len(page)
         ours = {id_ for id_, label in marks.labels(page).items() if is_ours(label) and label.created < made_before}
         old = marks.authentic([each for each in page if each[0] in ours])
-        due = [record for record in old if 0 < record.label.marked <= marked_before]
-        marks.remove(page, due)
-        marks.mark(page, old)
-        is_waiting |= len(old) > len(due)
+        is_waiting |= marks.sweep(page, old, marked_before, made_before)
     return is_waiting

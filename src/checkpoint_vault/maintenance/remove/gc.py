@@ -2,42 +2,35 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
 from datetime import timedelta
+from typing import Unpack
 
 from ..._files import retry_if_locked, sync
 from ...errors import SetupError
 from ...stores import IN_SESSION
-from ...vault import Keys, Label, Place, Record, Role, is_current
+from ...vault import Label, Place, Record, Role, is_current
 from .. import access
-from ..access import Page, Progress, Target, ago, command
+from ..access import LONGEST_SAVE, Page, Target, ago, command
 from ..records import UNNAMED, Problem, describe_place, is_folder, is_stranded, some_of
-from ..scopes import Names, Scopes, names_in
-from ..stored.reach import App, require_stores, surveyed, with_wrappers
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, require_folders
+from ..scopes import Names, names_in
+from ..stored import Folders, Reach, StoreOptions, Survey, with_wrappers
 from .marks import SHORT_GRACE, CleanupReport, Marks
 from .usage import Usage
 
 GRACE = timedelta(days=30)
-_LONGEST_SAVE = 3600
 
 
 @command("gc", count="removable", instead="gc_storage")
 def gc(
     vault: Target,
-    folder: FolderPath | Iterable[FolderPath] | None = None,
+    folder: Folders = None,
     *,
-    key: Keys | None = None,
     grace: timedelta = GRACE,
     store: Names = None,
     old_keys: bool = False,
     recursive: bool = False,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
     dry_run: bool = True,
-    progress: Progress | None = None,
+    **options: Unpack[StoreOptions],
 ) -> CleanupReport:
     """Remove the secrets that these stores no longer refer to, and the temporary files of killed saves.
 
@@ -45,23 +38,14 @@ def gc(
     backup or a copy of a store still loads.
 
     Args:
-        vault: An open `Vault` or a location.
-        folder: A store's folder, or several.
-        key: A root key of the vault.
         grace: How long a record stays after it was marked. It must outlast any save.
         store: Further identities whose records, the caller says, are those of these stores.
         old_keys: Also take the key records that are not current and that no document uses.
-        recursive: Also work on the stores below the folders.
-        app: A function, `app(vault, scope)`, that returns a scope's wrappers.
-        scope: Only these scopes.
-        scope_prefix: Only the scopes that start so.
-        dry_run: Report, but change nothing.
-        progress: Called with the share of the documents that is done.
     """
-    roots, scopes = require_folders(folder), Scopes.of(scope, scope_prefix)
-    require_stores(roots, app)
+    reach = Reach(folder, **options)
+    reach.require_stores()
     ago(grace, "grace")
-    with surveyed(vault, key, roots, app, scopes, recursive=recursive, progress=progress) as survey:
+    with reach.survey(vault, recursive=recursive) as survey:
         return _Collection(survey, grace, identities_in(store), old_keys, dry_run).run()
 
 
@@ -100,8 +84,8 @@ class _Collection:
         self._survey, self._grace, self._claimed, self._old_keys = survey, grace.total_seconds(), claimed, old_keys
         self._report = CleanupReport(dry_run, survey.count)
         self._marks = Marks(survey.records, self._report)
-        self._abandoned = time.time() - min(self._grace, _LONGEST_SAVE)
-        """What a save has left unfinished since before this time, it will never finish."""
+        self._abandoned = time.time() - min(self._grace, LONGEST_SAVE)
+        """A save that began before this time and has not finished was killed."""
         self._leftovers = [path for folder in survey.folders for path in folder.leftovers(self._abandoned)]
 
     def run(self) -> CleanupReport:
@@ -138,15 +122,11 @@ class _Collection:
             marks.unmark(page, [record for record in records if record.id in in_use])
             records = [record for record in records if not self._is_current_key(record)]
             self._kept_keys.update(it.label.place for it in records if it.id in in_use and self._is_key(it.label))
-            records = [record for record in records if record.id in unused]
-            due = [record for record in records if 0 < record.label.marked <= marked_before]
-            marks.remove(page, due)
-            marks.mark(page, [record for record in records if record.label.created <= started])
-            has_marks |= len(records) > len(due)
+            has_marks |= marks.sweep(page, [it for it in records if it.id in unused], marked_before, started)
         return has_marks
 
     def _may_take(self, label: Label) -> bool:
-        """Return True if the record is these stores', and they have shown all that they refer to."""
+        """Return True if the record belongs to the given stores, and all of their documents could be read."""
         place, role = label.place, label.role
         if place.scope not in self._survey.scopes or place.identity == IN_SESSION:
             return False

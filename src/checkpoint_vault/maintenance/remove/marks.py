@@ -77,23 +77,21 @@ class Marks:
         self.authentic([each for each in page if each[0] not in labels])
         return labels
 
-    def mark(self, page: Page, records: Iterable[Record]) -> None:
-        """Mark records, after which no save uses them."""
+    def sweep(self, page: Page, records: list[Record], marked_before: float, made_before: float) -> bool:
+        """Remove the records that were marked before one time, and mark those that were made before another.
 
-        def marked(record: Record) -> Record | None:
-            is_done = record.label.marked or record.label.role is Role.EMPTY
-            return None if is_done else replace(record, label=record.label._replace(marked=time.time()))
-
-        self._report.marked += self.change(page, records, marked)
+        No save uses a marked record. Return True if any of the records is left.
+        """
+        due = [record for record in records if 0 < record.label.marked <= marked_before]
+        self._remove(page, due)
+        old = [record for record in records if record.label.created <= made_before]
+        self._report.marked += self.change(page, old, lambda record: _with_mark(record, time.time()))
+        return len(records) > len(due)
 
     def unmark(self, page: Page, records: Iterable[Record]) -> None:
-        def unmarked(record: Record) -> Record | None:
-            is_done = not record.label.marked or record.label.role is Role.EMPTY
-            return None if is_done else replace(record, label=record.label._replace(marked=0))
+        self._report.unmarked += self.change(page, records, lambda record: _with_mark(record, 0))
 
-        self._report.unmarked += self.change(page, records, unmarked)
-
-    def remove(self, page: Page, records: Iterable[Record]) -> None:
+    def _remove(self, page: Page, records: Iterable[Record]) -> None:
         """Remove marked records, but none that another command has unmarked meanwhile.
 
         A back end has no conditional delete. So each record is first swapped for an empty one, which nothing unmarks.
@@ -118,3 +116,10 @@ class Marks:
         if not self._report.dry_run:
             rewrite(self._records, [(id_, stored[id_]) for id_ in due], change)
         return len(due)
+
+
+def _with_mark(record: Record, marked: float) -> Record | None:
+    """Return the record marked at that time, or unmarked for 0. Return `None` if it already is so, or is empty."""
+    if bool(record.label.marked) == bool(marked) or record.label.role is Role.EMPTY:
+        return None
+    return replace(record, label=record.label._replace(marked=marked))

@@ -5,18 +5,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 from pathlib import PurePath
+from typing import Unpack
 
-from ...vault import Keys
-from ..access import Progress, Target, command, describe_age
+from ..access import Target, command, describe_age
 from ..kinds import CONVERSATION, PRUNABLE
 from ..records import Problem
-from ..scopes import Names, Scopes, names_in
-from ..stored.documents import DAMAGED, Stored, is_todo_name
+from ..scopes import names_in
+from ..stored import Folders, Reach, Seen, Source, Stored, StoreOptions, Survey, with_wrappers
+from ..stored.documents import DAMAGED, is_todo_name
 from ..stored.opening import UNOPENED, open_document, problem_of, waits_for_reply
-from ..stored.reach import App, require_stores, surveyed, with_wrappers
-from ..stored.source import Seen, Source
-from ..stored.survey import Survey
-from ..stored.walk import FolderPath, require_folders
 from .conversations import conversations
 from .marks import CleanupReport
 from .retention import Item, Retention
@@ -26,42 +23,28 @@ from .runs import due_checkpoints
 @command("prune", count="documents", instead="prune_storage")
 def prune(
     vault: Target,
-    folder: FolderPath | Iterable[FolderPath] | None = None,
+    folder: Folders = None,
     *,
-    key: Keys | None = None,
     keep: int | None = None,
     older_than: timedelta | None = None,
     include_paused: bool = False,
     kinds: Iterable[str] = ("checkpoint",),
     recursive: bool = False,
-    app: App | None = None,
-    scope: Names = None,
-    scope_prefix: Names = None,
     dry_run: bool = True,
-    progress: Progress | None = None,
+    **options: Unpack[StoreOptions],
 ) -> CleanupReport:
     """Remove old checkpoints or idle conversations. `gc` later removes the secrets that only they held.
 
     Args:
-        vault: An open `Vault` or a location.
-        folder: A store's folder, or several.
-        key: A root key of the vault.
         keep: How many of each run's latest checkpoints to keep.
         older_than: Remove the runs whose last checkpoint is older than this, unless it is waiting for a reply. Also
             remove the conversations that have been idle for this long.
         include_paused: With `older_than`, remove the waiting runs too.
         kinds: Any of `checkpoint`, `session`, `history`, `todos` and `snapshot`.
-        recursive: Also prune the stores below the folders.
-        app: A function, `app(vault, scope)`, that returns a scope's wrappers. Their stores are pruned too.
-        scope: Only these scopes.
-        scope_prefix: Only the scopes that start so.
-        dry_run: Report, but remove nothing.
-        progress: Called with the share of the documents that is done.
     """
-    roots, retention = require_folders(folder), Retention.of(keep, older_than, include_paused, kinds)
-    require_stores(roots, app)
-    scopes = Scopes.of(scope, scope_prefix)
-    with surveyed(vault, key, roots, app, scopes, recursive=recursive, asks_all=True, progress=progress) as survey:
+    reach, retention = Reach(folder, **options), Retention.of(keep, older_than, include_paused, kinds)
+    reach.require_stores()
+    with reach.survey(vault, recursive=recursive, asks_all=True) as survey:
         return _Pruning(survey, retention, [], dry_run).run()
 
 

@@ -8,12 +8,12 @@ from ...errors import SetupError
 from ..access import ago
 from ..kinds import PRUNABLE, require_kinds
 from ..records import Problem
-from ..stored.source import Seen, Source
+from ..stored import Seen, Source
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """What `prune` keeps in mind of one document.
+    """The facts about one document that `prune` decides by.
 
     Attributes:
         scope: Its scope, or `None` if nothing says whose it is.

@@ -6,16 +6,14 @@ from pathlib import Path
 
 from ...vault import Place
 from ..records import Problem, describe_place, is_folder, is_in_place
-from ..stored.documents import Stored
+from ..stored import Source, Stored, Survey
 from ..stored.opening import UNOPENED, open_with_nested, problem_of
-from ..stored.source import Source
-from ..stored.survey import Survey
 
 
 class Usage:
     """Reads the stores of `survey` once.
 
-    `claimed` are the identities that the caller says are these stores'. `leftovers` are files that are about to go.
+    `claimed` are the identities that `--store` gave. `leftovers` are temporary files that `gc` is about to remove.
 
     Attributes:
         used: The ids of the records that the documents refer to.
@@ -84,7 +82,7 @@ class Usage:
         return [*self._by_kind_and_scope[place[:2]], *(self._by_kind_and_scope[None] if is_plausible else ())]
 
     def _doubt(self, place: Place, sources: list[Source]) -> Problem | None:
-        """Return a finding if stores that were read whole may still not be the ones that the place stands for."""
+        """Return a finding if `sources` may be the wrong stores for the place, such as a copy or an empty database."""
         identity, subject, is_claimed = place.identity, describe_place(place), place.identity in self._claimed
         if is_claimed and is_in_place(identity) and not self._survey.stores_of(place):
             detail = "That folder still exists, so these are copies or other stores. Its records are left. Give it too."

@@ -2,20 +2,6 @@
 
 from ...detect import UnreadableError
 from .commands import scan, scan_storage
-from .content import stored_bytes, stored_data
-from .documents import Hit, find_hits
-from .report import Finding, ScanReport, Skipped, Unreadable
-
-__all__ = [
-    "Finding",
-    "Hit",
-    "ScanReport",
-    "Skipped",
-    "Unreadable",
-    "UnreadableError",
-    "find_hits",
-    "scan",
-    "scan_storage",
-    "stored_bytes",
-    "stored_data",
-]
+from .content import hits_in, stored_bytes, stored_data
+from .documents import find_hits
+from .report import Finding, ScanReport

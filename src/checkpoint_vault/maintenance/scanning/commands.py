@@ -10,15 +10,12 @@ from ...errors import SetupError
 from ...vault import Vault
 from ..access import Progress, command
 from ..records import known_values
-from ..scopes import Names, Scopes, names_in
-from ..stored.reach import App, surveyed, with_wrappers
-from ..stored.survey import Survey
-from .content import stored_bytes
-from .documents import find_hits
+from ..scopes import Names, names_in
+from ..stored import App, Reach, Survey, with_wrappers
+from ..stored.walk import AnyPath
+from .content import hits_in
 from .files import scan_paths
-from .report import Finding, ScanReport, Unreadable
-
-AnyPath = str | os.PathLike[str]
+from .report import Finding, ScanReport, Unsearched
 
 
 @command("scan", count="scanned", instead="scan_storage")
@@ -36,17 +33,18 @@ def scan(
     A folder is searched with all its subfolders. With `vault`, the values that the vault holds are searched for too.
     `app` adds the application's stores. In those, a document that its wrapper would encrypt is a finding by itself.
     """
-    listed, scopes = [paths] if isinstance(paths, str | os.PathLike) else paths, Scopes.of(scope, scope_prefix)
+    reach = Reach(None, app=app, scope=scope, scope_prefix=scope_prefix, progress=progress)
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     given = [Path(user_path(path, "A path to scan")) for path in listed]
     if app is None:
         if not given:
             raise SetupError("There is nothing to scan. Give a file, a folder or --app.")
-        if not scopes.is_everything:
+        if not reach.scopes.is_everything:
             raise SetupError("--scope chooses among the stores of --app. Cleartext in a file belongs to no scope.")
         return scan_paths(given, vault, _detector(vault))
     if vault is None:
         raise SetupError("--app needs --vault, which the function is given.")
-    with surveyed(vault, None, [], app, scopes, recursive=False, progress=progress) as survey:
+    with reach.survey(vault) as survey:
         return _scan(survey, given, [])
 
 
@@ -80,11 +78,9 @@ def _scan(survey: Survey, paths: list[Path], workflows: Collection[str]) -> Scan
             findings.add(Finding(shown, "", "not-encrypted"))
         if not (source.root and folders):
             try:
-                hits = find_hits(stored_bytes(stored), detector, may_be_text=stored.kind == "file")
-                for hit in hits:
-                    findings.add(Finding(shown, hit.path, hit.kind))
+                findings.update(Finding(shown, hit.path, hit.kind) for hit in hits_in(stored, detector))
                 scanned += 1
             except UnreadableError as error:
-                unreadable.add(Unreadable(shown, str(error)))
-    unreadable.update(Unreadable(problem.subject, problem.detail) for problem in survey.findings)
+                unreadable.add(Unsearched(shown, str(error)))
+    unreadable.update(Unsearched(problem.subject, problem.detail) for problem in survey.findings)
     return ScanReport(scanned, tuple(sorted(findings)), tuple(sorted(unreadable)), files.skipped)

@@ -3,12 +3,18 @@
 import base64
 import json
 import pickle
+from collections.abc import Iterator
 from typing import Any
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
-from ...detect import UnreadableError
+from ...detect import Detector, UnreadableError
 from ...envelope import MARKER_KEY, plain_scalar
-from ..stored.documents import Stored
+from ..stored import Stored
+from .documents import Hit, find_hits
+
+
+def hits_in(stored: Stored, detector: Detector) -> Iterator[Hit]:
+    return find_hits(stored_bytes(stored), detector, may_be_text=stored.kind == "file")
 
 
 def stored_bytes(stored: Stored) -> bytes:

@@ -17,7 +17,7 @@ from ..stored.filenames import is_database, is_stored, is_text, is_unfinished, m
 from ..stored.walk import SQLITE_PAGE, Type, walk
 from .documents import Search, describe
 from .places import Censor, Place
-from .report import Finding, ScanReport, Skipped, Unreadable
+from .report import Finding, ScanReport, Unsearched
 
 WIDE_MODE = "wide-mode"
 FILE_NAME = "file-name"
@@ -38,7 +38,7 @@ def scan_paths(given: list[Path], vault: Vault | None, detector: Detector) -> Sc
 
 
 def scan_found(found: list[Path], vault: Vault, detector: Detector) -> ScanReport:
-    """Search files that were found in a folder, but for those that a scan of the folder would skip."""
+    """Search files that were found in a folder, except those that a scan of the folder would skip."""
     run = _Scan(vault, detector)
     for path in found:
         run.found(path)
@@ -79,8 +79,9 @@ class _Scan:
         if self._is_vault(path):
             self._skipped[path] = "it is a database or a vault, which is never opened"
             return False
-        if not self._is_new(os.path.join(os.path.realpath(path.parent), path.name)):
+        if (location := os.path.join(os.path.realpath(path.parent), path.name)) in self._visited:
             return True
+        self._visited.add(location)
         try:
             data = _read(path)
         except OSError as error:
@@ -119,16 +120,11 @@ class _Scan:
             findings |= {Finding(file, censor.path(place), kind) for place, kind in self._hits.get(path, ())}
             if any(map(censor.recognises, spellings(path.name))):
                 findings.add(Finding(file, "", FILE_NAME))
-        unreadable = (Unreadable(self.shown(path), describe(why, censor)) for path, why in self._problems.items())
+        unreadable = (Unsearched(self.shown(path), describe(why, censor)) for path, why in self._problems.items())
         searched = set(self._searched)
-        skipped = (Skipped(self.shown(path), why) for path, why in self._skipped.items() if path not in searched)
+        skipped = (Unsearched(self.shown(path), why) for path, why in self._skipped.items() if path not in searched)
         whole = len(searched - self._problems.keys())
         return ScanReport(whole, tuple(sorted(findings)), tuple(sorted(unreadable)), tuple(sorted(skipped)))
-
-    def _is_new(self, location: str) -> bool:
-        known = location in self._visited
-        self._visited.add(location)
-        return not known
 
     def _is_vault(self, path: Path) -> bool:
         with contextlib.suppress(OSError):

@@ -16,16 +16,8 @@ class Finding:
 
 
 @dataclass(frozen=True, order=True)
-class Unreadable:
-    """A file, folder or document that could not be searched completely, and so is not known to be clean."""
-
-    file: str
-    reason: str
-
-
-@dataclass(frozen=True, order=True)
-class Skipped:
-    """A file, folder or store that the scan left out, with the reason. It does not make the scan fail."""
+class Unsearched:
+    """A file, folder or document that the scan did not search completely, and the reason."""
 
     file: str
     reason: str
@@ -33,12 +25,15 @@ class Skipped:
 
 @dataclass(frozen=True)
 class ScanReport:
-    """The result of `scan` or `scan_storage`. `scanned` counts the files and documents that were searched in full."""
+    """The result of `scan` or `scan_storage`. `scanned` counts the files and documents that were searched in full.
+
+    What is `unreadable` is not known to be clean, and makes the scan fail. What was `skipped` on purpose does not.
+    """
 
     scanned: int
     findings: tuple[Finding, ...]
-    unreadable: tuple[Unreadable, ...]
-    skipped: tuple[Skipped, ...]
+    unreadable: tuple[Unsearched, ...]
+    skipped: tuple[Unsearched, ...]
 
     @property
     def ok(self) -> bool:

@@ -41,10 +41,9 @@ _ROUTING = {"checkpoint": CHECKPOINT_ROUTING, "session": ("session_id",)}
 
 @dataclass(slots=True)
 class Part:
-    """What has one marker, or none: a whole document, or one message of a history.
+    """The unit that is encrypted and carries a marker: a whole document, or one message of a history.
 
-    `data` is the dict in the document's `content` that a whole payload stands for, and `holder` the one with the
-    marker.
+    `data` is the part's dict in the document's `content`. `holder` is the dict in which its marker belongs.
     """
 
     marker: AnyMarker | None
@@ -92,7 +91,7 @@ class Stored:
 
     @property
     def records(self) -> set[str]:
-        """The ids of the records that it refers to. For a damaged file, all that still looks like one."""
+        """The ids of the records that it refers to. In a damaged file, any text that looks like such an id."""
         if self.kind == DAMAGED and isinstance(self.raw, bytes):
             return {found.decode() for found in _RECORD_ID.findall(self.raw)} if MARKER in self.raw else set()
         return {record_id for marker in self.markers for record_id in marker.records}

@@ -43,7 +43,6 @@ class FolderSource(Source):
         self.holds_text = False
         self.other_files: list[Path] = []
         """After `documents`, the files that no store would load."""
-        self._listed_for: dict[str, str | None] = {}
         self._long_ids: dict[str, str] = {}
         self._vault_files, self._below = vault_files, below
         self.files = Folder(lambda: root)
@@ -93,7 +92,7 @@ class FolderSource(Source):
         if (stored := parse_file(data, name, str(path), is_text=is_text)) is None or (is_text and _is_key(data)):
             return None
         stored.modified, stored.id = modified, stored.id or self._long_ids.get(stored.key, "")
-        stored.listed_for = self._listed_for.get(stored.id)
+        stored.listed_for = self.listed_for.get(stored.id)
         if stored.kind in ("file", "todos"):
             stored.is_live = is_text or (not is_leftover and (stored.kind == "file" or name.suffix == ".json"))
         else:
@@ -125,14 +124,13 @@ class FolderSource(Source):
         sync_folders(self.root)
 
     def _ask_for_ids(self) -> None:
-        """Learn from the `ids` functions whose each id is, and the ids that file names show only as a hash."""
+        """Call the `ids` functions, to learn each document's scope and the long ids that file names only hash."""
         try:
             listed = self.run(self.listed_by_ids())
         except VaultError as error:
-            self.gap, listed = Problem("not-listed", self.name, str(error)), {}
-        self._listed_for = {id_: scope for id_, (_, scope) in listed.items()}
+            self.gap, self.listed_for, listed = Problem("not-listed", self.name, str(error)), {}, {}
         stores = {kind: protector.store for (kind, _), protector in self.protectors.items()}
-        for id_, (key, _) in listed.items():
+        for id_, key in listed.items():
             for store in stores.values() if len(utf8(id_)) > _LONG_ID else ():
                 with contextlib.suppress(Exception):
                     self._long_ids[store.path_of(key).relative_to(self.root.resolve()).as_posix()] = id_

@@ -147,7 +147,7 @@ def _record(survey: Survey, record_id: str) -> Record:
 
 
 def _markers_in(root: object, own: set[int]) -> Iterator[AnyMarker]:
-    """Yield the well-formed markers inside plain data, parsed pickles or live objects, but for those in `own`."""
+    """Yield the well-formed markers inside plain data, parsed pickles or live objects, except those in `own`."""
     pending, seen = [root], dict[int, object]()
     while pending:
         if id(node := pending.pop()) in seen:

@@ -10,17 +10,17 @@ import inspect
 import threading
 from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from ...errors import SetupError, VaultError, raise_detached
 from ...stores import Protector
 from ...vault import Keys, Vault, application_scope, records_of, shared_records_of
 from ..access import Progress, Target, opened_protectors, opened_vault
 from ..records import Problem
-from ..scopes import Scopes
+from ..scopes import Names, Scopes
 from .source import Run
 from .survey import Survey
+from .walk import Folders, require_folders
 
 R = TypeVar("R")
 
@@ -33,47 +33,66 @@ _NOT_ASKED = (
 )
 
 
-@contextlib.contextmanager
-def surveyed(
-    vault: Target,
-    key: Keys | None,
-    folders: Iterable[Path],
-    app: App | None,
-    scopes: Scopes,
-    *,
-    recursive: bool,
-    asks_all: bool = False,
-    progress: Progress | None = None,
-) -> Iterator[Survey]:
-    """Open the vault, and yield a `Survey` of `folders` and of the wrappers that `app` returns.
+class StoreOptions(TypedDict, total=False):
+    """The keyword arguments of every command that reads stores. The package's docstring says what each means."""
 
-    `app` is called for each named scope, and each other of `scopes` that has records. The wrappers are closed on exit.
-    With `asks_all`, it is also called for the other scopes that have records, to learn which stores they share.
-    """
-    with opened_vault(vault, key) as opened, _event_loop(is_needed_here=app is not None) as run:
-        survey = Survey(opened, scopes, run, progress)
-        for folder in folders:
-            survey.add_folder(folder, recursive=recursive)
-        wrappers: list[object] = []
-        try:
-            if app is not None:
-                known = {application_scope(place.scope) for place in survey.places if place.scope in scopes}
-                asked = sorted(known.union(map(application_scope, scopes.named))) or [""] * scopes.is_everything
-                survey.add_wrappers(run(_protectors_from(app, opened, asked, wrappers)))
-                if not asked:
-                    survey.unasked = Problem("not-reached", f"the scope {scopes}", _NOT_ASKED)
-                others = {application_scope(place.scope) for place in survey.places}.difference(asked)
-                survey.note_others(run(_protectors_from(app, opened, sorted(others) if asks_all else [], wrappers)))
-                survey.notes += [_ASKED] if scopes.is_everything and asked != [""] else []
-            yield survey
-        finally:
-            if wrappers:
-                run(_close(wrappers))
+    key: Keys | None
+    app: App | None
+    scope: Names
+    scope_prefix: Names
+    progress: Progress | None
 
 
-def require_stores(folders: Collection[Path], app: App | None) -> None:
-    if not folders and app is None:
-        raise SetupError("Give a store's FOLDER, or --app (`folder` or `app` in Python).")
+class Reach:
+    """The stores and the scopes that a blocking command was given. Raises `SetupError` if one is invalid."""
+
+    def __init__(
+        self,
+        folders: Folders,
+        *,
+        key: Keys | None = None,
+        app: App | None = None,
+        scope: Names = None,
+        scope_prefix: Names = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.folders, self.scopes = require_folders(folders), Scopes.of(scope, scope_prefix)
+        self.key, self.app, self.progress = key, app, progress
+        self.has_stores = bool(self.folders) or app is not None
+
+    def require_stores(self) -> None:
+        if not self.has_stores:
+            raise SetupError("Give a store's FOLDER, or --app (`folder` or `app` in Python).")
+
+    @contextlib.contextmanager
+    def survey(self, vault: Target, *, recursive: bool = True, asks_all: bool = False) -> Iterator[Survey]:
+        """Open the vault, and yield a `Survey` of the folders and of the wrappers that `app` returns.
+
+        `app` is called for each scope that was named, and for each selected scope that has records. With `asks_all`, it
+        is called for the other scopes that have records too, to learn which stores they share. The wrappers are closed
+        on exit.
+        """
+        app, scopes = self.app, self.scopes
+        with opened_vault(vault, self.key) as opened, _event_loop(has_app=app is not None) as run:
+            survey = Survey(opened, scopes, run, self.progress)
+            for folder in self.folders:
+                survey.add_folder(folder, recursive=recursive)
+            wrappers: list[object] = []
+            try:
+                if app is not None:
+                    known = {application_scope(place.scope) for place in survey.places if place.scope in scopes}
+                    asked = sorted(known.union(map(application_scope, scopes.named))) or [""] * scopes.is_everything
+                    survey.add_wrappers(run(_protectors_from(app, opened, asked, wrappers)))
+                    if not asked:
+                        survey.unasked = Problem("not-reached", f"the scope {scopes}", _NOT_ASKED)
+                    if asks_all:
+                        others = {application_scope(place.scope) for place in survey.places}.difference(asked)
+                        survey.note_others(run(_protectors_from(app, opened, sorted(others), wrappers)))
+                    survey.notes += [_ASKED] if scopes.is_everything and asked != [""] else []
+                yield survey
+            finally:
+                if wrappers:
+                    run(_close(wrappers))
 
 
 async def with_wrappers(wrappers: object, plan: Callable[[Survey], R], workflows: Collection[str] = ()) -> R:
@@ -112,26 +131,28 @@ async def with_wrappers(wrappers: object, plan: Callable[[Survey], R], workflows
 
 
 @contextlib.contextmanager
-def _event_loop(*, is_needed_here: bool) -> Iterator[Run]:
-    """Yield a function that runs a coroutine on a new event loop, which is in a thread if this one has a loop."""
+def _event_loop(*, has_app: bool) -> Iterator[Run]:
+    """Yield a function that runs a coroutine on a new event loop. If this thread already runs one, it uses another."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        has_loop = False
-    else:
-        has_loop = True
-    if not has_loop:
+    if not _is_in_event_loop():
         with contextlib.closing(runner):
             yield runner.run
         return
-    if is_needed_here:
+    if has_app:
         raise SetupError("`app` runs an event loop of its own. In async code, await the command's `*_storage` form.")
     with ThreadPoolExecutor(1) as thread:
         try:
             yield lambda call: thread.submit(runner.run, call).result()
         finally:
             thread.submit(runner.close).result()
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def _protectors_from(app: App, vault: Vault, scopes: list[str], to_close: list[object]) -> list[Protector[Any]]:

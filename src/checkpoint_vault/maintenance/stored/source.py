@@ -38,6 +38,7 @@ class Source(abc.ABC):
         gap: After `documents`, why some of the store could not be listed, if that is so.
         other_scopes: Scopes that the command does not work on, and for which the application returns this store too.
         count: After `documents` has begun, how many it is going to read.
+        listed_for: By id, the scope whose `ids` function gave it, or `None` if those of several scopes did.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Source(abc.ABC):
         self.protectors: dict[tuple[str, str], Protector[Any]] = {}
         self.gap: Problem | None = None
         self.count = 0
+        self.listed_for: dict[str, str | None] = {}
         self.other_scopes: set[str] = set()
 
     @property
@@ -66,14 +68,15 @@ class Source(abc.ABC):
         """Return True if the command works on this kind and scope in this store."""
         return not self.protectors or place[:2] in self.protectors
 
-    async def listed_by_ids(self) -> dict[str, tuple[Any, str | None]]:
-        """Return what the `ids` functions give: by id, each key with its scope, or `None` if it has several."""
-        listed: dict[str, tuple[Any, str | None]] = {}
+    async def listed_by_ids(self) -> dict[str, Any]:
+        """Return the keys that the `ids` functions give, by id, and note in `listed_for` whose each is."""
+        keys, scopes = dict[str, Any](), dict[str, str | None]()
         for protector in (each for each in self.protectors.values() if each.settings.ids is not None):
             for key in await protector.keys() or ():
-                scope = listed.get(id_ := protector.store.id_of(key), (key, protector.scope))[1]
-                listed[id_] = key, scope if scope == protector.scope else None
-        return listed
+                keys[id_ := protector.store.id_of(key)] = key
+                scopes[id_] = protector.scope if scopes.get(id_, protector.scope) == protector.scope else None
+        self.listed_for = scopes
+        return keys
 
     @abc.abstractmethod
     def documents(self) -> Iterator[Stored]:

@@ -94,7 +94,7 @@ class Survey:
             self._add(source, protector.scope)
 
     def note_others(self, protectors: Iterable[Protector[Any]]) -> None:
-        """Note which of the stores these wrappers, of scopes that the command does not work on, use too."""
+        """Note which of the stores are shared with these wrappers, whose scopes the command does not work on."""
         for protector in protectors:
             if source := self._by_address.get(_address(protector)):
                 source.other_scopes.add(protector.scope)
@@ -104,7 +104,7 @@ class Survey:
         self.sources = [it for it in self.sources if not it.protectors or any(key[0] in kinds for key in it.protectors)]
 
     def works_on(self, place: Place) -> bool:
-        """Return True if the command looks at the place's records. Given wrappers, it keeps to their stores' own."""
+        """Return True if the command looks at the place's records. A `*_storage` form takes only its stores'."""
         return place.scope in self.scopes and (self.has_every_store or bool(self.stores_of(place)))
 
     def stores_of(self, place: Place) -> list[Source]:

@@ -13,7 +13,9 @@ from ..._files import user_path
 from ...errors import SetupError
 from .filenames import is_database
 
-FolderPath = str | os.PathLike[str]
+AnyPath = str | os.PathLike[str]
+Folders = AnyPath | Iterable[AnyPath] | None
+"""One folder, several, or none."""
 
 SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 SQLITE_PAGE = 512
@@ -41,7 +43,7 @@ class FolderEntry(NamedTuple):
     error: OSError | None = None
 
 
-def require_folder(folder: FolderPath) -> Path:
+def _require_folder(folder: AnyPath) -> Path:
     if not isinstance(folder, str | os.PathLike):
         raise SetupError(f"Expected the path of a folder, not a {type(folder).__name__}.")
     path = Path(user_path(folder, "The folder's path"))
@@ -50,11 +52,11 @@ def require_folder(folder: FolderPath) -> Path:
     return path
 
 
-def require_folders(folders: FolderPath | Iterable[FolderPath] | None) -> list[Path]:
+def require_folders(folders: Folders) -> list[Path]:
     if folders is None:
         return []
     is_several = isinstance(folders, Iterable) and not isinstance(folders, str | os.PathLike)
-    return list(map(require_folder, folders if is_several else [folders]))  # type: ignore[arg-type]
+    return list(map(_require_folder, folders if is_several else [folders]))  # type: ignore[arg-type]
 
 
 def walk(

@@ -10,7 +10,6 @@ from ..records import Problem, describe_store
 from .documents import DAMAGED, Part, Stored
 from .source import Run, Seen, Source
 
-_BATCH = 16
 _CANNOT_LIST = "It cannot be listed. Give its wrapper a function that returns a scope's ids: wrap(store, ids=function)."
 
 
@@ -24,19 +23,16 @@ class WrapperSource(Source):
         super().__init__(run)
         self.store, self._workflows = store, workflows
         self.identity, self.name = store.identity, describe_store(store.kind, store.identity)
-        self._listed_for: dict[str, str | None] = {}
 
     def documents(self) -> Iterator[Stored]:
         self.gap, absent = None, set[str]()
         keys = self._listed()
         self.count = len(keys)
-        for start in range(0, len(keys), _BATCH):
-            batch = keys[start : start + _BATCH]
-            for key, stored in zip(batch, self.run(self._read_all(batch)), strict=True):
-                if stored:
-                    yield stored
-                elif isinstance(self.store, CheckpointStore):
-                    absent.add(key)
+        for key in keys:
+            if stored := self.read(key):
+                yield stored
+            elif isinstance(self.store, CheckpointStore):
+                absent.add(key)
         # A storage may say "not found" of a checkpoint that it cannot decode. A deleted one is no longer listed.
         for key in (key for key in (self._listed() if absent else ()) if key in absent):
             problem = f"It is listed in {self.name}, which does not load it. Repair it, or delete it and its id."
@@ -72,7 +68,7 @@ class WrapperSource(Source):
         parts = [Part(marker_of(each), each.routing | each.body, each.body[each.holder]) for each in documents]
         content = [part.data for part in parts] if self.store.appends else parts[0].data
         stored = Stored(key, self._shown(key), self.store.kind, self._id_of(key), parts, content, raw=documents)
-        stored.routing, stored.listed_for = documents[0].authenticated(), self._listed_for.get(stored.id)
+        stored.routing, stored.listed_for = documents[0].authenticated(), self.listed_for.get(stored.id)
         last = parts[-1].marker
         stored.version = len(parts), last.ref if isinstance(last, Marker) else last and last.records, stored.timestamp
         return stored
@@ -89,18 +85,14 @@ class WrapperSource(Source):
         with storage_errors(f"list {self.name}"):
             own = await self.store.keys()
         listed = await self.listed_by_ids()
-        self._listed_for = {id_: scope for id_, (_, scope) in listed.items()}
         place = self.store.redis_key if isinstance(self.store, RedisHistory) else self._shown
-        keys = {place(key): key for key in (*(own or ()), *(key for key, _ in listed.values()))}
+        keys = {place(key): key for key in (*(own or ()), *listed.values())}
         if own is None and any(each.settings.ids is None for each in self.protectors.values()):
             if self._workflows and isinstance(self.store, CheckpointStore):
                 keys |= {id_: id_ for name in self._workflows for id_ in await self.store.ids(name)}
             else:
                 self.gap = Problem("not-listed", self.name, _CANNOT_LIST)
         return list(keys.values())
-
-    async def _read_all(self, keys: Sequence[Any]) -> list[Stored | None]:
-        return [await self.read_one(key) for key in keys]
 
     async def _remove(self, seen: Seen) -> bool | Problem:
         def is_unchanged(documents: list[Document]) -> bool:

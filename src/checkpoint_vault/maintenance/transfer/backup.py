@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..._files import (
@@ -22,7 +22,8 @@ from ...stores import open_regular, read_file
 from ...vault import ATTEMPTS, CheckedBackend, parse_header
 from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
-from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, FolderPath, Type, require_folders, walk
+from ..stored import Folders
+from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, Type, require_folders, walk
 from .copy import CopyReport
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -35,7 +36,7 @@ def backup(
     vault: Target,
     path: str | os.PathLike[str],
     *,
-    folders: FolderPath | Iterable[FolderPath] = (),
+    folders: Folders = (),
     progress: Progress | None = None,
 ) -> CopyReport:
     """Back up the vault to a new SQLite file at `path`. This needs no key, and workers may keep running.

@@ -1,7 +1,8 @@
 """`copy` copies a vault to another back end, or one scope's records to a new vault of their own."""
 
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from ..._text import printable
 from ...backends.sqlite import MEMORY
@@ -103,20 +104,11 @@ def _copy_all(records: Records, destination: CheckedBackend, progress: Progress 
         # The destination may be a live vault that is being repaired from a backup: overwrite only damaged records.
         differing = [(id_, there[id_], record) for id_, record in fitting if there.get(id_, record) != record]
         destination.replace([change for change in differing if authenticate(arrived, *change[:2])])
-    findings: list[Problem] = []
-    count = 0
-    for record_id, record in source.walk():
-        count += 1
-        if (held := destination.get(record_id)) is None:
-            findings.append(_did_not_arrive(record_id, record, destination))
-        elif problem := authenticate(arrived, record_id, held):
-            findings.append(problem)
-        elif held != record and _differ(_decrypted(records, record_id, record), _decrypted(arrived, record_id, held)):
-            findings.append(Problem("changed-record", record_id, _CHANGED))
+    report = _check(records, arrived, Scopes())
     for side in (source, destination):
         if side.require_header() != header:
             raise VaultUnavailableError(f"The keys of {side} changed meanwhile. Copy again, to a new location.")
-    return CopyReport(str(destination), count, findings)
+    return report
 
 
 def _copy_scope(
@@ -124,32 +116,12 @@ def _copy_scope(
 ) -> CopyReport:
     """Re-encrypt the scope's records into a new vault in `destination`, and check them there."""
     target = _vault_of_its_own(records, destination, scope, keys)
-    for page in pages(records.backend, progress):
-        ours = {
-            id_: record
-            for id_, record in page
-            if _may_be_in(scope, id_, record) and not is_stranded(records, id_, record)
-        }
+    for ours in _pages_of(records, scope, progress):
         # The destination may be in use by now, so write only the records that are missing or damaged there.
         there = {id_ for id_, held in destination.get_many(list(ours)).items() if not authenticate(target, id_, held)}
         missing = (_decrypted(records, id_, record) for id_, record in ours.items() if id_ not in there)
         _write(target, [each for each in missing if each and each.size <= destination.max_record_size])
-    findings: list[Problem] = []
-    count = 0
-    for page in pages(records.backend, None):
-        ours = {
-            id_: record
-            for id_, record in page
-            if _may_be_in(scope, id_, record) and not is_stranded(records, id_, record)
-        }
-        arrived, count = destination.get_many(list(ours)), count + len(ours)
-        for id_, record in ours.items():
-            if id_ not in arrived:
-                findings.append(authenticate(records, id_, record) or _did_not_arrive(id_, record, destination))
-            elif problem := authenticate(target, id_, arrived[id_]):
-                findings.append(problem)
-            elif _differ(_decrypted(records, id_, record), _decrypted(target, id_, arrived[id_])):
-                findings.append(Problem("changed-record", id_, _CHANGED))
+    report = _check(records, target, scope)
     options = [*(f"--scope={it}" for it in sorted(scope.named)), *(f"--scope-prefix={it}" for it in scope.prefixes)]
     notes = [
         "Switch the tenant's workers to the new vault, and `verify` its stores there. Then erase the tenant from "
@@ -158,7 +130,34 @@ def _copy_scope(
         f"  checkpoint-vault erase {shlex.join(options)} --vault OLD_VAULT --vault-only --yes",
         "Older backups of the old vault still hold this tenant, and open with the old vault's root key.",
     ]
-    return CopyReport(str(destination), count, findings, notes=[] if findings else notes)
+    return replace(report, notes=notes) if report.ok else report
+
+
+def _pages_of(records: Records, scope: Scopes, progress: Progress | None) -> Iterator[dict[str, bytes]]:
+    """Yield the records to copy, by id. A copy of some scopes is re-encrypted, so it leaves out stranded records."""
+    for page in pages(records.backend, progress):
+        yield {
+            id_: record
+            for id_, record in page
+            if scope.is_everything or (_may_be_in(scope, id_, record) and not is_stranded(records, id_, record))
+        }
+
+
+def _check(records: Records, target: Records, scope: Scopes) -> CopyReport:
+    """Check that each of the scope's records has arrived in `target`, decrypts there, and has the same contents."""
+    destination, count, findings = target.backend, 0, list[Problem]()
+    for ours in _pages_of(records, scope, None):
+        arrived, count = destination.get_many(list(ours)), count + len(ours)
+        for id_, record in ours.items():
+            if (held := arrived.get(id_)) is None:
+                # A damaged record can be copied as it is, but cannot be re-encrypted for a scope's own vault.
+                damage = None if scope.is_everything else authenticate(records, id_, record)
+                findings.append(damage or _did_not_arrive(id_, record, destination))
+            elif problem := authenticate(target, id_, held):
+                findings.append(problem)
+            elif held != record and _differ(_decrypted(records, id_, record), _decrypted(target, id_, held)):
+                findings.append(Problem("changed-record", id_, _CHANGED))
+    return CopyReport(str(destination), count, findings)
 
 
 def _vault_of_its_own(records: Records, destination: CheckedBackend, scope: Scopes, keys: list[KeyProvider]) -> Records:
