@@ -9,8 +9,7 @@ from ..maintenance.inspect.list import ListReport
 from ..maintenance.inspect.replace import ReplaceReport
 from ..maintenance.inspect.show import ShowReport
 from ..maintenance.inspect.verify import VerifyReport
-from ..maintenance.keys.init import InitReport, KeygenReport
-from ..maintenance.keys.key import KeysReport
+from ..maintenance.keys.key import InitReport, KeygenReport, KeysReport
 from ..maintenance.keys.rotate import RotateReport
 from ..maintenance.keys.status import RootKeyInfo, StatusReport
 from ..maintenance.migration import MigrateReport

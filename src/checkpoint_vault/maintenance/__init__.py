@@ -20,8 +20,7 @@ from .inspect.list import list_records
 from .inspect.replace import replace
 from .inspect.show import show
 from .inspect.verify import verify, verify_storage
-from .keys.init import init, keygen
-from .keys.key import add_key, list_keys, remove_key
+from .keys.key import add_key, init, keygen, list_keys, remove_key
 from .keys.rotate import rotate
 from .keys.status import status
 from .migration import migrate, migrate_storage

@@ -9,8 +9,8 @@ from ...vault import Entry, Record, RecordContents, decode_contents, encode_cont
 from ..access import Target, command
 from ..records import Problem, RecordInfo, RecordRow, entries_of, row_of
 from ..stored import Folders, Reach, StoreOptions
+from .find import Search
 from .rows import document_row
-from .search import Search
 from .sought import Sought, Value, bytes_of, texts_of
 
 

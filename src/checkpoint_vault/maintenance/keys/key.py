@@ -1,13 +1,60 @@
-"""The commands that add, remove and list root keys. They rewrite only the vault's header, and no records."""
+"""The commands that create a vault, and make, add, remove and list root keys. None rewrites a record."""
 
 import dataclasses
+from dataclasses import dataclass, field
 
 from ...errors import SetupError
 from ...keys.address import resolve_key
 from ...keys.protocol import KeyProvider
-from ...vault import Header, Keys, Keyset, RootKeyEntry, create_key, enrol, entry_of, parse_header
+from ...keys.text import generate_key_text
+from ...vault import (
+    Address,
+    Header,
+    Keys,
+    Keyset,
+    Records,
+    RootKeyEntry,
+    create_key,
+    enrol,
+    entry_of,
+    parse_header,
+    resolve_keys,
+)
 from ..access import Target, backend_of, command, unlocked
 from .status import RootKeyInfo, root_keys_of
+
+
+@dataclass(frozen=True)
+class InitReport:
+    """The result of `init`: the vault's location and root keys. `created` is False if the vault already existed."""
+
+    location: str
+    created: bool
+    root_keys: list[RootKeyInfo]
+    ok = True
+
+
+@dataclass(frozen=True)
+class KeygenReport:
+    """The result of `keygen`: the new root key as text, which is left out of the `repr`."""
+
+    key: str = field(repr=False)
+    ok = True
+
+
+@command("keygen")
+def keygen() -> KeygenReport:
+    """Make a new root key, as text for an environment variable."""
+    return KeygenReport(generate_key_text())
+
+
+@command("init")
+def init(vault: Address, *, key: Keys | None = None) -> InitReport:
+    """Create a vault. If the vault already exists, leave it unchanged and check that `key` opens it."""
+    providers = resolve_keys(key)
+    with backend_of(vault) as backend:
+        records = Records(backend, providers, create=True)
+        return InitReport(str(backend), records.created, root_keys_of(records.keys.header))
 
 
 @dataclasses.dataclass(frozen=True)

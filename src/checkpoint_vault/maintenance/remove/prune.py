@@ -14,10 +14,8 @@ from ..scopes import names_in
 from ..stored import Folders, Reach, Seen, Source, Stored, StoreOptions, Survey, with_wrappers
 from ..stored.documents import DAMAGED, is_todo_name
 from ..stored.opening import UNOPENED, open_document, problem_of, waits_for_reply
-from .conversations import conversations
 from .marks import CleanupReport
-from .retention import Item, Retention
-from .runs import due_checkpoints
+from .retention import Item, Retention, conversations, due_checkpoints
 
 
 @command("prune", count="documents", instead="prune_storage")

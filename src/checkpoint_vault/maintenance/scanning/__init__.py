@@ -2,6 +2,5 @@
 
 from ...detect import UnreadableError
 from .commands import scan, scan_storage
-from .content import hits_in, stored_bytes, stored_data
-from .documents import find_hits
+from .documents import find_hits, hits_in, stored_bytes, stored_data
 from .report import Finding, ScanReport

@@ -13,7 +13,7 @@ from ..records import known_values
 from ..scopes import Names, names_in
 from ..stored import App, Reach, Survey, with_wrappers
 from ..stored.walk import AnyPath
-from .content import hits_in
+from .documents import hits_in
 from .files import scan_paths
 from .report import Finding, ScanReport, Unsearched
 
