@@ -154,6 +154,11 @@ def digests_among(texts: Collection[str | bytes]) -> list[str]:
     return [text for text in texts if type(text) is str and len(text) < 2000 and _DIGEST.fullmatch(text)]
 
 
+def is_all_in_its_fields(value: Any) -> bool:
+    """Return True for a `Message` or `Content` whose pickle hooks add no text to what its `__dict__` holds."""
+    return type(value) is Message or (type(value) is Content and value.annotations is None)
+
+
 def is_only_copied(fields: dict[str, Any]) -> bool:
     """Return True if the pickle hooks of a `Content` with these `fields` would only copy them, unchanged."""
     if fields["type"] != "function_call":

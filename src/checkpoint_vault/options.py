@@ -6,12 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
-from agent_framework.exceptions import WorkflowCheckpointException
-
 from .config.declared import Config, Declared, declare
 from .detect import Detect, Detector
 from .envelope import Owner
-from .errors import SetupError, raise_detached
+from .errors import SetupError, WorkflowCheckpointException, raise_detached
 
 OnSaveError = Callable[[WorkflowCheckpointException, str], object]
 Refresh = Callable[[Any, Owner], object]

@@ -6,14 +6,12 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from agent_framework import SecretString
-from pydantic import SecretBytes, SecretStr
-
+from ..envelope import WrappedSecret
 from ..errors import ConfigMissingError, VaultError, raise_detached
 
 logger = logging.getLogger("checkpoint_vault")
 
-ConfigValue = str | bytes | SecretString | SecretStr | SecretBytes | None
+ConfigValue = str | bytes | WrappedSecret | None
 Reader = Callable[[], ConfigValue | Awaitable[ConfigValue]]
 
 CACHE_SECONDS = 60.0
@@ -87,7 +85,7 @@ class ConfigSource:
 
 def plain_value(name: str, value: object) -> str | bytes | None:
     """Return a config value as plain `str` or `bytes`, or `None` if it is unset or empty."""
-    if isinstance(value, SecretString | SecretStr | SecretBytes):
+    if isinstance(value, WrappedSecret):
         value = value.get_secret_value()
     if value is None or isinstance(value, str | bytes):
         return value or None

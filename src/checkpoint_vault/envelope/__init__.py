@@ -23,70 +23,7 @@ from .marker import (
 from .payload import Draft, cipher_for, decrypt, entries_in, seal, unpickle
 from .pickling import Codec, Pickled, Tree, dump, restoring
 from .reach import ATOMS, SEQUENCES, Recipe, attributes_of, parts_of, plain_scalar, reached, recipe_of
-from .references import CARRIERS, REFERENCE, fill, is_reference, reference, refs_in
+from .references import CARRIERS, REFERENCE, emptied, fill, is_reference, reference, refs_in
 from .refusal import Refusal, too_deep
-from .secrets import MAX_SECRET_SIZE, is_secret, is_secret_type, reveal, secret_entry, value_of
-from .session_objects import data_of, mapped, secrets_in, tree_of
-
-__all__ = [
-    "ATOMS",
-    "CARRIERS",
-    "MARKER_FORMAT",
-    "MARKER_KEY",
-    "MAX_SECRET_SIZE",
-    "REFERENCE",
-    "SEQUENCES",
-    "TOO_DEEP",
-    "AnyMarker",
-    "Body",
-    "Codec",
-    "Document",
-    "Draft",
-    "Format1Marker",
-    "Marker",
-    "Owner",
-    "Pickled",
-    "Recipe",
-    "Refusal",
-    "Tree",
-    "attributes_of",
-    "chain_of",
-    "cipher_for",
-    "data_of",
-    "decrypt",
-    "decrypt_format1",
-    "dump",
-    "entries_in",
-    "explain",
-    "fill",
-    "has_marker",
-    "is_caused_by",
-    "is_ref_of",
-    "is_reference",
-    "is_secret",
-    "is_secret_type",
-    "is_stored_form",
-    "mapped",
-    "marker_of",
-    "new_ref",
-    "parts_of",
-    "plain_scalar",
-    "reached",
-    "read_marker",
-    "recipe_of",
-    "reference",
-    "refs_in",
-    "restore_format1",
-    "restoring",
-    "reveal",
-    "scope_tag",
-    "seal",
-    "secret_entry",
-    "secrets_in",
-    "tag_in_damaged",
-    "too_deep",
-    "tree_of",
-    "unpickle",
-    "value_of",
-    "without_marker",
-]
+from .secrets import MAX_SECRET_SIZE, WrappedSecret, is_secret, is_secret_type, reveal, secret_entry, value_of
+from .session_objects import data_of, mapped, tree_of

@@ -1,5 +1,6 @@
 """References: the texts, such as `vault:…:0`, that stand in a stored document in place of what moved out of it."""
 
+import copy
 import re
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,15 @@ from .document import Body
 REFERENCE = re.compile(r"vault:([0-9a-f]{32}):(0|[1-9][0-9]{0,8})")
 CARRIERS = (WorkflowMessage, WorkflowEvent)
 """Types that a storage may expect in a checkpoint. One that moves leaves its like, with a reference as `data`."""
+
+
+def emptied(carrier: Any) -> Any:
+    """Return a duplicate of one of the `CARRIERS` without the application's data."""
+    carrier = copy.copy(carrier)
+    carrier.data = None
+    if isinstance(carrier, WorkflowMessage):
+        carrier.original_request_info_event = None
+    return carrier
 
 
 def reference(ref: str, number: int) -> str:

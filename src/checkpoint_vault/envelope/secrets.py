@@ -13,6 +13,7 @@ from ..vault import Entry
 from .reach import ATOMS, attributes_of
 from .refusal import Refusal
 
+WrappedSecret = SecretString | SecretStr | SecretBytes
 BASES: dict[str, type] = {"SecretString": SecretString, "SecretStr": SecretStr, "SecretBytes": SecretBytes}
 MAX_SECRET_SIZE = 1024 * 1024
 

@@ -2,5 +2,3 @@
 
 from .move import put_back
 from .search import Search
-
-__all__ = ["Search", "put_back"]

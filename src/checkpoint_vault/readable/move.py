@@ -1,24 +1,10 @@
 """Moves the secrets and selected texts out of a body into a payload, and puts them back at a load."""
 
-import copy
 from typing import Any
-
-from agent_framework import WorkflowMessage
 
 from .._framework import CODEC_KEYS
 from ..detect import Selected
-from ..envelope import (
-    CARRIERS,
-    MARKER_KEY,
-    Body,
-    Codec,
-    Document,
-    Draft,
-    Refusal,
-    dump,
-    fill,
-    reference,
-)
+from ..envelope import CARRIERS, MARKER_KEY, Body, Codec, Document, Draft, Refusal, dump, emptied, fill, reference
 from .texts import BodyTexts, ObjectTexts
 
 _RESERVED = CODEC_KEYS | {MARKER_KEY}
@@ -97,10 +83,7 @@ def _in_place_of(value: Any, its_reference: str, found: Selected) -> object:
     """Return what the store gets in place of an object that moves: its reference, in a carrier if it was one."""
     if type(value) not in CARRIERS:
         return its_reference
-    carrier = copy.copy(value)
-    carrier.data = None
-    if isinstance(carrier, WorkflowMessage):
-        carrier.original_request_info_event = None
+    carrier = emptied(value)
     if is_sensitive(ObjectTexts(carrier), found):
         return its_reference
     carrier.data = its_reference

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from agent_framework import Content, Message
-
-from .._framework import CODEC_KEYS, has_plain_messages
+from .._framework import CODEC_KEYS, has_plain_messages, is_all_in_its_fields
 from ..detect import (
     PAIR_KEYS,
     SECRET_ATTRIBUTES,
@@ -148,7 +146,7 @@ class ObjectTexts(_Texts):
             self.holds_secret = True
         elif id(value) not in self.seen:
             self.seen[id(value)] = value
-            if (cls is Message or (cls is Content and value.annotations is None)) and self._has_plain_messages:
+            if self._has_plain_messages and is_all_in_its_fields(value):
                 # These make up most of a checkpoint, and their pickle hooks are slow. Nearly all their fields are None.
                 self._container({name: item for name, item in value.__dict__.items() if item is not None})
             elif cls is tuple:

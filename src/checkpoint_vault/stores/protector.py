@@ -12,12 +12,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
-from agent_framework.exceptions import WorkflowCheckpointException
-
 from .._audit import Event, audited
 from .._text import shortened
 from ..envelope import TOO_DEEP, AnyMarker, Document, Marker, Owner, Refusal, is_stored_form, marker_of
-from ..errors import RestoreError, SetupError, StorageError, raise_detached
+from ..errors import RestoreError, SetupError, StorageError, WorkflowCheckpointException, raise_detached
 from ..options import Settings
 from ..vault import FOUNDRY_SUFFIX, Place, Vault, Vaults, vault_for, workers_of
 from .guard import Claim, Guard

@@ -10,11 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from agent_framework.exceptions import WorkflowCheckpointException
-
 from .._text import shortened
 from ..envelope import TOO_DEEP, Codec, Document, chain_of, is_caused_by, read_marker, tag_in_damaged
-from ..errors import IntegrityError, SetupError, StorageError, VaultError, drop_decoders_input
+from ..errors import (
+    IntegrityError,
+    SetupError,
+    StorageError,
+    VaultError,
+    WorkflowCheckpointException,
+    drop_decoders_input,
+)
 from ..options import Settings
 from .folder.folder import Folder, despite_locks, in_thread, to_the_end
 from .guard import Claim, Guard

@@ -17,13 +17,12 @@ from agent_framework import (
     Message,
     WorkflowCheckpoint,
 )
-from agent_framework.exceptions import WorkflowCheckpointException
 
 from ... import _framework
 from ..._framework import PICKLE_KEY, TYPE_KEY, types_allowed_by
 from ..._text import shortened
 from ...envelope import Codec, Document, is_caused_by, plain_scalar, tag_in_damaged
-from ...errors import StorageError, VaultError
+from ...errors import StorageError, VaultError, WorkflowCheckpointException
 from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.formats import parse_document

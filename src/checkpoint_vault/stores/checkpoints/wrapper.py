@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Any, Unpack
 
 from agent_framework import CheckpointStorage, WorkflowCheckpoint
-from agent_framework.exceptions import WorkflowCheckpointException
 
 from ..._framework import fail_runs_with_their_saves, not_to_be_swallowed, require_checkpoint_codec
 from ...envelope import Document
-from ...errors import VaultError
+from ...errors import VaultError, WorkflowCheckpointException
 from ...options import StoreOptions
 from ...vault import Vaults
 from ..protector import Protector
