@@ -54,6 +54,13 @@ _CHECKPOINT_NEEDS = {
     _CODEC + "_TYPE_MARKER": TYPE_KEY,
     "agent_framework._workflows._const:EXECUTOR_STATE_KEY": EXECUTOR_STATE_KEY,
 }
+_FILE_METHODS = {
+    "FileCheckpointStorage": "_validate_file_path",
+    "FileSessionStore": "_session_file_path",
+    "FileHistoryProvider": "_session_file_path",
+    "FileSystemAgentFileStore": "_resolve_safe_path",
+    "TodoFileStore": "_get_state_path",
+}
 _RUNNER = "agent_framework._workflows._runner:RunnerImpl"
 _SNAPSHOT_SESSION = "agent_framework_ag_ui._snapshot_session:ThreadSnapshotSession"
 _found: dict[str, Any] = {}
@@ -178,25 +185,14 @@ def types_allowed_by(storage: object) -> frozenset[str] | None:
     return None
 
 
-def checkpoint_file(storage: Any, checkpoint_id: str) -> Path:
-    private("agent_framework:FileCheckpointStorage._validate_file_path")
-    return cast(Path, storage._validate_file_path(checkpoint_id))
+def file_of(store: object, base: type, *key: object, **named: object) -> Path:
+    """Return the file in which `store`, an instance of the framework's file store `base`, keeps a document.
 
-
-def session_file(store: Any, session_id: str) -> Path:
-    private("agent_framework:FileSessionStore._session_file_path")
-    return cast(Path, store._session_file_path(session_id))
-
-
-def history_file(provider: Any, session_id: str) -> Path:
-    private("agent_framework:FileHistoryProvider._session_file_path")
-    return cast(Path, provider._session_file_path(session_id))
-
-
-def agent_file(store: Any, path: str) -> Path:
-    """Return the file of a `FileSystemAgentFileStore`. Raises `ValueError` for a path that leaves it or has a link."""
-    private("agent_framework:FileSystemAgentFileStore._resolve_safe_path")
-    return cast(Path, store._resolve_safe_path(path))
+    A key that the store refuses, such as a path that leaves its folder, raises the store's own error.
+    """
+    method = _FILE_METHODS[base.__name__]
+    private(f"agent_framework:{base.__name__}.{method}")
+    return cast(Path, getattr(store, method)(*key, **named))
 
 
 def keys_in_memory(store: object) -> list[Any] | None:
@@ -287,11 +283,6 @@ def _lock_of_unwrapped(
 def normalised_path(path: str) -> str:
     """Normalise a relative path as the framework's file stores do. Raises `ValueError` if they would refuse it."""
     return str(private("agent_framework._harness._file_access:_normalize_relative_path")(path))
-
-
-def todo_file(store: Any, session: object, source_id: str) -> Path:
-    private("agent_framework:TodoFileStore._get_state_path")
-    return Path(store._get_state_path(session, source_id=source_id))
 
 
 @contextlib.contextmanager

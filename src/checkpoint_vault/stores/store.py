@@ -5,11 +5,12 @@ import asyncio
 import contextlib
 import sys
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
+from .._framework import is_unpatched
 from .._text import shortened
 from ..envelope import TOO_DEEP, Codec, Document, chain_of, is_caused_by, read_marker, tag_in_damaged
 from ..errors import (
@@ -127,7 +128,8 @@ class Store(abc.ABC, Generic[K]):
     async def write(self, key: K, documents: list[Document], guard: Guard | None) -> K:
         """Store the documents and return their key, unless `guard` finds that what is there is another scope's."""
         async with self._guarded(key, None if self.appends else guard):  # an append has just loaded what is there
-            return await self._change(key, partial(self._write, key, documents))
+            saved = await self._change(key, partial(self._write, key, documents))
+        return key if saved is None else saved
 
     async def remove(self, key: K, guard: Guard | None) -> bool:
         """Durably remove what is under the key, unless it is another scope's. Return False if there was nothing."""
@@ -135,7 +137,8 @@ class Store(abc.ABC, Generic[K]):
             return await self._change(key, partial(self._remove, key), is_removal=True)
 
     @abc.abstractmethod
-    async def _write(self, key: K, documents: list[Document]) -> K: ...
+    async def _write(self, key: K, documents: list[Document]) -> K | None:
+        """Call the bare store's method that writes. Return the key that it answers with, if it has such an answer."""
 
     @abc.abstractmethod
     async def _remove(self, key: K) -> bool: ...
@@ -179,9 +182,17 @@ class FolderStore(Store[K]):
 
     The framework's own writes are neither private nor synced, and no lock joins them to a check of the owner. The
     files are still in the framework's encoding.
+
+    If the application has monkeypatched a method of the bare store, perhaps to trace or mirror each save, that method
+    is called all the same. So a subclass's second base is the `Store` that uses the public methods.
     """
 
     files: Folder
+    replaces: ClassVar[Mapping[str, str]]
+    """For `read`, `write` and `remove`: the bare store's method that it does the work of, if there is one.
+
+    Without a "read" here, the bare store does the reading.
+    """
 
     @property
     def folder(self) -> Path:
@@ -220,22 +231,37 @@ class FolderStore(Store[K]):
         if not self.files.identity:
             await in_thread(self.files.make_identity)
 
-    async def read(self, key: K) -> list[Document]:
-        def read() -> list[Document]:
-            data = self.files.read(self.path_of(key))
-            return [] if data is None else self.parse(key, data)
-
-        return await asyncio.to_thread(read)
-
     async def claims(self, key: K, workflow: str | None = None) -> list[Claim]:
         return await asyncio.to_thread(lambda: self.claims_in(key, self.files.read(self.path_of(key))))
 
+    async def read(self, key: K) -> list[Document]:
+        if "read" not in self.replaces or self._is_patched("read"):
+            return await super().read(key)  # type: ignore[safe-super]
+        return await asyncio.to_thread(self._read_file, key)
+
     async def write(self, key: K, documents: list[Document], guard: Guard | None) -> K:
-        await in_thread(lambda: self.files.replace(self.path_of(key), self.encode(documents), self._check(key, guard)))
+        if self._is_patched("write"):
+            return await super().write(key, documents, guard)
+        await in_thread(lambda: self._write_file(key, self.encode(documents), guard))
         return key
 
     async def remove(self, key: K, guard: Guard | None) -> bool:
-        return await in_thread(lambda: self.files.remove(self.path_of(key), self._check(key, guard)))
+        if self._is_patched("remove"):
+            return await super().remove(key, guard)
+        return await in_thread(lambda: self._remove_file(key, guard))
+
+    def _is_patched(self, operation: str) -> bool:
+        return operation in self.replaces and not is_unpatched(getattr(self.bare, self.replaces[operation]))
+
+    def _read_file(self, key: K) -> list[Document]:
+        data = self.files.read(self.path_of(key))
+        return [] if data is None else self.parse(key, data)
+
+    def _write_file(self, key: K, data: bytes, guard: Guard | None) -> None:
+        self.files.replace(self.path_of(key), data, self._check(key, guard))
+
+    def _remove_file(self, key: K, guard: Guard | None) -> bool:
+        return self.files.remove(self.path_of(key), self._check(key, guard))
 
     def _check(self, key: K, guard: Guard | None) -> Callable[[bytes | None], None] | None:
         return None if guard is None else lambda data: guard.check(self.id_of(key), self.claims_in(key, data))

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from agent_framework import (
@@ -28,9 +28,8 @@ from ..folder.folder import Folder
 from ..folder.formats import parse_document
 from ..folder.plain import is_plain, only_file
 from ..guard import Claim
-from ..patchable import PatchableFolder
 from ..recognise import framework_bases
-from ..store import Store, inherits, storage_errors
+from ..store import FolderStore, Store, inherits, storage_errors
 from .document import CheckpointDocument, checkpoint_of
 from .listing import Listed, damaged, list_folder, listed_as, unreadable
 
@@ -67,7 +66,7 @@ class CheckpointStore(Store[str]):
         return (self.kind, _framework.cosmos_address(self.bare)) if self._is_cosmos else super().address
 
     def path_of(self, key: str) -> Path:
-        return _framework.checkpoint_file(self.bare, key)
+        return _framework.file_of(self.bare, FileCheckpointStorage, key)
 
     def _names_files_by_id(self) -> bool:
         try:
@@ -159,10 +158,10 @@ class CheckpointStore(Store[str]):
         return failed
 
 
-class CheckpointFolder(PatchableFolder, CheckpointStore):
+class CheckpointFolder(FolderStore[str], CheckpointStore):
     """The `Store` for an unmodified `FileCheckpointStorage`."""
 
-    methods = "load", "save", "delete"
+    replaces: ClassVar = {"read": "load", "write": "save", "remove": "delete"}
 
     def parse(self, key: str, data: bytes) -> list[Document]:
         def decode(value: dict[str, Any]) -> Any:

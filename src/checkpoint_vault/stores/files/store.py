@@ -7,12 +7,12 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from agent_framework import AgentFileStore, FileStoreEntry, FileSystemAgentFileStore, InMemoryAgentFileStore
 
 from ..._files import TEMPORARY_PREFIX
-from ..._framework import agent_file, is_unpatched, normalised_path
+from ..._framework import file_of, normalised_path
 from ...envelope import Codec, Document, plain_scalar
 from ...options import Settings
 from ..folder.folder import ID_FILE, Folder, despite_locks, in_thread
@@ -59,7 +59,7 @@ class Files(Store[FilePath]):
         return FilePath(id_)
 
     def path_of(self, key: FilePath) -> Path:
-        return agent_file(self.bare, key.path)
+        return file_of(self.bare, FileSystemAgentFileStore, key.path)
 
     async def keys(self, directory: str = "") -> Sequence[FilePath]:
         """Return the files in a directory and below it."""
@@ -76,9 +76,8 @@ class Files(Store[FilePath]):
         stored = await despite_locks(lambda: self.bare.read(key.path))
         return [] if stored is None else [TextDocument.parse(stored)]
 
-    async def _write(self, key: FilePath, documents: list[Document]) -> FilePath:
+    async def _write(self, key: FilePath, documents: list[Document]) -> None:
         await self.bare.write(key.path, stored_text(documents[0]), overwrite=key.overwrite)
-        return key
 
     async def _remove(self, key: FilePath) -> bool:
         return bool(await self.bare.delete(key.path))
@@ -94,42 +93,33 @@ class Files(Store[FilePath]):
 class FileFolder(FolderStore[FilePath], Files):
     """The `Store` for an unmodified `FileSystemAgentFileStore`, which would write in place and not atomically."""
 
+    replaces: ClassVar = {"write": "write", "remove": "delete"}
+
     def parse(self, key: FilePath, data: bytes) -> list[Document]:
         return [TextDocument.parse(data.decode())]
 
     def encode(self, documents: list[Document]) -> bytes:
         return stored_text(documents[0]).encode()
 
-    async def read(self, key: FilePath) -> list[Document]:
-        return await Files.read(self, key)
-
-    async def write(self, key: FilePath, documents: list[Document], guard: Guard | None) -> FilePath:
+    def _write_file(self, key: FilePath, data: bytes, guard: Guard | None) -> None:
         def check(present: bytes | None) -> None:
             if present is not None and not key.overwrite:
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(self.path_of(key)))
             if guard:
                 guard.check(key.id, self.claims_in(key, present))
 
-        def write() -> None:
-            if (path := self.path_of(key)).is_dir():
-                raise IsADirectoryError(f"Path is a directory: {path}")
-            if path.exists() and key.overwrite and not os.access(path, os.W_OK):
-                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-            self.files.make_parents(path)
-            if not path.parent.is_dir():
-                raise NotADirectoryError(f"Parent path is not a directory: {path.parent}")
-            self.files.replace(path, self.encode(documents), check if guard or not key.overwrite else None)
+        if (path := self.path_of(key)).is_dir():
+            raise IsADirectoryError(f"Path is a directory: {path}")
+        if path.exists() and key.overwrite and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+        self.files.make_parents(path)
+        if not path.parent.is_dir():
+            raise NotADirectoryError(f"Parent path is not a directory: {path.parent}")
+        self.files.replace(path, data, check if guard or not key.overwrite else None)
 
-        if not is_unpatched(self.bare.write):
-            return await Files.write(self, key, documents, guard)
-        await in_thread(write)
-        return key
-
-    async def remove(self, key: FilePath, guard: Guard | None) -> bool:
-        if not is_unpatched(self.bare.delete):
-            return await Files.remove(self, key, guard)
-        is_no_file = await in_thread(lambda: (path := self.path_of(key)).exists() and not path.is_file())
-        return not is_no_file and await super().remove(key, guard)
+    def _remove_file(self, key: FilePath, guard: Guard | None) -> bool:
+        is_no_file = (path := self.path_of(key)).exists() and not path.is_file()
+        return not is_no_file and super()._remove_file(key, guard)
 
 
 def file_store(store: AgentFileStore, settings: Settings) -> Files:
@@ -155,4 +145,5 @@ def is_ours(path: str) -> bool:
 
 async def _probe(folder: Path) -> bool:
     await (store := FileSystemAgentFileStore(folder)).write("Notes/a.md", "é")
-    return only_file(folder) == ("Notes/a.md", "é".encode()) and agent_file(store, "Notes/a.md").is_file()
+    path = file_of(store, FileSystemAgentFileStore, "Notes/a.md")
+    return only_file(folder) == ("Notes/a.md", "é".encode()) and path.is_file()

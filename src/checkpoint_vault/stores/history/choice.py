@@ -2,7 +2,7 @@
 
 from agent_framework import FileHistoryProvider, HistoryProvider
 
-from ..._framework import has_plain_rows, history_file
+from ..._framework import file_of, has_plain_rows
 from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.plain import is_plain
@@ -16,7 +16,7 @@ _REDIS_METHODS = ("get_messages", "save_messages")
 def history_store(provider: HistoryProvider, settings: Settings) -> History:
     """Return the `Store` for a provider. Raises `SetupError` for a folder that cannot be made private."""
     if isinstance(provider, FileHistoryProvider):
-        path = history_file(provider, "check").parent
+        path = file_of(provider, FileHistoryProvider, "check").parent
         plain = not hasattr(provider, "clear") and is_plain(provider, FileHistoryProvider, probe)
         return (HistoryFolder if plain else History)(provider, settings, Folder.of(lambda: path, settings))
     is_redis = all(defined_by(provider, method) == "RedisHistoryProvider" for method in _REDIS_METHODS)

@@ -6,15 +6,15 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 from agent_framework import FileHistoryProvider, Message
 
 from ..._files import flush, retry_if_locked, write_new
-from ..._framework import history_file, is_unpatched, replay_window
+from ..._framework import file_of, replay_window
 from ..._text import printable
 from ...envelope import MARKER_KEY, Body, Document, Marker
-from ..folder.folder import in_thread, torn_file_of
+from ..folder.folder import torn_file_of
 from ..folder.formats import open_regular
 from ..folder.plain import only_file
 from ..guard import Guard
@@ -31,11 +31,9 @@ _TIME_TO_FINISH = 0.05
 
 
 class HistoryFolder(FolderStore[Conversation], History):
-    """Reads and appends to the provider's files directly. It would build a `Message` for every line at each append.
+    """Reads and appends to the files directly, since the provider builds a `Message` for every line at each append."""
 
-    A method that the application has monkeypatched, perhaps to trace or mirror each save, is called all the same.
-    """
-
+    replaces: ClassVar = {"read": "get_messages", "write": "save_messages"}
     reads_end_alone = True
 
     @property
@@ -48,21 +46,10 @@ class HistoryFolder(FolderStore[Conversation], History):
     def encode(self, documents: list[Document]) -> bytes:
         return self._format.encode(document.body for document in documents)
 
-    async def read(self, key: Conversation) -> list[Document]:
-        if not is_unpatched(self.bare.get_messages):
-            return await History.read(self, key)
-        return await asyncio.to_thread(self._read, key, 0)
-
     async def read_end(self, key: Conversation, count: int) -> list[Document]:
-        return await asyncio.to_thread(self._read, key, replay_window(count))
+        return await asyncio.to_thread(self._read_file, key, replay_window(count))
 
-    async def write(self, key: Conversation, documents: list[Document], guard: Guard | None) -> Conversation:
-        if not is_unpatched(self.bare.save_messages):
-            return await History.write(self, key, documents, guard)
-        await in_thread(lambda: self._append(key, self.encode(documents), guard))
-        return key
-
-    def _read(self, key: Conversation, last: int) -> list[Document]:
+    def _read_file(self, key: Conversation, last: int = 0) -> list[Document]:
         """Return the `last` messages, or all. It takes no lock, so that a read-only folder can be read."""
         path, before = self.path_of(key), None
         while True:
@@ -89,7 +76,7 @@ class HistoryFolder(FolderStore[Conversation], History):
         file.seek(0)
         return 0, file.read()
 
-    def _append(self, key: Conversation, data: bytes, guard: Guard | None) -> None:
+    def _write_file(self, key: Conversation, data: bytes, guard: Guard | None) -> None:
         path = self.path_of(key)
         if not data and not path.exists():
             return
@@ -170,7 +157,7 @@ async def probe(folder: Path) -> bool:
         FileHistoryProvider(folder / "b", serialization_format="msgpack"),
     ):
         await provider.save_messages("sample", sample)
-        path = history_file(provider, "sample")
+        path = file_of(provider, FileHistoryProvider, "sample")
         name, data = only_file(path.parent)
         messages, _ = HistoryFormat(provider.serialization_format == "json").parse(data)
         if name != path.name or messages != [each.to_dict() for each in sample]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
-from ..._framework import COMPACTION_NOTES, cosmos_address, history_file, new_places, replay_window
+from ..._framework import COMPACTION_NOTES, cosmos_address, file_of, new_places, replay_window
 from ...envelope import MARKER_KEY, Codec, Document, has_marker
 from ...errors import SetupError
 from ...options import Settings
@@ -63,7 +63,7 @@ class History(Store[Conversation]):
         return Conversation(id_)
 
     def path_of(self, key: Conversation) -> Path:
-        return history_file(self.bare, key.id)
+        return file_of(self.bare, FileHistoryProvider, key.id)
 
     async def keys(self) -> Sequence[Conversation] | None:
         return list(map(Conversation, await self.bare.list_sessions())) if self._is_cosmos else None
@@ -116,9 +116,8 @@ class History(Store[Conversation]):
                 batch[at] = its_stored.with_body(copy.deepcopy(its_stored.body))
         return batch
 
-    async def _write(self, key: Conversation, documents: list[Document]) -> Conversation:
+    async def _write(self, key: Conversation, documents: list[Document]) -> None:
         await self.bare.save_messages(key.session_id, await in_slices(messages_of, documents), **key.arguments)
-        return key
 
     async def _remove(self, key: Conversation) -> bool:
         if not self.can_remove:

@@ -125,13 +125,12 @@ class _Snapshots(Store[_Thread]):
             body[_PRIVATE] = holder.pop("value", None)
         return [_SnapshotDocument({}, body | {_SnapshotDocument.holder: holder}, is_private=True)]
 
-    async def _write(self, key: _Thread, documents: list[Document]) -> _Thread:
+    async def _write(self, key: _Thread, documents: list[Document]) -> None:
         [document] = documents
         snapshot = _snapshot_of(document)
         if holder := document.body[document.holder]:
             snapshot.session_state = holder | {"value": snapshot.session_state}
         await self.bare.save(scope=key.scope, thread_id=key.thread_id, snapshot=snapshot)
-        return key
 
     async def _remove(self, key: _Thread) -> bool:
         return bool(await self.bare.delete(scope=key.scope, thread_id=key.thread_id))

@@ -42,9 +42,8 @@ class _Approvals(Store[str]):
         stored = await self.bare.load_approval_request(key)
         return [ContentDocument({}, {ContentDocument.holder: {}} | stored.to_dict())]
 
-    async def _write(self, key: str, documents: list[Document]) -> str:
+    async def _write(self, key: str, documents: list[Document]) -> None:
         await self.bare.save_approval_request(key, Content.from_dict(documents[0].body))
-        return key
 
     async def _remove(self, key: str) -> bool:
         raise SetupError("An approval store cannot delete a request. The host expires them.")

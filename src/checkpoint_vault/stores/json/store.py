@@ -79,13 +79,12 @@ class JsonValues(Store[str]):
             body = {"value": holder.pop("value", None), JsonDocument.holder: holder}
         return [] if stored is None else [JsonDocument({}, as_json(body), isinstance(stored, str), is_private=True)]
 
-    async def _write(self, key: str, documents: list[Document]) -> str:
+    async def _write(self, key: str, documents: list[Document]) -> None:
         [document] = documents
         value, holder = document.body["value"], document.body[document.holder]
         if holder:
             value = f"{json.dumps(holder)}\n{value}" if document.source else holder | {"value": value}
         await self.bare.set(key, value)
-        return key
 
     async def _remove(self, key: str) -> bool:
         return await self.bare.delete(key) is not False

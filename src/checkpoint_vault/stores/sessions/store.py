@@ -4,19 +4,18 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from agent_framework import AgentSession, FileSessionStore, SessionStore
 
-from ..._framework import keys_in_memory, session_file
+from ..._framework import file_of, keys_in_memory
 from ...envelope import Codec, Document, Tree, mapped, tree_of
 from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.formats import kind_of, parse_document
 from ..folder.plain import is_plain, only_file
-from ..patchable import PatchableFolder
-from ..store import Store, inherits
+from ..store import FolderStore, Store, inherits
 from .document import SessionDocument, session_of
 
 _VERSION = "1.0"
@@ -40,7 +39,7 @@ class Sessions(Store[str]):
         super().__init__(store, settings, Codec(in_memory=True) if in_memory else codec, files)
 
     def path_of(self, key: str) -> Path:
-        return session_file(self.bare, key)
+        return file_of(self.bare, FileSessionStore, key)
 
     async def keys(self) -> Sequence[str] | None:
         return keys_in_memory(self.bare) if self.codec.in_memory else None
@@ -52,22 +51,21 @@ class Sessions(Store[str]):
         document.is_private = self.codec.in_memory
         return [document]
 
-    async def _write(self, key: str, documents: list[Document]) -> str:
+    async def _write(self, key: str, documents: list[Document]) -> None:
         await self.bare.set(key, session_of(documents[0]))
-        return key
 
     async def _remove(self, key: str) -> bool:
         await self.bare.delete(key)
         return True
 
 
-class SessionFolder(PatchableFolder, Sessions):
+class SessionFolder(FolderStore[str], Sessions):
     """The `Store` for an unmodified `FileSessionStore`.
 
     A damaged file stays in place, and each load raises. The bare store would move it aside, and then find no session.
     """
 
-    methods = "get", "set", "delete"
+    replaces: ClassVar = {"read": "get", "write": "set", "remove": "delete"}
 
     def parse(self, key: str, data: bytes) -> list[Document]:
         stored = self._plain(data)
@@ -103,7 +101,7 @@ def session_store(store: SessionStore, settings: Settings) -> Sessions:
     """Return the `Store` for a session store. Raises `SetupError` for a folder that cannot be made private."""
     if not isinstance(store, FileSessionStore):
         return Sessions(store, settings)
-    path = session_file(store, "check").parent
+    path = file_of(store, FileSessionStore, "check").parent
     plain = is_plain(store, FileSessionStore, _probe)
     return (SessionFolder if plain else Sessions)(store, settings, Folder.of(lambda: path, settings))
 

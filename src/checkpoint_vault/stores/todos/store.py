@@ -3,15 +3,15 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
 from agent_framework import AgentSession, TodoFileStore, TodoItem, TodoSessionStore, TodoStore
 
-from ..._framework import is_unpatched, todo_file
+from ..._framework import file_of
 from ...envelope import Codec, Document, plain_scalar
 from ...options import Settings
-from ..folder.folder import Folder, despite_locks, in_thread
+from ..folder.folder import Folder, despite_locks
 from ..folder.plain import is_plain, only_file
 from ..guard import Guard
 from ..store import FolderStore, Store
@@ -48,7 +48,7 @@ class Todos(Store[TodoList]):
         return TodoList(AgentSession(session_id=session_id), source_id)
 
     def path_of(self, key: TodoList) -> Path:
-        return todo_file(self.bare, key.session, key.source_id)
+        return file_of(self.bare, TodoFileStore, key.session, source_id=key.source_id)
 
     async def next_id(self, key: TodoList) -> int:
         return int((await self.bare.load_state(key.session, source_id=key.source_id))[1])
@@ -57,10 +57,9 @@ class Todos(Store[TodoList]):
         items, next_id = await despite_locks(lambda: self.bare.load_state(key.session, source_id=key.source_id))
         return [TodosDocument.parse(items, next_id)] if items else []
 
-    async def _write(self, key: TodoList, documents: list[Document]) -> TodoList:
+    async def _write(self, key: TodoList, documents: list[Document]) -> None:
         items, next_id = stored_items(documents[0]), documents[0].source
         await self.bare.save_state(key.session, items, next_id=next_id, source_id=key.source_id)
-        return key
 
     async def _remove(self, key: TodoList) -> bool:
         """Save an empty list, since a todo store has no delete."""
@@ -71,6 +70,8 @@ class Todos(Store[TodoList]):
 class TodoFolder(FolderStore[TodoList], Todos):
     """The `Store` for an unmodified `TodoFileStore`."""
 
+    replaces: ClassVar = {"write": "save_state"}
+
     def parse(self, key: TodoList, data: bytes) -> list[Document]:
         stored = json.loads(data)
         items = [TodoItem.from_dict(item) for item in stored["items"]]
@@ -79,19 +80,12 @@ class TodoFolder(FolderStore[TodoList], Todos):
     def encode(self, documents: list[Document]) -> bytes:
         items = stored_items(documents[0])
         next_id = max([documents[0].source, 1, *(item.id + 1 for item in items)])
-        return (
-            json.dumps({"items": [item.to_dict(exclude_none=False) for item in items], "next_id": next_id}).encode()
-            + b"\n"
-        )
+        stored = {"items": [item.to_dict(exclude_none=False) for item in items], "next_id": next_id}
+        return json.dumps(stored).encode() + b"\n"
 
-    async def read(self, key: TodoList) -> list[Document]:
-        return await Todos.read(self, key)
-
-    async def write(self, key: TodoList, documents: list[Document], guard: Guard | None) -> TodoList:
-        if not is_unpatched(self.bare.save_state):
-            return await Todos.write(self, key, documents, guard)
-        await in_thread(lambda: self.files.make_parents(self.path_of(key)))
-        return await super().write(key, documents, guard)
+    def _write_file(self, key: TodoList, data: bytes, guard: Guard | None) -> None:
+        self.files.make_parents(self.path_of(key))
+        super()._write_file(key, data, guard)
 
 
 def todo_store(store: TodoStore, settings: Settings) -> Todos:
@@ -104,11 +98,8 @@ def todo_store(store: TodoStore, settings: Settings) -> Todos:
 
 async def _probe(folder: Path) -> bool:
     """Return True if `TodoFileStore` writes a sample list under the name and in the form expected."""
-    bare, key, items = (
-        TodoFileStore(folder),
-        TodoList(AgentSession(session_id="sample"), "todo"),
-        [TodoItem(1, "title")],
-    )
+    bare, items = TodoFileStore(folder), [TodoItem(1, "title")]
+    key = TodoList(AgentSession(session_id="sample"), "todo")
     await bare.save_state(key.session, items, next_id=1, source_id=key.source_id)
     store, (name, data) = TodoFolder(bare, Settings(), Folder(lambda: folder)), only_file(folder)
     ours = store.encode([TodosDocument.to_save(key.id, items, 1)])
