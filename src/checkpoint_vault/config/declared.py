@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import weakref
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping
@@ -13,6 +12,12 @@ from .source import Cache, ConfigSource, ConfigValue, Reader, plain_value
 from .sources import EnvSource, from_env
 
 Config = Iterable[str] | Mapping[str, ConfigValue | Reader | ConfigSource]
+
+Loaded = OrderedDict[tuple[object, str, bytes], None]
+"""The source, name and value of what one scope's loads have returned, oldest first.
+
+With it, a later save can store such a value as its config name again, even if the source has changed since.
+"""
 
 _MAX_LOADED = 1024
 _caches: "weakref.WeakKeyDictionary[Reader, Cache]" = weakref.WeakKeyDictionary()
@@ -32,27 +37,14 @@ def declare(config: Config | None) -> Mapping[str, ConfigValue | Reader | Config
 
 
 class Declared:
-    """Reads the values of the config names that one wrapper declares.
+    """Reads the values of the config names that one wrapper declares."""
 
-    `loaded` remembers the source, name and value of what loads have returned. Wrappers share it, so that a later save
-    can store such a value as its config name again, even if the source has changed since.
-    """
-
-    def __init__(
-        self, config: Config | None, loaded: OrderedDict[tuple[object, str, bytes], None] | None = None
-    ) -> None:
+    def __init__(self, config: Config | None) -> None:
         self._config = declare(config)
-        self._loaded = OrderedDict() if loaded is None else loaded
         self._own_caches: dict[str, Cache] = {}
         for name, source in self._config.items():
             if not callable(source) and not isinstance(source, ConfigSource):
                 plain_value(name, source)
-
-    def for_scope(self, loaded: OrderedDict[tuple[object, str, bytes], None]) -> "Declared":
-        """Return a view that reads the same sources, and notes its loads in one scope's `loaded`."""
-        view = copy.copy(self)
-        view._loaded = loaded
-        return view
 
     async def for_save(self, required: Collection[str | bytes] = ()) -> dict[str, str | bytes]:
         """Return the value of each config name that is set, from the cache where possible.
@@ -64,7 +56,7 @@ class Declared:
             values = await self._read(list(self._config), fresh=True, or_last=True)
         return values
 
-    async def for_load(self, names: Collection[str]) -> dict[str, str | bytes]:
+    async def for_load(self, names: Collection[str], loaded: Loaded) -> dict[str, str | bytes]:
         """Read `names` without the cache. Raises `ConfigMissingError` if one is undeclared, unset or unreadable."""
         if undeclared := sorted(name for name in names if name not in self._config):
             raise ConfigMissingError(
@@ -75,15 +67,15 @@ class Declared:
         if unset := sorted(name for name in names if name not in values):
             raise ConfigMissingError(f"The config name {unset[0]!r} is unset or empty. Set it, and load again.")
         for name, value in values.items():
-            self._loaded.pop(key := (self._origin(name), name, utf8(value)), None)
-            self._loaded[key] = None
-        while len(self._loaded) > _MAX_LOADED:
-            self._loaded.popitem(last=False)
+            loaded.pop(key := (self._origin(name), name, utf8(value)), None)
+            loaded[key] = None
+        while len(loaded) > _MAX_LOADED:
+            loaded.popitem(last=False)
         return values
 
-    def loaded_as(self, value: bytes) -> list[str]:
+    def loaded_as(self, value: bytes, loaded: Loaded) -> list[str]:
         """Return the config names for which an earlier load read `value`."""
-        return [name for name in self._config if (self._origin(name), name, value) in self._loaded]
+        return [name for name in self._config if (self._origin(name), name, value) in loaded]
 
     def _origin(self, name: str) -> object:
         """Return an object that identifies the source of `name`. Wrappers with the same source get the same one."""

@@ -13,7 +13,7 @@ import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -32,7 +32,7 @@ from .session_objects import (
     keeps,
     mapped,
     object_of,
-    rebuilds,
+    rebuilt,
     secrets_in,
     tree_of,
     without_codec_warnings,
@@ -142,40 +142,32 @@ def dump(body: dict[str, Any], codec: Codec) -> Pickled:
 
 def load(data: bytes, codec: Codec, secret: Callable[[int], object], code: Sequence[object] = ()) -> Any:
     """Unpickle authenticated data. Raises `RestoreError` if this process cannot rebuild an object in it."""
-    try:
-        return _Reader(data, codec, secret, code).load()
-    except _Blocked as blocked:
-        raise_detached(
-            RestoreError(
-                f"The stored state uses {blocked}, which is not an allowed type or cannot be imported. Pass the class "
-                "to register_checkpoint_type, or its name to allowed_checkpoint_types. If it was renamed or moved, "
-                "leave an alias under this name, and put this name into allowed_checkpoint_types."
-            )
-        )
-    except (VaultError, MemoryError):
-        raise
-    except Exception as error:
-        raise_detached(not_rebuilt(error))
+    return restoring(_Reader(data, codec, secret, code).load)
 
 
 def restoring(action: Callable[[], T]) -> T:
-    """Return `action()`, which builds the framework's objects from restored data. If it fails, raise `RestoreError`."""
+    """Return `action()`, which builds objects from restored data.
+
+    If it fails, raise a `RestoreError` in place of its own error, which might quote a secret.
+    """
     try:
         return action()
     except (VaultError, MemoryError):
         raise
+    except _Blocked as blocked:
+        message = (
+            f"The stored state uses {blocked}, which is not an allowed type or cannot be imported. Pass the class "
+            "to register_checkpoint_type, or its name to allowed_checkpoint_types. If it was renamed or moved, "
+            "leave an alias under this name, and put this name into allowed_checkpoint_types."
+        )
     except Exception as error:
-        raise_detached(not_rebuilt(error))
-
-
-def not_rebuilt(error: Exception) -> RestoreError:
-    """Return the error for an object that a load cannot rebuild. The application's own error might quote a secret."""
-    if is_caused_by(error, RecursionError):
-        return RestoreError(f"A stored value {TOO_DEEP}")
-    return RestoreError(
-        f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version of its "
-        "class that saved it, and with its type registered."
-    )
+        message = (
+            f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version of "
+            "its class that saved it, and with its type registered."
+        )
+        if is_caused_by(error, RecursionError):
+            message = f"A stored value {TOO_DEEP}"
+    raise_detached(RestoreError(message))
 
 
 class _Blocked(Exception):
@@ -263,7 +255,6 @@ class _Writer(pickle.Pickler):
         self._codec = codec
         self._slots: dict[Entry, int] = {}
         self._searched: set[int] = set()
-        self._has_plain_messages: bool | None = None
 
     def reducer_override(self, value: Any) -> Any:
         """Pickle calls this for each value that is not a scalar, text, dict, list, tuple or set."""
@@ -275,7 +266,7 @@ class _Writer(pickle.Pickler):
         if self._codec.is_session and (tree := self._tree(value)):
             return tree.__reduce__()
         is_copied = cls is Message or (cls is Content and is_only_copied(value.__dict__) and value.annotations is None)
-        if is_copied and self._may_copy_messages():
+        if is_copied and self._may_copy_messages:
             return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
         self.needs_trial = True
         self.pickled.has_finalizer |= hasattr(cls, "__del__")
@@ -300,10 +291,9 @@ class _Writer(pickle.Pickler):
             return code_in_slot, (len(self.pickled.code) - 1,)
         return NotImplemented
 
+    @cached_property
     def _may_copy_messages(self) -> bool:
-        if self._has_plain_messages is None:
-            self._has_plain_messages = has_plain_messages()
-        return self._has_plain_messages
+        return has_plain_messages()
 
     def _tree(self, value: object) -> Tree | None:
         """Return the value as the session codec encodes it, with its secrets, or `None` if it is to be pickled."""
@@ -313,7 +303,7 @@ class _Writer(pickle.Pickler):
             return None
         if is_plain_message(value):
             return Tree(tree)
-        if self._codec.keeps_objects and not rebuilds(tree, type(value)):
+        if self._codec.keeps_objects and type(rebuilt(tree)) is not type(value):
             return None
         self.needs_trial = True
         self.pickled.hidden += (held := secrets_in(value))

@@ -58,21 +58,19 @@ def secrets_in(value: object) -> list[object]:
     return list({id(part): part for part in (*reached(value), *held_by(value, set())) if is_secret(part)}.values())
 
 
-def rebuilds(tree: object, cls: type) -> bool:
-    """Return True if the codec turns `tree` back into a `cls`. For a class that it does not know, it leaves a dict."""
-    try:
-        return type(object_of(mapped(tree, lambda part: part))) is cls
-    except Exception:
-        return False
+def rebuilt(tree: object) -> object:
+    """Return the object that the codec makes of a duplicate of `tree`, or `None` if it fails.
+
+    For a class that the codec does not know, the result is a dict.
+    """
+    with contextlib.suppress(Exception):
+        return object_of(mapped(tree, lambda part: part))
+    return None
 
 
 def keeps(tree: object, held: list[object]) -> bool:
     """Return True if the object that is rebuilt from `tree` has all of these secrets."""
-    try:
-        rebuilt = secrets_in(object_of(mapped(tree, lambda part: part)))
-    except Exception:
-        return False
-    return set(map(secret_entry, rebuilt)) >= set(map(secret_entry, held))
+    return set(map(secret_entry, secrets_in(rebuilt(tree)))) >= set(map(secret_entry, held))
 
 
 def data_of(message: Message | Content) -> tuple[dict[str, Any], list[object]]:

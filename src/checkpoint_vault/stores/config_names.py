@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from .._text import utf8
-from ..config.declared import Declared
+from ..config.declared import Declared, Loaded
 from ..envelope import Pickled, Refusal
 from ..errors import ConfigMissingError, raise_detached
 from ..options import Settings
@@ -15,7 +15,8 @@ class ConfigNames:
     """A wrapper's config names, for one save or load in one scope."""
 
     def __init__(self, settings: Settings, memory: Memory, scope: str) -> None:
-        self._declared = settings.declared and settings.declared.for_scope(memory.of(scope).loaded_config)
+        self._declared = settings.declared
+        self._loaded: Loaded = memory.of(scope).loaded_config if self._declared else Loaded()
         self._config_only, self._memory = settings.config_only, memory
 
     async def for_save(self, secrets: Collection[str | bytes]) -> Mapping[str, str | bytes]:
@@ -35,7 +36,7 @@ class ConfigNames:
         today, entries = {name: utf8(value) for name, value in config.items()}, []
         for entry, secret in pickled.secrets.items():
             equal = [name for name, value in today.items() if value == entry.value]
-            was = self._declared.loaded_as(entry.value) if self._declared else ()
+            was = self._declared.loaded_as(entry.value, self._loaded) if self._declared else ()
             if len(names := [name for name in was if name in equal or not equal] or equal) == 1:
                 entry = dataclasses.replace(entry, value=b"", config=names[0])
             elif self._config_only:
@@ -46,7 +47,7 @@ class ConfigNames:
     async def for_load(self, entries: Collection[Entry]) -> dict[Entry, Entry]:
         """Return each entry that is a config name, mapped to the same entry with the name's present value."""
         named = {entry: entry.config for entry in entries if entry.config is not None}
-        values = await (self._declared or Declared(None)).for_load(set(named.values())) if named else {}
+        values = await (self._declared or Declared(None)).for_load(set(named.values()), self._loaded) if named else {}
         self._memory.declare(values.values())
         for entry, name in named.items():
             try:

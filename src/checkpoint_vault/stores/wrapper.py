@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from ..envelope import is_reference, reached
@@ -84,21 +84,27 @@ def _without_documents(method: Callable[[], object], *, is_scoped: bool) -> Call
 
     def checked(result: object) -> object:
         is_listing = is_scoped and isinstance(result, list | tuple | set | Iterator | AsyncIterator)
-        if is_listing or any(type(text) is str and is_reference(text) for text in reached(result)):
+        if is_listing or holds_reference(result):
             raise SetupError(
                 f"The store's {method.__name__}() returns documents as they are stored, or a list of every scope's. "
                 "Use the wrapper's own methods, or call it on the bare store."
             )
         return result
 
-    async def checked_later(result: Awaitable[object]) -> object:
-        return checked(await result)
+    return functools.wraps(method)(lambda: once_ready(method(), checked))
 
-    @functools.wraps(method)
-    def call() -> object:
-        return checked_later(result) if inspect.isawaitable(result := method()) else checked(result)
 
-    return call
+def holds_reference(value: object) -> bool:
+    return any(type(text) is str and is_reference(text) for text in reached(value))
+
+
+def once_ready(result: Any, check: Callable[[Any], object]) -> object:
+    """Return `check(result)`. If the result is awaitable, return a coroutine that awaits it first."""
+
+    async def later() -> object:
+        return check(await result)
+
+    return later() if inspect.isawaitable(result) else check(result)
 
 
 def protector_of(wrapper: object) -> Protector[Any]:

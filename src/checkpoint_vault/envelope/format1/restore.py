@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from ..._aead import KEY_SIZE, Cipher, sha256
-from ...errors import IntegrityError, VaultError, raise_detached
+from ...errors import IntegrityError
 from ...vault import ENCODED, PACKED, Entry, RecordContents
 from ..document import Body, Document
 from ..payload import unpickle
-from ..pickling import Codec, not_rebuilt
+from ..pickling import Codec, restoring
 from ..references import changed, fill
 from ..secrets import value_of
 from ..session_objects import mapped, object_of
@@ -45,19 +45,15 @@ def restore_format1(stored: Document, marker: Format1Marker, contents: RecordCon
     body = stored.body | {stored.holder: marker.fields.get("own", stored.body[stored.holder])}
     if not marker.records:
         return body
-    data, in_place = decrypt_format1(marker, contents, stored.authenticated()), stored.is_private
-    if data is not None and data.startswith(pickle.PROTO):
+    data, value_in = decrypt_format1(marker, contents, stored.authenticated()), _Slots(marker, contents).value
+    if data is None:
+        _make_lists(body.get("state"), marker.fields.get("lists", ()))
+    elif data.startswith(pickle.PROTO):
         return dict(unpickle(data, contents.entries, codec))
-    try:
-        if data is None:
-            _make_lists(body.get("state"), marker.fields.get("lists", ()))
-        else:
-            body, in_place = stored.from_format1(json.loads(data)), True
-        return fill(body, marker.records[0], contents.placed, _Slots(marker, contents).value, in_place=in_place)
-    except (VaultError, MemoryError):
-        raise
-    except Exception as error:
-        raise_detached(not_rebuilt(error))
+    else:
+        body = restoring(lambda: stored.from_format1(json.loads(data)))
+    in_place = stored.is_private or data is not None
+    return restoring(lambda: fill(body, marker.records[0], contents.placed, value_in, in_place=in_place))
 
 
 class _Slots:

@@ -12,11 +12,13 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from ...envelope import is_reference, reached
+from ...envelope import reached
 from ...errors import SetupError
+from ..wrapper import holds_reference, once_ready
 
 _STORAGE = ("get_messages", "save_messages")
 _ROUTED = (*_STORAGE, "clear")
+_WRAPPER_PACKAGES = ("checkpoint_vault.stores", "checkpoint_vault.stores.history")
 
 
 def redirected(provider: object, wrapper: object) -> Any:
@@ -53,7 +55,7 @@ def _refuse_inside_storage(cls: type) -> None:
     """Raise `SetupError` if the call comes, directly or not, from the class's `get_messages` or `save_messages`."""
     codes = _storage_code(cls)
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and frame.f_globals.get("__package__") != __package__:  # stop at the wrapper
+    while frame is not None and frame.f_globals.get("__package__") not in _WRAPPER_PACKAGES:
         if id(frame.f_code) in codes:
             raise _passes_by("hook or method", codes[id(frame.f_code)][0])
         frame = frame.f_back
@@ -130,23 +132,13 @@ def guarded(method: MethodType) -> Callable[..., Any]:
     """
     saves = "save_messages" in inspect.unwrap(method.__func__).__code__.co_names
 
-    def check_arguments(arguments: object) -> None:
-        if not saves and any(isinstance(value, Message | Content) for value in reached(arguments)):
-            raise SetupError(
-                f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "
-                "could store them unprotected. Make it call that, or use save_messages()."
-            )
-
     def checked(result: object) -> Any:
-        if any(type(text) is str and is_reference(text) for text in reached(result)):
+        if holds_reference(result):
             raise SetupError(
                 f"The provider's {method.__name__}() returns messages as they are stored, with references. Make it "
                 "read through self.get_messages(), or use get_messages()."
             )
         return result
-
-    async def checked_later(result: Any) -> Any:
-        return checked(await result)
 
     async def each_checked(results: Any) -> Any:
         async for result in results:
@@ -154,12 +146,14 @@ def guarded(method: MethodType) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        check_arguments([args, kwargs])
+        if not saves and any(isinstance(value, Message | Content) for value in reached([args, kwargs])):
+            raise SetupError(
+                f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "
+                "could store them unprotected. Make it call that, or use save_messages()."
+            )
         result = method(*args, **kwargs)
-        if inspect.isawaitable(result):
-            return checked_later(result)
         if inspect.isasyncgen(result):
             return each_checked(result)
-        return map(checked, result) if inspect.isgenerator(result) else checked(result)
+        return map(checked, result) if inspect.isgenerator(result) else once_ready(result, checked)
 
     return call
