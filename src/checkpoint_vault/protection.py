@@ -37,9 +37,7 @@ class Protection:
 
     def __init__(self, vault: Vaults, **options: Unpack[Options]) -> None:
         require_open(vault)
-        if of_one_store := sorted(
-            options.keys() & StoreOptions.__annotations__.keys() - Options.__annotations__.keys()
-        ):
+        if of_one_store := sorted(options.keys() & StoreOptions.__optional_keys__ - Options.__optional_keys__):
             raise SetupError(f"`{of_one_store[0]}` describes one store. Give it to `wrap`.")
         self._vault, self._settings = vault, Settings.of(options)
 

@@ -16,7 +16,7 @@ from .document import Body, Document, Owner
 from .marker import MARKER_FORMAT, Marker, scope_tag, with_marker
 from .pickling import Codec, Pickled, load
 from .reach import reached
-from .references import changed, equal_keys
+from .references import changed, equal_keys, reference
 from .secrets import value_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -32,6 +32,11 @@ class Draft:
     ref: str
     body: Body
     pickled: Pickled
+
+    @classmethod
+    def whole(cls, document: Document, ref: str, pickled: Pickled) -> "Draft":
+        """Return the draft of a document whose whole body is in `pickled`. The store gets only its stand-in."""
+        return cls(document, "whole", ref, document.stand_in(reference(ref, 0)), pickled)
 
 
 def cipher_for(key: bytes, owner: Owner) -> Cipher:

@@ -155,19 +155,22 @@ def restoring(action: Callable[[], T]) -> T:
     except (VaultError, MemoryError):
         raise
     except _Blocked as blocked:
-        message = (
-            f"The stored state uses {blocked}, which is not an allowed type or cannot be imported. Pass the class "
-            "to register_checkpoint_type, or its name to allowed_checkpoint_types. If it was renamed or moved, "
-            "leave an alias under this name, and put this name into allowed_checkpoint_types."
+        raise_detached(
+            RestoreError(
+                f"The stored state uses {blocked}, which is not an allowed type or cannot be imported. Pass the class "
+                "to register_checkpoint_type, or its name to allowed_checkpoint_types. If it was renamed or moved, "
+                "leave an alias under this name, and put this name into allowed_checkpoint_types."
+            )
         )
     except Exception as error:
-        message = (
-            f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version of "
-            "its class that saved it, and with its type registered."
-        )
         if is_caused_by(error, RecursionError):
-            message = f"A stored value {TOO_DEEP}"
-    raise_detached(RestoreError(message))
+            raise_detached(RestoreError(f"A stored value {TOO_DEEP}"))
+        raise_detached(
+            RestoreError(
+                f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version "
+                "of its class that saved it, and with its type registered."
+            )
+        )
 
 
 class _Blocked(Exception):

@@ -12,7 +12,7 @@ from .document import Body
 
 REFERENCE = re.compile(r"vault:([0-9a-f]{32}):(0|[1-9][0-9]{0,8})")
 CARRIERS = (WorkflowMessage, WorkflowEvent)
-"""Types that a storage may expect in a checkpoint. One that moves leaves its like, with a reference as `data`."""
+"""Types that a storage may expect in a checkpoint. If one moves, an empty one stays, with a reference as `data`."""
 
 
 def emptied(carrier: Any) -> Any:

@@ -26,7 +26,7 @@ def move_out(document: Document, texts: BodyTexts, found: Selected, codec: Codec
     strings = [text for text in dict.fromkeys(texts.texts) if text in found] if found else []
     moved = [*strings, *(obj.value for obj in objects)]
     try:
-        pickled = dump({"moved": moved, **_notes(found)}, codec)
+        pickled = dump({"moved": moved, **notes_on(found)}, codec)
     except Refusal:
         return None
     by_text = {text: reference(ref, at) for at, text in enumerate(strings)}
@@ -35,10 +35,10 @@ def move_out(document: Document, texts: BodyTexts, found: Selected, codec: Codec
     return Draft(document, "readable", ref, body, pickled) if document.fits(body) else None
 
 
-def put_back(stored: Document, ref: str, payload: dict[str, Any]) -> Body:
+def put_back(stored: Body, ref: str, payload: dict[str, Any], *, in_place: bool) -> Body:
     """Return the stored body with the payload's values in place of its references."""
     moved = payload["moved"]
-    return fill(stored.body, ref, len(moved), moved.__getitem__, in_place=stored.is_private)
+    return fill(stored, ref, len(moved), moved.__getitem__, in_place=in_place)
 
 
 def is_sensitive(obj: ObjectTexts, found: Selected) -> bool:
@@ -49,7 +49,7 @@ def _is_composite(obj: ObjectTexts) -> bool:
     return not isinstance(obj.value, str | bytes) and not hasattr(obj.value, "get_secret_value")
 
 
-def _notes(found: Selected) -> dict[str, list[str | bytes]]:
+def notes_on(found: Selected) -> dict[str, list[str | bytes]]:
     """Return why texts moved, so that the process that loads them can go on protecting their copies.
 
     A suspicion is left out: it is too weak a reason to move any other text.

@@ -5,19 +5,9 @@ from typing import Any
 
 from .._framework import digests_among
 from ..detect import SUSPICION, Detect, Detector, Hint, KnownValues
-from ..envelope import (
-    Codec,
-    Document,
-    Draft,
-    Pickled,
-    Refusal,
-    dump,
-    has_marker,
-    is_reference,
-    reveal,
-)
+from ..envelope import Codec, Document, Draft, Pickled, Refusal, dump, has_marker, is_reference, reveal
 from ..vault import COPY_KINDS, Entry, Memory
-from .move import is_sensitive, move_out
+from .move import is_sensitive, move_out, notes_on
 from .selection import select
 from .texts import BodyTexts
 
@@ -97,15 +87,7 @@ class Search:
 
     def remember_format1(self, entries: Collection[Entry]) -> None:
         """Do the same as `remember` for the texts in a record of format 1."""
-        texts = [entry for entry in entries if entry.kind in COPY_KINDS]
-        guesses = [(each.value, each.guess) for each in texts if each.guess and not each.guess.is_suspicion]
-        self.remember(
-            {
-                "copies": [entry.value for entry in texts if entry.guess is None],
-                "credentials": [credential for _, guess in guesses for credential in guess.credentials],
-                "guesses": [text for text, guess in guesses if not guess.credentials],
-            }
-        )
+        self.remember(notes_on({entry.value: entry.guess for entry in entries if entry.kind in COPY_KINDS}))
 
     def _has_seen_secrets(self) -> bool:
         """Return True if this scope, as far as this process knows, has handled a secret or a guess at one."""

@@ -30,7 +30,7 @@ _append_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakV
 _LONGEST_AUDITED = 1024
 
 FORMS = ("unprotected", "readable", "format-1", "encrypted")
-"""The forms in which a document can be stored, from the one that most needs `migrate`."""
+"""The forms in which a document can be stored. The one that most needs `migrate` comes first."""
 
 
 def form_of(marker: AnyMarker | None) -> str:
@@ -73,8 +73,8 @@ class Protector(Generic[K]):
         owner = self.owner(key, document.workflow)
 
         async def save(event: Event) -> K:
-            frozen = freeze(document, self.settings, self.store.codec)  # before the first `await`
-            stored = await self.seal([frozen], owner)
+            frozen = freeze(document, self.settings, self.store.codec)  # pickled without secrets, before any `await`
+            stored = await self.seal([frozen], owner)  # the secrets go to the vault, and the pickle is encrypted
             return await self._write(key, stored, event)
 
         return await self._reported(save, owner, [document])
@@ -148,7 +148,7 @@ class Protector(Generic[K]):
             raise_detached(RestoreError(f"A value in the {owner} {TOO_DEEP}"))
 
     async def keys(self) -> Sequence[K] | None:
-        """Return the keys from the `ids` option, or else of all documents, or `None` if it cannot list."""
+        """Return the keys that the `ids` option gives, or else the store's own. `None` means that it cannot list."""
         with storage_errors(f"list its {self.store.kind} documents"):
             if self.settings.ids is None:
                 return await self.store.keys()
@@ -199,7 +199,7 @@ class Protector(Generic[K]):
         return key
 
     async def _refs(self, key: K) -> set[str]:
-        """Return what tells the protected documents that are now under the key from those of any other save."""
+        """Return the `ref` of each protected document that is now under the key. No two saves have the same one."""
         try:
             return _refs_of(await self.store.inspector.read(key))
         except Exception:

@@ -9,36 +9,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import envelope
 from .._aead import Cipher
 from .._text import shortened
 from ..detect import KnownValues
-from ..envelope import (
-    AnyMarker,
-    Codec,
-    Document,
-    Draft,
-    Format1Marker,
-    Marker,
-    Owner,
-    Pickled,
-    Refusal,
-    cipher_for,
-    decrypt,
-    dump,
-    entries_in,
-    explain,
-    has_marker,
-    is_ref_of,
-    is_stored_form,
-    new_ref,
-    reference,
-    refs_in,
-    restore_format1,
-    reveal,
-    seal,
-    unpickle,
-    without_marker,
-)
+from ..envelope import AnyMarker, Codec, Document, Draft, Format1Marker, Marker, Owner, Pickled, Refusal
 from ..errors import IntegrityError, RecordMissingError, UnprotectableError
 from ..options import Settings
 from ..readable import Search, put_back
@@ -61,6 +36,18 @@ from .routing import check_routing
 from .slices import in_slices
 
 _SEALED_IN_A_THREAD = 2**20
+_STILL_STORED = (
+    "has a marker, so this document is still in its stored form. Saving it would encrypt it twice. Load it through the "
+    "wrapper, not through the bare store."
+)
+_WRAP_THE_SESSION = (
+    "`migrate` does not reach a store inside a session. Give this wrapper allow_unencrypted=True, and wrap the "
+    "session's store, which encrypts all that the session holds."
+)
+_MIGRATE = (
+    "this wrapper accepts nothing else. Encrypt it with `checkpoint-vault migrate`, and pass allow_unencrypted=True "
+    "until that is done. To keep state readable, as was the default up to 0.3, pass encrypt_state=False."
+)
 
 
 class NotEncryptedError(IntegrityError):
@@ -75,12 +62,12 @@ class Frozen:
     pickled: Pickled
     saved: float
     is_final: bool
-    """Whether `pickled` is the payload. Otherwise it only serves to make duplicates of the body."""
+    """Whether `pickled` is the payload, as by default. Otherwise it only serves to make duplicates of the body."""
 
     def secrets(self) -> list[str | bytes]:
         """Return the values of the document's wrapped secrets."""
         held = (*self.pickled.secrets.values(), *self.pickled.hidden, *self.document.unstored_secrets)
-        return list(map(reveal, held))
+        return list(map(envelope.reveal, held))
 
 
 def freeze(document: Document, settings: Settings, codec: Codec) -> Frozen:
@@ -88,20 +75,15 @@ def freeze(document: Document, settings: Settings, codec: Codec) -> Frozen:
 
     Raises `Refusal` if it holds a value that cannot be protected.
     """
-    if is_stored_form(holder := document.body[document.holder]):
+    if envelope.is_stored_form(holder := document.body[document.holder]):
         raise Refusal.of(holder, _STILL_STORED)
     document.check()
     is_final = settings.encrypt_state and not settings.config_only and not settings.write_unprotected
-    pickled = dump(document.body, codec if is_final else codec.for_duplicates())
+    pickled = envelope.dump(document.body, codec if is_final else codec.for_duplicates())
     if not is_final and pickled.has_finalizer and not settings.config_only and not settings.write_unprotected:
-        pickled, is_final = dump(document.body, codec), True  # readable mode would have to duplicate that object
+        # Readable mode would duplicate that object, so the whole document is encrypted instead.
+        pickled, is_final = envelope.dump(document.body, codec), True
     return Frozen(document, pickled, time.time(), is_final)
-
-
-_STILL_STORED = (
-    "has a marker, so this document is still in its stored form. Saving it would encrypt it twice. Load it through the "
-    "wrapper, not through the bare store."
-)
 
 
 class Sealer:
@@ -137,18 +119,18 @@ class Sealer:
         return drafts
 
     async def seal(self, frozen: Sequence[Frozen], owner: Owner, place: Place) -> list[Document]:
-        """Return the documents' stored forms. Every record that they refer to is durable by then."""
+        """Encrypt the documents and return their stored forms. Every record that they refer to is durable by then."""
         drafts, stored = await self.draft(frozen), list[Document]()
         if not any(isinstance(draft, Draft) for draft, _ in drafts):
             return [draft for draft, _ in drafts if isinstance(draft, Document)]
         owner, record = self._bound(owner), await self._shared.key_for(place)
-        key = record.id, cipher_for(key_in(record), owner)
+        key = record.id, envelope.cipher_for(key_in(record), owner)
         for each, (draft, entries) in zip(frozen, drafts, strict=True):
             if isinstance(draft, Draft):
                 records = await self._shared.records_for(place, entries) if entries else {}
                 arguments = draft, owner, each.saved, key, entries, records
                 is_large = len(draft.pickled.data) > _SEALED_IN_A_THREAD
-                draft = await asyncio.to_thread(seal, *arguments) if is_large else seal(*arguments)
+                draft = await asyncio.to_thread(envelope.seal, *arguments) if is_large else envelope.seal(*arguments)
             stored.append(draft)
             if not len(stored) % 200:
                 await asyncio.sleep(0)
@@ -171,7 +153,9 @@ class Sealer:
         if contents:
             await self._fill_secrets(contents.values(), owner, refresh=refresh)
         bound = self._bound(owner)
-        ciphers = {id_: cipher_for(key_in(each), bound) for id_, each in records.items() if id_ not in contents}
+        ciphers = {
+            id_: envelope.cipher_for(key_in(each), bound) for id_, each in records.items() if id_ not in contents
+        }
 
         def opened(some: Sequence[int]) -> Iterator[Document]:
             for document, marker in zip(stored[some[0] : some[-1] + 1], markers[some[0] : some[-1] + 1], strict=True):
@@ -189,32 +173,33 @@ class Sealer:
     async def explain(self, refusal: Refusal, roots: Sequence[Mapping[str, object]]) -> UnprotectableError:
         """Return the error for a refused save. It has the value's path in `roots`, and no secret."""
         config = await self._config.for_save(())
-        return explain(refusal, [*roots, *refusal.roots], self._search().detector, config.values())
+        return envelope.explain(refusal, [*roots, *refusal.roots], self._search().detector, config.values())
 
     def holds_known_secret(self, text: str) -> bool:
         memory = self._memory.of(self._scope)
         return any(known.holds(text) for known in (*self._memory.marks(), memory.secrets, memory.copies))
 
     async def _draft(self, frozen: Frozen, own: list[str | bytes]) -> Draft | Document:
-        settings, document, pickled, ref = self._settings, frozen.document, frozen.pickled, new_ref(self._scope)
+        settings, document, pickled = self._settings, frozen.document, frozen.pickled
+        ref = envelope.new_ref(self._scope)
+        if frozen.is_final:  # the default; the rest is for `write_unprotected`, `config_only` and readable mode
+            return Draft.whole(document, ref, pickled)
         if settings.write_unprotected:
             return _unprotected(frozen, self._scope)
-        if not frozen.is_final:
-            duplicate = document.with_body(pickled.duplicate(keep_trees=True))
-            try:
-                if settings.config_only:
-                    await self._search().refuse_copies(duplicate, pickled, own, self._codec)
-                if not settings.encrypt_state:
-                    if split := await self._search().split(duplicate, pickled, own, self._codec, ref):
-                        return split
-                    duplicate = document.with_body(pickled.duplicate(keep_trees=True))
-                pickled = dump(duplicate.body, self._codec)
-            except Refusal as refusal:
-                refusal.roots.append(duplicate.body)
-                raise
-            finally:
-                self._memory.settle(self._scope)
-        return Draft(document, "whole", ref, document.stand_in(reference(ref, 0)), pickled)
+        duplicate = document.with_body(pickled.duplicate(keep_trees=True))
+        try:
+            if settings.config_only:
+                await self._search().refuse_copies(duplicate, pickled, own, self._codec)
+            if not settings.encrypt_state:
+                if split := await self._search().split(duplicate, pickled, own, self._codec, ref):
+                    return split
+                duplicate = document.with_body(pickled.duplicate(keep_trees=True))
+            return Draft.whole(document, ref, envelope.dump(duplicate.body, self._codec))
+        except Refusal as refusal:
+            refusal.roots.append(duplicate.body)
+            raise
+        finally:
+            self._memory.settle(self._scope)
 
     def _open(
         self,
@@ -230,16 +215,16 @@ class Sealer:
                 f"What is stored as the {owner} was saved under another id, or its marker was changed. Copy or rename "
                 "stored data only by loading and saving it through the wrapper."
             )
-        slots, data = decrypt(marker, stored.authenticated(), cipher)
-        secrets = entries_in(slots, [entry for id_ in others for entry in contents[id_].entries]) if slots else ()
-        payload, body = unpickle(data, secrets, self._codec, marker.code), without_marker(stored)
+        slots, data = envelope.decrypt(marker, stored.authenticated(), cipher)
+        secrets = envelope.entries_in(slots, [it for id_ in others for it in contents[id_].entries]) if slots else ()
+        payload, body = envelope.unpickle(data, secrets, self._codec, marker.code), envelope.without_marker(stored)
         if marker.mode != "whole":
             self._search().remember(payload)
-            return stored.with_body(put_back(stored.with_body(body), marker.ref, payload))
+            return stored.with_body(put_back(body, marker.ref, payload, in_place=stored.is_private))
         # Freeing a long history's stored forms as they are opened spares the garbage collector most of its work.
         document = stored if stored.is_private else stored.with_body(payload)
         document.body = payload
-        if not document.has_stand_in(body, reference(marker.ref, 0)):
+        if not document.has_stand_in(body, envelope.reference(marker.ref, 0)):
             raise IntegrityError(
                 f"The {owner} has data beside its encrypted state, which a load would drop. A worker without the "
                 "wrapper has changed it. Wrap the store in every worker, and remove what was added or restore a backup."
@@ -251,20 +236,21 @@ class Sealer:
     ) -> Document:
         its = contents[marker.records[0]] if marker.records else RecordContents([])
         self._search().remember_format1(its.entries)
-        return stored.with_body(restore_format1(stored.with_body(without_marker(stored)), marker, its, self._codec))
+        return stored.with_body(envelope.restore_format1(stored, marker, its, self._codec))
 
     async def _check_forms(self, stored: Sequence[Document], markers: Sequence[AnyMarker | None], owner: Owner) -> None:
-        """For documents that are not all encrypted: raise `IntegrityError` if one must be, or lost its marker."""
+        """Raise `IntegrityError` if an unencrypted document has lost its marker, or if the options accept none."""
         if unmarked := [document.body for document, marker in zip(stored, markers, strict=True) if marker is None]:
-            refs = await in_slices(lambda some: refs_in({"bodies": some}), unmarked)
-            is_lost = any(is_ref_of(ref, owner.scope) for ref in refs)
+            refs = await in_slices(lambda some: envelope.refs_in({"bodies": some}), unmarked)
+            is_lost = any(envelope.is_ref_of(ref, owner.scope) for ref in refs)
             if is_lost or any(_is_format1_record_of(each, owner) for each in (await self._shared.read(refs)).values()):
                 raise IntegrityError(
                     f"The {owner} has references but has lost its marker. Restore it from a backup, and check that "
                     "the store keeps every field."
                 )
         if self._settings.requires_encryption:
-            raise not_encrypted(owner, is_in_session=self._by_scope_alone)
+            advice = _WRAP_THE_SESSION if self._by_scope_alone else _MIGRATE
+            raise NotEncryptedError(f"The {owner} is not encrypted, and {advice}")
 
     async def _records(self, markers: Sequence[AnyMarker | None], owner: Owner) -> dict[str, Record]:
         """Return the records that the markers name, after checking that each exists and was written for this scope."""
@@ -309,7 +295,7 @@ class Sealer:
             each.entries = [values.get(entry, entry) for entry in each.entries]
 
     def _remember(self, secrets: Collection[str | bytes]) -> list[str | bytes]:
-        """Let masks and readable mode know these secrets. Return those that cannot occur in a text by chance."""
+        """Tell masks and readable mode about these secrets. Return those too long to occur in a text by chance."""
         if not secrets:
             return []
         long = self._memory.of(self._scope).add_secrets(secrets)
@@ -322,19 +308,6 @@ class Sealer:
 
     def _bound(self, owner: Owner) -> Owner:
         return owner._replace(id="") if self._by_scope_alone else owner
-
-
-def not_encrypted(owner: Owner, *, is_in_session: bool = False) -> NotEncryptedError:
-    if is_in_session:
-        return NotEncryptedError(
-            f"The {owner} is not encrypted, and `migrate` does not reach a store inside a session. Give this wrapper "
-            "allow_unencrypted=True, and wrap the session's store, which encrypts all that the session holds."
-        )
-    return NotEncryptedError(
-        f"The {owner} is not encrypted, and this wrapper accepts nothing else. Encrypt it with `checkpoint-vault "
-        "migrate`, and pass allow_unencrypted=True until that is done. To keep state readable, as was the default up "
-        "to 0.3, pass encrypt_state=False."
-    )
 
 
 def _is_format1_record_of(record: Record, owner: Owner) -> bool:
@@ -351,10 +324,10 @@ def _unprotected(frozen: Frozen, scope: str) -> Document:
             "is a wrapped secret, which write_unprotected=True never stores. Wrap credentials only once no worker has "
             "that option.",
         )
-    if has_marker(holder := document.body[document.holder]):
+    if envelope.has_marker(holder := document.body[document.holder]):
         raise Refusal.of(holder, "looks like a marker, and only a protected document can hold that. Change it.")
     body: dict[str, Any] = frozen.pickled.duplicate()
-    if starts := tuple(f"vault:{ref}:" for ref in refs_in(body) if is_ref_of(ref, scope)):
+    if starts := tuple(f"vault:{ref}:" for ref in envelope.refs_in(body) if envelope.is_ref_of(ref, scope)):
         raise Refusal(
             "looks like a reference, so a load would take this for a document that lost its marker. Change it.",
             lambda value: isinstance(value, str) and value.startswith(starts),

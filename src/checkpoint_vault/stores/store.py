@@ -58,7 +58,7 @@ class Store(abc.ABC, Generic[K]):
     def __init__(self, bare: Any, settings: Settings, codec: Codec, files: Folder | None = None) -> None:
         self.bare, self.codec, self.files, self._name = bare, codec, files, settings.name
         self.inspector: Store[K] = self
-        """The `Store` for the reads before and after a save. It is another if a read would change this one's state."""
+        """The `Store` that reads before and after a save. It is a second one if reading changes what a write does."""
 
     @property
     def folder(self) -> Path | None:

@@ -11,6 +11,7 @@ from ..._aead import KEY_SIZE, Cipher, sha256
 from ...errors import IntegrityError
 from ...vault import ENCODED, PACKED, Entry, RecordContents
 from ..document import Body, Document
+from ..marker import without_marker
 from ..payload import unpickle
 from ..pickling import Codec, restoring
 from ..references import changed, fill
@@ -38,11 +39,12 @@ def decrypt_format1(marker: Format1Marker, contents: RecordContents, routing: Bo
 
 
 def restore_format1(stored: Document, marker: Format1Marker, contents: RecordContents, codec: Codec) -> Body:
-    """Return the body as it was before it was saved. `stored` is without its marker.
+    """Return the body as it was before it was saved.
 
     Raises `IntegrityError` if document and record do not match, and `RestoreError` if an object cannot be rebuilt.
     """
-    body = stored.body | {stored.holder: marker.fields.get("own", stored.body[stored.holder])}
+    body = without_marker(stored)
+    body[stored.holder] = marker.fields.get("own", body[stored.holder])
     if not marker.records:
         return body
     data, value_in = decrypt_format1(marker, contents, stored.authenticated()), _Slots(marker, contents).value

@@ -143,7 +143,7 @@ class CheckpointStore(Store[str]):
         return listed | dict.fromkeys(passed_over)
 
     async def passed_over(self, workflow_name: str, is_wanted: Callable[[Listed], bool]) -> list[Listed]:
-        """Return the wanted files that a subclass cannot load. Its own listings leave those out in silence."""
+        """Return the files that `is_wanted` accepts and a subclass fails to load, which its own listings omit."""
         if not (self._has_files and self.files):
             return []
         failed = []

@@ -13,7 +13,7 @@ from agent_framework import Content, Message
 from ..._framework import has_plain_messages
 from ...envelope import Body
 
-_MESSAGE = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
+MESSAGE_FIELDS = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _CONTENTS = {
     "text": {"type", "additional_properties", "text"},
     "function_call": {"type", "additional_properties", "text", "call_id", "name", "arguments", "hosted"},
@@ -27,12 +27,12 @@ def message_builder() -> Callable[[Body], Message]:
 
 
 def _construct(body: Body) -> Message:
-    return Message(**body) if _MESSAGE.issuperset(body) else Message.from_dict(dict(body))
+    return Message(**body) if MESSAGE_FIELDS.issuperset(body) else Message.from_dict(dict(body))
 
 
 @functools.lru_cache(maxsize=8)
 def _filler(*constructors: object) -> Callable[[Body], Message]:
-    """Return the quick builder, or `_construct` if they differ. A patch of the `constructors` has it tested again."""
+    """Return the quick builder, or `_construct` if their results differ. `constructors` is only the cache's key."""
     blank, blanks = vars(Message("user")), {type_: vars(Content(type_)) for type_ in _CONTENTS}  # type: ignore[arg-type]
 
     def content_of(data: Body) -> Content:
@@ -51,7 +51,7 @@ def _filler(*constructors: object) -> Callable[[Body], Message]:
             contents = list(map(content_of, body["contents"]))
         except (LookupError, TypeError):
             return _construct(body)
-        if not _MESSAGE.issuperset(body) or "additional_properties" not in body:
+        if not MESSAGE_FIELDS.issuperset(body) or "additional_properties" not in body:
             return _construct(body)
         message = object.__new__(Message)
         message.__dict__ = blank | body
@@ -63,10 +63,11 @@ def _filler(*constructors: object) -> Callable[[Body], Message]:
     del sample["type"]
     is_same = _fields_of(fill(copy.deepcopy(sample))) == _fields_of(_construct(sample))
     # A default that can be changed, such as a list, would be shared between messages.
-    defaults = (value for each in (blank, *blanks.values()) for name, value in each.items() if name not in _MESSAGE)
-    return (
-        fill if is_same and all(value is None or type(value) in (str, bool, int) for value in defaults) else _construct
+    defaults = (
+        value for each in (blank, *blanks.values()) for name, value in each.items() if name not in MESSAGE_FIELDS
     )
+    are_fixed = all(value is None or type(value) in (str, bool, int) for value in defaults)
+    return fill if is_same and are_fixed else _construct
 
 
 def _fields_of(value: object) -> object:

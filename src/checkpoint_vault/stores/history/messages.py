@@ -11,9 +11,8 @@ from agent_framework import Content, Message
 
 from ..._framework import EXCLUDED
 from ...envelope import Body, Codec, Document, Refusal, data_of, plain_scalar, restoring, too_deep
-from .building import message_builder
+from .building import MESSAGE_FIELDS, message_builder
 
-_KNOWN = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
 _PAIRING = ("type", "call_id", "id", "informational_only")
 
 _FREE_FORM = ("additional_properties", "arguments", "result", "output")
@@ -45,7 +44,7 @@ class MessageDocument(Document):
         body.setdefault(cls.holder, {})
         if not _is_message(body):  # it has attributes of the application's own, which no provider could load
             fields = vars(Message("user"))
-            body = {name: value for name, value in body.items() if name in fields or name in _KNOWN}
+            body = {name: value for name, value in body.items() if name in fields or name in MESSAGE_FIELDS}
         ids = [_outline(content, "") for content in body["contents"]]
         routing = {"session_id": session_id, "message_id": body.get("message_id"), "contents": ids}
         return cls(routing, body, unstored_secrets=unstored)
@@ -114,7 +113,7 @@ def could_repeat(existing: Sequence[Document], incoming: Sequence[Document]) -> 
 def _is_message(body: Body) -> bool:
     """Return True if the fields of `body` that this package does not know survive a round trip through `Message`."""
     try:
-        if unknown := body.keys() - _KNOWN:
+        if unknown := body.keys() - MESSAGE_FIELDS:
             rebuilt = data_of(Message.from_dict(dict(body)))[0]
             return all(rebuilt.get(name) == body[name] for name in unknown)
     except Exception:
