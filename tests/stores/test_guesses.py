@@ -27,7 +27,7 @@ from checkpoint_vault import (
     Vault,
     maintenance,
 )
-from checkpoint_vault.readable.selection import MOST_SEARCHED
+from checkpoint_vault.readable.search import MOST_SEARCHED
 from tests.core.models import Box
 from tests.detect.field_cases import CASES, filled
 from tests.scan.samples import noise

@@ -23,9 +23,8 @@ from .._framework import class_finder, has_plain_messages, is_only_copied
 from .._text import printable
 from ..errors import RestoreError, VaultError, raise_detached
 from ..vault import Entry
-from .causes import TOO_DEEP, is_caused_by
 from .reach import ATOMS, PROTOCOL, chooses_its_state, held_by, is_code
-from .refusal import Refusal, too_deep
+from .refusal import TOO_DEEP, Refusal, is_caused_by, too_deep
 from .secrets import is_secret, is_secret_type, secret_entry
 from .session_objects import (
     is_plain_message,

@@ -1,6 +1,8 @@
-"""The internal exception for a value that cannot be protected."""
+"""The internal exception for a value that cannot be protected, and helpers that find the cause of other errors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+
+TOO_DEEP = "is nested past Python's recursion limit. Raise that with sys.setrecursionlimit, or flatten the value."
 
 
 class Refusal(Exception):
@@ -23,3 +25,17 @@ class Refusal(Exception):
 
 def too_deep(culprit: object) -> Refusal:
     return Refusal.of(culprit, "is past the nesting limit, which is Python's recursion limit. Flatten it.")
+
+
+def chain_of(error: BaseException | None, until: BaseException | None = None) -> Iterator[BaseException]:
+    """Yield `error` and the errors that led to it, but not `until`: the one that the caller was already handling."""
+    seen = set()
+    while error is not None and error is not until and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def is_caused_by(error: BaseException, kind: type[BaseException], until: BaseException | None = None) -> bool:
+    """Look behind an error, since the framework reports a lack of memory or of stack as a failure to decode."""
+    return any(isinstance(each, kind) for each in chain_of(error, until))

@@ -16,8 +16,8 @@ from .history.messages import stored_message
 from .history.redis import RedisHistory
 from .history.store import Conversation, History
 from .history.wrapper import VaultedHistoryProvider
-from .json.wrapper import VaultedJsonStore
 from .marker_line import is_marker_line, parse_marker_line
+from .own_json import VaultedJsonStore
 from .protector import FORMS, Protector, form_of
 from .recognise import kind_of_store
 from .sealer import Frozen, freeze

@@ -1,9 +1,9 @@
-"""Recognises and parses a marker written as one line of JSON, the form used in stores that keep only text."""
+"""The form for stores that keep only text: the marker as one line of JSON, and then a reference or the text."""
 
 import json
 from typing import Any
 
-from ..envelope import MARKER_KEY, has_marker, tag_in_damaged
+from ..envelope import MARKER_KEY, Document, has_marker, is_stored_form, tag_in_damaged
 from ..errors import IntegrityError, raise_detached
 
 _START = "{" + json.dumps(MARKER_KEY)
@@ -44,3 +44,27 @@ def parse_marker_line(line: str) -> dict[str, Any]:
         error = DamagedLineError(f"The line that starts with {_START} is damaged. Restore it from a backup.")
         error.tag = tag_in_damaged(line.encode(errors="replace")) or ""
         raise_detached(error)
+
+
+class TextDocument(Document):
+    is_read_by_others = True
+
+    @classmethod
+    def to_save(cls, path: str, text: str) -> "TextDocument":
+        return cls({"path": path}, {"text": text, cls.holder: holder_for(text)})
+
+    @classmethod
+    def parse(cls, stored: str) -> "TextDocument":
+        """Return the document for a file's stored text. Raises a `VaultError` if its marker line is not JSON."""
+        if not is_marker_line(stored):
+            return cls({}, {"text": stored, cls.holder: {}})
+        line, _, text = stored.partition("\n")
+        holder = parse_marker_line(line)
+        return cls({}, {"text": text.strip() if is_stored_form(holder) else text, cls.holder: holder})
+
+
+def stored_text(document: Document) -> str:
+    """Return the text to write to the file: the marker line, if the document has a marker, and then its text."""
+    holder = document.body[document.holder]
+    text: str = document.body["text"]
+    return f"{json.dumps(holder)}\n{text}" if holder else text

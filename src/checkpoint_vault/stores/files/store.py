@@ -18,8 +18,8 @@ from ...options import Settings
 from ..folder.folder import ID_FILE, Folder, despite_locks, in_thread
 from ..folder.plain import is_plain, only_file
 from ..guard import Guard
+from ..marker_line import TextDocument, stored_text
 from ..store import FolderStore, Store
-from .document import TextDocument, stored_text
 
 
 @dataclass(frozen=True)

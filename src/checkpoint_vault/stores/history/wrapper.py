@@ -8,25 +8,29 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self, Unpack, cast
 
-from agent_framework import HistoryProvider, InMemoryHistoryProvider, Message, SessionContext
+from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message, SessionContext
 
-from ..._framework import EXCLUDED, replay_window, require_compaction_notes
+from ..._framework import EXCLUDED, file_of, has_plain_rows, replay_window, require_compaction_notes
 from ...envelope import Document
 from ...errors import SetupError
-from ...options import Scope, StoreOptions
+from ...options import Scope, Settings, StoreOptions
 from ...vault import Vaults
+from ..folder.folder import Folder
+from ..folder.plain import is_plain
 from ..slices import in_slices
 from ..store import storage_errors
 from ..wrapper import Wrapper
-from .choice import history_store
+from .folder import HistoryFolder, probe
 from .hooks import guarded, redirected, watching_state
 from .messages import MessageDocument, could_repeat
-from .store import Conversation, History
+from .redis import RedisHistory
+from .store import Conversation, History, defined_by
 
 _NEEDS_CLEARTEXT = {
     "VectorStoreHistoryProvider": "indexes and searches messages by their content",
     "MemoryContextProvider": "copies what messages say into files of its own",
 }
+_REDIS_METHODS = ("get_messages", "save_messages")
 _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy", "TruncationStrategy")
 
 _loaded_in_turn: ContextVar[dict[object, list[Document]]] = ContextVar("checkpoint_vault_turn")
@@ -52,7 +56,7 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         require_compaction_notes()
         self._provider = provider
         self._redirected = redirected(provider, self)
-        self._store = history_store(provider, self._configure(vault, options))
+        self._store = _history_store(provider, self._configure(vault, options))
 
     async def get_messages(
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
@@ -158,6 +162,16 @@ def _in_turn(context: object) -> Iterator[None]:
         yield
     finally:
         _loaded_in_turn.reset(token)
+
+
+def _history_store(provider: HistoryProvider, settings: Settings) -> History:
+    """Return the `Store` for a provider. Raises `SetupError` for a folder that cannot be made private."""
+    if isinstance(provider, FileHistoryProvider):
+        path = file_of(provider, FileHistoryProvider, "check").parent
+        plain = not hasattr(provider, "clear") and is_plain(provider, FileHistoryProvider, probe)
+        return (HistoryFolder if plain else History)(provider, settings, Folder.of(lambda: path, settings))
+    is_redis = all(defined_by(provider, method) == "RedisHistoryProvider" for method in _REDIS_METHODS)
+    return (RedisHistory if is_redis and has_plain_rows(provider) else History)(provider, settings)
 
 
 def _require_provider(provider: object) -> None:

@@ -11,8 +11,8 @@ from ...envelope import Body, Codec, Document, has_marker
 from ...errors import SetupError
 from ...options import StoreOptions
 from ...vault import Vaults
-from ..json.store import JsonDocument, as_json, only_document
 from ..marker_line import holder_for
+from ..own_json import JsonDocument, as_json, only_document
 from ..recognise import is_in_memory
 from ..store import Store, require_methods, storage_errors
 from ..wrapper import Wrapper

@@ -1,15 +1,16 @@
-"""The `Store` and the `Document` for an application's own store, which keeps JSON values by id."""
+"""The wrapper, the `Document` and the `Store` for an application's own store, which keeps JSON values by id."""
 
 import json
-from typing import Any, Protocol
+from typing import Any, Protocol, Unpack
 
-from ..._text import shortened
-from ...envelope import ATOMS, MARKER_KEY, Body, Codec, Document, Refusal, has_marker, is_secret, plain_scalar, too_deep
-from ...errors import IntegrityError, StorageError
-from ...options import Settings
-from ..files.document import TextDocument
-from ..marker_line import holder_for, is_marker_line
-from ..store import Store
+from .._text import shortened
+from ..envelope import ATOMS, MARKER_KEY, Body, Codec, Document, Refusal, has_marker, is_secret, plain_scalar, too_deep
+from ..errors import IntegrityError, StorageError
+from ..options import Settings, StoreOptions
+from ..vault import Vaults
+from .marker_line import TextDocument, holder_for, is_marker_line
+from .store import Store, require_methods
+from .wrapper import Wrapper
 
 
 class JsonStore(Protocol):
@@ -20,6 +21,31 @@ class JsonStore(Protocol):
     async def set(self, id: str, value: Any, /) -> object: ...  # noqa: A002
 
     async def delete(self, id: str, /) -> object: ...  # noqa: A002
+
+
+class VaultedJsonStore(Wrapper):
+    """Encrypts what goes into an application's own store of JSON values, such as A2A tasks or ChatKit threads.
+
+    `store` must have async `get(id)`, `set(id, value)` and `delete(id)`. A value is JSON data, and may hold wrapped
+    secrets. `checkpoint_vault.options.StoreOptions` describes the options.
+    """
+
+    def __init__(self, store: JsonStore, vault: Vaults, **options: Unpack[StoreOptions]) -> None:
+        require_methods(store, "JSON store", "get", "set", "delete")
+        self._store = JsonValues(store, self._configure(vault, options))
+
+    async def get(self, id: str) -> Any:  # noqa: A002
+        """Return the value as a new object, or `None` if the id has no value."""
+        document = only_document(await self._now().load(id))
+        return document and document.body["value"]
+
+    async def set(self, id: str, value: object) -> None:  # noqa: A002
+        """Save the value. Raises `IntegrityError` if its id is that of another scope's value."""
+        await self._now().save(id, JsonDocument.to_save(id, value))
+
+    async def delete(self, id: str) -> bool:  # noqa: A002
+        """Delete the value. Raises `IntegrityError` if it belongs to another scope."""
+        return await self._now().delete(id)
 
 
 class JsonDocument(Document):

@@ -1,1 +1,0 @@
-"""Stores of the application's own JSON: the public wrapper, and the `Store` that it saves through."""
