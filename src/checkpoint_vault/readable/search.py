@@ -54,7 +54,7 @@ class Search:
         """
         texts = BodyTexts(duplicate.body, codec)
         every = texts.all_texts()
-        found = await select(every, self.detector, own, _hidden(frozen), skips_large=not duplicate.is_read_by_others)
+        found = await self._select(every, frozen, own, skips_large=not duplicate.is_read_by_others)
         if found or frozen.secrets or self._has_seen_secrets():
             found = dict.fromkeys(digests_among(every), SUSPICION) | found
         # Text that looks like a reference moves too, or a load would take the document for one that lost its marker.
@@ -73,7 +73,7 @@ class Search:
     ) -> None:
         """Raise `Refusal` if any plain text holds a secret, because `config_only=True` stores none."""
         texts = BodyTexts(duplicate.body, codec).all_texts()
-        if found := await select(texts, self.detector, own, _hidden(frozen), skips_large=False):
+        if found := await self._select(texts, frozen, own, skips_large=False):
             what = "contains a secret" if None in found.values() else "looks like a credential"
             raise Refusal(
                 f"is a plain value that {what}, and config_only=True stores no secret. Keep the secret wrapped in the "
@@ -96,46 +96,32 @@ class Search:
         """Do the same as `remember` for the texts in a record of format 1."""
         self.remember(notes_on({entry.value: entry.guess for entry in entries if entry.kind in COPY_KINDS}))
 
+    async def _select(
+        self, texts: Mapping[str | bytes, Hint], frozen: Pickled, own: Collection[str | bytes], *, skips_large: bool
+    ) -> Selected:
+        """Return the texts that hold a known value or look like a credential. Each comes with its name's hint.
+
+        With `skips_large`, a large text is selected without a search, unless an earlier save has searched it.
+        """
+        # An object's own hooks may have unwrapped a secret. Its value then counts, however short it is.
+        visible = set(map(id, frozen.secrets.values()))
+        hidden = [reveal(secret) for secret in frozen.hidden if id(secret) not in visible]
+        size = sum(map(len, texts))
+        may_skip = skips_large and self.detector.suspects and size >= MOST_SEARCHED
+        large = ((text, hint) for text, hint in texts.items() if len(text) >= LARGE_TEXT) if may_skip else ()
+        new = {text for text, hint in large if not self.detector.has_searched(text, hint)}
+        skipped = new if sum(map(len, new)) >= MOST_SEARCHED else set()
+        searched = {text: hint for text, hint in texts.items() if text not in skipped} if skipped else texts
+        if size - sum(map(len, skipped)) > _SEARCHED_IN_A_THREAD:
+            found = await asyncio.to_thread(self.detector.select, searched, [*own, *hidden])
+        else:
+            found = self.detector.select(searched, [*own, *hidden])
+        found |= dict.fromkeys(skipped, Guess())  # more than a suspicion, since one may hold a known secret
+        return found | {text: None for text in hidden if text and text in texts}
+
     def _has_seen_secrets(self) -> bool:
         """Return True if this scope, as far as this process knows, has handled a secret or a guess at one."""
         return self._memory.has_records or bool(self._memory.secrets) or any(self._marks)
-
-
-async def select(
-    texts: Mapping[str | bytes, Hint],
-    detector: Detector,
-    own: Collection[str | bytes],
-    hidden: Collection[str | bytes],
-    *,
-    skips_large: bool,
-) -> Selected:
-    """Return the texts that hold a known value or look like a credential.
-
-    Args:
-        texts: Each text, with the hint that its name gives.
-        detector: What to search with.
-        own: The values of the document's wrapped secrets.
-        hidden: The values of wrapped secrets that an object may have unwrapped. These count however short they are.
-        skips_large: Select a large text without a search, unless an earlier save has searched it.
-    """
-    size = sum(map(len, texts))
-    may_skip = skips_large and detector.suspects and size >= MOST_SEARCHED
-    large = ((text, hint) for text, hint in texts.items() if len(text) >= LARGE_TEXT) if may_skip else ()
-    new = {text for text, hint in large if not detector.has_searched(text, hint)}
-    skipped = new if sum(map(len, new)) >= MOST_SEARCHED else set()
-    searched = {text: hint for text, hint in texts.items() if text not in skipped} if skipped else texts
-    if size - sum(map(len, skipped)) > _SEARCHED_IN_A_THREAD:
-        found = await asyncio.to_thread(detector.select, searched, [*own, *hidden])
-    else:
-        found = detector.select(searched, [*own, *hidden])
-    found |= dict.fromkeys(skipped, Guess())  # more than a suspicion, since one may hold a known secret
-    return found | {text: None for text in hidden if text and text in texts}
-
-
-def _hidden(frozen: Pickled) -> list[str | bytes]:
-    """Return the values of the wrapped secrets that an object's own hooks left out of the pickle, or unwrapped."""
-    visible = set(map(id, frozen.secrets.values()))
-    return [reveal(secret) for secret in frozen.hidden if id(secret) not in visible]
 
 
 def _with_objects(body: dict[str, Any], codec: Codec) -> dict[str, Any]:
