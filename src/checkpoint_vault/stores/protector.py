@@ -4,10 +4,8 @@ A record is durable before a document refers to it, and nothing here removes one
 a store has ever held can be loaded.
 """
 
-import asyncio
 import inspect
 import logging
-import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
@@ -25,7 +23,6 @@ from .store import K, Store, storage_errors
 
 T = TypeVar("T")
 logger = logging.getLogger("checkpoint_vault")
-_append_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
 _LONGEST_AUDITED = 1024
 
@@ -90,8 +87,7 @@ class Protector(Generic[K]):
             frozen = await in_slices(lambda some: [freeze(d, self.settings, store.codec) for d in some], documents)
             await self.open(uses_keys=True)
             # Two appends in one process must not both find that the history lacks the same messages, or has no owner.
-            name = id(asyncio.get_running_loop()), store.address, owner if store.is_in_session else owner.id
-            async with _append_locks.setdefault(name, asyncio.Lock()):
+            async with store.lock("append", owner if store.is_in_session else owner.id):
                 latest = [] if are_new else await self._end_of(key, len(documents))
                 batch = await store.batch_for(latest, await self.restore(key, latest, refresh=False), documents)
                 new = iter(await self.seal([frozen[at] for at in batch if isinstance(at, int)], owner))

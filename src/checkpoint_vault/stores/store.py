@@ -34,7 +34,7 @@ IN_SESSION = "in-session"
 
 _LONGEST_MESSAGE = 4000
 
-_write_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 class Store(abc.ABC, Generic[K]):
@@ -136,6 +136,10 @@ class Store(abc.ABC, Generic[K]):
         async with self._guarded(key, guard):
             return await self._change(key, partial(self._remove, key), is_removal=True)
 
+    def lock(self, *name: Hashable) -> asyncio.Lock:
+        """Return the lock of this name that all of this event loop's wrappers over the same stored data share."""
+        return _locks.setdefault((id(asyncio.get_running_loop()), self.address, *name), asyncio.Lock())
+
     @abc.abstractmethod
     async def _write(self, key: K, documents: list[Document]) -> K | None:
         """Call the bare store's method that writes. Return the key that it answers with, if it has such an answer."""
@@ -149,8 +153,7 @@ class Store(abc.ABC, Generic[K]):
         if guard is None or self.is_in_session:
             yield
             return
-        name = id(asyncio.get_running_loop()), self.address, self.id_of(key)
-        async with _write_locks.setdefault(name, asyncio.Lock()):
+        async with self.lock("write", self.id_of(key)):
             claims = []
             with contextlib.nullcontext() if guard.is_isolated else contextlib.suppress(Exception):
                 claims = await self.inspector.claims(key, guard.workflow)

@@ -90,12 +90,12 @@ class History(Store[Conversation]):
     async def batch_for(
         self, stored: list[Document], restored: list[Document], incoming: Sequence[Document]
     ) -> Sequence[int | Document]:
-        """Return what to append, allowing for messages that repeat the history's end (a replay).
+        """Return what to append: indexes of `incoming`, or stored messages to write again.
 
-        The provider cannot detect a replay itself, because each save of a message looks different. So this method
-        compares the restored messages. If it is certain that the provider would drop the replayed messages, they are
-        left out. If not, they are passed on, in their stored form where that is safe, and the provider decides as it
-        would unwrapped.
+        Messages may repeat the history's end (a replay). The provider cannot detect that, because each save of a
+        message looks different, so this method compares the restored messages. If the provider would certainly drop
+        the replayed ones, they are left out. If not, they are passed on, in their stored form where that is safe, and
+        the provider decides as it would unwrapped.
         """
         if not stored or not (self.is_in_session or could_repeat(restored, incoming)):
             return range(len(incoming))
