@@ -18,11 +18,18 @@ from agent_framework import (
 )
 
 from checkpoint_vault import Protection, SetupError, _framework
+from checkpoint_vault.stores.folder import plain
 from tests.stores import places
 from tests.stores.places import Pickling, github_token
 from tests.support.data import assert_no_cleartext, checkpoint, holds, round_trip
 
 TOKEN = github_token()
+
+
+@pytest.fixture(autouse=True)
+def fresh_probes(monkeypatch):
+    """Keep what the probes find out about a patched framework from other tests."""
+    monkeypatch.setattr(plain, "_verdicts", {})
 
 
 @pytest.fixture
