@@ -23,7 +23,7 @@ COMMANDS = {
     "verify": (["verify"], 0),
     "find": (["find", "--value", "env:ABSENT"], 0),
     "gc": (["gc", "--yes"], 0),
-    "migrate, after a rotation": (["migrate", "--yes"], 0),
+    "migrate, as a dry run after a rotation": (["migrate"], 1),
     "prune": (["prune", "--kind", "session", "--older-than", "1y", "--yes"], 0),
     "erase": (["erase", "--scope", "tenant", "--yes"], 0),
 }

@@ -1,4 +1,4 @@
-"""Keeps credentials out of what Microsoft Agent Framework stores: checkpoints, sessions, history and files."""
+"""Encrypts what Microsoft Agent Framework stores: checkpoints, sessions, history and files."""
 
 from .backends.protocol import VaultBackend
 from .errors import (

@@ -71,7 +71,7 @@ class SharedRecords:
         return found
 
     async def key_for(self, place: Place) -> Record:
-        """Return the key record for a save in this place, and make one if there is none that is current."""
+        """Return the current key record of this scope's store, and create it if there is none."""
         return self._trusted_key(place) or await self._workers.run(partial(self._find_or_make_key, place))
 
     async def records_for(self, place: Place, entries: Collection[Entry]) -> dict[str, Sequence[Entry]]:
