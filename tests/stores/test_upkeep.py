@@ -12,13 +12,15 @@ from tests.stores.places import FOLDERS, PLACES, github_token, labels
 
 TENANTS = ("acme", "globex")
 CANNOT_DELETE = (places.SubclassHistory, places.Approvals)
-CANNOT_LIST = (*CANNOT_DELETE, places.OwnHistory, places.Json, places.JsonText, places.Snapshots)
+CANNOT_LIST = (*CANNOT_DELETE, places.OwnHistory, places.Json, places.JsonText, places.Snapshots, *places.COMMUNITY)
 
 
 @pytest.fixture(params=PLACES)
 async def place(request, vault, encrypt_state):
     def ids(scope):
         id_ = f"{scope.partition('/')[0]}-chat"
+        if place.kind == "checkpoint" and id_.encode() not in place.stored():
+            return []  # a checkpoint that is listed and does not load counts as damaged
         return [("user", id_) if place.kind == "snapshot" else id_]
 
     async with request.param(request).connected() as place:
