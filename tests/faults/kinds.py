@@ -156,6 +156,12 @@ class SessionTable(Sessions):
 class CheckpointTable(Checkpoints):
     folder, bare, is_folder = "sqlcheckpoints", staticmethod(functools.partial(_in_table, SqlCheckpoints)), False
 
+    @staticmethod
+    def wrapper(table, vault, ids=None, **options):
+        """A checkpoint that `ids` lists and that does not load counts as damaged, so it lists only what is there."""
+        existing = ids and (lambda scope: list(filter(table.exists, ids(scope))))
+        return VaultedCheckpointStorage(table, vault, ids=existing, **options)
+
 
 class History(Kind):
     """A write appends a turn of two messages. The answer names the turn before, so that no turn can go missing.

@@ -23,7 +23,10 @@ def stored(service):
 
 def migrate(service, step):
     """Migrate the folder and Redis beside all workers, and then the sessions of one paused tenant at a time."""
-    report = service.command(maintenance.migrate, step, dry_run=False)
+    for _ in range(5):
+        report = service.command(maintenance.migrate, step, dry_run=False)
+        if not any("Run `migrate` again" in problem.detail for problem in report.failed):
+            break
     assert {(problem.kind, problem.subject) for problem in report.failed} == {
         ("not-stopped", "the session store name:sessions")
     }

@@ -31,6 +31,7 @@ from agent_framework import (
 
 from checkpoint_vault import IntegrityError, SetupError, StorageError, Vault, VaultedHistoryProvider
 from checkpoint_vault.backends import SQLiteBackend
+from checkpoint_vault.stores.history.building import outline_of
 from checkpoint_vault.stores.history.messages import MessageDocument, messages_of
 from checkpoint_vault.vault import shared_records_of
 from tests.servers.common import need_module
@@ -493,3 +494,18 @@ async def test_round_trips_to_a_postgres_vault(postgres, tmp_path, key, monkeypa
         assert len(await store.get_messages("chat")) == 2000
 
         assert 1 <= len(statements) <= 10
+
+
+async def test_an_encrypted_message_is_read_as_the_framework_would_describe_it(vault):
+    call = Content.from_function_call("c1", "tool", arguments={"a": 1})
+    contents = [
+        "text",
+        call,
+        Content.from_function_result("c1", result="x"),
+        Content.from_function_approval_request("r", call),
+    ]
+    messages = [Message("user", [each], message_id=id_) for each in contents for id_ in (None, "m1")]
+    await VaultedHistoryProvider(bare := ListHistory(), vault).save_messages("chat", messages)
+    stored = bare.rows["chat"]
+    stored[0].contents[0].uri = "added by a worker without the wrapper"
+    assert [{"type": "message"} | outline_of(each) for each in stored] == [each.to_dict() for each in stored]

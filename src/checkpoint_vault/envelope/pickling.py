@@ -122,7 +122,7 @@ class Pickled:
 
 
 def dump(body: dict[str, Any], codec: Codec) -> Pickled:
-    """Pickle a body. Raises `Refusal`, for the value at fault, unless the result would load again."""
+    """Pickle a body. Raises `Refusal`, which names the value at fault, if the result could not be loaded again."""
     with without_codec_warnings() if codec.is_session else contextlib.nullcontext():
         with contextlib.suppress(_Unloadable):
             return _dump(body, codec)

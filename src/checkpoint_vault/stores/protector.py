@@ -202,7 +202,7 @@ class Protector(Generic[K]):
             return set()
 
     async def _verify(self, key: K, written: list[Document], before: set[str] | None) -> None:
-        """Load a save again. Raise `StorageError` if the store gives nothing, or what it had `before` the save."""
+        """Read back what was just saved. Raise `StorageError` if it is missing, or is the version from `before`."""
         with storage_errors(f"load {self.owner(key)}"):
             stored = await self.store.inspector.read(key)
         is_old = _refs_of(stored) == before and not _refs_of(written) & _refs_of(stored)

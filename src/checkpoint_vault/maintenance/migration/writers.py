@@ -79,7 +79,7 @@ class Writers:
         return protector
 
     def documents(self, source: Source, store: Store[Any], key: Any, stored: Stored) -> list[Document]:
-        """Return a document's stored form as its wrapper would read it."""
+        """Parse the stored data into `Document` objects, as its wrapper would, without decrypting them."""
         if isinstance(source, WrapperSource) or not isinstance(stored.raw, bytes):
             return list(stored.raw) if isinstance(stored.raw, list) else []
         try:

@@ -198,7 +198,7 @@ class _Erasure:
         return self._survey.works_on(place) and (self._survey.has_every_store or bool(place.identity))
 
     def _finish(self) -> None:
-        """Delete the tombstones of the stores that were reached, and say what is left."""
+        """Delete the tombstones of the stores that are fully erased, and report the other stores."""
         report, survey = self._report, self._survey
         report.findings += [*survey.findings, *self._findings]
         for (source, kind), tally in self._doubtful.items():

@@ -62,7 +62,7 @@ class WrapperSource(Source):
             return Stored(key, self._shown(key), DAMAGED, self._id_of(key), problem=problem)
 
     def described(self, key: Any, documents: list[Document]) -> Stored | None:
-        """Return what the store gave for a key as a `Stored`, or `None` if it gave nothing."""
+        """Summarise the documents that were read under `key` as a `Stored`, or return `None` if there are none."""
         if not documents:
             return None
         parts = [Part(marker_of(each), each.routing | each.body, each.body[each.holder]) for each in documents]

@@ -116,7 +116,8 @@ class Folder:
     def replace(self, path: Path, data: bytes, check: Check | None, *, like_the_old: bool = False) -> None:
         """Write a file atomically. It is private and synced before it gets its name.
 
-        With `like_the_old`, it keeps the owner and the times of the file that it replaces.
+        With `like_the_old`, it keeps the owner and the times of the file that it replaces. That is for `migrate`, which
+        syncs the folder once at its end: until then, a power cut can only bring back the old file.
         """
         with private_temporary(path, data, inherit=not self.private, durable=self.durable) as temporary:
             if not self.private:
@@ -127,7 +128,8 @@ class Folder:
                     with contextlib.suppress(PermissionError):  # a mount that refuses `chmod` refuses this too
                         os.utime(temporary, ns=((status := path.stat()).st_atime_ns, status.st_mtime_ns))
                 retry_if_locked(os.replace)(temporary, path)
-        self.finish(path, is_synced=True)
+        if not like_the_old:
+            self.finish(path, is_synced=True)
 
     def remove(self, path: Path, check: Check | None) -> bool:
         """Durably remove a file, and return False if it was absent."""

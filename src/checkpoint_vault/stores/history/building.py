@@ -1,4 +1,4 @@
-"""Builds messages from plain data, faster than the framework does for texts, tool calls and their results.
+"""Builds messages from plain data and back, faster than the framework does for texts, tool calls and their results.
 
 The framework's constructors go through some fifty fields for each content, which is most of the time that a history
 takes to load. This module copies the fields that are set, if that gives the same result as the framework on a sample.
@@ -14,6 +14,7 @@ from ..._framework import has_plain_messages
 from ...envelope import Body
 
 MESSAGE_FIELDS = frozenset({"role", "contents", "author_name", "message_id", "additional_properties"})
+_OUTLINE = frozenset({"type", "text", "call_id", "id", "hosted", "additional_properties"})
 _CONTENTS = {
     "text": {"type", "additional_properties", "text"},
     "function_call": {"type", "additional_properties", "text", "call_id", "name", "arguments", "hosted"},
@@ -24,6 +25,21 @@ _CONTENTS = {
 def message_builder() -> Callable[[Body], Message]:
     """Return a function that makes a `Message` of the result of `to_dict()`. The message takes over that data."""
     return _filler(Message.__init__, Content.__init__) if has_plain_messages() else _construct
+
+
+def outline_of(message: Message) -> Body:
+    """Return `message.to_dict()` for an encrypted message, which is usually just ids and a marker."""
+    body, contents = _set_fields(message), list(map(_set_fields, message.contents))
+    for content in contents:
+        if content.get("informational_only") is False:
+            del content["informational_only"]
+        if not _OUTLINE.issuperset(content) or content["additional_properties"]:
+            return message.to_dict()
+    return body | {"contents": contents} if MESSAGE_FIELDS.issuperset(body) else message.to_dict()
+
+
+def _set_fields(source: Message | Content) -> Body:
+    return {name: value for name, value in vars(source).items() if value is not None}
 
 
 def _construct(body: Body) -> Message:

@@ -16,6 +16,7 @@ from ...options import Settings
 from ..folder.folder import Folder, despite_locks
 from ..slices import in_slices
 from ..store import Store, text_of
+from .building import outline_of
 from .messages import MESSAGE_CODEC, MSGPACK_CODEC, could_repeat, messages_of, put_objects, stored_message
 
 _DROP_REPLAYS = ("FileHistoryProvider", "InMemoryHistoryProvider", "RedisHistoryProvider", "CosmosHistoryProvider")
@@ -137,8 +138,9 @@ class History(Store[Conversation]):
         return list(await despite_locks(lambda: provider.get_messages(key.session_id, **key.arguments)))
 
     def _document_of(self, message: Message) -> Document:
-        data, marker = message.to_dict(), message.additional_properties.get(MARKER_KEY)
+        marker = message.additional_properties.get(MARKER_KEY)
         is_encrypted = isinstance(marker, dict) and marker.get("mode") == "whole"  # and so has only plain data
+        data = outline_of(message) if is_encrypted else message.to_dict()
         if self.is_in_session and not is_encrypted:
             put_objects(data, copy.deepcopy(message))
         return stored_message(data, message)
