@@ -149,7 +149,7 @@ def label_of(record_id: str, stored: bytes) -> Label | None:
 
 
 def selected(page: Page, accepts: Callable[[Label], bool]) -> dict[str, bytes]:
-    """Return the records whose label `accepts` takes, by id. One whose label cannot be read is included."""
+    """Return, by id, the records for which `accepts(label)` is true, and those whose label cannot be read."""
     return {id_: stored for id_, stored in page if (label := label_of(id_, stored)) is None or accepts(label)}
 
 

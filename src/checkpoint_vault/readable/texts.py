@@ -102,7 +102,7 @@ class _Texts:
                 self._name(item, hint)
 
     def _name(self, value: object, hint: Hint) -> None:
-        """Record `hint` for a text, or for those texts inside a container or object that inherit the hint."""
+        """Note how strongly the name of the field that holds `value` suggests that its texts are credentials."""
         pending = [(value, hint)] if hint else []
         visited: dict[tuple[int, Hint], object] = {}
         while pending:
