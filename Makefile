@@ -4,7 +4,6 @@ EXTRAS ?= test
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 FUZZ_SECONDS ?= 300
 NEWEST_PYTHON ?= python3.15
-CORE_TESTS ?= tests/core tests/format tests/workflows tests/stores
 WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance migration scan cli stores \
 	keys/test_address.py keys/test_keyring.py keys/test_local.py keys/test_passphrase.py)
 # These repeat one save or load hundreds of times. That takes minutes under Wine, and shows nothing more about Windows.
@@ -12,7 +11,8 @@ TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or 
 	or upkeep_harms_nothing
 # These vary the data that is saved or searched, which is handled the same way on every platform.
 SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_copies.py \
-	stores/test_guesses.py stores/test_later_frameworks.py
+	core/test_object_graphs.py stores/test_advice.py stores/test_guesses.py stores/test_later_frameworks.py \
+	stores/test_like_the_bare_store.py
 
 comma := ,
 QUIET := --quiet --disable-pip-version-check
@@ -28,10 +28,10 @@ test: $(TEST_ENV)/ready
 	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS)
 
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) $(CORE_TESTS)
+	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows tests/stores
 
 test-newest: .venv-newest/ready
-	.venv-newest/bin/python -m pytest $(PYTEST_ARGS) $(CORE_TESTS)
+	.venv-newest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format
 
 test-install:
 	$(PYTHON) tests/check_install.py

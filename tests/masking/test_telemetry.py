@@ -46,7 +46,7 @@ def test_a_span_over_its_limits(vault):
     limits = SpanLimits(max_attributes=1, max_span_attributes=1, max_events=1, max_links=1, max_attribute_length=20)
     provider, kept = TracerProvider(span_limits=limits), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(SpanExporter(kept, vault)))
-    attributes = {"first": 1, "second": 2, "last": f"use {PLAIN}"}
+    attributes = dict.fromkeys("abc", f"use {PLAIN}")  # releases of the SDK differ in which one they keep
     with provider.get_tracer("app").start_as_current_span("work", attributes=attributes) as span:
         for _ in range(4):
             span.add_event("step", attributes)
@@ -54,7 +54,7 @@ def test_a_span_over_its_limits(vault):
     [masked] = kept.get_finished_spans()
     assert (masked.dropped_events, masked.dropped_links) == (3, 3)
     for part in (masked, *masked.events, *masked.links):
-        assert (part.attributes, part.dropped_attributes) == ({"last": "use [REDACTED]"}, 2)
+        assert (list(part.attributes.values()), part.dropped_attributes) == (["use [REDACTED]"], 2)
 
 
 @pytest.mark.filterwarnings("ignore:Log record attributes were dropped")
@@ -65,7 +65,7 @@ def test_every_part_of_a_log_event(vault, monkeypatch):
     for exporter in (LogExporter(kept, vault), unmasked):
         provider.add_log_record_processor(SimpleLogRecordProcessor(exporter))
     body = {"calls": [{"arguments": json.dumps({"given": PLAIN}), "index": 0}]}
-    provider.get_logger("app").emit(body=body, attributes={"first": 1, "last": PLAIN}, event_name=f"got {PLAIN}")
+    provider.get_logger("app").emit(body=body, attributes={"first": PLAIN, "last": PLAIN}, event_name=f"got {PLAIN}")
     [masked], [original] = kept.get_finished_logs(), unmasked.get_finished_logs()
     assert (original.to_json().count(PLAIN), masked.dropped_attributes, provider.force_flush()) == (3, 1, True)
     assert masked.to_json() == original.to_json().replace(PLAIN, "[REDACTED]")

@@ -59,7 +59,9 @@ async def test_a_credential_as_people_write_it(request, vault, place_type, kind)
             store = place.wrap(vault, scope=str(number), encrypt_state=False)
             await place.put(store, f"case-{number}", value)
             assert await place.get(store, f"case-{number}") == value
-            assert not holds(place.stored(), credential.encode()), case
+            # A few digits can occur in an id or in ciphertext by chance, so the text around them is looked for.
+            sought = credential if len(credential) >= 8 or not isinstance(value, str) else value
+            assert not holds(place.stored(), sought.encode()), case
 
 
 @pytest.mark.parametrize("case", [*CASES["Microsoft's formats"], "tool --password <P> go", "NAME_PASS=<P>"])
