@@ -41,7 +41,8 @@ test-windows:
 		$(addprefix --ignore=tests/,$(SAME_ON_WINDOWS)) $(WINDOWS_TESTS)
 
 soak: .venv-postgres+test/ready
-	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults tests/maintenance/test_upkeep_model.py
+	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults tests/maintenance/test_upkeep_model.py \
+		tests/stores/test_history_files.py
 
 fuzz: .venv-fuzz/ready
 	.venv-fuzz/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import multiprocessing
+import os
 
 import pytest
 from agent_framework import FileHistoryProvider, Message
@@ -15,6 +16,9 @@ from .places import github_token
 
 TOKEN = github_token()
 SAID = ["first", f"二 {TOKEN}", f"é last {TOKEN}"]
+
+STEP = 1 if os.environ.get("SOAK") else 3
+"""`make soak` tries every byte."""
 
 
 class Chat:
@@ -102,7 +106,7 @@ def no_pause(monkeypatch):
 
 async def test_an_end_that_is_torn_at_every_byte(chat, caplog, no_pause):
     *whole, last = await chat.say(*SAID)
-    for size in range(1, len(last) - chat.is_json):
+    for size in range(1, len(last) - chat.is_json, STEP):
         await check_mended(chat, b"".join(whole), last[:size], SAID[:-1], caplog)
     assert len(await chat.bare.get_messages("chat")) == len(SAID)
 
@@ -140,7 +144,7 @@ async def test_a_missing_last_line_end(folder, vault, encrypt_state, caplog):
 
 async def test_damage_to_every_byte_in_turn_loses_no_message(chat):
     data = b"".join(await chat.say(*SAID[:2]))
-    for at in range(len(data)):
+    for at in range(0, len(data), STEP):
         chat.path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         try:
             texts = await chat.texts()

@@ -27,8 +27,8 @@ class _Exporter:
         indexes_of(vault)
         self._exporter, self._vault = exporter, vault
 
-    def shutdown(self) -> None:
-        self._exporter.shutdown()
+    def shutdown(self, *arguments: Any, **options: Any) -> None:  # later releases of the SDK pass a time-out
+        self._exporter.shutdown(*arguments, **options)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         flush = getattr(self._exporter, "force_flush", None)  # the log exporters of older SDKs have none
