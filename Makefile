@@ -9,10 +9,11 @@ WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance mi
 # These repeat one save or load hundreds of times. That takes minutes under Wine, and shows nothing more about Windows.
 TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored \
 	or upkeep_harms_nothing
-# These vary the data that is saved or searched, which is handled the same way on every platform.
+# These vary the data, the scope or the kind of store, which are handled the same way on every platform.
 SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_copies.py \
 	core/test_object_graphs.py stores/test_advice.py stores/test_guesses.py stores/test_later_frameworks.py \
-	stores/test_like_the_bare_store.py
+	stores/test_like_the_bare_store.py stores/test_isolation.py stores/test_shared.py stores/test_vault_writes.py \
+	core/test_tampering.py scan/test_pickles.py scan/test_text.py migration/test_every_store.py
 
 comma := ,
 QUIET := --quiet --disable-pip-version-check

@@ -25,7 +25,7 @@ from tests.maintenance.helpers import (
     workers,
 )
 from tests.support.data import assert_no_cleartext, records, sql
-from tests.support.platforms import needs_fork
+from tests.support.platforms import needs_fork, tighten
 
 pytestmark = pytest.mark.usefixtures("small_pages")
 EVERY_CALL = (*WRITES, "read_header", "page")
@@ -33,7 +33,9 @@ EVERY_CALL = (*WRITES, "read_header", "page")
 
 def sites(root, count=3):
     for number in itertools.count():
-        site = Site(root / str(number), count=count)
+        (folder := root / str(number)).mkdir()
+        tighten(folder)  # or Wine would copy its access list into that of the store's folder
+        site = Site(folder, count=count)
         made_key(site.new_key)
         yield number, site
 
@@ -169,7 +171,7 @@ def test_a_put_under_the_old_key_that_lands_at_each_step(tmp_path, replace_root)
         expected = site.ids if errors else [*site.ids, "late"]
         site.assert_loads(*expected, key=new_key)
         assert list(site.data_keys()) == [2]
-        assert maintenance.verify(site.vault, site.folder, key=new_key or site.key).ok
+        assert maintenance.verify(site.vault, site.folder, key=new_key or site.key).findings == []
         if not hook.fired:
             break
     assert outcomes == ({type(None), WrongKeyError} if replace_root else {type(None)})

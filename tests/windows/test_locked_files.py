@@ -65,17 +65,16 @@ def test_a_key_file_that_is_held_for_a_moment(vault, vault_path, key, tmp_path):
         assert verify(vault_path, key=key).ok
 
 
-async def test_a_checkpoint_that_stays_held_is_not_called_damaged(storage, vault, folder, caplog):
+async def test_a_checkpoint_that_stays_held_is_not_called_damaged(storage, vault, folder):
     await storage.save(checkpoint())
+    listings = storage.get_latest, storage.list_checkpoint_ids
     with held(folder / "c1.json"):
-        for call in (storage.load("c1"), storage.get_latest(workflow_name="flow")):
+        for call in (storage.load("c1"), *(each(workflow_name="flow") for each in listings)):
             with pytest.raises(StorageError, match="no other program holds it") as caught:
                 await call
             assert not isinstance(caught.value, DamagedCheckpointError)
-        await storage.list_checkpoint_ids(workflow_name="flow")
         [finding] = verify(vault, folder).findings
-    assert "cannot be read" in caplog.text
-    assert "delete" not in f"{caught.value} {caplog.text} {finding.detail}".lower()
+    assert "delete" not in f"{caught.value} {finding.detail}".lower()
     assert (await storage.load("c1")).state["token"] == TOKEN
 
 

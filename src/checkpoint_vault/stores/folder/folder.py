@@ -5,6 +5,8 @@ import contextlib
 import logging
 import os
 import secrets
+import sys
+import threading
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -37,6 +39,12 @@ _swept: dict[Path, tuple[int, int]] = {}
 """The inode and mode that each folder had when its older files were made private."""
 _synced: dict[Path, tuple[int, int]] = {}
 """The same for when its parents were synced."""
+_turns = [threading.Lock() for _ in range(64)]
+
+
+def _in_turn(path: Path) -> contextlib.AbstractContextManager[object]:
+    """Keep this process from reading and replacing a file at once on Windows, which cannot replace an open file."""
+    return _turns[hash(path) % len(_turns)] if sys.platform == "win32" else contextlib.nullcontext()
 
 
 def folder_identity(folder: Path) -> str:
@@ -109,7 +117,8 @@ class Folder:
 
     def read(self, path: Path) -> bytes | None:
         try:
-            return read_file(path)
+            with _in_turn(path):
+                return read_file(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -127,7 +136,8 @@ class Folder:
                     take_owner(temporary, path)
                     with contextlib.suppress(PermissionError):  # a mount that refuses `chmod` refuses this too
                         os.utime(temporary, ns=((status := path.stat()).st_atime_ns, status.st_mtime_ns))
-                retry_if_locked(os.replace)(temporary, path)
+                with _in_turn(path):
+                    retry_if_locked(os.replace)(temporary, path)
         if not like_the_old:
             self.finish(path, is_synced=True)
 
