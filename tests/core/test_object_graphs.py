@@ -137,7 +137,7 @@ async def outcome(storage, saved):
 def test_the_wrapper_agrees_with_the_bare_storage(tmp_path, medium):
     outcomes = collections.Counter()
 
-    @settings(max_examples=80)
+    @settings(max_examples=150)
     @given(recipes)
     @example(
         ("node", ("dict", [(("secret", "string", TEXTS[0]), ("again", 0)), (("plain", "__pickled__"), ("plain", 1))]))
