@@ -43,7 +43,8 @@ def test_answers_that_moto_does_not_give(kms, code, status, kind):
     with Stubber(client) as stubber:
         for operation in ("decrypt", "encrypt"):
             stubber.add_client_error(operation, code, "the service's own text", status)
-        assert "own text" not in failure(kind, opens, AwsKmsKey(name, client=client, timeout=0.5), wrapped)
+        timeout = 0.5 if kind is KeyUnavailableError else 15  # only an outage is retried until the time-out
+        assert "own text" not in failure(kind, opens, AwsKmsKey(name, client=client, timeout=timeout), wrapped)
 
 
 @pytest.mark.parametrize("name", ["LoginRefreshRequired", "LoginInsufficientPermissions", "UnauthorizedSSOTokenError"])
