@@ -112,7 +112,7 @@ async def test_a_mount_that_ignores_chmod_is_warned_of_once(bare, vault, folder,
 
 def test_a_new_key_that_the_mount_leaves_open_is_warned_of(vault_path, key, monkeypatch, caplog):
     create = os.open
-    monkeypatch.setattr(os, "open", lambda path, flags, mode=0: create(path, flags, 0o644))
+    monkeypatch.setattr(os, "open", lambda path, flags, mode=0, **named: create(path, flags, 0o644, **named))
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     previous = os.umask(0)
     try:
