@@ -97,7 +97,7 @@ def messages_of(documents: Sequence[Document]) -> list[Message]:
 
 
 def could_repeat(existing: Sequence[Document], incoming: Sequence[Document]) -> bool:
-    """Return False if it is certain that no `incoming` message is the same as an `existing` one, for any provider."""
+    """Return False if it is certain that no provider would take an `incoming` message for an earlier one."""
 
     def traits(document: Document) -> Iterator[object]:
         body = document.body
@@ -105,7 +105,8 @@ def could_repeat(existing: Sequence[Document], incoming: Sequence[Document]) -> 
         yield body["role"], *((content.get("text"), content.get("call_id")) for content in body["contents"])
 
     try:
-        return not set(chain(*map(traits, existing))).isdisjoint(chain(*map(traits, incoming)))
+        new = list(chain(*map(traits, incoming)))
+        return len(set(new)) < len(new) or not set(new).isdisjoint(chain(*map(traits, existing)))
     except (TypeError, LookupError, AttributeError):
         return True
 
