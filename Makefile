@@ -15,6 +15,10 @@ SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_copi
 	stores/test_like_the_bare_store.py stores/test_isolation.py stores/test_shared.py stores/test_vault_writes.py \
 	core/test_tampering.py scan/test_pickles.py scan/test_text.py migration/test_every_store.py
 
+# `make test` leaves these to .ci/run, which sets REQUIRE_SERVERS, so that it takes under five minutes on two cores.
+SLOWEST := core/test_object_graphs.py docs/test_guides.py faults/test_writes.py keys/test_secret_service.py \
+	maintenance/test_rotation_faults.py stores/test_advice.py stores/test_history_files.py workflows/test_unwrapped.py
+
 comma := ,
 QUIET := --quiet --disable-pip-version-check
 TEST_ENV := .venv-$(subst $(comma),+,$(EXTRAS))
@@ -26,7 +30,7 @@ demo: .venv/ready
 	@.venv/bin/python -B examples/demo.py
 
 test: $(TEST_ENV)/ready
-	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS)
+	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS) $(if $(REQUIRE_SERVERS),,$(addprefix --ignore=tests/,$(SLOWEST)))
 
 test-oldest: .venv-oldest/ready
 	.venv-oldest/bin/python -m pytest $(PYTEST_ARGS) tests/core tests/format tests/migration tests/workflows tests/stores
