@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 import pytest
-from agent_framework import Agent, AgentSession, InMemoryHistoryProvider, Message, SessionStore
+from agent_framework import Agent, AgentSession, InMemoryHistoryProvider, Message, SessionContext, SessionStore
 
 from checkpoint_vault import IntegrityError, Protection, SetupError
 from tests.stores.places import COMMUNITY, ListHistory
@@ -23,30 +23,45 @@ async def test_purge_is_passed_on_and_what_is_left_loads(request, vault, place_t
         assert await place.get(lasting, "lasting") == "kept"
 
 
-async def test_a_method_that_could_store_or_show_documents_is_not_passed_on(vault):
+@pytest.mark.parametrize("scope", ["", "acme"])
+async def test_only_methods_that_touch_no_document_are_passed_on(vault, scope):
     class Own(SessionStore):
-        async def put_text(self, text):
-            self._sessions["text"] = text
-
-        async def note(self, text=""):
-            self._sessions["note"] = text
-
-        async def everything(self):
-            return {"all": self._sessions}
+        async def clear(self):
+            self._sessions.clear()
 
         def ids(self):
             return list(self._sessions)
 
-    bare = Own()
-    plain, scoped = Protection(vault).wrap(bare), Protection(vault, scope="acme").wrap(bare)
-    await plain.set("chat", AgentSession())
-    assert (hasattr(plain, "put_text"), plain.ids()) == (False, ["chat"])
-    with pytest.raises(TypeError):
-        await plain.note("cleartext")
-    with pytest.raises(SetupError, match="as they are stored"):
-        await plain.everything()
-    with pytest.raises(SetupError, match="every scope's"):
-        scoped.ids()
+        async def close(self):
+            return "closed"
+
+    store = Protection(vault, scope=scope).wrap(Own())
+    assert [name for name in ("clear", "ids", "close", "purge") if hasattr(store, name)] == ["close"]
+    assert await store.close() == "closed"
+
+
+async def test_a_providers_own_method_cannot_reach_another_scopes_history(vault):
+    class Own(ListHistory):
+        async def delete_all(self):
+            self.rows.clear()
+
+        async def delete_session(self, session_id):
+            del self.rows[session_id]
+
+        async def count(self, session_id):
+            return len(await self.get_messages(session_id))
+
+        async def aclose(self):
+            return "closed"
+
+    acme, globex = (Protection(vault, scope=scope).wrap(bare) for bare in [Own()] for scope in ("acme", "globex"))
+    await acme.save_messages("c", [Message("user", ["one"])])
+    for call in (globex.delete_all, lambda: globex.delete_session("c")):
+        with pytest.raises(SetupError, match="another scope's history"):
+            await call()
+    with pytest.raises(IntegrityError, match="another scope"):
+        await globex.count("c")
+    assert (await acme.count("c"), await acme.aclose()) == (1, "closed")
 
 
 class Counting(ListHistory):
@@ -73,6 +88,31 @@ async def test_a_turn_reads_the_history_once_unless_it_may_repeat_it(vault):
     bare.load_messages = False
     with pytest.raises(IntegrityError, match="another scope"):
         await turn(Protection(vault, scope="globex").wrap(bare), "four")
+
+
+async def start_turn(history, text):
+    """Run a turn's first hook, and return a function that runs its last."""
+    context = SessionContext(session_id="c", input_messages=[Message("user", [text])])
+    arguments = {"agent": None, "session": AgentSession(session_id="c"), "context": context, "state": {}}
+    await history.before_run(**arguments)
+    return lambda: history.after_run(**arguments)
+
+
+async def test_a_turn_reads_again_if_the_history_was_used_meanwhile(vault):
+    acme, globex = (Protection(vault, scope=scope).wrap(bare) for bare in [Counting()] for scope in ("acme", "globex"))
+    await acme.save_messages("c", [Message("user", ["one"])])
+    ends = [await start_turn(acme, "sent twice") for _ in range(2)]
+    for end in ends:
+        await end()
+    *_, first, second = acme._provider.rows["c"]
+    assert first.to_dict() == second.to_dict()  # the same stored form, so a provider that drops replays can tell
+
+    end = await start_turn(acme, "late")
+    await acme.clear("c")
+    await globex.save_messages("c", [Message("user", ["theirs"])])
+    with pytest.raises(IntegrityError, match="another scope"):
+        await end()
+    assert [message.text for message in await globex.get_messages("c")] == ["theirs"]
 
 
 def test_a_wrapped_in_memory_history_still_counts_as_one(vault):

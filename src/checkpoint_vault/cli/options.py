@@ -17,6 +17,7 @@ from ..keys.passphrase import PassphraseKey
 from ..keys.protocol import KeyProvider
 from ..keys.text import looks_like_key
 from ..maintenance.stored.reach import App
+from ..vault import URL_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -103,7 +104,7 @@ def new_key(address: str) -> KeyProvider:
 
 
 _vault = functools.partial(
-    click.option, "--vault", envvar="CHECKPOINT_VAULT_URL", show_envvar=True, type=location, metavar="LOCATION"
+    click.option, "--vault", envvar=URL_VARIABLE, show_envvar=True, type=location, metavar="LOCATION"
 )
 vault = _vault(required=True, help="A SQLite path, or a postgresql:// or cosmos:// URL.")
 optional_vault = _vault(help="Also look for the values that this vault holds.")

@@ -26,13 +26,12 @@ def weak_stores(roots: Iterable[object], wanted: Settings, allowed: Collection[o
     for number, root in enumerate(roots, 1):
         if isinstance(root, type | FunctionType | MethodType | functools.partial):
             raise SetupError(f"Argument {number} of `check` is a function or a class. Call it, and pass what it makes.")
-        found = list(_held_by(root))
-        if not any(framework_bases(value) or _is_store(value) or isinstance(value, ShowsOptions) for value, _ in found):
+        if not any(_is_of_interest(value) for value, _ in _held_by(root)):
             raise SetupError(
                 f"Argument {number} of `check`, a {type(root).__name__}, is no agent, workflow or store, and holds "
                 "none. Pass those."
             )
-        for value, path in _held_by(root, allowed) if allowed else found:
+        for value, path in _held_by(root, allowed):
             if isinstance(value, ShowsOptions):
                 gaps = _gaps(value._settings, wanted, value._store if isinstance(value, Wrapper) else None)
             else:

@@ -1,17 +1,19 @@
 """The base classes of the public wrappers."""
 
-import contextlib
 import functools
-import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from ..envelope import is_reference, reached
 from ..errors import SetupError
 from ..options import Scope, Settings
 from ..vault import Vaults, require_open
 from .protector import Protector
 from .store import Store, storage_errors
+
+PASSED_ON = ("close", "aclose", "purge")
+"""The methods of a bare store that its wrapper offers too. `purge` drops only documents that have expired.
+
+Any other method could store cleartext, return documents as they are stored, or reach another scope's.
+"""
 
 
 class ShowsOptions:
@@ -66,45 +68,9 @@ class Wrapper(ShowsOptions):
     if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
         def __getattr__(self, name):
-            """Pass on the store's other methods that need no argument, such as `purge` and `close`."""
-            method = None if name.startswith("_") else getattr(self._store.bare, name, None)
-            if not inspect.ismethod(method) or not _needs_no_argument(method):
+            if name not in PASSED_ON:
                 raise AttributeError(f"A {type(self).__name__} has no attribute {name!r}.")
-            return _without_documents(method, is_scoped=bool(self._settings.scope))
-
-
-def _needs_no_argument(method: Callable[..., object]) -> bool:
-    with contextlib.suppress(TypeError, ValueError):
-        return inspect.signature(method).bind() is not None
-    return False
-
-
-def _without_documents(method: Callable[[], object], *, is_scoped: bool) -> Callable[[], object]:
-    """Wrap a store's method so that it can be given nothing to store, and returns no document and no other's ids."""
-
-    def checked(result: object) -> object:
-        is_listing = is_scoped and isinstance(result, list | tuple | set | Iterator | AsyncIterator)
-        if is_listing or holds_reference(result):
-            raise SetupError(
-                f"The store's {method.__name__}() returns documents as they are stored, or a list of every scope's. "
-                "Use the wrapper's own methods, or call it on the bare store."
-            )
-        return result
-
-    return functools.wraps(method)(lambda: once_ready(method(), checked))
-
-
-def holds_reference(value: object) -> bool:
-    return any(type(text) is str and is_reference(text) for text in reached(value))
-
-
-def once_ready(result: Any, check: Callable[[Any], object]) -> object:
-    """Return `check(result)`. If the result is awaitable, return a coroutine that awaits it first."""
-
-    async def later() -> object:
-        return check(await result)
-
-    return later() if inspect.isawaitable(result) else check(result)
+            return getattr(self._store.bare, name)
 
 
 def protector_of(wrapper: object) -> Protector[Any]:

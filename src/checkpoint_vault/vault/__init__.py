@@ -10,4 +10,4 @@ from .records import ATTEMPTS, TRUST_SECONDS, Records, StrandedError
 from .rewrite import rewrite
 from .root_keys import Keys, create_key, enrol, entry_of, resolve_keys
 from .scoped import FOUNDRY_SUFFIX, ScopedVaults, Vaults, application_scope, indexes_of, require_open, vault_for
-from .vault import Vault, memory_of, records_of, shared_records_of, workers_of
+from .vault import URL_VARIABLE, Vault, memory_of, records_of, shared_records_of, workers_of

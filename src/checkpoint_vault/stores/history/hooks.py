@@ -10,11 +10,11 @@ from itertools import islice
 from types import CodeType, FrameType, MethodType
 from typing import Any
 
-from agent_framework import Content, Message
+from agent_framework import Content, HistoryProvider, Message
 
-from ...envelope import reached
+from ...envelope import is_reference, reached
 from ...errors import SetupError
-from ..wrapper import holds_reference, once_ready
+from ..wrapper import PASSED_ON
 
 _STORAGE = ("get_messages", "save_messages")
 _ROUTED = (*_STORAGE, "clear")
@@ -124,21 +124,27 @@ def _passes_by(caller: str, method: str) -> SetupError:
     )
 
 
-def guarded(method: MethodType) -> Callable[..., Any]:
+def guarded(method: MethodType, *, is_isolated: bool) -> Callable[..., Any]:
     """Wrap one of the provider's extra methods so that it raises `SetupError` if it appears to bypass the wrapper.
 
     There are two signs of that: the method is given messages but does not call `save_messages`, or it returns
-    references.
+    references. If the wrapper `is_isolated`, a method that neither loads nor saves through it is refused too, because
+    one such as `delete_all` would reach other scopes' histories.
     """
-    saves = "save_messages" in inspect.unwrap(method.__func__).__code__.co_names
+    calls = inspect.unwrap(method.__func__).__code__.co_names
+    saves = "save_messages" in calls
+    is_known = method.__name__ in PASSED_ON or hasattr(HistoryProvider, method.__name__)
 
     def checked(result: object) -> Any:
-        if holds_reference(result):
+        if any(type(text) is str and is_reference(text) for text in reached(result)):
             raise SetupError(
                 f"The provider's {method.__name__}() returns messages as they are stored, with references. Make it "
                 "read through self.get_messages(), or use get_messages()."
             )
         return result
+
+    async def later(result: Any) -> Any:
+        return checked(await result)
 
     async def each_checked(results: Any) -> Any:
         async for result in results:
@@ -151,9 +157,16 @@ def guarded(method: MethodType) -> Callable[..., Any]:
                 f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "
                 "could store them unprotected. Make it call that, or use save_messages()."
             )
+        if is_isolated and not is_known and not any(name in calls for name in _STORAGE):
+            raise SetupError(
+                f"The provider's {method.__name__}() calls neither self.get_messages() nor self.save_messages(), so "
+                "it could reach another scope's history. Call it on the bare provider."
+            )
         result = method(*args, **kwargs)
+        if inspect.isawaitable(result):
+            return later(result)
         if inspect.isasyncgen(result):
             return each_checked(result)
-        return map(checked, result) if inspect.isgenerator(result) else once_ready(result, checked)
+        return map(checked, result) if inspect.isgenerator(result) else checked(result)
 
     return call

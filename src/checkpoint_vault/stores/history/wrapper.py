@@ -1,17 +1,13 @@
 """The wrapper around a history provider."""
 
-import contextlib
 import inspect
-import weakref
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self, Unpack, cast
 
-from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message, SessionContext
+from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
 from ..._framework import EXCLUDED, file_of, has_plain_rows, replay_window, require_compaction_notes
-from ...envelope import Document
 from ...errors import SetupError
 from ...options import Scope, Settings, StoreOptions
 from ...vault import Vaults
@@ -25,6 +21,7 @@ from .hooks import guarded, redirected, watching_state
 from .messages import MessageDocument, could_repeat
 from .redis import RedisHistory
 from .store import Conversation, History, defined_by
+from .turn import changing, in_turn, start_load
 
 _NEEDS_CLEARTEXT = {
     "VectorStoreHistoryProvider": "indexes and searches messages by their content",
@@ -32,10 +29,6 @@ _NEEDS_CLEARTEXT = {
 }
 _REDIS_METHODS = ("get_messages", "save_messages")
 _ONLY_EXCLUDE = ("SlidingWindowStrategy", "SelectiveToolCallCompactionStrategy", "TruncationStrategy")
-
-_loaded_in_turn: ContextVar[dict[object, list[Document]]] = ContextVar("checkpoint_vault_turn")
-"""The histories that this turn of an agent has loaded, so that its append need not read all of them again."""
-_turns: weakref.WeakKeyDictionary[SessionContext, dict[object, list[Document]]] = weakref.WeakKeyDictionary()
 
 
 class VaultedHistoryProvider(Wrapper, HistoryProvider):
@@ -63,10 +56,13 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
     ) -> list[Message]:
         """Return the session's messages as new objects."""
         protector, conversation = self._now(), Conversation(session_id, {"state": state, **kwargs})
+        store = self._store
+        is_needed_again = not kwargs and not store.reads_end_alone and not store.is_in_session
+        load = start_load(store.address, protector.owner(conversation)) if is_needed_again else None
         documents = await protector.load(conversation)
-        if not kwargs and not self._store.reads_end_alone and not self._store.is_in_session:
-            _loaded_in_turn.get({})[self._store, protector.owner(conversation)] = documents
-        messages = await in_slices(self._store.loaded, documents)
+        if load:
+            load.documents = list(documents)
+        messages = await in_slices(store.loaded, documents, consume=True)
         if getattr(self._provider, "skip_excluded", False):
             return [message for message in messages if not message.additional_properties.get(EXCLUDED)]
         return messages
@@ -83,9 +79,9 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         if messages:
             to_save = partial(MessageDocument.to_save, conversation.id, keeps_objects=self._store.is_in_session)
             documents = await in_slices(partial(map, to_save), list(messages))
-            loaded = _loaded_in_turn.get({}).pop((self._store, protector.owner(conversation)), [])
-            are_new = bool(loaded) and not could_repeat(loaded[-replay_window(len(documents)) :], documents)
-            await protector.append(conversation, documents, are_new=are_new and not kwargs)
+            with changing(self._store.address, protector.owner(conversation)) as loaded:
+                are_new = bool(loaded) and not could_repeat(loaded[-replay_window(len(documents)) :], documents)
+                await protector.append(conversation, documents, are_new=are_new and not kwargs)
 
     async def clear(self, session_id: str | None, **kwargs: Any) -> None:
         """Delete the session's messages.
@@ -93,18 +89,20 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         The provider must have a `clear` or be the framework's `FileHistoryProvider`, whose file is then deleted.
         Raises `IntegrityError` if the messages belong to another scope.
         """
-        await self._now().delete(Conversation(session_id, kwargs))
+        protector, conversation = self._now(), Conversation(session_id, kwargs)
+        with changing(self._store.address, protector.owner(conversation)):
+            await protector.delete(conversation)
 
     async def before_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's `before_run` hook, with the hook's loads going through this wrapper."""
         if isinstance(self._provider, InMemoryHistoryProvider):
             _refuse_summaries(agent, self.source_id)
-        with _in_turn(context):
+        with in_turn(context):
             await self._redirected.before_run(agent=agent, session=session, context=context, state=state)
 
     async def after_run(self, *, agent: Any, session: Any, context: Any, state: dict[str, Any]) -> None:
         """Run the provider's `after_run` hook, with the hook's saves going through this wrapper."""
-        with watching_state(state, context) if self._store.is_in_session else _in_turn(context):
+        with watching_state(state, context) if self._store.is_in_session else in_turn(context):
             await self._redirected.after_run(agent=agent, session=session, context=context, state=state)
 
     @property
@@ -141,7 +139,9 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         value = getattr(self._redirected, name)
         if name == "list_sessions" and self._settings.scope:
             return self._own_sessions
-        return guarded(value) if inspect.ismethod(value) and value.__self__ is self._redirected else value
+        if inspect.ismethod(value) and value.__self__ is self._redirected:
+            return guarded(value, is_isolated=bool(self._settings.scope) and not self._store.is_in_session)
+        return value
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_") or callable(getattr(type(self), name, None)):
@@ -152,16 +152,6 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
 
 class _VaultedInMemoryProvider(VaultedHistoryProvider, InMemoryHistoryProvider):
     """The wrapper around an `InMemoryHistoryProvider`. Foundry's host tells by this class that nothing is persisted."""
-
-
-@contextlib.contextmanager
-def _in_turn(context: object) -> Iterator[None]:
-    """Let the hooks of one turn, which share `context`, share `_loaded_in_turn`."""
-    token = _loaded_in_turn.set(_turns.setdefault(context, {}) if isinstance(context, SessionContext) else {})
-    try:
-        yield
-    finally:
-        _loaded_in_turn.reset(token)
 
 
 def _history_store(provider: HistoryProvider, settings: Settings) -> History:
