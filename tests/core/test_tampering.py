@@ -16,7 +16,7 @@ from checkpoint_vault import (
     UnprotectableError,
     VaultedCheckpointStorage,
 )
-from checkpoint_vault.envelope import pickling
+from checkpoint_vault.envelope import unpickling
 from checkpoint_vault.vault import shared_records_of
 from tests.core.models import Box, Unregistered
 from tests.support.data import (
@@ -175,8 +175,8 @@ class TestEncryptedState:
 
     @pytest.fixture
     def unpickled(self, storage, monkeypatch):
-        calls, load = [], pickling._Reader.load
-        monkeypatch.setattr(pickling._Reader, "load", lambda self: calls.append(self) or load(self))
+        calls, load = [], unpickling.Reader.load
+        monkeypatch.setattr(unpickling.Reader, "load", lambda self: calls.append(self) or load(self))
         return calls
 
     async def test_only_routing_fields_are_readable(self, storage, folder, tmp_path, unpickled):

@@ -9,7 +9,7 @@ from agent_framework import Content, FileCheckpointStorage, Message, SecretStrin
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import Vault, VaultedCheckpointStorage, maintenance
-from checkpoint_vault.envelope import pickling
+from checkpoint_vault.envelope import unpickling
 from tests.support.data import TOKEN, checkpoint
 from tests.support.platforms import tighten
 
@@ -50,7 +50,7 @@ async def test_they_come_back_as_through_their_own_hooks(bare, encrypted, monkey
         Message, "__setstate__", lambda self, fields: hooked.append(fields["role"]) or hook(self, fields)
     )
     if is_upgraded:
-        monkeypatch.setattr(pickling, "__version__", "99")
+        monkeypatch.setattr(unpickling, "__version__", "99")
     loaded = (await encrypted.load("c1")).state
 
     assert fields_of(loaded["messages"]) == fields_of(expected["messages"])

@@ -15,7 +15,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 from checkpoint_vault import IntegrityError, Protection, SetupError, VaultError
 from checkpoint_vault._aead import Cipher
-from checkpoint_vault.envelope import pickling
+from checkpoint_vault.envelope import unpickling
 from checkpoint_vault.vault import shared_records_of
 from tests.support.data import checkpoint
 
@@ -39,7 +39,7 @@ ALLOCATORS = [
     (msgspec, "convert"),
     (base64, "b64decode"),
     (Cipher, "decrypt"),
-    (pickling._Reader, "load"),
+    (unpickling.Reader, "load"),
     (AgentSession, "from_dict"),
     (Content, "from_dict"),
     (TodoItem, "from_dict"),

@@ -12,12 +12,14 @@ from .._aead import MAX_SIZE, Cipher, derive_key
 from .._text import with_lengths
 from ..errors import IntegrityError, UnprotectableError, VaultError
 from ..vault import BLOCK, Entry
+from .codec import Codec
 from .document import Body, Document, Owner
 from .marker import MARKER_FORMAT, Marker, scope_tag, with_marker
-from .pickling import Codec, Pickled, load
+from .pickling import Pickled
 from .reach import reached
 from .references import changed, equal_keys, reference
 from .secrets import value_of
+from .unpickling import load
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NO_SLOTS = bytes(4)

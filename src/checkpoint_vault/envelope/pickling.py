@@ -1,30 +1,27 @@
-"""Turns a document's body into bytes without its wrapped secrets, and back.
+"""Turns a document's body into bytes without its wrapped secrets.
 
-The bytes are a pickle, because only that brings back every value that the framework's stores take. They are unpickled
-only after they have been authenticated, and then under the store's allow-list of types.
+The bytes are a pickle, because only that brings back every value that the framework's stores take. `unpickling.py`
+loads them. Stored pickles name this module and its first three functions, so those must stay here.
 """
 
 import contextlib
-import copyreg
-import dataclasses
 import io
 import pickle
 import secrets
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_framework import Content, Message, __version__
 
-from .._framework import class_finder, has_plain_messages, is_only_copied
-from .._text import printable
-from ..errors import RestoreError, VaultError, raise_detached
+from .._framework import has_plain_messages, is_only_copied
 from ..vault import Entry
+from .codec import Codec
 from .reach import ATOMS, PROTOCOL, chooses_its_state, held_by, is_code
-from .refusal import TOO_DEEP, Refusal, is_caused_by, too_deep
+from .refusal import Refusal, too_deep
 from .secrets import is_secret, is_secret_type, secret_entry
 from .session_objects import (
     is_plain_message,
@@ -36,24 +33,18 @@ from .session_objects import (
     tree_of,
     without_codec_warnings,
 )
-
-T = TypeVar("T")
+from .unpickling import RECONSTRUCT, Blocked, Reader, TrialReader
 
 MAX_SECRETS = 100_000
-_RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
-_MODULES = ("checkpoint_vault.envelope.pickling", "checkpoint_vault.redaction.payload")
-"""The modules under which pickles of format 2 and format 1 name the functions below. They are part of the formats."""
-_CLOSED = sys.stdlib_module_names - {"array", "fractions", "ipaddress", "pathlib"}
-"""The modules that `any_class` does not open: the standard library, but for plain values that the framework omits."""
 
 
 def secret_in_slot(slot: int) -> object:
-    """What a pickle calls in place of a wrapped secret. `_Reader` substitutes its own function, so this never runs."""
+    """What a pickle calls in place of a wrapped secret. `Reader` substitutes its own function, so this never runs."""
     raise NotImplementedError
 
 
 def code_in_slot(slot: int) -> object:
-    """What a pickle calls in place of a local class or a lambda. `_Reader` substitutes its own function."""
+    """What a pickle calls in place of a local class or a lambda. `Reader` substitutes its own function."""
     raise NotImplementedError
 
 
@@ -71,33 +62,6 @@ class Tree:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return session_object, (self.tree, self.held_secret)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Codec:
-    """How one store's documents are pickled, so that the wrapper takes what the bare store takes.
-
-    Attributes:
-        allowed: The `"module:qualname"` types that may be loaded, beside those that the framework allows.
-        any_class: Also allow every class outside the standard library. That is for a store without an allow-list.
-        in_memory: Allow everything, as the pickle never leaves the process. What has no name is kept beside it.
-        is_session: Objects that the session codec knows go through it.
-        keeps_objects: An object that the session codec could not rebuild is pickled, as the store may be keeping it.
-        simplify: Returns what the bare store would write for a value that may not be loaded, or the value itself.
-        simplify_key: The same for a dict's key.
-    """
-
-    allowed: frozenset[str] = frozenset()
-    any_class: bool = False
-    in_memory: bool = False
-    is_session: bool = False
-    keeps_objects: bool = False
-    simplify: Callable[[Any], object] = lambda value: value
-    simplify_key: Callable[[Any], object] = str
-
-    def for_duplicates(self) -> "Codec":
-        """Return the codec for a pickle that only serves to duplicate a body within this process."""
-        return dataclasses.replace(self, in_memory=True)
 
 
 @dataclass(repr=False)
@@ -118,7 +82,8 @@ class Pickled:
     def duplicate(self, *, keep_trees: bool = False) -> Any:
         """Return a new copy of the value. With `keep_trees`, a session's objects are left as `Tree` objects."""
         originals = list(self.secrets.values())
-        return _Reader(self.data, Codec(in_memory=True), originals.__getitem__, self.code, keep_trees).load()
+        rebuild = Tree if keep_trees else session_object
+        return Reader(self.data, Codec(in_memory=True), originals.__getitem__, self.code, rebuild).load()
 
 
 def dump(body: dict[str, Any], codec: Codec) -> Pickled:
@@ -139,43 +104,6 @@ def dump(body: dict[str, Any], codec: Codec) -> Pickled:
             raise error.refusal(deepest) from None
 
 
-def load(data: bytes, codec: Codec, secret: Callable[[int], object], code: Sequence[object] = ()) -> Any:
-    """Unpickle authenticated data. Raises `RestoreError` if this process cannot rebuild an object in it."""
-    return restoring(_Reader(data, codec, secret, code).load)
-
-
-def restoring(action: Callable[[], T]) -> T:
-    """Return `action()`, which builds objects from restored data.
-
-    If it fails, raise a `RestoreError` in place of its own error, which might quote a secret.
-    """
-    try:
-        return action()
-    except (VaultError, MemoryError):
-        raise
-    except _Blocked as blocked:
-        raise_detached(
-            RestoreError(
-                f"The stored state uses {blocked}, which is not an allowed type or cannot be imported. Pass the class "
-                "to register_checkpoint_type, or its name to allowed_checkpoint_types. If it was renamed or moved, "
-                "leave an alias under this name, and put this name into allowed_checkpoint_types."
-            )
-        )
-    except Exception as error:
-        if is_caused_by(error, RecursionError):
-            raise_detached(RestoreError(f"A stored value {TOO_DEEP}"))
-        raise_detached(
-            RestoreError(
-                f"A stored object could not be rebuilt ({printable(type(error).__name__)}). Load it with the version "
-                "of its class that saved it, and with its type registered."
-            )
-        )
-
-
-class _Blocked(Exception):
-    """A pickle uses a type that is not allowed or cannot be imported. The message is the type's name."""
-
-
 class _Unloadable(Exception):
     """A value cannot be pickled, or its pickle does not load. `args[0]` is the original error."""
 
@@ -183,7 +111,7 @@ class _Unloadable(Exception):
         [error] = self.args
         if isinstance(error, RecursionError):
             return too_deep(culprit)
-        if isinstance(error, _Blocked):
+        if isinstance(error, Blocked):
             return Refusal.of(
                 culprit,
                 f"uses {error}, which is not an allowed type or cannot be imported. Pass the class to "
@@ -201,7 +129,7 @@ def _dump(value: object, codec: Codec) -> Pickled:
         writer.dump(value)
         pickled.data = buffer.getvalue()
         if writer.needs_trial:
-            _TrialReader(pickled.data, codec, list(pickled.secrets.values()).__getitem__, pickled.code).load()
+            TrialReader(pickled.data, codec, list(pickled.secrets.values()).__getitem__, pickled.code).load()
     except (Refusal, MemoryError):
         raise
     except Exception as error:
@@ -269,7 +197,7 @@ class _Writer(pickle.Pickler):
             return tree.__reduce__()
         is_copied = cls is Message or (cls is Content and is_only_copied(value.__dict__) and value.annotations is None)
         if is_copied and self._may_copy_messages:
-            return _RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
+            return RECONSTRUCT, (cls, object, __version__), value.__dict__ | {"raw_representation": None}
         self.needs_trial = True
         self.pickled.has_finalizer |= hasattr(cls, "__del__")
         if chooses_its_state(cls):
@@ -326,7 +254,7 @@ def _tree_around_secrets(value: object) -> object:
     with contextlib.suppress(Exception):
         pickled = _dump(value, codec := Codec(in_memory=True))
         held = {secrets.token_hex(16): secret for secret in pickled.secrets.values()}
-        tree = tree_of(_Reader(pickled.data, codec, list(held).__getitem__, pickled.code).load())
+        tree = tree_of(Reader(pickled.data, codec, list(held).__getitem__, pickled.code).load())
         return mapped(tree, lambda part: held.get(part, part) if type(part) is str else part)
     return None
 
@@ -335,68 +263,4 @@ def _has_a_name(code: type | FunctionType) -> bool:
     return getattr(sys.modules.get(code.__module__), code.__qualname__, None) is code
 
 
-class _Reader(pickle.Unpickler):
-    """Unpickles under a codec's allow-list. `secret` returns the secret in a slot."""
-
-    def __init__(
-        self,
-        data: bytes,
-        codec: Codec,
-        secret: Callable[[int], object],
-        code: Sequence[object],
-        keep_trees: bool = False,
-    ) -> None:
-        super().__init__(io.BytesIO(data))
-        self._settings = codec, secret, code, keep_trees
-
-    def find_class(self, module: str, name: str) -> Any:
-        codec, secret, code, keep_trees = self._settings
-        if module in _MODULES:
-            ours = {"secret_in_slot": secret, "code_in_slot": code.__getitem__}
-            return (ours | {"session_object": Tree if keep_trees else session_object})[name]
-        if (module, name) == ("copyreg", _RECONSTRUCT.__name__):
-            return _reconstruct
-        if codec.in_memory:
-            return super().find_class(module, name)
-        is_open = codec.any_class and module.partition(".")[0] not in _CLOSED
-        try:
-            return class_finder(codec.allowed | {f"{module}:{name}"} if is_open else codec.allowed)(module, name)
-        except (pickle.UnpicklingError, ImportError, AttributeError):
-            raise _Blocked(printable(f"{module}:{name}")) from None
-
-
-class _TrialReader(_Reader):
-    """Tests that a pickle loads. It builds no object with `__del__`, which could release what the original needs."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return _Inert if isinstance(found, type) and hasattr(found, "__del__") else found
-
-
-class _Inert:
-    """Stands in for an object in a trial, and ignores whatever pickle gives it."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    __setstate__ = __setitem__ = append = __init__
-
-
-def _reconstruct(cls: type, base: type, state: object) -> object:
-    """Replace `copyreg._reconstructor` while a payload is loaded, to rebuild messages faster.
-
-    Messages make up most of a checkpoint, and their pickle hooks are slow. So `_Writer` stores only their fields, and
-    puts the framework's version in `state`, which pickle ignores. If that version is still the one in use, the fields
-    are set directly. Otherwise the message's own `__setstate__` gets them, because it may have to convert them. "0.0.0"
-    means that the version is unknown.
-    """
-    if cls is _Inert:
-        return _Inert()
-    if (cls is Message or cls is Content) and state == __version__ != "0.0.0":
-        message: Any = object.__new__(cls)
-        message.__setstate__ = partial(setattr, message, "__dict__")  # which removes this attribute again
-        return message
-    return _RECONSTRUCT(cls, base, state)
-
-
-_ALWAYS_ALLOWED = (secret_in_slot, code_in_slot, session_object, _RECONSTRUCT, Message, Content, object)
+_ALWAYS_ALLOWED = (secret_in_slot, code_in_slot, session_object, RECONSTRUCT, Message, Content, object)

@@ -5,11 +5,13 @@ from .checkpoints.document import CHECKPOINT_ROUTING, CheckpointDocument
 from .checkpoints.listing import looks_like_checkpoint
 from .checkpoints.store import CheckpointFolder, CheckpointStore
 from .checkpoints.wrapper import VaultedCheckpointStorage
+from .errors import storage_errors
 from .files.store import FileFolder, FilePath
 from .files.wrapper import VaultedFileStore
 from .folder.folder import ID_FILE, Folder, folder_identity, torn_file_of
 from .folder.formats import kind_of, open_regular, parse_document, read_file
 from .folder.private import make_file_private, make_folder_private
+from .folder.store import FolderStore
 from .history.folder import HistoryFolder
 from .history.formats import HistoryFormat
 from .history.messages import stored_message
@@ -23,7 +25,7 @@ from .recognise import kind_of_store
 from .sealer import Frozen, freeze
 from .sessions.store import SessionFolder
 from .sessions.wrapper import VaultedSessionStore
-from .store import IN_SESSION, FolderStore, Store, storage_errors
+from .store import IN_SESSION, Store
 from .todos.store import TodoFolder
 from .todos.wrapper import VaultedTodoStore
 from .wrapper import ShowsOptions, Wrapper, protector_of

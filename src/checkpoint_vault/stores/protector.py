@@ -16,10 +16,11 @@ from ..envelope import TOO_DEEP, AnyMarker, Document, Marker, Owner, Refusal, is
 from ..errors import RestoreError, SetupError, StorageError, WorkflowCheckpointException, raise_detached
 from ..options import Settings
 from ..vault import FOUNDRY_SUFFIX, Place, Vault, Vaults, vault_for, workers_of
+from .errors import storage_errors
 from .guard import Claim, Guard
 from .sealer import Frozen, Sealer, freeze
 from .slices import in_slices
-from .store import K, Store, storage_errors
+from .store import K, Store
 
 T = TypeVar("T")
 logger = logging.getLogger("checkpoint_vault")

@@ -3,23 +3,17 @@
 import abc
 import asyncio
 import contextlib
-import sys
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from .._framework import is_unpatched
-from .._text import shortened
-from ..envelope import TOO_DEEP, Codec, Document, chain_of, is_caused_by, read_marker, tag_in_damaged
+from ..envelope import Codec, Document, read_marker, tag_in_damaged
 from ..errors import (
     IntegrityError,
     SetupError,
-    StorageError,
-    VaultError,
     WorkflowCheckpointException,
-    drop_decoders_input,
 )
 from ..options import Settings
 from .folder.folder import Folder, despite_locks, in_thread, to_the_end
@@ -32,7 +26,6 @@ T = TypeVar("T")
 IN_SESSION = "in-session"
 """The identity of every store that lives inside a session. No command can list one."""
 
-_LONGEST_MESSAGE = 4000
 
 _locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -180,96 +173,6 @@ class Store(abc.ABC, Generic[K]):
         return await to_the_end(asyncio.ensure_future(changed()))
 
 
-class FolderStore(Store[K]):
-    """The `Store` for one of the framework's file stores, unmodified. It reads and writes the files itself.
-
-    The framework's own writes are neither private nor synced, and no lock joins them to a check of the owner. The
-    files are still in the framework's encoding.
-
-    If the application has monkeypatched a method of the bare store, perhaps to trace or mirror each save, that method
-    is called all the same. So a subclass's second base is the `Store` that uses the public methods.
-    """
-
-    files: Folder
-    replaces: ClassVar[Mapping[str, str]]
-    """For `read`, `write` and `remove`: the bare store's method that it does the work of, if there is one.
-
-    Without a "read" here, the bare store does the reading.
-    """
-
-    @property
-    def folder(self) -> Path:
-        return self.files.path
-
-    @property
-    def identity(self) -> str:
-        return self.files.identity
-
-    @property
-    def address(self) -> Hashable:
-        return self.kind, self.files.path
-
-    @abc.abstractmethod
-    def parse(self, key: K, data: bytes) -> list[Document]:
-        """Return the documents in a file's bytes."""
-
-    @abc.abstractmethod
-    def encode(self, documents: list[Document]) -> bytes:
-        """Return the bytes that the bare store would write."""
-
-    def holders_in(self, key: K, data: bytes) -> list[object]:
-        """Return the dicts that hold the file's markers. A subclass overrides this if `parse` would build objects."""
-        return [document.body[document.holder] for document in self.parse(key, data)]
-
-    def claims_in(self, key: K, data: bytes | None) -> list[Claim]:
-        if data is None:
-            return []
-        try:
-            holders = self.holders_in(key, data)
-        except (IntegrityError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return [tag_in_damaged(data) or ""]
-        return [(tag_in_damaged(data) or "") if claim == "" else claim for claim in map(claim_of, holders)]
-
-    async def prepare(self) -> None:
-        if not self.files.identity:
-            await in_thread(self.files.make_identity)
-
-    async def claims(self, key: K, workflow: str | None = None) -> list[Claim]:
-        return await asyncio.to_thread(lambda: self.claims_in(key, self.files.read(self.path_of(key))))
-
-    async def read(self, key: K) -> list[Document]:
-        if "read" not in self.replaces or self._is_patched("read"):
-            return await super().read(key)  # type: ignore[safe-super]
-        return await asyncio.to_thread(self._read_file, key)
-
-    async def write(self, key: K, documents: list[Document], guard: Guard | None) -> K:
-        if self._is_patched("write"):
-            return await super().write(key, documents, guard)
-        await in_thread(lambda: self._write_file(key, self.encode(documents), guard))
-        return key
-
-    async def remove(self, key: K, guard: Guard | None) -> bool:
-        if self._is_patched("remove"):
-            return await super().remove(key, guard)
-        return await in_thread(lambda: self._remove_file(key, guard))
-
-    def _is_patched(self, operation: str) -> bool:
-        return operation in self.replaces and not is_unpatched(getattr(self.bare, self.replaces[operation]))
-
-    def _read_file(self, key: K) -> list[Document]:
-        data = self.files.read(self.path_of(key))
-        return [] if data is None else self.parse(key, data)
-
-    def _write_file(self, key: K, data: bytes, guard: Guard | None) -> None:
-        self.files.replace(self.path_of(key), data, self._check(key, guard))
-
-    def _remove_file(self, key: K, guard: Guard | None) -> bool:
-        return self.files.remove(self.path_of(key), self._check(key, guard))
-
-    def _check(self, key: K, guard: Guard | None) -> Callable[[bytes | None], None] | None:
-        return None if guard is None else lambda data: guard.check(self.id_of(key), self.claims_in(key, data))
-
-
 def claim_of(holder: object) -> Claim:
     try:
         return read_marker(holder)
@@ -285,20 +188,6 @@ def text_of(value: object) -> str:
     return str.__str__(value) if isinstance(value, str) else str(value)
 
 
-@contextlib.contextmanager
-def own_errors(*kinds: type[Exception]) -> Iterator[None]:
-    """Unwrap a `StorageError` whose cause is one of `kinds`, and raise that original error instead.
-
-    Some callers rely on the type of the wrapped store's own error to tell what happened.
-    """
-    try:
-        yield
-    except StorageError as error:
-        if not isinstance(error.__cause__, kinds):
-            raise
-        raise error.__cause__ from error.__cause__.__cause__
-
-
 def require_methods(wrapped: object, kind: str, *methods: str) -> None:
     """Raise `SetupError` if `wrapped` lacks one of these methods. `kind` says in the message what was expected."""
     if missing := [name for name in methods if not callable(getattr(wrapped, name, None))]:
@@ -311,43 +200,3 @@ def require_methods(wrapped: object, kind: str, *methods: str) -> None:
 def inherits(wrapped: object, base: type, *methods: str) -> bool:
     """Return True if `wrapped` inherits each of these methods unchanged from `base`, so their behaviour is known."""
     return all(getattr(getattr(wrapped, name, None), "__func__", None) is getattr(base, name) for name in methods)
-
-
-@contextlib.contextmanager
-def storage_errors(doing: str) -> Iterator[None]:
-    """Turn an error from the wrapped store into a `StorageError` that says what the store was `doing`.
-
-    A `WorkflowCheckpointException` passes through as it is. The original error is kept as the cause, which is safe
-    because the store was given no secret.
-    """
-    outer = sys.exception()
-    try:
-        yield
-    except Exception as error:
-        drop_decoders_input(error, until=outer)  # data saved before the store was wrapped may hold secrets
-        _shorten(error, until=outer)
-        if isinstance(error, VaultError | MemoryError):
-            raise
-        if is_caused_by(error, MemoryError, outer):
-            raise MemoryError from error
-        if is_caused_by(error, RecursionError, outer):  # not chained: the traceback has thousands of lines
-            raise StorageError(f"The wrapped storage failed to {doing}: a value {TOO_DEEP}") from None
-        if isinstance(error, WorkflowCheckpointException):
-            raise
-        detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
-        raise StorageError(
-            f"The wrapped storage failed to {doing} ({type(error).__name__}{detail}). See this error's cause, fix the "
-            "storage, and retry."
-        ) from error
-
-
-def _shorten(error: Exception, *, until: BaseException | None) -> None:
-    """Cut the middle out of very long texts in a store's error and its causes, which may quote an id of any length."""
-
-    def cut(part: object) -> object:
-        return shortened(part) if isinstance(part, str) and len(part) > _LONGEST_MESSAGE else part
-
-    for each in chain_of(error, until):
-        each.args = tuple(map(cut, each.args))
-        if isinstance(each, OSError) and each.filename is not None:
-            each.filename = cut(each.filename)

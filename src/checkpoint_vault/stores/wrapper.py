@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 from ..errors import SetupError
 from ..options import Scope, Settings
 from ..vault import Vaults, require_open
+from .errors import storage_errors
 from .protector import Protector
-from .store import Store, storage_errors
+from .store import Store
 
 PASSED_ON = ("close", "aclose", "purge")
 """The methods of a bare store that its wrapper offers too. `purge` drops only documents that have expired.

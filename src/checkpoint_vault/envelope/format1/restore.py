@@ -10,13 +10,14 @@ import msgspec
 from ..._aead import KEY_SIZE, Cipher, sha256
 from ...errors import IntegrityError
 from ...vault import ENCODED, PACKED, Entry, RecordContents
+from ..codec import Codec
 from ..document import Body, Document
 from ..marker import without_marker
 from ..payload import unpickle
-from ..pickling import Codec, restoring
 from ..references import changed, fill
 from ..secrets import value_of
 from ..session_objects import mapped, object_of
+from ..unpickling import restoring
 from .marker import Format1Marker
 
 _to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode

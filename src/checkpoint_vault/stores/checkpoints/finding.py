@@ -5,8 +5,9 @@ from functools import partial
 
 from agent_framework import WorkflowCheckpoint
 
+from ..errors import storage_errors
 from ..protector import Protector
-from ..store import claim_of, storage_errors
+from ..store import claim_of
 from .listing import Listed, ids_of, listed_as, pick_latest
 from .store import CheckpointStore, Listing
 

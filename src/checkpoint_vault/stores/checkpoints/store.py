@@ -24,12 +24,14 @@ from ..._text import shortened
 from ...envelope import Codec, Document, is_caused_by, plain_scalar, tag_in_damaged
 from ...errors import StorageError, VaultError, WorkflowCheckpointException
 from ...options import Settings
+from ..errors import storage_errors
 from ..folder.folder import Folder
 from ..folder.formats import parse_document
 from ..folder.plain import is_plain, only_file
+from ..folder.store import FolderStore
 from ..guard import Claim
 from ..recognise import framework_bases
-from ..store import FolderStore, Store, inherits, storage_errors
+from ..store import Store, inherits
 from .document import CheckpointDocument, checkpoint_of
 from .listing import Listed, damaged, list_folder, listed_as, unreadable
 

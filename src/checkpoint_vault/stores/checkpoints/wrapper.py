@@ -12,8 +12,9 @@ from ...envelope import Document
 from ...errors import VaultError, WorkflowCheckpointException
 from ...options import StoreOptions
 from ...vault import Vaults
+from ..errors import storage_errors
 from ..protector import Protector
-from ..store import require_methods, storage_errors
+from ..store import require_methods
 from ..wrapper import Wrapper
 from .document import CheckpointDocument, checkpoint_of
 from .finding import Candidate, all_ids, every_checkpoint, latest_checkpoint

@@ -17,9 +17,10 @@ from ...envelope import Codec, Document, plain_scalar
 from ...options import Settings
 from ..folder.folder import ID_FILE, Folder, despite_locks, in_thread
 from ..folder.plain import is_plain, only_file
+from ..folder.store import FolderStore
 from ..guard import Guard
 from ..marker_line import TextDocument, stored_text
-from ..store import FolderStore, Store
+from ..store import Store
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from ..._text import shortened
 from ...errors import IntegrityError, RecordMissingError, raise_detached
 from ...options import StoreOptions
 from ...vault import Vaults
+from ..errors import own_errors
 from ..marker_line import TextDocument
 from ..protector import Protector
 from ..sealer import NotEncryptedError
-from ..store import own_errors, require_methods, text_of
+from ..store import require_methods, text_of
 from ..wrapper import Wrapper
 from .store import FilePath, Files, file_store, is_ours, joined
 

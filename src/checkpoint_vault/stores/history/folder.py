@@ -17,8 +17,9 @@ from ...envelope import MARKER_KEY, Body, Document, Marker
 from ..folder.folder import torn_file_of
 from ..folder.formats import open_regular
 from ..folder.plain import only_file
+from ..folder.store import FolderStore
 from ..guard import Guard
-from ..store import FolderStore, claim_of
+from ..store import claim_of
 from .formats import HistoryFormat
 from .messages import MessageDocument, stored_message
 from .store import Conversation, History

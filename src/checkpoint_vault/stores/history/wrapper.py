@@ -11,10 +11,10 @@ from ..._framework import EXCLUDED, file_of, has_plain_rows, replay_window, requ
 from ...errors import SetupError
 from ...options import Scope, Settings, StoreOptions
 from ...vault import Vaults
+from ..errors import storage_errors
 from ..folder.folder import Folder
 from ..folder.plain import is_plain
 from ..slices import in_slices
-from ..store import storage_errors
 from ..wrapper import Wrapper
 from .folder import HistoryFolder, probe
 from .hooks import guarded, redirected, watching_state

@@ -11,10 +11,11 @@ from ...envelope import Body, Codec, Document, has_marker
 from ...errors import SetupError
 from ...options import StoreOptions
 from ...vault import Vaults
+from ..errors import storage_errors
 from ..marker_line import holder_for
 from ..own_json import JsonDocument, as_json, only_document
 from ..recognise import is_in_memory
-from ..store import Store, require_methods, storage_errors
+from ..store import Store, require_methods
 from ..wrapper import Wrapper
 
 with needs_extra("ag-ui", "AG-UI's snapshot store"):

@@ -8,8 +8,9 @@ from ...envelope import Document, restoring
 from ...errors import SetupError
 from ...options import StoreOptions
 from ...vault import Vaults
+from ..errors import own_errors
 from ..history.messages import MESSAGE_CODEC, ContentDocument
-from ..store import Store, own_errors
+from ..store import Store
 from ..wrapper import Wrapper
 
 

@@ -15,7 +15,8 @@ from ...options import Settings
 from ..folder.folder import Folder
 from ..folder.formats import kind_of, parse_document
 from ..folder.plain import is_plain, only_file
-from ..store import FolderStore, Store, inherits
+from ..folder.store import FolderStore
+from ..store import Store, inherits
 from .document import SessionDocument, session_of
 
 _VERSION = "1.0"

@@ -13,8 +13,9 @@ from ...envelope import Codec, Document, plain_scalar
 from ...options import Settings
 from ..folder.folder import Folder, despite_locks
 from ..folder.plain import is_plain, only_file
+from ..folder.store import FolderStore
 from ..guard import Guard
-from ..store import FolderStore, Store
+from ..store import Store
 from .document import TodosDocument, stored_items
 
 

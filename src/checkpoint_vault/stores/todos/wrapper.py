@@ -7,7 +7,8 @@ from agent_framework import AgentSession, TodoItem, TodoStore
 from ..._text import shortened
 from ...options import StoreOptions
 from ...vault import Vaults
-from ..store import require_methods, storage_errors
+from ..errors import storage_errors
+from ..store import require_methods
 from ..wrapper import Wrapper
 from .document import TodosDocument, items_of
 from .store import TodoList, Todos, todo_store
