@@ -13,6 +13,7 @@ import base64
 import contextlib
 import functools
 import json
+import os
 import pickle
 import pkgutil
 import re
@@ -23,7 +24,7 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, cast
 
-from agent_framework import Content, Message
+from agent_framework import Content, FileSessionStore, Message
 
 from .errors import SetupError, StorageError
 
@@ -193,6 +194,18 @@ def file_of(store: object, base: type, *key: object, **named: object) -> Path:
     method = _FILE_METHODS[base.__name__]
     private(f"agent_framework:{base.__name__}.{method}")
     return cast(Path, getattr(store, method)(*key, **named))
+
+
+def root_of(store: Any) -> Path:
+    """Return the real path of the folder of an unmodified `FileSessionStore` or `FileHistoryProvider`."""
+    return cast(Path, store._storage_root)
+
+
+def plain_file_of(store: Any, id_: str) -> Path:
+    """Return the same as `file_of` for such a store, without resolving each folder of the path again."""
+    name = store._session_file_name(id_) if isinstance(store, FileSessionStore) else None
+    path = root_of(store) / (name or store._session_file_stem(id_) + store._file_extension)
+    return cast(Path, store._session_file_path(id_)) if os.path.islink(path) else path
 
 
 def keys_in_memory(store: object) -> list[Any] | None:

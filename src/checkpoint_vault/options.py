@@ -1,6 +1,5 @@
 """The options of `Protection` and of every wrapper: their types, their defaults and their validation."""
 
-import dataclasses
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -111,8 +110,9 @@ class Settings:
         for name, arguments in functions.items():
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise SetupError(f"`{name}` must be a function that takes {arguments}.")
-        Detector(detect=self.detect is None or self.detect)
-        Declared(self.config)
+        if self.detect is not None:
+            Detector(detect=self.detect)
+        _ = self.declared
 
     @property
     def requires_encryption(self) -> bool:
@@ -125,7 +125,7 @@ class Settings:
 
     def as_options(self) -> dict[str, Any]:
         """Return these settings as keyword arguments for a wrapper."""
-        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def scope_now(self) -> str:
         """Return the scope for an operation that starts now.

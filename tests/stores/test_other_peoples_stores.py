@@ -102,10 +102,10 @@ async def test_a_turn_reads_again_if_the_history_was_used_meanwhile(vault):
     acme, globex = (Protection(vault, scope=scope).wrap(bare) for bare in [Counting()] for scope in ("acme", "globex"))
     await acme.save_messages("c", [Message("user", ["one"])])
     ends = [await start_turn(acme, "sent twice") for _ in range(2)]
+    acme.reads = 0
     for end in ends:
         await end()
-    *_, first, second = acme._provider.rows["c"]
-    assert first.to_dict() == second.to_dict()  # the same stored form, so a provider that drops replays can tell
+    assert acme.reads == 2
 
     end = await start_turn(acme, "late")
     await acme.clear("c")

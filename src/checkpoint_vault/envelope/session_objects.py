@@ -46,8 +46,8 @@ def is_plain_message(value: Any) -> bool:
 def _is_plain(value: Any) -> bool:
     cls = type(value)
     if cls is Message or cls is Content:
-        fields = vars(value).items()
-        return all(_is_plain(item) for name, item in fields if item is not None and name != "raw_representation")
+        fields = [item for name, item in vars(value).items() if item is not None and name != "raw_representation"]
+        return all(map(_is_plain, fields))
     if cls is dict:
         return all(type(key) is str and _is_plain(item) for key, item in value.items())
     return all(map(_is_plain, value)) if cls is list else cls is str or cls in ATOMS

@@ -22,7 +22,7 @@ from .session_objects import (
 T = TypeVar("T")
 RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]
 _MODULES = ("checkpoint_vault.envelope.pickling", "checkpoint_vault.redaction.payload")
-"""The modules under which pickles of format 2 and format 1 name `pickling.py`'s functions. They are part of the formats."""
+"""The modules in which pickles of format 2 and format 1 look for our functions. They are part of the formats."""
 _CLOSED = sys.stdlib_module_names - {"array", "fractions", "ipaddress", "pathlib"}
 """The modules that `any_class` does not open: the standard library, but for plain values that the framework omits."""
 

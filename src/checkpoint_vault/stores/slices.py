@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SLICE = 200
+_SLICE = 100
 """Loading this many messages takes a few milliseconds."""
 
 

@@ -35,9 +35,9 @@ ID_FILE = ".checkpoint-vault-id"
 Check = Callable[[bytes | None], None]
 """Is given a file's present bytes, or `None` if it is absent, and raises an error if the file must stay as it is."""
 
-_swept: dict[Path, tuple[int, int]] = {}
+_swept: dict[Path, object] = {}
 """The inode and mode that each folder had when its older files were made private."""
-_synced: dict[Path, tuple[int, int]] = {}
+_synced: dict[Path, object] = {}
 """The same for when its parents were synced."""
 _turns = [threading.Lock() for _ in range(64)]
 
@@ -165,17 +165,18 @@ class Folder:
         """
         folder = self.path
         try:
+            state = _state(folder) if self.private or self.durable else None
             if self.private:
                 for parent in reversed(self._above(path.parent)[:-1]):  # on Windows, each inherits from the one above
                     if parent.is_dir():
                         make_folder_private(parent)
                 make_file_private(path)
-                if _swept.get(folder) != _state(folder):
+                if _swept.get(folder) != state:
                     sweep(folder)
-                    _swept[folder] = _state(folder)
+                    _swept[folder] = state = _state(folder)
             if durable or self.durable:
                 self._sync(path.parent if is_synced else path)
-            if self.durable and _synced.get(folder) != (state := _state(folder)):
+            if self.durable and _synced.get(folder) != state:
                 sync_parents(folder)
                 _synced[folder] = state
         except OSError as error:

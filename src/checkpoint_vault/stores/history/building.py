@@ -1,7 +1,7 @@
 """Builds messages from plain data and back, faster than the framework does for texts, tool calls and their results.
 
 The framework's constructors go through some fifty fields for each content, which is most of the time that a history
-takes to load. This module copies the fields that are set, if that gives the same result as the framework on a sample.
+takes to load. So a load copies the fields that are set, if that gives the same result as the framework on a sample.
 """
 
 import copy
@@ -28,7 +28,7 @@ def message_builder() -> Callable[[Body], Message]:
 
 
 def outline_of(message: Message) -> Body:
-    """Return `message.to_dict()` for an encrypted message, which is usually just ids and a marker."""
+    """Return `message.to_dict()` for an encrypted message. The usual one, with only ids and a marker, is just copied."""
     body, contents = _set_fields(message), list(map(_set_fields, message.contents))
     for content in contents:
         if content.get("informational_only") is False:

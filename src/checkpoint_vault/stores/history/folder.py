@@ -1,6 +1,7 @@
 """The `Store` for an unmodified `FileHistoryProvider`, which appends under the folder's lock and mends a torn end."""
 
 import asyncio
+import io
 import logging
 import os
 import sys
@@ -11,7 +12,7 @@ from typing import BinaryIO, ClassVar
 from agent_framework import FileHistoryProvider, Message
 
 from ..._files import flush, retry_if_locked, write_new
-from ..._framework import file_of, replay_window
+from ..._framework import plain_file_of, replay_window
 from ..._text import printable
 from ...envelope import MARKER_KEY, Body, Document, Marker
 from ..folder.folder import torn_file_of
@@ -26,7 +27,7 @@ from .store import Conversation, History
 
 logger = logging.getLogger("checkpoint_vault")
 
-_FIRST_READ = 2**14
+_FIRST_READ = 2**15
 _TIME_TO_FINISH = 0.05
 """Seconds for a worker without the wrapper, which takes no lock, to finish what looks like a torn end."""
 
@@ -40,6 +41,9 @@ class HistoryFolder(FolderStore[Conversation], History):
     @property
     def _format(self) -> HistoryFormat:
         return HistoryFormat(self.bare.serialization_format == "json", self.bare.loads, self.bare.dumps)
+
+    def path_of(self, key: Conversation) -> Path:
+        return plain_file_of(self.bare, key.id)
 
     def parse(self, key: Conversation, data: bytes) -> list[Document]:
         return list(map(stored_message, self._format.parse(data)[0]))
@@ -70,10 +74,10 @@ class HistoryFolder(FolderStore[Conversation], History):
         size, window = os.fstat(file.fileno()).st_size, _FIRST_READ if self._format.is_json and last else sys.maxsize
         while (start := size - window) > 0:
             file.seek(start)
-            cut, _, data = file.read().partition(b"\n")
-            if data.count(b"}\n") + data.count(b"}\r\n") >= last:
-                return start + len(cut) + 1, data
-            window *= 8
+            cut, *lines = io.BytesIO(file.read()).readlines() or [b""]
+            if sum(line.endswith((b"}\n", b"}\r\n")) for line in lines) >= last:
+                return start + len(cut), b"".join(lines)
+            window *= 4
         file.seek(0)
         return 0, file.read()
 
@@ -158,7 +162,7 @@ async def probe(folder: Path) -> bool:
         FileHistoryProvider(folder / "b", serialization_format="msgpack"),
     ):
         await provider.save_messages("sample", sample)
-        path = file_of(provider, FileHistoryProvider, "sample")
+        path = plain_file_of(provider, "sample")
         name, data = only_file(path.parent)
         messages, _ = HistoryFormat(provider.serialization_format == "json").parse(data)
         if name != path.name or messages != [each.to_dict() for each in sample]:

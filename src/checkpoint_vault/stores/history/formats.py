@@ -5,6 +5,7 @@ sees the same while another process appends. So a torn end is left out, and dama
 """
 
 import contextlib
+import io
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -80,8 +81,10 @@ class HistoryFormat:
         return b"".join(parts)
 
     def _lines(self, data: bytes) -> tuple[list[bytes], int]:
-        *lines, end = data.split(b"\n")
-        lines = [line for line in lines if line and not line.isspace()]
+        end = data[data.rfind(b"\n") + 1 :]
+        lines = [
+            line[:-1] for line in io.BytesIO(data) if line[-1:] == b"\n" and not line.isspace()
+        ]  # `split` is slower
         if not (line := end.rstrip(b"\0").strip(b" \t\r")):  # after a power cut, a file can end in zeros
             return lines, len(data) - len(end)
         with contextlib.suppress(ValueError, TypeError, msgspec.DecodeError):

@@ -29,26 +29,33 @@ def redirected(provider: object, wrapper: object) -> Any:
     The wrapper calls the provider's `get_messages` and `save_messages` with the real provider as `self`. So if either
     runs with the proxy, a hook has bypassed the wrapper, and the proxy raises `SetupError` as soon as it is used.
     """
-    cls: type = type(provider)
+    proxy = _proxy_class(type(provider).__name__)()
+    object.__setattr__(proxy, "_ends", (provider, wrapper))
+    return proxy
 
-    class Redirected:
-        def __getattribute__(self, name: str) -> Any:
-            _refuse_inside_storage(cls)
-            value = getattr(provider, name)  # `__class__` too, so `isinstance` and `super()` work
-            if name in _ROUTED:
-                return getattr(wrapper, name)
-            if not inspect.ismethod(value) or value.__self__ is not provider:
-                _refuse_kept_methods(value, provider)
-                return value
-            return MethodType(value.__func__, self)
 
-        def __setattr__(self, name: str, value: object) -> None:
-            _refuse_inside_storage(cls)
-            setattr(provider, name, value)
+class _Proxy:
+    def __getattribute__(self, name: str) -> Any:
+        provider, wrapper = object.__getattribute__(self, "_ends")
+        _refuse_inside_storage(type(provider))
+        value = getattr(provider, name)  # `__class__` too, so `isinstance` and `super()` work
+        if name in _ROUTED:
+            return getattr(wrapper, name)
+        if not inspect.ismethod(value) or value.__self__ is not provider:
+            _refuse_kept_methods(value, provider)
+            return value
+        return MethodType(value.__func__, self)
 
-    # The framework notes in each loaded message the name of the class that it came from.
-    Redirected.__name__ = type(provider).__name__
-    return Redirected()
+    def __setattr__(self, name: str, value: object) -> None:
+        provider, _ = object.__getattribute__(self, "_ends")
+        _refuse_inside_storage(type(provider))
+        setattr(provider, name, value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _proxy_class(name: str) -> type:
+    """Return a `_Proxy` class with the provider's class name, which the framework notes in each loaded message."""
+    return type(name, (_Proxy,), {})
 
 
 def _refuse_inside_storage(cls: type) -> None:

@@ -143,7 +143,7 @@ class History(Store[Conversation]):
         data = outline_of(message) if is_encrypted else message.to_dict()
         if self.is_in_session and not is_encrypted:
             put_objects(data, copy.deepcopy(message))
-        return stored_message(data, message)
+        return stored_message(data, message if self.is_in_session else None)
 
 
 def _codec_of(provider: HistoryProvider, settings: Settings) -> Codec:

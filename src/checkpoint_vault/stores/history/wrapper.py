@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack, cast
 
 from agent_framework import FileHistoryProvider, HistoryProvider, InMemoryHistoryProvider, Message
 
-from ..._framework import EXCLUDED, file_of, has_plain_rows, replay_window, require_compaction_notes
+from ..._framework import EXCLUDED, file_of, has_plain_rows, replay_window, require_compaction_notes, root_of
 from ...errors import SetupError
 from ...options import Scope, Settings, StoreOptions
 from ...vault import Vaults
@@ -157,8 +157,8 @@ class _VaultedInMemoryProvider(VaultedHistoryProvider, InMemoryHistoryProvider):
 def _history_store(provider: HistoryProvider, settings: Settings) -> History:
     """Return the `Store` for a provider. Raises `SetupError` for a folder that cannot be made private."""
     if isinstance(provider, FileHistoryProvider):
-        path = file_of(provider, FileHistoryProvider, "check").parent
         plain = not hasattr(provider, "clear") and is_plain(provider, FileHistoryProvider, probe)
+        path = root_of(provider) if plain else file_of(provider, FileHistoryProvider, "check").parent
         return (HistoryFolder if plain else History)(provider, settings, Folder.of(lambda: path, settings))
     is_redis = all(defined_by(provider, method) == "RedisHistoryProvider" for method in _REDIS_METHODS)
     return (RedisHistory if is_redis and has_plain_rows(provider) else History)(provider, settings)

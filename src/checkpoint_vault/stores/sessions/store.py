@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import msgspec
 from agent_framework import AgentSession, FileSessionStore, SessionStore
 
-from ..._framework import file_of, keys_in_memory
+from ..._framework import file_of, keys_in_memory, plain_file_of, root_of
 from ...envelope import Codec, Document, Tree, mapped, tree_of
 from ...options import Settings
 from ..folder.folder import Folder
@@ -68,6 +68,9 @@ class SessionFolder(FolderStore[str], Sessions):
 
     replaces: ClassVar = {"read": "get", "write": "set", "remove": "delete"}
 
+    def path_of(self, key: str) -> Path:
+        return plain_file_of(self.bare, key)
+
     def parse(self, key: str, data: bytes) -> list[Document]:
         stored = self._plain(data)
         if kind_of(stored) != "session" or stored.get("version", _VERSION) != _VERSION:
@@ -102,8 +105,8 @@ def session_store(store: SessionStore, settings: Settings) -> Sessions:
     """Return the `Store` for a session store. Raises `SetupError` for a folder that cannot be made private."""
     if not isinstance(store, FileSessionStore):
         return Sessions(store, settings)
-    path = file_of(store, FileSessionStore, "check").parent
     plain = is_plain(store, FileSessionStore, _probe)
+    path = root_of(store) if plain else file_of(store, FileSessionStore, "check").parent
     return (SessionFolder if plain else Sessions)(store, settings, Folder.of(lambda: path, settings))
 
 
