@@ -28,7 +28,7 @@ def message_builder() -> Callable[[Body], Message]:
 
 
 def outline_of(message: Message) -> Body:
-    """Return `message.to_dict()` for an encrypted message. The usual one, with only ids and a marker, is just copied."""
+    """Return `message.to_dict()` for an encrypted message. One with only ids and a marker is just copied."""
     body, contents = _set_fields(message), list(map(_set_fields, message.contents))
     for content in contents:
         if content.get("informational_only") is False:
