@@ -170,7 +170,7 @@ class _Collection:
         if self._left:
             report.left = dict(sorted(self._left.items()))
             report.notes.append(
-                f"Left {self._left.total():,} records of other identities or of format 1: "
+                f"Left the records of other identities or of format 1, {self._left.total():,} in all: "
                 f"{some_of(list(report.left))}. If one stands for a store that was given here, as a moved folder's "
                 "does, name it with --store."
             )
