@@ -188,6 +188,24 @@ def test_a_batch_runs_in_parallel(gateway, connect):
     assert not together.broken
 
 
+def test_a_call_that_changes_the_headers_of_anothers_response_fails_neither(gateway, connect, monkeypatch):
+    """The second call is made while the SDK is copying the first one's headers, as happens by chance under load."""
+    backend = filled(connect(gateway.new_url()))
+    backend.get(A)
+    connection, cls = backend._client.client_connection, need_module("requests.structures").CaseInsensitiveDict
+    interruptions = [lambda: backend.put({B: b"other"})]
+
+    def interrupted(stored):
+        for entry in stored.values():
+            yield entry
+            if interruptions and stored is connection.last_response_headers._store:
+                interruptions.pop()()
+
+    monkeypatch.setattr(cls, "__iter__", lambda headers: (name for name, _ in interrupted(headers._store)))
+    monkeypatch.setattr(cls, "copy", lambda headers: cls(interrupted(headers._store)))
+    assert (backend.get(A), backend.get(B), interruptions) == (b"record", b"other", [])
+
+
 def test_throttling_is_waited_out(gateway, connect):
     backend = filled(connect(gateway.new_url()))
     faults = [(429, 3200)] * 15

@@ -222,6 +222,7 @@ class CosmosConnection:
 
 
 def is_transient(error: Exception) -> bool:
+    """Return True if the same call may succeed when it is repeated."""
     from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 
     status, detail = getattr(error, "status_code", None) or 0, getattr(error, "sub_status", None)
@@ -232,6 +233,9 @@ def is_transient(error: Exception) -> bool:
         or status >= 500
         or (status == 403 and detail in _FAILING_OVER)
         or (status, detail) == (404, _REPLICA_BEHIND)
+        # The SDK adds its retry counts to the headers of the client's latest response, which may be another thread's.
+        # If that thread is copying them just then, it gets this error.
+        or (isinstance(error, RuntimeError) and "during iteration" in str(error))
     )
 
 
