@@ -6,11 +6,48 @@ import time
 import pytest
 
 from checkpoint_vault import Vault
+from checkpoint_vault._threads import TIMER
 from checkpoint_vault.errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, SetupError, WrongKeyError
 from checkpoint_vault.keys import HashiCorpVaultKey
 from checkpoint_vault.keys.address import resolve_key
 from tests.keys.helpers import failure, opens, wrap
 from tests.servers.proxy import Proxy
+from tests.support.platforms import in_forked_child
+
+HALF_AN_HOUR = pytest.approx(1800, abs=120)
+
+
+class ManualTimer:
+    """Stands in for the renewer's timer and clock, so that no test depends on how soon a thread runs."""
+
+    def __init__(self):
+        self.pending, self.skipped = [], 0
+
+    def monotonic(self):
+        return time.monotonic() + self.skipped
+
+    def start_in(self, seconds, job):
+        self.pending.append((seconds, job))
+
+    def run(self, *, skips_time=True):
+        """Run the pending jobs, and return their delays."""
+        due, self.pending = self.pending, []
+        self.skipped += max(seconds for seconds, _ in due) * skips_time
+        for _, job in due:
+            job()
+        return [seconds for seconds, _ in due]
+
+
+@pytest.fixture
+def timer(monkeypatch):
+    timer = ManualTimer()
+    for name in ("TIMER", "time"):
+        monkeypatch.setattr(f"checkpoint_vault.keys.hashicorp_token.{name}", timer)
+    return timer
+
+
+def was_renewed(hashicorp, token):
+    return "last_renewal_time" in hashicorp.client().auth.token.lookup(token)["data"]
 
 
 def token_for(hashicorp, key, *operations, **options):
@@ -58,21 +95,14 @@ def test_a_key_that_openbao_has_soft_deleted_is_denied(hashicorp):
         assert opens(key, wrapped)
 
 
-def test_a_throttled_lookup_of_the_token_fails_no_unwrap_and_is_repeated(hashicorp, monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.keys.hashicorp_token._FIRST_PAUSE", 0.01, raising=False)
-    monkeypatch.setattr("checkpoint_vault.keys.hashicorp_token._LONGEST_PAUSE", 0.05, raising=False)
+def test_a_throttled_lookup_of_the_token_fails_no_unwrap_and_is_repeated(hashicorp, timer):
     wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
     with Proxy(hashicorp.port) as proxy:
-        key = hashicorp.provider(name, url=proxy.url, token=token_for(hashicorp, name, "decrypt", ttl="1h"), timeout=5)
-        proxy.get_faults = [429] * 10_000
+        key = hashicorp.provider(name, url=proxy.url, token=(token := token_for(hashicorp, name, "decrypt", ttl="1h")))
+        proxy.get_faults = [429] * 3
         assert opens(key, wrapped)
-        assert not key._renewer.is_watching()
-        proxy.get_faults = [429] * 2
-        for _ in range(3000):
-            if key._renewer.is_watching():
-                break
-            time.sleep(0.01)
-        assert key._renewer.is_watching()
+        assert [timer.run() for _ in range(4)] == [[1], [2], [4], [HALF_AN_HOUR]]
+    assert was_renewed(hashicorp, token)
 
 
 def test_key_versions(hashicorp):
@@ -135,52 +165,87 @@ def test_a_token_file_or_function_is_read_at_each_use(hashicorp, tmp_path):
         failure(KeyDeniedError, opens, from_file, wrapped)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_token_is_renewed_while_its_provider_exists_or_else_warned_of(hashicorp, caplog):
-    name = hashicorp.create_key()
-    wrapped = wrap(hashicorp.provider(name))
-    tokens = [token_for(hashicorp, name, "decrypt", ttl="4s", renewable=on) for on in (True, True, True, False)]
-    renewed, forked, dropped, fixed = (hashicorp.provider(name, token=token) for token in tokens)
-    assert all(opens(key, wrapped) for key in (forked, dropped))
+def test_a_token_is_renewed_at_half_its_life_while_its_provider_exists(hashicorp, timer, caplog):
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    tokens = [token_for(hashicorp, name, "decrypt", ttl="1h") for _ in range(2)]
+    kept, dropped = (hashicorp.provider(name, token=token) for token in tokens)
+    assert all(opens(key, wrapped) for key in (kept, kept, dropped))
     del dropped
     gc.collect()
-    if (child := os.fork()) == 0:
-        time.sleep(6)
-        os._exit(0)
-    del forked
-    gc.collect()
-    assert opens(renewed, wrapped)
-    assert opens(fixed, wrapped)
-    os.waitpid(child, 0)
-    assert opens(renewed, wrapped)
-    assert [hashicorp.client(token).is_authenticated() for token in tokens] == [True, True, False, False]
-    assert "expired" in failure(KeyDeniedError, opens, fixed, wrapped)
+    assert [timer.run() for _ in range(3)] == [[HALF_AN_HOUR] * 2, [HALF_AN_HOUR], [HALF_AN_HOUR]]
+    assert [was_renewed(hashicorp, token) for token in tokens] == [True, False]
+    assert "renewed" not in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_goes_on_renewing(hashicorp, monkeypatch):
+    parent, start_in = os.getpid(), TIMER.start_in
+    monkeypatch.setattr(TIMER, "start_in", lambda delay, job: start_in(delay if os.getpid() == parent else 0.1, job))
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    key = hashicorp.provider(name, token=(token := token_for(hashicorp, name, "decrypt", ttl="1h")))
+    assert opens(key, wrapped)
+
+    def wait_for_renewal():
+        end = time.monotonic() + 50
+        while not was_renewed(hashicorp, token):
+            assert time.monotonic() < end
+            time.sleep(0.05)
+
+    child = in_forked_child(wait_for_renewal)
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_token_that_is_not_renewable_is_warned_of_once_and_tried_until_it_expires(hashicorp, timer, caplog):
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    key = hashicorp.provider(name, token=(token := token_for(hashicorp, name, "decrypt", ttl="1h", renewable=False)))
+    assert opens(key, wrapped)
+    while timer.pending:
+        timer.run()
+    assert timer.skipped == pytest.approx(3600, abs=120)
+    assert (caplog.text.count("could not be renewed"), token in caplog.text) == (1, False)
+
+
+def test_a_token_that_has_reached_its_longest_life_is_warned_of(hashicorp, timer, caplog):
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    key = hashicorp.provider(name, token=token_for(hashicorp, name, "decrypt", ttl="1h", explicit_max_ttl="1h"))
+    assert opens(key, wrapped)
+    timer.skipped = -60  # so that the time which a request takes cannot look like an extension
+    for _ in range(2):
+        timer.run(skips_time=False)
     assert caplog.text.count("could not be renewed") == 1
-    assert not any(token in caplog.text for token in tokens)
 
 
-def test_a_periodic_token_without_the_default_policy_is_renewed_or_else_warned_of(hashicorp, caplog):
+def test_a_new_token_in_the_file_is_renewed_by_its_own_life(hashicorp, timer, tmp_path, caplog):
+    wrapped = wrap(hashicorp.provider(name := hashicorp.create_key()))
+    (path := tmp_path / "token").write_text(token_for(hashicorp, name, "decrypt", ttl="10h"))
+    assert opens(key := hashicorp.provider(name, token=None, token_file=path), wrapped)
+    path.write_text(token := token_for(hashicorp, name, "decrypt", ttl="1h"))
+    timer.run()
+    assert (timer.run(), was_renewed(hashicorp, token), "renewed" in caplog.text) == ([HALF_AN_HOUR], True, False)
+    assert opens(key, wrapped)
+
+
+def test_a_periodic_token_without_the_default_policy_is_renewed_or_else_warned_of(hashicorp, timer, caplog):
     name, root = hashicorp.create_key(), hashicorp.client()
     wrapped = wrap(hashicorp.provider(name))
-    options = {"period": "4s", "no_default_policy": True}
+    options = {"period": "1h", "no_default_policy": True}
     bare = token_for(hashicorp, name, "decrypt", **options)
     root.sys.create_or_update_policy("renew", 'path "auth/token/renew-self" { capabilities = ["update"] }')
     may_renew = root.auth.token.create(policies=[f"{name}-decrypt", "renew"], **options)["auth"]["client_token"]
     renewed, warned = (hashicorp.provider(name, token=token) for token in (may_renew, bare))
     assert opens(renewed, wrapped)
-    assert "renew-self" not in caplog.text
+    assert [timer.run() for _ in range(2)] == [[HALF_AN_HOUR]] * 2
+    assert "renewed" not in caplog.text
     assert all(opens(warned, wrapped) for _ in range(3))
-    time.sleep(6)
-    assert opens(renewed, wrapped)
-    failure(KeyDeniedError, opens, warned, wrapped)
-    assert (caplog.text.count("renew-self"), bare in caplog.text) == (1, False)
+    assert (caplog.text.count("renew-self"), bare in caplog.text, len(timer.pending)) == (1, False, 1)
 
 
 def test_tokens_that_wait_for_renewal_need_no_thread_each(hashicorp):
     name = hashicorp.create_key()
     wrapped, token = wrap(hashicorp.provider(name)), token_for(hashicorp, name, "decrypt", period="1h")
     keys, before = [hashicorp.provider(name, token=token) for _ in range(20)], threading.active_count()
-    assert all(opens(key, wrapped) and key._renewer.is_watching() for key in keys)
+    assert all(opens(key, wrapped) and key._renewer._running.locked() for key in keys)
     assert threading.active_count() - before < 10
 
 
@@ -191,13 +256,13 @@ def test_a_token_with_one_use_opens_the_vault(hashicorp, tmp_path):
     Vault(tmp_path / "vault.db", key=hashicorp.provider(name, token=token)).close()
 
 
-def test_a_token_with_few_uses_loses_one_and_none_to_renewals(hashicorp, caplog):
+def test_a_token_with_few_uses_loses_one_and_none_to_renewals(hashicorp, timer, caplog):
     name = hashicorp.create_key()
     wrapped = wrap(hashicorp.provider(name))
-    token = token_for(hashicorp, name, "decrypt", num_uses=9, ttl="5s")
+    token = token_for(hashicorp, name, "decrypt", num_uses=9, ttl="1h")
     key = hashicorp.provider(name, token=token)
     assert all(opens(key, wrapped) for _ in range(3))
-    time.sleep(3)
+    assert not timer.pending
     assert hashicorp.client().auth.token.lookup(token)["data"]["num_uses"] == 5
     assert caplog.text.count("limited number of uses") == 1
 

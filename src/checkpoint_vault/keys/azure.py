@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 from .._entra import is_sign_in_outage
 from .._extras import needs_extra
 from ..errors import SetupError, VaultError
-from .azure_credential import KeptSignIn
 from .local import wrong_key
 from .remote import DEFAULT_TIMEOUT, SIGN_IN_OUTAGE, RemoteKey
 from .urls import check_endpoint, split_address
@@ -48,7 +47,7 @@ class AzureKeyVaultKey(RemoteKey):
             raise SetupError(f"An Azure key is given as {_USAGE}, or to AzureKeyVaultKey as its https:// key id.")
         self._url = check_endpoint(match[1], "The Azure Key Vault address")
         self._key, self._version = match[2], (match[3] or "").lower()
-        self._credential: Any = credential or KeptSignIn()
+        self._credential = credential
         if client is not None and (credential is not None or client.vault_url.lower().rstrip("/") != self._url):
             raise SetupError("AzureKeyVaultKey takes credential=, or a client= for the same host as the key id.")
         name = f"azurekeyvault{self._url.removeprefix('https')}/keys/{self._key}/{self._version}"
@@ -69,8 +68,9 @@ class AzureKeyVaultKey(RemoteKey):
     def _connect(self, cleanup: contextlib.ExitStack) -> Any:
         from azure.keyvault.keys import KeyClient
 
+        credential = self._credential or self._default_credential(_default_azure_credential)
         limits: dict[str, Any] = {"connection_timeout": self._timeout, "read_timeout": self._timeout, "retry_total": 1}
-        return cleanup.enter_context(KeyClient(self._url, self._credential, api_version=_API_VERSION, **limits))
+        return cleanup.enter_context(KeyClient(self._url, credential, api_version=_API_VERSION, **limits))
 
     def _may_be_mine(self, body: bytes) -> bool:
         return super()._may_be_mine(body) and body.startswith(self._version.encode())
@@ -78,8 +78,8 @@ class AzureKeyVaultKey(RemoteKey):
     def _encrypt(self, client: "KeyClient", plaintext: bytes, context: bytes) -> bytes:
         from azure.keyvault.keys.crypto import KeyWrapAlgorithm
 
-        # Look up the version here. If the SDK picks it, the result names no version unless the caller has the get
-        # permission.
+        # The version must be stored with the wrapped key, so look it up first. If the SDK picks the version, its result
+        # does not always say which one it used.
         version = self._version or client.get_key(self._key).properties.version or ""
         key = client.get_cryptography_client(self._key, key_version=version)
         return version.encode() + key.wrap_key(KeyWrapAlgorithm.rsa_oaep_256, plaintext).encrypted_key
@@ -121,8 +121,6 @@ class AzureKeyVaultKey(RemoteKey):
         if is_sign_in_outage(error):
             return self._unavailable(SIGN_IN_OUTAGE)
         if status == 401 or isinstance(error, ClientAuthenticationError):
-            if isinstance(self._credential, KeptSignIn):
-                self._credential.forget()
             return self._denied("no valid credential", "Sign in to Azure, or set its credentials in the environment.")
         if status == 403 and _code(error):
             return self._denied(
@@ -145,8 +143,14 @@ class AzureKeyVaultKey(RemoteKey):
         return self._unavailable(f"HTTP {status}" if status else type(error).__name__)
 
 
+def _default_azure_credential() -> "TokenCredential":
+    from azure.identity import DefaultAzureCredential
+
+    return DefaultAzureCredential()
+
+
 def _code(error: Exception) -> object:
-    """Return Key Vault's name for the error, or `None` if it did not send the answer, as with a proxy's 403 or 404."""
+    """Return Key Vault's code for the error, or `None` if another server answered, as a proxy can with 403 or 404."""
     return getattr(getattr(error, "error", None), "code", None)
 
 

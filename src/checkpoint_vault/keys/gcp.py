@@ -21,8 +21,8 @@ _KEY = r"projects/[a-z0-9][a-z0-9.:-]{0,127}/locations/[a-z0-9-]{1,63}/keyRings/
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _TRANSPORTS = "google.cloud.kms_v1.services.key_management_service.transports"
 _LOGGERS = (f"{_TRANSPORTS}.rest", f"{_TRANSPORTS}.grpc", "google.auth.transport.requests")
-# Faults of an external key manager, from https://cloud.google.com/kms/docs/reference/ekm_errors. Google says to retry
-# the first set. The second set are no refusals either.
+# Faults of an external key manager, from https://cloud.google.com/kms/docs/reference/ekm_errors. Both sets count as
+# outages and not as refusals. Only the first is retried, as Google advises.
 _EKM_BUSY = {"EXTERNAL_RESOURCE_EXHAUSTED", "UNREACHABLE_NETWORK", "OVERLOADED_EKM", "TIMEOUT", "REQUEST_CANCELLED"}
 _EKM_BROKEN = {"DNS", "TLS_CERT", "UNEXPECTED_RESPONSE", "EXTERNAL_SERVER_ERROR", "UNEXPECTED_ERROR"}
 _OAUTH_REFUSAL = re.compile(r"(invalid|unauthorized|unsupported|access|admin|org)_\w+|\w+_client")
@@ -37,8 +37,8 @@ class GcpKmsKey(RemoteKey):
 
     Its address is `gcpkms://projects/PROJECT/locations/LOCATION/keyRings/RING/cryptoKeys/NAME`.
 
-    `key_name` is the same without `gcpkms://`. It names no version: the primary one wraps, and the service finds the
-    one that unwraps, so a vault still opens after Google has rotated the key.
+    `key_name` is the same without `gcpkms://`. It names no version. The service wraps with the primary version and
+    unwraps with whichever version wrapped, so a vault still opens after Google has rotated the key.
     """
 
     _service = "Google Cloud KMS"
@@ -61,7 +61,6 @@ class GcpKmsKey(RemoteKey):
         if client is not None and (endpoint is not None or credentials is not None):
             raise SetupError("GcpKmsKey takes endpoint= and credentials=, or a client= that holds them.")
         self._credentials = credentials
-        self._found: Credentials | None = None  # cached default credentials: signing in can take seconds
         super().__init__(join_address(f"gcpkms://{key_name}", endpoint=self._endpoint), client, timeout)
         with needs_extra("gcp", "A Google Cloud KMS key"):
             import google.cloud.kms_v1  # noqa: F401
@@ -76,16 +75,11 @@ class GcpKmsKey(RemoteKey):
         key_name, options = split_address(rest, f"gcpkms://{_NAME}", ["endpoint"])
         return cls(key_name, **options)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_found": None}  # so that a pickled provider carries no token
-
     def _connect(self, cleanup: contextlib.ExitStack) -> Any:
         import google.auth
         from google.cloud.kms_v1 import KeyManagementServiceClient
 
-        credentials = self._credentials or self._found
-        if credentials is None:
-            credentials = self._found = google.auth.default(scopes=[_SCOPE])[0]
+        credentials = self._credentials or self._default_credential(lambda: google.auth.default(scopes=[_SCOPE])[0])
         # REST, because gRPC starts threads of its own and does not survive a fork.
         options = {"api_endpoint": self._endpoint}
         client = KeyManagementServiceClient(credentials=credentials, transport="rest", client_options=options)
@@ -137,7 +131,6 @@ class GcpKmsKey(RemoteKey):
         if _is_sign_in_outage(error):
             return self._unavailable(SIGN_IN_OUTAGE)
         if status == "UNAUTHENTICATED" or isinstance(error, GoogleAuthError):
-            self._found = None
             remedy = "Attach a service account, set GOOGLE_APPLICATION_CREDENTIALS, or sign in with gcloud."
             return self._denied("no valid credential", remedy)
         if status == "PERMISSION_DENIED":
@@ -178,7 +171,7 @@ def _status(error: Any) -> object:
 
 
 def _violations(error: Exception) -> set[str]:
-    """Return the types in the error's `PreconditionFailure`, which is a dict over REST and a message over gRPC."""
+    """Return the violation types in the error's details. Each detail is a dict over REST, and an object over gRPC."""
     types: set[str] = set()
     for detail in getattr(error, "details", ()):
         if isinstance(detail, dict):
@@ -191,8 +184,8 @@ def _violations(error: Exception) -> set[str]:
 def _is_sign_in_outage(error: Exception) -> bool:
     """Return True if the sign-in service failed or could not be reached, rather than refused.
 
-    A token exchange or an impersonation that fails is never marked `retryable`, and its error holds the answer's body
-    but not its status. So a body counts as an outage unless it states a refusal.
+    When a token exchange or an impersonation fails, google-auth never marks the error `retryable`, and gives the
+    response's body without its status. So the failure counts as an outage unless that body states a refusal.
     """
     from google.auth import exceptions as auth
 
@@ -203,7 +196,7 @@ def _is_sign_in_outage(error: Exception) -> bool:
         return True
     if not isinstance(error, auth.RefreshError | auth.OAuthError) or not error.args:
         return False
-    if len(error.args) == 1:  # the SDK's own words, or else a gateway's page
+    if len(error.args) == 1:  # no body: an outage only if the text is empty or is a gateway's HTML page
         return str(error).lstrip()[:1] in ("<", "")
     return not _states_refusal(error.args[1])
 

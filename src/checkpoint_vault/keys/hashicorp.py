@@ -90,47 +90,7 @@ class HashiCorpVaultKey(RemoteKey):
         return cls(key, url=url if host else None, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_renewer": None}
-
-    def _token_renewer(self) -> TokenRenewer:
-        self._renewer = self._renewer or TokenRenewer(self._name, self._renew, self._connect_and_watch_token)
-        return self._renewer
-
-    def _connect_and_watch_token(self) -> None:
-        with contextlib.ExitStack() as cleanup:
-            self._watch_token(self._connect(cleanup))
-
-    def _watch_token(self, client: Any) -> None:
-        """Start renewing the token in the background, or warn that it cannot be. Each token is examined once."""
-        from hvac.exceptions import Forbidden, InvalidRequest
-
-        renewer = self._token_renewer()
-        if renewer.is_watching() or renewer.examined == hash(client.token):
-            return
-        try:
-            try:
-                found = client.auth.token.lookup_self()["data"]
-            except Forbidden:
-                found = client.auth.token.renew_self()["auth"]
-                found["ttl"] = found["lease_duration"]
-        except (Forbidden, InvalidRequest):
-            renewer.decline("it is used up, is not renewable, or may not update auth/token/renew-self")
-        else:
-            if found.get("num_uses"):
-                renewer.decline("it has a limited number of uses, and each renewal would spend one")
-            else:
-                renewer.watch(found["ttl"])
-        renewer.examined = hash(client.token)
-
-    def _renew(self) -> float:
-        from hvac.exceptions import Forbidden, InvalidRequest
-
-        with contextlib.ExitStack() as cleanup:
-            token = self._connect(cleanup).auth.token
-            # If renewal is refused, report the time that is left: `token_file` may hold a newer token by now.
-            with contextlib.suppress(Forbidden, InvalidRequest):
-                return float(token.renew_self()["auth"]["lease_duration"])
-            return float(token.lookup_self()["data"]["ttl"])
+        return super().__getstate__() | {"_renewer": None}
 
     def _read_token(self) -> str | None:
         try:
@@ -184,10 +144,8 @@ class HashiCorpVaultKey(RemoteKey):
             raise
         plaintext = base64.b64decode(self._data(answer)["plaintext"])
         if self._client is None and not callable(self._token):
-            try:
-                self._watch_token(client)  # after decrypting, because a lookup spends one of the token's uses
-            except Exception:
-                self._token_renewer().examine_later()
+            self._renewer = self._renewer or TokenRenewer(self._name, self._connect)
+            self._renewer.watch(client)  # only after decrypting, because looking a token up spends one of its uses
         return plaintext
 
     def _arguments(self, context: bytes) -> dict[str, str]:
@@ -213,7 +171,7 @@ class HashiCorpVaultKey(RemoteKey):
         from hvac import exceptions as hvac
 
         refusals = hvac.Forbidden | hvac.Unauthorized | hvac.InvalidPath | hvac.InvalidRequest
-        if isinstance(error, refusals) and '"errors"' not in (error.text or ""):  # each of the server's own has it
+        if isinstance(error, refusals) and '"errors"' not in (error.text or ""):  # Vault's own errors have that key
             return self._unavailable(f"{type(error).__name__} from another server, such as a proxy")
         if _SOFT_DELETED in str(error):
             return self._denied("the key is soft-deleted", "Restore it with soft-delete-restore.")

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 from .._fork import watch_forks
 from .._threads import TIMER
@@ -19,80 +19,85 @@ _ADVICE = (
     "with the default policy, or a token_file that is kept fresh."
 )
 
+_Connect = Callable[[contextlib.ExitStack], Any]
+
 
 class TokenRenewer:
-    """Renews a token in the background, each time half of its remaining life has passed.
+    """Renews a key provider's token in the background, each time half of its remaining life has passed.
 
-    `renew` and `examine` are bound methods, and renewal stops when their object is garbage-collected. `renew` returns
-    the seconds that the token then has left, or 0 for a token that does not expire. `examine` looks the token up, and
-    calls `watch` or `decline`.
+    `connect` is the provider's method that makes a client. Renewal stops when the provider is garbage-collected.
     """
 
-    def __init__(self, name: str, renew: Callable[[], float], examine: Callable[[], None]) -> None:
-        self._name = name
-        self._renew, self._examine = weakref.WeakMethod(renew), weakref.WeakMethod(examine)
+    def __init__(self, name: str, connect: _Connect) -> None:
+        self._name, self._connect = name, weakref.WeakMethod(connect)
+        self._token: int | None = None  # the hash of the token in use, once it has been looked up
         self._expires = self._latest_expiry = 0.0
-        self._warned = False
-        self.examined: int | None = None  # the hash of the token that was last watched or declined
-        self.after_fork()
+        self._pause, self._warned = _FIRST_PAUSE, False
+        self._running = threading.Lock()  # held for as long as a step is running or scheduled
         watch_forks(self)
 
-    def watch(self, seconds_left: float) -> None:
-        """Note how long the token in use has left, and start renewing it unless that is under way."""
-        self._expires = time.monotonic() + seconds_left
-        if seconds_left > 0 and self._running.acquire(blocking=False):
-            self._latest_expiry, self._warned = self._expires, False
-            self._schedule()
-
-    def decline(self, reason: str) -> None:
-        """Warn that the token in use will not be renewed."""
-        logger.warning("The HashiCorp Vault token for %s will not be renewed: %s. %s", self._name, reason, _ADVICE)
-
-    def examine_later(self) -> None:
-        """Repeat a failed lookup in the background until it works, since the token may expire before its next use."""
-        if self._postponed.acquire(blocking=False):
-            TIMER.start_in(_FIRST_PAUSE, partial(self._examine_again, _FIRST_PAUSE))
-
-    def is_watching(self) -> bool:
-        return self._running.locked()
+    def watch(self, client: Any) -> None:
+        """Look up the client's token if it is new, and start renewing it or warn that it cannot be renewed."""
+        if hash(client.token) != self._token and self._running.acquire(blocking=False):
+            self._step(lambda _: client)
 
     def after_fork(self) -> None:
-        self._running, self._postponed = threading.Lock(), threading.Lock()
-        self.watch(self._expires - time.monotonic())
+        if self._running.locked():
+            self._schedule()
 
-    def _examine_again(self, last_pause: float) -> None:
-        try:
-            if (examine := self._examine()) is not None:
-                examine()
-        except Exception:
-            pause = min(2 * last_pause, _LONGEST_PAUSE)
-            TIMER.start_in(pause, partial(self._examine_again, pause))
-        else:
-            self._postponed.release()
-
-    def _schedule(self) -> None:
-        """Arrange the next renewal, or stop watching if the token has expired or never will."""
-        if (left := self._expires - time.monotonic()) > 0:
-            TIMER.start_in(max(left / 2, 1), self._renew_once)
-        else:
-            self._running.release()
-
-    def _renew_once(self) -> None:
-        if (renew := self._renew()) is None:
-            return
-        with contextlib.suppress(Exception):  # an error's text could hold the token; a failure is logged below
-            # Subtract a second. The server counts in whole seconds, so a token that was not extended could otherwise
-            # seem to have gained time.
-            asked, left = time.monotonic(), renew()
-            self._expires = asked + left - 1 if left else 0
-        if self._expires > self._latest_expiry:
+    def _step(self, connect: _Connect) -> None:
+        """Renew the token, or look it up if it is a new one. Then schedule the next step."""
+        latest = self._latest_expiry
+        # An error is not logged, because its text could hold the token. A failed renewal is reported below.
+        with contextlib.suppress(Exception), contextlib.ExitStack() as cleanup:
+            client, asked = connect(cleanup), time.monotonic()
+            if hash(client.token) == self._token:
+                # Subtract a second. The server counts in whole seconds, so a token that was not extended could
+                # otherwise seem to have gained time.
+                self._expires = asked + client.auth.token.renew_self()["auth"]["lease_duration"] - 1
+            else:
+                self._token, latest = None, 0
+                seconds = self._renewable_seconds(client)
+                self._token, self._expires = hash(client.token), asked + seconds if seconds else 0
+        if self._expires > latest:
             self._latest_expiry, self._warned = self._expires, False
         elif self._expires and not self._warned:
             self._warned = True
-            logger.warning(
-                "The HashiCorp Vault token for %s could not be renewed, and expires in %d s. %s",
-                self._name,
-                max(0, self._expires - time.monotonic()),
-                _ADVICE,
-            )
+            self._warn(f"could not be renewed, and expires in {max(0, self._expires - time.monotonic()):.0f} s")
         self._schedule()
+
+    def _renewable_seconds(self, client: Any) -> float:
+        """Return the seconds that the token has left. Return 0 if it never expires, or cannot be renewed."""
+        from hvac.exceptions import Forbidden, InvalidRequest
+
+        try:
+            try:
+                found = client.auth.token.lookup_self()["data"]
+            except Forbidden:
+                found = client.auth.token.renew_self()["auth"]
+                found["ttl"] = found["lease_duration"]
+        except (Forbidden, InvalidRequest):
+            self._warn("will not be renewed: it is used up, is not renewable, or may not update auth/token/renew-self")
+            return 0
+        if found.get("num_uses"):
+            self._warn("will not be renewed: it has a limited number of uses, and each renewal would spend one")
+            return 0
+        return float(found["ttl"])
+
+    def _schedule(self) -> None:
+        """Arrange to repeat a failed lookup or to renew the token. Stop if there is nothing left to renew."""
+        if self._token is None:
+            TIMER.start_in(self._pause, self._step_in_background)
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        elif (left := self._expires - time.monotonic()) > 0:
+            self._pause = _FIRST_PAUSE
+            TIMER.start_in(max(left / 2, 1), self._step_in_background)
+        else:
+            self._running.release()
+
+    def _step_in_background(self) -> None:
+        if (connect := self._connect()) is not None:
+            self._step(connect)
+
+    def _warn(self, problem: str) -> None:
+        logger.warning("The HashiCorp Vault token for %s %s. %s", self._name, problem, _ADVICE)

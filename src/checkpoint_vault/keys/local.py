@@ -26,15 +26,11 @@ def wrong_key(name: str, detail: str = "") -> WrongKeyError:
     return WrongKeyError(f"The root key {name} did not wrap this data key.{detail}")
 
 
-class LocalKey(abc.ABC):
-    """The base of key providers that read the root key into this process.
-
-    The key is cached. Its source is read again for each wrap, and when the cached key fails to unwrap.
-    """
+class NamedKey:
+    """The base of all built-in key providers. It gives them a `name`, and a `repr` that shows nothing else."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._key: bytes | None = None
 
     @property
     def name(self) -> str:
@@ -42,6 +38,15 @@ class LocalKey(abc.ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name}>"
+
+
+class LocalKey(NamedKey, abc.ABC):
+    """The base of key providers that read the root key into this process.
+
+    The key is cached. Its source is read again for each wrap, and when the cached key fails to unwrap.
+    """
+
+    _key: bytes | None = None
 
     def forget(self) -> None:
         """Drop the cached key, so that the next use reads its source again."""
@@ -64,7 +69,7 @@ class LocalKey(abc.ABC):
         except VaultError as error:
             if kept is None:
                 raise
-            # Report only a wrong key, so that the vault goes on: the cached key may fit its next wrapped key.
+            # Raise WrongKeyError, so that the vault tries its next wrapped key, which the cached key may open.
             raise_detached(wrong_key(self._name, f" Reading it again failed: {error}"))
         data_key = unseal(key, wrapped, context)
         if kept is None or data_key is not None:

@@ -16,7 +16,7 @@ from .._aead import KEY_SIZE
 from .._text import unquote, utf8
 from ..errors import KeyMissingError, RootKeyError, SetupError, raise_detached
 from .env import is_variable_name, read_variable
-from .local import SEALED_SIZE, seal, unseal, wrong_key
+from .local import SEALED_SIZE, NamedKey, seal, unseal, wrong_key
 
 _TAG = b"P1"
 _PREFIX = struct.Struct(">2sIBB16s")  # tag, memory in KiB, passes, lanes, salt
@@ -26,7 +26,7 @@ _ALLOWED_COSTS = (range(19 * 1024, 256 * 1024 + 1), range(2, 11), range(1, 17))
 _UNEXPANDED = re.compile(rb"\$\{\w+\}|\$\(\w+\)|\$[A-Z_]+|%[A-Z_]+%")
 
 
-class PassphraseKey:
+class PassphraseKey(NamedKey):
     """A root key derived from `passphrase`, or from the passphrase in the environment variable `env`.
 
     With neither, it asks at the terminal. The address `passphrase:ENV_NAME` sets `env`, and `passphrase:` asks.
@@ -41,18 +41,12 @@ class PassphraseKey:
                 "passphrase: takes the name of an environment variable that is set, as in passphrase:MY_PASSPHRASE, "
                 "or nothing, to ask at the terminal. What was given is not shown, as it may be the passphrase itself."
             )
+        super().__init__(f"passphrase:{env or ''}")
         self._variable = env
         self._prompt = prompt
         self._given = None if passphrase is None else _normalise(passphrase)
         self._confirmed = passphrase is not None
         self._asking = threading.Lock()
-
-    @property
-    def name(self) -> str:
-        return f"passphrase:{self._variable or ''}"
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
         prefix = _PREFIX.pack(_TAG, *_COSTS, secrets.token_bytes(16))

@@ -7,6 +7,7 @@ errors.
 import abc
 import contextlib
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -16,13 +17,13 @@ from cryptography.hazmat.primitives import constant_time, hashes
 
 from .._deadline import THREAD_NAME, call_within, check_timeout, repeat
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, VaultError, raise_detached
-from .local import wrong_key
+from .local import NamedKey, wrong_key
 
 DEFAULT_TIMEOUT = 15.0
 SIGN_IN_OUTAGE = "the service that signs this process in is failing"
 
 
-class RemoteKey(abc.ABC):
+class RemoteKey(NamedKey, abc.ABC):
     """A root key that never leaves its service.
 
     Calls are rare, so each one makes and closes its own client unless the user gave one. That way, a forked child
@@ -30,20 +31,17 @@ class RemoteKey(abc.ABC):
     """
 
     _service: ClassVar[str]
-    _tag: ClassVar[bytes]
-    _shape: ClassVar[re.Pattern[bytes]]  # what may follow the tag; nothing else is sent to the service
+    _tag: ClassVar[bytes]  # the first bytes of each wrapped key, which name the service that made it
+    _shape: ClassVar[re.Pattern[bytes]]  # the form of the service's ciphertext; other bytes are never sent to it
 
     def __init__(self, name: str, client: Any, timeout: float) -> None:
-        self._name = name
+        super().__init__(name)
         self._client = client
         self._timeout = check_timeout(timeout)
+        self._default_credentials: dict[int, Any] = {}
 
-    @property
-    def name(self) -> str:
-        return self._name
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._name}>"
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_default_credentials": {}}  # so that a pickled provider carries no token
 
     def wrap(self, data_key: bytes, context: bytes) -> bytes:
         plaintext = data_key + self._binding(context)
@@ -70,6 +68,16 @@ class RemoteKey(abc.ABC):
         digest.update(self._tag + context)
         return digest.finalize()
 
+    def _default_credential(self, find: Callable[[], Any]) -> Any:
+        """Return the cloud's default credential, which `find` makes. It is reused until the service denies a call.
+
+        Most credentials cache their token, so rechecks go on through a short outage of the sign-in service. A forked
+        child makes its own, because the parent's holds the parent's sockets.
+        """
+        if (credential := self._default_credentials.get(os.getpid())) is None:
+            credential = self._default_credentials[os.getpid()] = find()
+        return credential
+
     def _call(self, use: Callable[[Any], bytes]) -> bytes:
         def attempt() -> bytes:
             with contextlib.ExitStack() as cleanup:
@@ -81,7 +89,7 @@ class RemoteKey(abc.ABC):
             except VaultError as error:
                 raise_detached(error)
             except Exception as error:
-                # A client's exception holds its request: the token and the data key.
+                # The client's exception is not chained, because it holds the request with its token and data key.
                 raise_detached(self._explain(error))
 
         return call_within(self._timeout, call, lambda: self._unavailable(f"no answer within {self._timeout:g} s"))
@@ -93,6 +101,7 @@ class RemoteKey(abc.ABC):
         )
 
     def _denied(self, cause: str, remedy: str) -> VaultError:
+        self._default_credentials.clear()
         return KeyDeniedError(f"{self._service} denied the use of {self._name} ({cause}). {remedy}")
 
     def _missing(self) -> VaultError:
