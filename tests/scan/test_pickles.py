@@ -77,7 +77,7 @@ def test_classes_enums_and_empty_secrets_are_clean():
         ({7: {KEY}}, "state[7][0]"),
         ((bytearray(KEY.encode()),), "state[0]"),
         ((Login(""), Login(PASSWORD)), "state[1].password"),
-        ((pickle.dumps(Login(PASSWORD)),), "state[0].password"),
+        ((pickle.dumps(Login(PASSWORD)),), "state[0]"),
         ({SecretString(PASSWORD): 1}, "state.<key>"),
     ],
     ids=range(10),
@@ -101,7 +101,7 @@ def test_cycles_and_shared_objects_are_searched_once():
     for _ in range(100):
         value = [value, value]
     [(path, _)] = found(envelope(value))
-    assert path == "state" + "[0]" * 7 + "..." + "[0]" * 24
+    assert path == "..." + "[0]" * 32
 
 
 def test_a_damaged_pickle_hides_no_other_hit():

@@ -121,7 +121,7 @@ def test_names_in_lists_pairs_and_settings():
 def test_json_inside_a_string_is_held_by_that_string():
     arguments = json.dumps({"password": PASSWORD, "note": KEY})
     hits = [(hit.path, hit.value, hit.credential) for hit in find_hits(document({"arguments": arguments}))]
-    assert hits == [("state['arguments']", arguments, KEY), ("state['arguments']['password']", arguments, PASSWORD)]
+    assert sorted(hits) == [("state['arguments']", arguments, credential) for credential in (PASSWORD, KEY)]
 
 
 def test_keys_that_hold_a_credential_are_withheld():

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
+from ..maintenance.access import age_in_words, counted
 from ..maintenance.inspect.find import FindReport
 from ..maintenance.inspect.list import ListReport
 from ..maintenance.inspect.replace import ReplaceReport
@@ -20,7 +21,6 @@ from ..maintenance.transfer.copy import CopyReport
 from .console import row_line
 
 _YES = " Add --yes to do it."
-_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
 def lines_of(report: object) -> Iterable[str]:
@@ -33,15 +33,14 @@ def _init(report: InitReport) -> Iterator[str]:
 
 
 def _status(report: StatusReport) -> Iterator[str]:
-    yield f"Vault {report.vault_id} at {report.location}: format {report.format}, {_count(report.records, 'record')}."
+    yield f"Vault {report.vault_id} at {report.location}: format {report.format}, {counted(report.records, 'record')}."
     yield from _root_keys(report.root_keys)
     yield "Data keys:"
     for key in report.data_keys:
-        unit, seconds = next((unit for unit in _UNITS if key.age_seconds >= unit[1]), ("second", 1))
-        age, role = _count(key.age_seconds // seconds, unit), "primary" if key.primary else "old: run `rotate`"
-        yield f"  {key.number}  {age} old  {_count(key.records, 'record')}  ({role})"
+        age, role = age_in_words(key.age_seconds)[0], "primary" if key.primary else "old: run `rotate`"
+        yield f"  {key.number}  {age} old  {counted(key.records, 'record')}  ({role})"
     if report.other_records:
-        yield f"Under none of these keys: {_count(report.other_records, 'record')}. Run `verify`."
+        yield f"Under none of these keys: {counted(report.other_records, 'record')}. Run `verify`."
 
 
 def _keys(report: KeysReport) -> Iterator[str]:
@@ -55,7 +54,7 @@ def _rotate(report: RotateReport) -> Iterator[str]:
     def did(past: str, verb: str) -> str:
         return f"Would {verb}" if report.dry_run else past
 
-    yield f"{did('Re-encrypted', 're-encrypt')} {_count(report.rotated, 'record')} under data key {report.data_key}."
+    yield f"{did('Re-encrypted', 're-encrypt')} {counted(report.rotated, 'record')} under data key {report.data_key}."
     yield from (f"{did('Destroyed', 'destroy')} data key {number}." for number in report.destroyed_data_keys)
     yield from (f"{did('Removed', 'remove')} the root key {key.name}." for key in report.removed_root_keys)
     yield f"Root keys afterwards: {', '.join(report.root_keys)}"
@@ -69,8 +68,8 @@ def _rotate(report: RotateReport) -> Iterator[str]:
 
 def _verify(report: VerifyReport) -> Iterator[str]:
     yield from _problems(report.findings)
-    checked = f"{_count(report.records, 'record')} and {_count(report.files, 'document')}"
-    yield f"Checked {checked}: {_count(len(report.findings), 'finding')}."
+    checked = f"{counted(report.records, 'record')} and {counted(report.files, 'document')}"
+    yield f"Checked {checked}: {counted(len(report.findings), 'finding')}."
     yield from _forms("By form", report.forms)
     yield from report.notes
 
@@ -88,12 +87,12 @@ def _cleanup(report: CleanupReport) -> Iterator[str]:
     if report.tombstones:
         yield f"Tombstones, which hold no secret, stay for a later `erase`: {report.tombstones:,}."
     if report.marked:
-        yield f"{mark} {_count(report.marked, 'record')} for removal."
+        yield f"{mark} {counted(report.marked, 'record')} for removal."
     if report.unmarked:
-        yield f"{unmark} {_count(report.unmarked, 'record')} that a document refers to."
+        yield f"{unmark} {counted(report.unmarked, 'record')} that a document refers to."
     hint = _YES if report.dry_run and report.has_changes else ""
-    documents = _count(len(report.documents), "document")
-    yield f"{verb} {documents} and {report.removable:,} of {_count(report.records, 'record')}.{hint}"
+    documents = counted(len(report.documents), "document")
+    yield f"{verb} {documents} and {report.removable:,} of {counted(report.records, 'record')}.{hint}"
 
 
 def _list(report: ListReport) -> Iterator[str]:
@@ -106,7 +105,7 @@ def _list(report: ListReport) -> Iterator[str]:
 def _find(report: FindReport) -> Iterator[str]:
     yield from _records("Damaged, and not searched:", report.damaged)
     yield from _problems(report.findings)
-    yield f"Found the value in {_count(report.count, 'place')}."
+    yield f"Found the value in {counted(report.count, 'place')}."
 
 
 def _replace(report: ReplaceReport) -> Iterator[str]:
@@ -115,7 +114,7 @@ def _replace(report: ReplaceReport) -> Iterator[str]:
     yield from _rows("Stale copies of the old value, which are never rewritten, are in:", report.stale_copies)
     yield from _records("Damaged, and not searched:", report.damaged)
     yield from _problems(report.findings)
-    yield f"{verb} the secret in {_count(len(report.replaced), 'place')}.{hint}"
+    yield f"{verb} the secret in {counted(len(report.replaced), 'place')}.{hint}"
 
 
 def _forms(heading: str, forms: dict[str, int]) -> list[str]:
@@ -134,8 +133,8 @@ def _tree(value: object, label: str = "", indent: str = "") -> Iterator[str]:
 
 def _copy(report: CopyReport) -> Iterator[str]:
     yield from _problems(report.findings)
-    findings = "" if report.ok else f", with {_count(len(report.findings), 'finding')}"
-    yield f"Copied {_count(report.records, 'record')} to {report.destination}{findings}."
+    findings = "" if report.ok else f", with {counted(len(report.findings), 'finding')}"
+    yield f"Copied {counted(report.records, 'record')} to {report.destination}{findings}."
     yield from (f"Copied a folder to {folder}." for folder in report.folders)
     yield from report.notes
 
@@ -145,7 +144,7 @@ def _scan(report: ScanReport) -> Iterator[str]:
     yield from (f"{file.file}: unreadable: {file.reason}" for file in report.unreadable)
     yield from (f"{file.file}: skipped: {file.reason}" for file in report.skipped)
     yield (
-        f"Scanned {_count(report.scanned, 'file')}: {_count(len(report.findings), 'finding')}, "
+        f"Scanned {counted(report.scanned, 'file')}: {counted(len(report.findings), 'finding')}, "
         f"{len(report.unreadable):,} unreadable, {len(report.skipped):,} skipped."
     )
     if not report.scanned and not report.unreadable:
@@ -164,7 +163,7 @@ def _migrate(report: MigrateReport) -> Iterator[str]:
     others = f"{report.unchanged:,} unchanged, {report.failed_count:,} failed"
     yield from report.notes
     yield from _forms("Stored now", report.forms)
-    yield f"{migrate} {_count(report.migrated_count, 'document')}; {others}.{hint}"
+    yield f"{migrate} {counted(report.migrated_count, 'document')}; {others}.{hint}"
 
 
 def _more(count: int, listed: Sized) -> list[str]:
@@ -185,10 +184,6 @@ def _rows(heading: str, rows: list[RecordRow]) -> list[str]:
 
 def _problems(problems: list[Problem]) -> Iterator[str]:
     return (f"{problem.kind}: {problem.subject}: {problem.detail}" for problem in problems)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 _WRITERS: dict[type, Callable[[Any], Iterable[str]]] = {

@@ -9,7 +9,7 @@ MAX_VALUES = 4_000_000
 MAX_HITS = 100_000
 
 TOO_LARGE = f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
-TOO_PACKED = f"its pickles and embedded JSON add up to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB"
+TOO_PACKED = f"its pickles add up to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB"
 TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 TOO_MANY_VALUES = f"it holds more than the limit of {MAX_VALUES:,} values"
 TOO_MANY_HITS = f"it holds more than the limit of {MAX_HITS:,} credentials"

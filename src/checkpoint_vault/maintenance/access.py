@@ -6,15 +6,14 @@ A command takes an open `Vault` or a vault's location. Only `init` creates a vau
 import contextlib
 import functools
 import inspect
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar, cast
 
 from .._audit import Event, audited
-from ..backends.protocol import VaultBackend
 from ..errors import SetupError
-from ..keys.protocol import KeyProvider
 from ..stores import Protector, protector_of
 from ..vault import (
     TRUST_SECONDS,
@@ -39,28 +38,19 @@ _SLACK = 0.25
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Each kind of store has one of these methods, which no path, vault or back end has.
-_STORE_METHODS = ("list_checkpoints", "set", "get_messages", "load_state", "file_exists", "load_approval_request")
 
-
-def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F], F]:
+def command(action: str, *, count: str = "") -> Callable[[F], F]:
     """Return a decorator that reports each call of a command to the audit log.
 
     Args:
         action: The command's name in the audit log.
         count: The field of the command's report whose value, or length, is logged as the count.
-        instead: For a command that takes paths, the name of its `*_storage` form. A call that passes a store object
-            then raises `SetupError`, which points to that form.
     """
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
 
         def begin(event: Event, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            if instead and any(map(_is_store, [*args, *kwargs.values()])):
-                raise SetupError(
-                    f"`{function.__name__}` takes paths, not a storage object. For that, await `maintenance.{instead}`."
-                )
             given = kwargs | signature.bind(*args, **kwargs).arguments
             has_wrapper = "wrapper" in given and "storage" not in given  # `migrate_storage` also takes a bare storage
             scopes = [each.scope for each in protectors_of(given["wrapper"])] if has_wrapper else []
@@ -72,8 +62,8 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
             event.scope = ", ".join(dict.fromkeys(scopes))
 
         def end(event: Event, report: Any) -> Any:
-            counted = getattr(report, count) if count else 0
-            event.count = counted if isinstance(counted, int) else len(counted)
+            value = getattr(report, count) if count else 0
+            event.count = value if isinstance(value, int) else len(value)
             event.dry_run = getattr(report, "dry_run", False)
             return report
 
@@ -96,6 +86,13 @@ def command(action: str, *, count: str = "", instead: str = "") -> Callable[[F],
     return decorate
 
 
+def one_or_many(given: Any) -> list[Any]:
+    """Return an argument that may be one value, several values or `None`, as a list."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | os.PathLike) else [given]
+
+
 def protectors_of(wrappers: object) -> list[Protector[Any]]:
     """Return the `Protector` of a wrapper, or of each wrapper in a list, bound to its current scope."""
     given = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
@@ -115,14 +112,6 @@ async def opened_protectors(wrappers: object) -> list[Protector[Any]]:
     return protectors
 
 
-def _is_store(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_store, value))
-    return not isinstance(value, VaultBackend | KeyProvider) and any(
-        hasattr(value, method) for method in _STORE_METHODS
-    )
-
-
 @contextlib.contextmanager
 def backend_of(vault: Target) -> Iterator[CheckedBackend]:
     """Yield the vault's back end, which needs no key. If it is opened here, it is closed afterwards."""
@@ -131,11 +120,6 @@ def backend_of(vault: Target) -> Iterator[CheckedBackend]:
     else:
         with contextlib.closing(CheckedBackend(vault)) as backend:
             yield backend
-
-
-def providers_of(vault: Target, key: Keys | None) -> list[KeyProvider]:
-    """Return the key providers for `key`. Without `key`, an open `Vault` supplies its own."""
-    return list(records_of(vault).providers) if isinstance(vault, Vault) and key is None else resolve_keys(key)
 
 
 @contextlib.contextmanager
@@ -187,11 +171,20 @@ def ago(age: timedelta, name: str) -> float:
 
 def describe_age(age: timedelta, before: float) -> str:
     """Return a sentence that spells out an age and its cut-off time, so that an operator notices a wrong unit."""
-    words, rest = [], int(age.total_seconds())
-    for unit, seconds in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
-        count, rest = divmod(rest, seconds)
-        words += [f"{count:,} {unit}{'s' * (count != 1)}"] * bool(count)
-    return f"Older than {' '.join(words) or '0 seconds'} means before {iso(max(before, 0))}."
+    return f"Older than {' '.join(age_in_words(int(age.total_seconds())))} means before {iso(max(before, 0))}."
+
+
+def age_in_words(seconds: int) -> list[str]:
+    """Return an age as words for each unit, largest first, such as `["3 days", "12 hours"]`."""
+    words = []
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
+        count, seconds = divmod(seconds, length)
+        words += [counted(count, unit)] if count else []
+    return words or ["0 seconds"]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def iso(seconds: float) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ..errors import SetupError
+from .access import one_or_many
 
 KINDS = ("checkpoint", "session", "history", "file", "todos", "approval", "json", "snapshot")
 CONVERSATION = ("session", "history", "todos", "snapshot")
@@ -14,7 +15,7 @@ EXPIRING = tuple(kind for kind in KINDS if kind != "history")
 
 def require_kinds(given: str | Iterable[str], allowed: Iterable[str]) -> set[str]:
     """Return the given kinds as a set. Raises `SetupError` if there are none, or if any is not in `allowed`."""
-    kinds = {given} if isinstance(given, str) else set(given)
+    kinds = set(one_or_many(given))
     if not kinds or not kinds.issubset(allowed):
         raise SetupError(f"A `kind` must be one of: {', '.join(allowed)}.")
     return kinds

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..errors import SetupError
 from ..vault import application_scope
+from .access import one_or_many
 
 Names = str | Iterable[str] | None
 """One name, several, or none."""
@@ -40,9 +41,7 @@ class Scopes:
 
 def names_in(given: Names) -> list[str]:
     """Return one name, or several, as a list without duplicates. Raises `SetupError` for anything but text."""
-    names = (
-        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    )
+    names = one_or_many(given)
     if not all(isinstance(name, str) for name in names):
         raise SetupError("Expected a name as a str, or a list of names.")
     return list(dict.fromkeys(names))

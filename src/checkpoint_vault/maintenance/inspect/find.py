@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from ..._text import utf8
-from ...detect import Detector, UnreadableError
+from ...detect import Detector
 from ...stores import IN_SESSION
 from ...vault import Place, Record, Role, decode_contents
 from ..access import Target, command
@@ -41,7 +41,7 @@ class FindReport:
         return not (self.count or self.findings or self.damaged)
 
 
-@command("find", count="count", instead="find_storage")
+@command("find", count="count")
 def find(
     vault: Target, value: Value, folders: Folders = (), *, emit: Emit | None = None, **options: Unpack[StoreOptions]
 ) -> FindReport:
@@ -116,8 +116,6 @@ class Search:
                     if (label := self._survey.label(opened.marker.records[0])) and label.place.kind != stored.kind:
                         self._nested.add(label.place)
                     has_copy = has_copy or (opened.payload is not None and self._sought.is_in_payload(opened.payload))
-                if stored.problem:
-                    raise UnreadableError(stored.problem)
             except UNOPENED as error:
                 self._findings += [problem_of(stored, error)] if stored.is_live else []
             if records or has_copy:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Unpack
 
-from ...errors import SetupError
 from ...vault import Label
 from ..access import Target, ago, command, pages
-from ..kinds import KINDS
+from ..kinds import KINDS, require_kinds
 from ..records import Problem, RecordInfo, RecordRow, decrypted, row_of, selected
 from ..stored import Folders, Reach, Source, StoreOptions, Survey
 from ..stored.opening import UNOPENED, problem_of, waits_for_reply
@@ -53,8 +52,7 @@ def list_records(
 
     Only those that pass every filter are listed. `paused` keeps the last checkpoint of each run that waits for a reply.
     """
-    if kind not in (None, *KINDS):
-        raise SetupError(f"`kind` must be one of: {', '.join(KINDS)}.")
+    kinds = KINDS if kind is None else require_kinds([kind], KINDS)
     reach, before = Reach(folders, **options), math.inf if older_than is None else ago(older_than, "older_than")
     if paused or workflow is not None:
         reach.require_stores()  # the vault does not know documents or workflows
@@ -69,7 +67,7 @@ def list_records(
     rows, damaged, findings = Rows(emit), list[RecordInfo](), list[Problem]()
     with reach.survey(vault) as survey:
         if reach.has_stores:
-            survey.keep_only(["checkpoint"] if paused else [kind] if kind else KINDS)
+            survey.keep_only(["checkpoint"] if paused else kinds)
             findings = _list_documents(survey, passes, paused, rows)
         else:
             for page in pages(survey.records.backend, reach.progress):

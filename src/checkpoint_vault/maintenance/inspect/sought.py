@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..._text import utf8
-from ...detect import KnownValues
+from ...detect import KnownValues, named_texts
 from ...envelope import is_secret, reveal
 from ...errors import SetupError
 from ...vault import Entry, Record
@@ -92,12 +92,7 @@ class Sought:
 def _texts_in(payload: bytes) -> Iterator[str | bytes]:
     """Yield the strings and bytes in a pickle or in JSON, without unpickling anything."""
     if payload.startswith(b"\x80"):
-        yield from (argument for _, argument, _ in pickletools.genops(payload) if isinstance(argument, str | bytes))
-        return
-    pending = [json.loads(payload.decode("utf-8", "surrogatepass"))]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            pending += [*value, *value.values()] if isinstance(value, dict) else value
+        values = (argument for _, argument, _ in pickletools.genops(payload))
+    else:
+        values = (text for text, _ in named_texts(json.loads(payload)))
+    return (value for value in values if isinstance(value, str | bytes))

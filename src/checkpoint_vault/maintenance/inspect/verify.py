@@ -40,7 +40,7 @@ class VerifyReport:
         return not self.findings
 
 
-@command("verify", count="records", instead="verify_storage")
+@command("verify", count="records")
 def verify(
     vault: Target,
     folder: Folders = None,
@@ -129,8 +129,6 @@ class _Check:
             all(open_document(survey, stored))
         except UNOPENED as error:
             findings.append(problem_of(stored, error))
-        if stored.problem:
-            findings.append(Problem("damaged-file", stored.shown, stored.problem))
         if source.root and source in self._private:
             path = source.root / stored.key
             self._folders |= dict.fromkeys([source.root, path.parent])

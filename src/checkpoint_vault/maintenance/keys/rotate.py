@@ -26,13 +26,15 @@ from ...vault import (
     Keyset,
     Records,
     RootKeyEntry,
+    Vault,
     enrol,
     entry_of,
     key_number,
     leads_for,
+    records_of,
     resolve_keys,
 )
-from ..access import LONGEST_SAVE, Progress, Target, backend_of, command, pages, providers_of
+from ..access import LONGEST_SAVE, Progress, Target, backend_of, command, pages
 from ..records import RecordInfo, describe, label_of
 from .status import RootKeyInfo, root_keys_of
 
@@ -87,7 +89,7 @@ def rotate(
         drop_damaged: Delete records that fail authentication, so that their data keys can be destroyed. Also delete
             records that are over an hour old and whose data key was already destroyed.
     """
-    given = providers_of(vault, key)
+    given = list(records_of(vault).providers) if isinstance(vault, Vault) and key is None else resolve_keys(key)
     wanted = resolve_keys(new_key) if new_key is not None else []
     with backend_of(vault) as backend:
         # The new keys are tried too, so that the same command opens the vault after an earlier run has switched it.

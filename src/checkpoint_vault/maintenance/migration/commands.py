@@ -18,7 +18,7 @@ from .run import Migration
 from .writers import Writers
 
 
-@command("migrate", count="migrated_count", instead="migrate_storage")
+@command("migrate", count="migrated_count")
 def migrate(
     vault: Target,
     folder: Folders = None,
@@ -26,7 +26,6 @@ def migrate(
     stopped: bool = False,
     encrypt_state: bool | None = None,
     imports: Iterable[str] = (),
-    allowed_checkpoint_types: Iterable[str] = (),
     files: bool = False,
     dry_run: bool = True,
     **options: Unpack[StoreOptions],
@@ -41,7 +40,6 @@ def migrate(
         stopped: Say that no worker writes to the stores. Only folders and Redis can be migrated beside workers.
         encrypt_state: For folders: `False` if their wrappers have `encrypt_state=False`.
         imports: For folders: modules to import. The classes that they define or register may then be unpickled.
-        allowed_checkpoint_types: For folders: more `"module:qualname"` types that may be unpickled.
         files: `folder` is the root of a `FileSystemAgentFileStore`, and every text file in it is that store's. The
             folders of a `FileMemoryProvider` are recognised without this.
     """
@@ -49,12 +47,12 @@ def migrate(
     reach.require_stores()
     if not reach.folders and (encrypt_state is not None or files):
         raise SetupError("--encrypt-state and --files describe a FOLDER. With --app, each wrapper's options apply.")
-    allowed = [*allowed_checkpoint_types, *(name for module in modules for name in _types_of(module))]
+    allowed = [name for module in modules for name in _types_of(module)]
     settings = Settings.of({"encrypt_state": encrypt_state is not False, "allowed_checkpoint_types": allowed})
     with reach.survey(vault, recursive=not files, asks_all=True) as survey:
         for source in survey.folders if files else ():
             source.holds_text |= not source.protectors
-        return Migration(survey, Writers(survey, settings, modules), dry_run=dry_run, stopped=stopped).run()
+        return Migration(survey, Writers(survey, settings), dry_run=dry_run, stopped=stopped).run()
 
 
 @command("migrate", count="migrated_count")
@@ -100,7 +98,7 @@ def _import(modules: Iterable[str]) -> list[str]:
 
     The working directory is searched too, last, because an installed command does not have it on `sys.path`.
     """
-    names = [modules] if isinstance(modules, str) else list(modules)
+    names = names_in(modules)
     sys.path.append(here := os.getcwd())
     try:
         for name in names:

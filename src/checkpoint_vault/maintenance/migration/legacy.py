@@ -17,11 +17,11 @@ from ...errors import RestoreError, raise_detached
 _STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 
 
-def decode_checkpoint(document: Any, allowed: Collection[str], modules: Collection[str]) -> WorkflowCheckpoint:
+def decode_checkpoint(document: Any, allowed: Collection[str]) -> WorkflowCheckpoint:
     """Turn a checkpoint's parsed JSON into a `WorkflowCheckpoint`, unpickling only permitted types.
 
-    Permitted are the framework's allow-list, the types in `allowed`, the types that `modules` define, and secret types
-    that are already imported. Raises `RestoreError` for any other type, or if decoding fails.
+    Permitted are the framework's allow-list, the types in `allowed`, and secret types that are already imported.
+    Raises `RestoreError` for any other type, or if decoding fails.
     """
 
     def decode(node: Any) -> Any:
@@ -30,7 +30,7 @@ def decode_checkpoint(document: Any, allowed: Collection[str], modules: Collecti
         if not isinstance(node, dict):
             return node
         if PICKLE_KEY in node and TYPE_KEY in node:
-            return _Recovering(base64.b64decode(node[PICKLE_KEY], validate=True), allowed, modules).load()
+            return _Recovering(base64.b64decode(node[PICKLE_KEY], validate=True), allowed).load()
         return {key: decode(item) for key, item in node.items()}
 
     try:
@@ -50,24 +50,17 @@ class _Recovering(pickle._Unpickler):
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_STANDARD)
     stack: list[Any]
 
-    def __init__(self, data: bytes, allowed: Collection[str], modules: Collection[str]) -> None:
+    def __init__(self, data: bytes, allowed: Collection[str]) -> None:
         super().__init__(io.BytesIO(data))
         self._allowed = allowed
-        self._modules = modules
 
     def find_class(self, module: str, name: str) -> Any:
         key = f"{module}:{name}"
-        trusted = module in self._modules or _is_loaded_secret_type(module, name)
         try:
-            found = class_finder([*self._allowed, *[key] * trusted])(module, name)
+            return class_finder([key] if _is_loaded_secret_type(module, name) else self._allowed)(module, name)
         except (pickle.UnpicklingError, ImportError, AttributeError):
-            found = None
-        # A module also exposes whatever it has imported.
-        if found is None or (module in self._modules and found.__module__ != module):
-            raise RestoreError(
-                printable(f"It holds a {key}, which is not an allowed type. If you trust it, add --import {module}.")
-            )
-        return found
+            message = f"It holds a {key}, which is not an allowed type. If you trust it, add --import {module}."
+            raise_detached(RestoreError(printable(message)))
 
     def _new_object(self) -> None:
         cls, arguments = self.stack[-2:]

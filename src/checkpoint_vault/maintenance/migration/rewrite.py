@@ -20,8 +20,8 @@ from ...stores import (
     parse_marker_line,
     storage_errors,
 )
-from ..stored import Source, Stored, Survey
-from ..stored.wrapper import WrapperSource, swap_history
+from ..stored import Seen, Source, Stored, Survey
+from ..stored.wrapper import WrapperSource
 from .equality import same
 from .histories import replace_history
 from .writers import Writers
@@ -44,7 +44,7 @@ class Rewrite:
         Raises a `VaultError` if it cannot be loaded, or cannot be saved in that form.
         """
         protector, stored, store = self._protector, self._stored, self._protector.store
-        self._old = [replace(it, is_private=False) for it in writers.documents(self._source, store, self._key, stored)]
+        self._old = [replace(it, is_private=False) for it in writers.documents(store, self._key, stored)]
         self._documents = await protector.restore(self._key, self._old)
         if protector.settings.write_unprotected and any(
             map(_is_protected, reached([it.body for it in self._documents]))
@@ -88,9 +88,9 @@ class Rewrite:
             if isinstance(store, FolderStore) and self._source.root:
                 await self._require_equal(Writers.parse(store, key, data := store.encode(new)))
                 self._replace_file(store, self._source.root / self._stored.key, data)
-            elif isinstance(store, RedisHistory):
+            elif isinstance(store, RedisHistory) and isinstance(self._source, WrapperSource):
                 await self._require_equal(await store.parse(store.encode(new)))
-                if not await swap_history(store, self._stored.key, self._is_unchanged, new):
+                if not await self._source.swap_history(store, Seen.of(self._stored), new):
                     raise ChangedError("A worker has saved it meanwhile.")
             else:
                 await self._require_equal(new)
@@ -140,10 +140,6 @@ class Rewrite:
                 )
 
         store.files.replace(Path(os.path.realpath(path.parent), path.name), data, check, like_the_old=True)
-
-    def _is_unchanged(self, documents: list[Document]) -> bool:
-        now = self._source.described(self._stored.key, documents) if isinstance(self._source, WrapperSource) else None
-        return now is not None and now.version == self._stored.version
 
 
 def _is_protected(value: object) -> bool:

@@ -184,12 +184,11 @@ class Migration:
 
     def _id_of(self, stored: Stored) -> str:
         """Return the id under which the document's wrapper loads it, which a file's name may show only as a hash."""
-        labels = (self._survey.label(marker.records[0]) for marker in stored.markers)
         if stored.kind == "checkpoint" and str(stored.routing["checkpoint_id"]) != stored.id:
             raise UnprotectableError("Its name is not its checkpoint id. Rename it, or delete it if it is a duplicate.")
         own = stored.routing.get("session_id", "")
         is_own = isinstance(own, str) and sha256(utf8(own)).hex() in str(stored.shown)
-        if id_ := stored.saved_as or next((label.id for label in labels if label), "") or (own if is_own else ""):
+        if id_ := self._survey.id_of(stored) or (own if is_own else ""):
             return id_
         raise UnprotectableError(
             "Its store shows only a hash of its id. Use --app, and give its wrapper an `ids` function that returns it."

@@ -3,7 +3,7 @@
 import dataclasses
 import secrets
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
@@ -35,7 +35,6 @@ from ...vault import application_scope
 from ..records import entries_of
 from ..stored import Source, Stored, Survey
 from ..stored.folder import FolderSource
-from ..stored.wrapper import WrapperSource
 from .legacy import decode_checkpoint
 
 _FOLDERS: dict[str, Any] = {
@@ -46,11 +45,11 @@ _FOLDERS: dict[str, Any] = {
 class Writers:
     """Makes the protectors through which a migration loads and seals.
 
-    `settings` stand for the wrapper of a folder that was given by its path. `modules` were imported for that folder.
+    `settings` stand for the wrapper of a folder that was given by its path.
     """
 
-    def __init__(self, survey: Survey, settings: Settings | None = None, modules: Collection[str] = ()) -> None:
-        self._survey, self._settings, self._modules = survey, settings or Settings(), modules
+    def __init__(self, survey: Survey, settings: Settings | None = None) -> None:
+        self._survey, self._settings = survey, settings or Settings()
         self._stores: dict[tuple[Source, str, str], Store[Any]] = {}
         self.known: list[KnownValues] = []
         """Values that readable mode must protect, beside those that a wrapper would know."""
@@ -78,14 +77,14 @@ class Writers:
         protector.sealer.also_known = self.known
         return protector
 
-    def documents(self, source: Source, store: Store[Any], key: Any, stored: Stored) -> list[Document]:
+    def documents(self, store: Store[Any], key: Any, stored: Stored) -> list[Document]:
         """Parse the stored data into `Document` objects, as its wrapper would, without decrypting them."""
-        if isinstance(source, WrapperSource) or not isinstance(stored.raw, bytes):
-            return list(stored.raw) if isinstance(stored.raw, list) else []
+        if isinstance(stored.raw, list):
+            return stored.raw
         try:
             return self.parse(store, key, stored.raw)
         except DamagedCheckpointError:  # such as one with a pickled `SecretString`, which the framework cannot load
-            checkpoint = decode_checkpoint(stored.content, store.codec.allowed, self._modules)
+            checkpoint = decode_checkpoint(stored.content, store.codec.allowed)
             return [CheckpointDocument.loaded(checkpoint, key, is_private=True)]
 
     @staticmethod

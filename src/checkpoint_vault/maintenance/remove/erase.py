@@ -37,7 +37,7 @@ _DOUBTS = {
 }
 
 
-@command("erase", count="removable", instead="erase_storage")
+@command("erase", count="removable")
 def erase(
     vault: Target,
     scope: Names = None,

@@ -20,7 +20,7 @@ from .usage import Usage
 GRACE = timedelta(days=30)
 
 
-@command("gc", count="removable", instead="gc_storage")
+@command("gc", count="removable")
 def gc(
     vault: Target,
     folder: Folders = None,

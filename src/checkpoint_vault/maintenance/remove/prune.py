@@ -18,7 +18,7 @@ from .marks import CleanupReport
 from .retention import Item, Retention, conversations, due_checkpoints
 
 
-@command("prune", count="documents", instead="prune_storage")
+@command("prune", count="documents")
 def prune(
     vault: Target,
     folder: Folders = None,
@@ -40,7 +40,7 @@ def prune(
         include_paused: With `older_than`, remove the waiting runs too.
         kinds: Any of `checkpoint`, `session`, `history`, `todos` and `snapshot`.
     """
-    reach, retention = Reach(folder, **options), Retention.of(keep, older_than, include_paused, kinds)
+    reach, retention = Reach(folder, **options), Retention(keep, older_than, include_paused, kinds)
     reach.require_stores()
     with reach.survey(vault, recursive=recursive, asks_all=True) as survey:
         return _Pruning(survey, retention, [], dry_run).run()
@@ -61,7 +61,7 @@ async def prune_storage(
 
     `workflow_names` limits it to the checkpoints of those workflows.
     """
-    names, retention = names_in(workflow_names), Retention.of(keep, older_than, include_paused, kinds)
+    names, retention = names_in(workflow_names), Retention(keep, older_than, include_paused, kinds)
     return await with_wrappers(wrapper, lambda survey: _Pruning(survey, retention, names, dry_run).run(), names)
 
 
@@ -120,25 +120,21 @@ class _Pruning:
         return [] if is_other else sorted(kinds & self._kinds)
 
     def _item(self, source: Source, stored: Stored, kind: str) -> Item:
-        survey, doubt = self._survey, None
-        try:  # which also authenticates the times
-            markers = [opened.marker for opened in open_document(survey, stored)]
+        survey = self._survey
+        id_, saved, doubt = stored.saved_as, survey.saved_at(stored), None
+        try:
+            all(open_document(survey, stored))  # which also authenticates the times
         except UNOPENED as error:
-            markers, doubt = [], problem_of(stored, error)
-        saved = survey.saved_at(stored)
-        labels = (survey.label(marker.records[0]) for marker in markers)
-        id_ = stored.saved_as or next((label.id for label in labels if label), "")
-        if stored.problem:
-            doubt = Problem("damaged-file", stored.shown, stored.problem)
-        elif len(survey.scopes_of(stored)) > 1:
-            doubt = doubt or Problem("shared-file", stored.shown, "It refers to the records of more than one scope.")
-        elif kind == "checkpoint" and str(stored.routing["checkpoint_id"]) != stored.id:
-            doubt = doubt or Problem(
-                "damaged-file", stored.shown, "Its id differs from the one that it is stored under."
-            )
-        elif saved is None or not (id_ or stored.routing.get("session_id")):
-            detail = f"It is in {source.name}, and is unprotected, so nothing tells its age or its id. Run `migrate`."
-            doubt = doubt or Problem("no-record", stored.shown, detail)
+            doubt = problem_of(stored, error)
+        else:
+            id_ = survey.id_of(stored)
+            if len(survey.scopes_of(stored)) > 1:
+                doubt = Problem("shared-file", stored.shown, "It refers to the records of more than one scope.")
+            elif kind == "checkpoint" and str(stored.routing["checkpoint_id"]) != stored.id:
+                doubt = Problem("damaged-file", stored.shown, "Its id differs from the one that it is stored under.")
+            elif saved is None or not (id_ or stored.routing.get("session_id")):
+                detail = f"It is in {source.name}, and is unprotected, so nothing tells its age or id. Run `migrate`."
+                doubt = Problem("no-record", stored.shown, detail)
         related = stored.previous if kind == "checkpoint" else stored.routing.get("session_id")
         return Item(source, Seen.of(stored), kind, id_, survey.scope_of(stored), saved, related, doubt)
 

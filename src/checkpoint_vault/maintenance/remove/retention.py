@@ -16,7 +16,7 @@ from ..records import Problem
 from ..stored import Seen, Source
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Item:
     """The facts about one document that `prune` decides by.
 
@@ -37,31 +37,14 @@ class Item:
     doubt: Problem | None
 
 
-@dataclass(frozen=True)
 class Retention:
-    """The rule that decides what `prune` removes.
+    """The arguments of `prune` that decide what it removes. `before` is the Unix time `age` ago.
 
-    Attributes:
-        kinds: The kinds of document to prune.
-        keep: How many of each run's latest checkpoints to keep, or `None` for no limit.
-        age: The `older_than` argument, if it was given.
-        before: The cut-off that `age` gives, as a Unix time.
-        include_paused: Whether to remove old runs that are waiting for a reply too.
+    Raises `SetupError` if an argument is invalid, or does not fit the kinds: `keep` applies only to checkpoints, and
+    every other kind needs an age.
     """
 
-    kinds: set[str]
-    keep: int | None
-    age: timedelta | None
-    before: float | None
-    include_paused: bool
-
-    @classmethod
-    def of(cls, keep: int | None, age: timedelta | None, include_paused: bool, kinds: Iterable[str]) -> "Retention":
-        """Check the arguments of `prune`, and build the rule from them.
-
-        Raises `SetupError` if an argument is invalid, or does not fit the kinds: `keep` applies only to checkpoints,
-        and every other kind needs an age.
-        """
+    def __init__(self, keep: int | None, age: timedelta | None, include_paused: bool, kinds: Iterable[str]) -> None:
         chosen = require_kinds(kinds, PRUNABLE)
         if keep is None and age is None:
             raise SetupError("Say what to prune: give --keep, --older-than or both (`keep`, `older_than` in Python).")
@@ -71,7 +54,8 @@ class Retention:
             raise SetupError("Conversations are pruned by their last activity. Give --older-than (`older_than`).")
         if keep is not None and "checkpoint" not in chosen:
             raise SetupError("--keep (`keep`) counts checkpoints. Add --kind checkpoint, or leave it out.")
-        return cls(chosen, keep, age, None if age is None else ago(age, "older_than"), include_paused)
+        self.kinds, self.keep, self.age, self.include_paused = chosen, keep, age, include_paused
+        self.before = None if age is None else ago(age, "older_than")
 
 
 def due_checkpoints(items: Mapping[str, Item], retention: Retention, waits: Callable[[Item], bool]) -> list[Item]:
@@ -113,22 +97,20 @@ def conversations(items: Sequence[Item]) -> Iterator[list[Item]]:
     A session joins the conversation of the id that it is stored under with that of its own `session_id`. A document of
     unknown scope joins those of every scope.
     """
-    by_session: defaultdict[str, defaultdict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for number, item in enumerate(items):
-        for session_id in _session_ids(item):
-            by_session[session_id][item.scope].append(number)
-    grouped: set[int] = set()
-    for first in range(len(items)):
-        group = [] if first in grouped else [first]
-        grouped.update(group)
-        for item in map(items.__getitem__, group):  # which grows meanwhile
-            for scopes in map(by_session.__getitem__, _session_ids(item)):
-                for scope in list(scopes) if item.scope is None else (item.scope, None):
-                    joining = [number for number in scopes.pop(scope, ()) if number not in grouped]
-                    grouped.update(joining)
-                    group += joining
-        if group:
-            yield [items[number] for number in group]
+    unowned = {id_ for item in items if item.scope is None for id_ in _session_ids(item)}
+
+    def keys_of(item: Item) -> list[tuple[str, str | None]]:
+        return [(id_, None if id_ in unowned else item.scope) for id_ in _session_ids(item)]
+
+    ungrouped: defaultdict[tuple[str, str | None], list[Item]] = defaultdict(list)
+    for item in items:
+        for key in keys_of(item):
+            ungrouped[key].append(item)
+    for first in (item for item in items if all(key in ungrouped for key in keys_of(item))):
+        group = [first]
+        for item in group:  # which grows meanwhile
+            group += (other for key in keys_of(item) for other in ungrouped.pop(key, ()))
+        yield list(dict.fromkeys(group))
 
 
 def _session_ids(item: Item) -> set[str]:

@@ -1,10 +1,8 @@
 """`scan` finds cleartext in files, and in stores that are reached through their wrappers."""
 
-import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from ..._files import user_path
 from ...detect import Detector, UnreadableError
 from ...errors import SetupError
 from ...vault import Vault
@@ -12,13 +10,13 @@ from ..access import Progress, command
 from ..records import known_values
 from ..scopes import Names, names_in
 from ..stored import App, Reach, Survey, with_wrappers
-from ..stored.walk import AnyPath
+from ..stored.walk import AnyPath, paths_in
 from .documents import hits_in
 from .files import scan_paths
 from .report import Finding, ScanReport, Unsearched
 
 
-@command("scan", count="scanned", instead="scan_storage")
+@command("scan", count="scanned")
 def scan(
     paths: AnyPath | Iterable[AnyPath] = (),
     *,
@@ -34,8 +32,7 @@ def scan(
     `app` adds the application's stores. In those, a document that its wrapper would encrypt is a finding by itself.
     """
     reach = Reach(None, app=app, scope=scope, scope_prefix=scope_prefix, progress=progress)
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    given = [Path(user_path(path, "A path to scan")) for path in listed]
+    given = paths_in(paths)
     if app is None:
         if not given:
             raise SetupError("There is nothing to scan. Give a file, a folder or --app.")

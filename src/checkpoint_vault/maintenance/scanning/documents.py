@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
-from ..._text import utf8
 from ...detect import KNOWN_VALUE, Budget, Detector, Hint, LimitError, Match, UnreadableError, limits
 from ...envelope import MARKER_KEY, plain_scalar
 from ...errors import raise_detached
 from ..stored import Stored
 from ..stored.formats import decode_file
 from .places import Censor, Place, StepKind
-from .visits import Visit, Visitor, may_embed
+from .visits import Visit, Visitor
 
 SECRET_OBJECT = "secret-object"  # noqa: S105
-_BY_NAME = (SECRET_OBJECT, "named-value", "assignment")
 _NUMBERED = 100  # only this many matches in a text file are reported with a line number
 
 
@@ -74,19 +72,12 @@ class Search:
         self.hits: list[Hit] = []
         self.problem: tuple[str, Place | None] | None = None
         self._detector, self._censor = detector, censor
-        self._hits_left = limits.MAX_HITS
         # Matches are cached, because a pickle can refer to one long string a million times.
         self._matches: dict[tuple[str | bytes, Hint], list[Match]] = {}
-        # A text that is itself JSON or a pickle is searched both whole and decoded. To report each credential once, a
-        # match by shape is reported at the outer text, and a match by name at the inner field that has the name.
-        self._at_holder: set[tuple[str | bytes, bytes]] = set()
-        self._at_name: set[tuple[str | bytes, bytes]] = set()
-        self._awaiting_name: list[Hit] = []
         try:
             self._search(data, may_be_text)
         except LimitError as error:
             self.problem = (str(error), None)
-        self.hits += [hit for hit in self._awaiting_name if _identity(hit) not in self._at_name]
         censor.add(hit.credential for hit in self.hits if hit.kind != KNOWN_VALUE)
 
     def _search(self, data: bytes, may_be_text: bool) -> None:
@@ -94,50 +85,34 @@ class Search:
             raise LimitError(limits.TOO_LARGE)
         budget = Budget()
         decoded = decode_file(data, budget, may_be_text=may_be_text)
-        visitor = Visitor(budget, lambda text: bool(self._matches_in(text, Hint.NONE)))
+        visitor = Visitor(budget)
         for visit in visitor.texts(decoded.values[0] if len(decoded.values) == 1 else decoded.values):
             self._examine(visit)
         rest = decoded.rest
         for index, match in enumerate(self._matches_in(rest, Hint.NONE)):
             place = _line(rest, match) if index < _NUMBERED and not decoded.problem else None
-            self.hits.append(self._hit(Visit(rest, place), rest, match))
+            self._add(match, rest, place)
         self.problem = (decoded.problem, None) if decoded.problem else next(iter(visitor.problems), None)
 
     def _examine(self, visit: Visit) -> None:
         value = visit.value
         if not isinstance(value, (str, bytes)):
             if value is not None:
-                self.hits.append(self._hit(visit, "", Match(SECRET_OBJECT, "")))
+                self._add(Match(SECRET_OBJECT, ""), "", visit.place)
             return
         matches = self._matches_in(value, Hint.SECRET)[:1] if visit.secret else self._matches_in(value, visit.hint)
         for match in matches:
-            hit = self._hit(visit, value, match)
-            if visit.holder is not None:
-                if _identity(hit) in self._at_holder:
-                    continue
-                self._at_name.add(_identity(hit))
-            elif may_embed(value) and not visit.secret:
-                if match.kind in _BY_NAME:
-                    self._awaiting_name.append(hit)
-                    continue
-                self._at_holder.add(_identity(hit))
-            self.hits.append(hit)
+            self._add(match, value, visit.place)
 
-    def _hit(self, visit: Visit, value: str | bytes, match: Match) -> Hit:
-        self._hits_left -= 1
-        if self._hits_left < 0:
+    def _add(self, match: Match, value: str | bytes, place: Place | None) -> None:
+        if len(self.hits) >= limits.MAX_HITS:
             raise LimitError(limits.TOO_MANY_HITS)
-        return Hit(match.kind, visit.holder or value, match.credential, visit.place, self._censor)
+        self.hits.append(Hit(match.kind, value, match.credential, place, self._censor))
 
     def _matches_in(self, value: str | bytes, hint: Hint) -> list[Match]:
         if (value, hint) not in self._matches:
             self._matches[value, hint] = self._detector.matches(value, hint)
         return self._matches[value, hint]
-
-
-def _identity(hit: Hit) -> tuple[str | bytes, bytes]:
-    """Return a key that is equal for two hits of the same credential in the same value."""
-    return hit.value, b"" if hit.kind == KNOWN_VALUE else utf8(hit.credential)
 
 
 def _line(text: str | bytes, match: Match) -> Place | None:

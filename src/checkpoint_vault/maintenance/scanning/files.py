@@ -9,11 +9,11 @@ from pathlib import Path
 from ..._files import TEMPORARY_PREFIX, why_wide
 from ..._text import decode_saved
 from ...detect import Detector, limits
-from ...errors import RootKeyError, SetupError
-from ...keys.text import parse_key
+from ...errors import SetupError
 from ...stores import ID_FILE, open_regular
 from ...vault import Vault, records_of
 from ..stored.filenames import is_database, is_stored, is_text, is_unfinished, may_be_empty, spellings
+from ..stored.folder import is_root_key
 from ..stored.walk import SQLITE_PAGE, Type, walk
 from .documents import Search, describe
 from .places import Censor, Place
@@ -161,8 +161,7 @@ def _why_skipped(path: Path) -> str | None:
             start = file.read(8192)
         if "\0" in decode_saved(start, "replace"):
             return "it is not text"
-        with contextlib.suppress(RootKeyError):
-            parse_key(start)
+        if is_root_key(start):
             return "it may be a root key"
     return None
 

@@ -1,12 +1,12 @@
 """Paths inside a document, and the censor that keeps credentials out of them."""
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from ..._text import printable
 from ...detect import Detector, KnownValues
 
-_HEAD, _TAIL = 8, 24  # a long path is shown as this many steps from its start and from its end
+_SHOWN_STEPS = 32  # of a longer path, only the last steps are shown
 _LONGEST_KEY = 80
 
 
@@ -23,14 +23,13 @@ class Place:
     It holds the stored keys unchanged, and a key can be a secret. So use only a `Censor` to turn it into text.
     """
 
-    __slots__ = ("depth", "head", "key", "parent", "step")
+    __slots__ = ("depth", "key", "parent", "step")
 
     def __init__(self, parent: "Place | None", step: StepKind, key: object) -> None:
         self.parent, self.step = parent, step
         # Any other key would keep its whole pickle alive until the report is written.
         self.key = key if isinstance(key, (str, bytes)) or (isinstance(key, int) and key.bit_length() <= 64) else None
         self.depth: int = parent.depth + 1 if parent else 1
-        self.head: Place | None = parent if parent is None or parent.depth <= _HEAD else parent.head
 
 
 class Censor:
@@ -58,19 +57,11 @@ class Censor:
         return bool(self._detector.matches(name))
 
     def path(self, place: Place | None) -> str:
-        if place is None:
-            return ""
-        if place.depth <= _HEAD + _TAIL:
-            return self._text(place, place.depth)
-        return f"{self._text(place.head, _HEAD)}...{self._text(place, _TAIL)}"
-
-    def _text(self, place: Place | None, steps: int) -> str:
-        return "".join(reversed(list(self._steps(place, steps)))).removeprefix(".")
-
-    def _steps(self, place: Place | None, steps: int) -> Iterator[str]:
-        while place is not None and steps:
-            yield self._step(place)
-            place, steps = place.parent, steps - 1
+        steps: list[str] = []
+        while place is not None and len(steps) < _SHOWN_STEPS:
+            steps.append(self._step(place))
+            place = place.parent
+        return ("..." if place else "") + "".join(reversed(steps)).removeprefix(".")
 
     def _step(self, place: Place) -> str:
         key = place.key

@@ -1,9 +1,9 @@
-"""Finds every piece of text in a decoded document, also inside pickles, packs and strings that hold JSON."""
+"""Finds every piece of text in a decoded document, also inside its pickles and the packs of format 1."""
 
 import base64
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..._framework import PICKLE_KEY, TYPE_KEY
@@ -22,7 +22,7 @@ from ...detect import (
     read_pickle,
 )
 from ...envelope import MARKER_FORMAT, MARKER_KEY
-from ..stored.formats import decode_json, marker_text
+from ..stored.formats import marker_text
 from .places import Place, StepKind
 
 _WANTED = (str, bytes, list, tuple, dict, Table, Instance)
@@ -36,12 +36,11 @@ class Visit(NamedTuple):
     value: object
     place: Place | None = None
     hint: Hint = Hint.NONE
-    holder: str | bytes | None = None  # the application's own string or bytes that `value` was decoded from
-    pickled: bool = False
+    pickled: bool = False  # `value` is inside a pickle
     secret: bool = False  # `value` is the content of a secret object
 
     def down(self, value: object, step: StepKind, key: object, hint: Hint = Hint.NONE) -> "Visit":
-        return Visit(value, Place(self.place, step, key), hint, self.holder, self.pickled)
+        return Visit(value, Place(self.place, step, key), hint, self.pickled)
 
 
 class Visitor:
@@ -49,12 +48,11 @@ class Visitor:
 
     The walk is breadth first, so an object that a pickle shares is searched once, at its shortest path.
 
-    An application's text that is itself JSON or a pickle is decoded only if the callback reports a match in it, and
-    only to locate the match. So a scan finds nothing in a text that a save would have left alone.
+    An application's text that is itself JSON or a pickle is yielded whole. The detector looks inside it, as it does for
+    a save.
     """
 
-    def __init__(self, budget: Budget, has_matches: Callable[[str | bytes], bool]) -> None:
-        self._has_matches = has_matches
+    def __init__(self, budget: Budget) -> None:
         self.problems: list[tuple[str, Place | None]] = []
         self._budget = budget
         self._seen: dict[tuple[int, Hint], object] = {}  # holding the object keeps its id from being used again
@@ -66,19 +64,20 @@ class Visitor:
             for visit in self._children(queue.popleft()):
                 if visit.place is not None and visit.place.depth > MAX_DEPTH:
                     raise LimitError(TOO_DEEP)
-                is_text = visit.secret or isinstance(visit.value, (str, bytes))
-                if is_text and not self._is_marker_text(visit):
+                if marker := self._marker_in(visit):
+                    queue.extend(Visit(value, visit.place) for value in marker)
+                elif visit.secret or isinstance(visit.value, (str, bytes)):
                     yield visit
-                if (not visit.secret and may_embed(visit.value)) if is_text else visit.value:
+                elif visit.value:
                     queue.append(visit)
 
-    def _is_marker_text(self, visit: Visit) -> bool:
-        """Return True if the value is a marker written as JSON text, which is how a todo item keeps it.
+    def _marker_in(self, visit: Visit) -> list[object]:
+        """Decode a marker that is written as JSON text, as in a todo item. Return an empty list for any other value.
 
         Such a text is searched field by field and not whole, so that its encrypted payload is skipped.
         """
         is_plain = not visit.secret and visit.hint < Hint.LIKELY
-        return is_plain and isinstance(visit.value, str) and bool(marker_text(visit.value, self._budget))
+        return marker_text(visit.value, self._budget) if is_plain and isinstance(visit.value, str) else []
 
     def _is_new(self, value: object, hint: Hint = Hint.NONE) -> bool:
         known = len(self._seen)
@@ -93,9 +92,7 @@ class Visitor:
             return self._sequence(at, value)
         if isinstance(value, (Table, dict)):
             return self._table(at, value if isinstance(value, Table) else Table(list(value.items())))
-        if isinstance(value, Instance):
-            return self._instance(at, value)
-        return self._embedded(at, value) if isinstance(value, (str, bytes)) else ()
+        return self._instance(at, value) if isinstance(value, Instance) else ()
 
     def _sequence(self, at: Visit, items: Sequence[object]) -> Iterator[Visit]:
         self._budget.spend(len(items))
@@ -114,15 +111,10 @@ class Visitor:
     def _table(self, at: Visit, table: Table) -> Iterator[Visit]:
         pairs = table.pairs
         encoded = table.get(PICKLE_KEY)
-        if encoded is not None and table.get(TYPE_KEY) is not None:
-            # Inside a pickle or an application's text, a dict with these keys is the user's own and may not hold a
-            # valid pickle. (The framework pickles any user's dict that has them.)
-            users = at.pickled or at.holder is not None
-            inside = at._replace(holder=at.holder or encoded) if users and isinstance(encoded, str) else at
-            if (not users or self._may_enter(at, encoded)) and (
-                roots := self._unpickle(at, encoded, required=not users)
-            ):
-                yield from _roots(inside, roots)
+        # Inside a pickle, a dict with these keys is the application's own, and may not hold a valid pickle.
+        if encoded is not None and table.get(TYPE_KEY) is not None and not at.pickled:
+            if roots := self._unpickle(at, encoded):
+                yield from _roots(at, roots)
                 pairs = [pair for pair in pairs if pair[1] is not encoded]
         elif _is_marker(at.place, table):
             yield from self._marker(at, table)
@@ -146,7 +138,7 @@ class Visitor:
             self._budget.spend(1)
             inside = at.down(packs, StepKind.ITEM, "packs").down(pack, StepKind.INDEX, index)
             types = self._field(self._field(pack, "types"), PICKLE_KEY)
-            classes = next(iter(self._unpickle(inside, types, required=types is not None)), None)
+            classes = None if types is None else next(iter(self._unpickle(inside, types)), None)
             roots = self._unpickle(inside, self._field(pack, "pickle"), classes if isinstance(classes, list) else ())
             yield from _roots(inside, roots)
 
@@ -169,28 +161,10 @@ class Visitor:
         for state in parts.unnamed:
             yield at.down(state, StepKind.PART, "state")
 
-    def _embedded(self, at: Visit, value: str | bytes) -> Iterator[Visit]:
-        """Look inside text that is itself JSON, as a tool call's arguments are, or itself a pickle."""
-        if not self._may_enter(at, value):
-            return
-        inside = at._replace(holder=at.holder or value, hint=Hint.NONE)
-        if isinstance(value, bytes) and value.startswith(b"\x80"):
-            yield from _roots(inside, self._unpickle(at, value, required=False))
-            return
-        self._budget.unpack(len(value))
-        decoded = decode_json(value if isinstance(value, str) else value.decode(errors="replace"), self._budget)
-        for item in decoded.values:
-            yield inside._replace(value=item, pickled=False)
-
-    def _may_enter(self, at: Visit, value: object) -> bool:
-        return at.holder is not None or (isinstance(value, (str, bytes)) and self._has_matches(value))
-
-    def _unpickle(
-        self, at: Visit, encoded: object, classes: Sequence[object] = (), *, required: bool = True
-    ) -> list[object]:
+    def _unpickle(self, at: Visit, encoded: object, classes: Sequence[object] = ()) -> list[object]:
         """Parse a pickle, given as bytes or base64, without running it, and return its top-level objects.
 
-        If it cannot be parsed, return an empty list and, if `required`, add an entry to `problems`.
+        If it cannot be parsed, return an empty list and add an entry to `problems`.
         """
         self._budget.unpack(len(encoded) if isinstance(encoded, str) else 0)
         try:
@@ -202,8 +176,7 @@ class Visitor:
             raise
         except (UnreadableError, ValueError):
             pass
-        if required:
-            self.problems.append(("a pickle is damaged", at.place))
+        self.problems.append(("a pickle is damaged", at.place))
         return []
 
 
@@ -212,13 +185,6 @@ def _roots(at: Visit, roots: list[object]) -> Iterator[Visit]:
         at = at._replace(pickled=True)
         yield at._replace(value=roots[0])
         yield at.down(roots[1:], StepKind.PART, "discarded")
-
-
-def may_embed(value: object) -> bool:
-    """Return True if `value` starts like JSON or a pickle, and so may hold further values."""
-    if isinstance(value, str):
-        return value[:16].lstrip().startswith(("{", "["))
-    return isinstance(value, bytes) and value.startswith((b"{", b"[", b"\x80"))
 
 
 def _are_ids(value: object) -> bool:

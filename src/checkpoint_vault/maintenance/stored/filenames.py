@@ -3,18 +3,17 @@
 Opening and closing a SQLite file would drop this process's locks on it.
 """
 
-import base64
 import re
-from collections.abc import Iterator
 
 from ..._files import TEMPORARY_PREFIX
+from ..._framework import id_in_name
 
 # The ending may be followed by another, as in `.a.json.1f0c.corrupt` and an editor's `a.json.bak` or `a.json~`.
 _STORED = re.compile(r"\.(?:jsonl?|ndjson|msgpack)\b|\.(?:tmp|corrupt)$", re.IGNORECASE)
 _DATABASE = re.compile(r"\.(?:db|sqlite3?)(?:-journal|-wal|-shm)?$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(?:md|markdown|te?xt|rst|log|csv|tsv|env|ini|cfg|conf|toml|ya?ml|xml|html?)$", re.IGNORECASE)
 _HISTORY = re.compile(r"\.(?:jsonl|ndjson)$", re.IGNORECASE)
-_ENCODED_ID = re.compile(r"~[a-z]+-([a-z2-7]+)")
+_ENCODED_ID = re.compile(r"~[a-z]+-[a-z2-7]+")
 
 
 def is_stored(name: str) -> bool:
@@ -40,12 +39,6 @@ def may_be_empty(name: str) -> bool:
     return bool(_HISTORY.search(name))
 
 
-def spellings(name: str) -> Iterator[str | bytes]:
-    """Yield the forms of a file name to check for secrets: the name, its stem, and any base32 id in it, decoded."""
-    yield name
-    yield name.lstrip(".").partition(".")[0]
-    for encoded in _ENCODED_ID.findall(name):
-        try:
-            yield base64.b32decode(encoded + "=" * (-len(encoded) % 8), casefold=True)
-        except ValueError:
-            continue
+def spellings(name: str) -> list[str]:
+    """Return the forms of a file name to check for secrets: the name, its stem, and any encoded id in it, decoded."""
+    return [name, name.lstrip(".").partition(".")[0], *filter(None, map(id_in_name, _ENCODED_ID.findall(name)))]

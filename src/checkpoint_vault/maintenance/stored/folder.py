@@ -89,7 +89,7 @@ class FolderSource(Source):
         except OSError as error:
             problem = f"It cannot be opened: {error.strerror}. Fix that, and run the command again."
             return Stored(name.as_posix(), str(path), DAMAGED, problem=problem)
-        if (stored := parse_file(data, name, str(path), is_text=is_text)) is None or (is_text and _is_key(data)):
+        if (stored := parse_file(data, name, str(path), is_text=is_text)) is None or (is_text and is_root_key(data)):
             return None
         stored.modified, stored.id = modified, stored.id or self._long_ids.get(stored.key, "")
         stored.listed_for = self.listed_for.get(stored.id)
@@ -184,8 +184,8 @@ def _is_index(path: Path) -> bool:
     return False
 
 
-def _is_key(data: bytes) -> bool:
-    """Return True for a root key's file, which must never be taken for one of an agent's files."""
+def is_root_key(data: bytes) -> bool:
+    """Return True if a file's bytes are a root key, so that the file is never taken for one of an agent's."""
     try:
         return len(data) < 1024 and bool(parse_key(data))
     except RootKeyError:

@@ -19,6 +19,7 @@ from ...envelope import (
     cipher_for,
     decrypt,
     decrypt_format1,
+    reached,
     read_marker,
     reference,
 )
@@ -80,6 +81,8 @@ def open_marker(survey: Survey, marker: AnyMarker, routing: Body, workflow: str 
 
 def open_document(survey: Survey, stored: Stored) -> Iterator[Opened]:
     """Decrypt each part of a document. Raises one of `UNOPENED` if it would not load from where it is."""
+    if stored.problem:
+        raise IntegrityError(stored.problem)
     if stored.is_live and any(_has_data_beside(stored.kind, part) for part in stored.parts):
         raise IntegrityError(
             "It has data beside its encrypted state, and will not load. A worker without the wrapper has changed it. "
@@ -148,24 +151,13 @@ def _record(survey: Survey, record_id: str) -> Record:
 
 def _markers_in(root: object, own: set[int]) -> Iterator[AnyMarker]:
     """Yield the well-formed markers inside plain data, parsed pickles or live objects, except those in `own`."""
-    pending, seen = [root], dict[int, object]()
-    while pending:
-        if id(node := pending.pop()) in seen:
-            continue
-        seen[id(node)] = node
+    for node in reached(root):
         with contextlib.suppress(VaultError, ValueError, TypeError):
-            if isinstance(node, str):
-                pending += [parse_marker_line(node)] if is_marker_line(node) else []
+            if isinstance(node, str) and is_marker_line(node):
+                yield from _markers_in(parse_marker_line(node), own)
             elif isinstance(node, dict | Table):
-                fields = {k: v for k, v in (node.pairs if isinstance(node, Table) else node.items()) if type(k) is str}
-                pending += fields.values()
-                if isinstance(encoded := fields.get(PICKLE_KEY), str) and MARKER in (data := base64.b64decode(encoded)):
-                    pending += read_pickle(data, Budget())
-                if (found := fields.get(MARKER_KEY)) is not None and id(found) not in own:
+                if isinstance(encoded := node.get(PICKLE_KEY), str) and MARKER in (data := base64.b64decode(encoded)):
+                    yield from _markers_in(read_pickle(data, Budget()), own)
+                if (found := node.get(MARKER_KEY)) is not None and id(found) not in own:
                     marker = read_marker({MARKER_KEY: dict(found.pairs) if isinstance(found, Table) else found})
                     yield from [marker] if marker and marker.records else []
-            elif isinstance(node, list | tuple):
-                pending += node
-            else:
-                pending += (getattr(node, name, None) for name in getattr(type(node), "__slots__", ()))
-                pending += getattr(node, "__dict__", {}).values() if not isinstance(node, type) else ()

@@ -1,5 +1,6 @@
 """`Survey`: the stores that a command works on, and what the vault says about their documents."""
 
+import functools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -54,7 +55,7 @@ class Survey:
         self._by_address: dict[Hashable, Source] = {}
         self._passed_over: dict[str, Source] = {}
         self._by_identity: defaultdict[tuple[str, str | None], list[Source]] = defaultdict(list)
-        self._cache: dict[str, Record | IntegrityError | FormatVersionError | None] = {}
+        self._read = functools.lru_cache(_CACHED)(self.records.read)
 
     @property
     def folders(self) -> list[FolderSource]:
@@ -122,7 +123,7 @@ class Survey:
 
     def documents(self) -> Iterator[tuple[Source, Stored]]:
         """Read every store once, and yield each document of any scope. The records are read anew too."""
-        self._cache.clear()
+        self._read.cache_clear()
         for done, source in enumerate(self.sources):
             for number, stored in enumerate(source.documents()):
                 yield source, stored
@@ -175,16 +176,7 @@ class Survey:
 
     def record(self, record_id: str) -> Record | None:
         """Return a record, or `None` if the vault lacks it. Raises `IntegrityError` if it is damaged."""
-        if record_id not in self._cache:
-            if len(self._cache) >= _CACHED:
-                self._cache.clear()
-            try:
-                self._cache[record_id] = self.records.read([record_id]).get(record_id)
-            except (IntegrityError, FormatVersionError) as error:
-                self._cache[record_id] = error
-        if isinstance(found := self._cache[record_id], Exception):
-            raise found.with_traceback(None)
-        return found
+        return self._read((record_id,)).get(record_id)
 
     def label(self, record_id: str) -> Label | None:
         """Return a record's authenticated label, or `None` if the record is missing or damaged."""
@@ -193,6 +185,11 @@ class Survey:
         except (IntegrityError, FormatVersionError):
             return None
         return record.label if record else None
+
+    def id_of(self, stored: Stored) -> str:
+        """Return the document's id, from its store, its marker or its format 1 record, or `""` if none shows it."""
+        labels = (self.label(marker.records[0]) for marker in stored.markers)
+        return stored.saved_as or next((label.id for label in labels if label), "")
 
     def saved_at(self, stored: Stored) -> float | None:
         """Return the Unix time of the document's last save, or `None` if nothing tells it."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..._files import user_path
 from ...errors import SetupError
+from ..access import one_or_many
 from .filenames import is_database
 
 AnyPath = str | os.PathLike[str]
@@ -43,20 +44,19 @@ class FolderEntry(NamedTuple):
     error: OSError | None = None
 
 
-def _require_folder(folder: AnyPath) -> Path:
-    if not isinstance(folder, str | os.PathLike):
-        raise SetupError(f"Expected the path of a folder, not a {type(folder).__name__}.")
-    path = Path(user_path(folder, "The folder's path"))
-    if not os.fspath(folder) or not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
-        raise SetupError(f"{path} is not a folder that can be read. Give the folder of the checkpoints or sessions.")
-    return path
+def paths_in(given: Folders) -> list[Path]:
+    """Return one path, or several, as a list. Raises `SetupError` for anything else, such as a store object."""
+    paths = one_or_many(given)
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
+        raise SetupError("That is not a folder or a file. For a store object, await the command's `*_storage` form.")
+    return [Path(user_path(path, "A path")) for path in paths]
 
 
 def require_folders(folders: Folders) -> list[Path]:
-    if folders is None:
-        return []
-    is_several = isinstance(folders, Iterable) and not isinstance(folders, str | os.PathLike)
-    return list(map(_require_folder, folders if is_several else [folders]))  # type: ignore[arg-type]
+    for path in (paths := paths_in(folders)):
+        if not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
+            raise SetupError(f"{path} is not a folder that can be read. Give the folder of a store.")
+    return paths
 
 
 def walk(

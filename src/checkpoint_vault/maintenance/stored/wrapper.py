@@ -1,6 +1,6 @@
 """`WrapperSource`: reads a store that is not a plain folder, such as a database, through its wrappers."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ...envelope import Document, Marker, marker_of
@@ -53,7 +53,7 @@ class WrapperSource(Source):
 
     async def read_one(self, key: Any) -> Stored | None:
         try:
-            return self.described(key, await self.store.read(key))
+            return self._described(key, await self.store.read(key))
         except Exception as error:
             if await self.store.is_absent(key, error, None):
                 return None
@@ -61,7 +61,7 @@ class WrapperSource(Source):
             problem = str(error) if isinstance(error, FormatVersionError) else why
             return Stored(key, self._shown(key), DAMAGED, self._id_of(key), problem=problem)
 
-    def described(self, key: Any, documents: list[Document]) -> Stored | None:
+    def _described(self, key: Any, documents: list[Document]) -> Stored | None:
         """Summarise the documents that were read under `key` as a `Stored`, or return `None` if there are none."""
         if not documents:
             return None
@@ -72,6 +72,29 @@ class WrapperSource(Source):
         last = parts[-1].marker
         stored.version = len(parts), last.ref if isinstance(last, Marker) else last and last.records, stored.timestamp
         return stored
+
+    async def swap_history(self, store: RedisHistory, seen: Seen, new: Sequence[Document]) -> bool:
+        """Replace a Redis history with `new`, keeping its time to live. Return False if it has changed since `seen`."""
+        from redis.exceptions import WatchError  # whoever has this store has its client
+
+        name, rows = store.redis_key(seen.key), store.encode(new)
+        async with store.client.pipeline(transaction=True) as pipe:
+            await pipe.watch(name)
+            now = self._described(seen.key, await store.parse(await pipe.lrange(name, 0, -1)))
+            if now is None or now.version != seen.version:
+                return now is None and not new  # a history that is to be removed may be gone already
+            milliseconds = await pipe.pttl(name)
+            pipe.multi()
+            pipe.delete(name)
+            if rows:
+                pipe.rpush(name, *rows)
+            if rows and milliseconds >= 0:
+                pipe.pexpire(name, max(milliseconds, 1))
+            try:
+                await pipe.execute()
+            except WatchError:
+                return False
+        return True
 
     def _listed(self) -> Sequence[Any]:
         try:
@@ -95,12 +118,9 @@ class WrapperSource(Source):
         return list(keys.values())
 
     async def _remove(self, seen: Seen) -> bool | Problem:
-        def is_unchanged(documents: list[Document]) -> bool:
-            return (now := self.described(seen.key, documents)) is None or now.version == seen.version
-
         with storage_errors(f"delete {seen.shown!r}"):
             if isinstance(self.store, RedisHistory):
-                return await swap_history(self.store, seen.key, is_unchanged, [])
+                return await self.swap_history(self.store, seen, [])
             if (now := await self.read_one(seen.key)) is not None and now.version != seen.version:
                 return False
             await self.store.remove(seen.key, None)
@@ -113,28 +133,3 @@ class WrapperSource(Source):
 
     def _shown(self, key: Any) -> str:
         return getattr(key, "path", None) or self._id_of(key) or key.redis_key
-
-
-async def swap_history(
-    store: RedisHistory, key: Conversation, accepts: Callable[[list[Document]], bool], new: Sequence[Document]
-) -> bool:
-    """Replace a Redis history if `accepts` its messages and none is added meanwhile. It keeps its time to live."""
-    from redis.exceptions import WatchError  # whoever has this store has its client
-
-    name, rows = store.redis_key(key), store.encode(new)
-    async with store.client.pipeline(transaction=True) as pipe:
-        await pipe.watch(name)
-        if not accepts(await store.parse(await pipe.lrange(name, 0, -1))):
-            return False
-        milliseconds = await pipe.pttl(name)
-        pipe.multi()
-        pipe.delete(name)
-        if rows:
-            pipe.rpush(name, *rows)
-        if rows and milliseconds >= 0:
-            pipe.pexpire(name, max(milliseconds, 1))
-        try:
-            await pipe.execute()
-        except WatchError:
-            return False
-    return True

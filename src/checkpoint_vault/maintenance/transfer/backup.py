@@ -18,7 +18,7 @@ from ..._files import (
 )
 from ...backends.sqlite import file_uri
 from ...errors import SetupError, VaultUnavailableError
-from ...stores import open_regular, read_file
+from ...stores import read_file
 from ...vault import ATTEMPTS, CheckedBackend, parse_header
 from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
@@ -26,7 +26,6 @@ from ..stored import Folders
 from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, Type, require_folders, walk
 from .copy import CopyReport
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
 _UNFINISHED = f"{TEMPORARY_PREFIX}unfinished"
 """A file that stays in `<path>.folders` until the backup is complete. The next run may replace a folder that has it."""
 
@@ -107,12 +106,8 @@ def _copy_folder(root: Path, destination: Path, vault: CheckedBackend) -> Iterat
     databases: set[str] = set()
     # The vault's own file is copied only if a store keeps tables in it, and then last, like any copy of the vault.
     for path, type_, error in sorted(walk(root, vault.files()), key=lambda entry: entry.type is Type.VAULT):
-        is_companion = str(path).endswith(SQLITE_COMPANIONS) and type_ is Type.VAULT
-        if (
-            is_companion
-            or type_ is Type.SPECIAL
-            or any(str(path).removesuffix(it) in databases for it in SQLITE_COMPANIONS)
-        ):
+        journal_of = [str(path).removesuffix(end) for end in SQLITE_COMPANIONS if path.name.endswith(end)]
+        if type_ is Type.SPECIAL or (journal_of and (type_ is Type.VAULT or journal_of[0] in databases)):
             continue
         copy = destination / path.relative_to(root)
         try:
@@ -121,7 +116,8 @@ def _copy_folder(root: Path, destination: Path, vault: CheckedBackend) -> Iterat
             status = path.stat()
             if type_ is Type.VAULT and not _has_other_tables(path):
                 continue
-            if (type_ is not Type.FILE or _is_sqlite(path, status)) and _copy_database(path, copy):
+            may_be_sqlite = type_ is not Type.FILE or (status.st_size and not status.st_size % SQLITE_PAGE)
+            if may_be_sqlite and _copy_database(path, copy):
                 databases.add(str(path))
                 continue
             data = read_file(path)
@@ -140,13 +136,6 @@ def _has_other_tables(path: Path) -> bool:
     with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as database:
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
     return any(name not in ("vault_header", "vault_records") and not name.startswith("sqlite_") for [name] in tables)
-
-
-def _is_sqlite(path: Path, status: os.stat_result) -> bool:
-    if status.st_size % SQLITE_PAGE:
-        return False
-    with open_regular(path) as file:
-        return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
 
 
 def _copy_database(path: Path, copy: Path) -> bool:
