@@ -86,8 +86,3 @@ class Event:
 
     def _details(self) -> dict[str, str | int | bool]:
         return {name: "" if (value := getattr(self, name)) is None else value for name in _DETAILS}
-
-
-def audited(action: str, *, kind: str = "", scope: str = "", workflow: str = "", owner_id: str = "") -> Event:
-    """Return the context manager that reports one operation."""
-    return Event(action, kind, scope, workflow, owner_id)

@@ -1,4 +1,4 @@
-"""The journal keeps its size between saves, and must not keep what was deleted."""
+"""The journal must not keep what was deleted or replaced."""
 
 import contextlib
 
@@ -10,7 +10,7 @@ def test_a_delete_leaves_nothing_in_the_journal(tmp_path):
         backend.swap_header(None, b"header")
         backend.put({"a" * 32: b"doomed-ciphertext"})
         backend.put({"b" * 32: b"other"})
-        assert b"doomed-ciphertext" in (tmp_path / "vault.db-journal").read_bytes()
+        assert (tmp_path / "vault.db-journal").read_bytes() == b""
         backend.delete(["a" * 32])
     assert [path.name for path in tmp_path.iterdir() if b"doomed-ciphertext" in path.read_bytes()] == []
 
@@ -22,4 +22,4 @@ def test_a_save_is_synced_through_a_rollback_journal(tmp_path):
         settings = [
             backend._connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("synchronous", "journal_mode")
         ]
-    assert settings == [2, "persist"]
+    assert settings == [2, "truncate"]

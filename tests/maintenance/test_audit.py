@@ -13,14 +13,14 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from checkpoint_vault import UnprotectableError, VaultedCheckpointStorage, _audit
-from checkpoint_vault._audit import audited
+from checkpoint_vault._audit import Event
 from tests.support.data import TOKEN, checkpoint
 
 LOGGER = "checkpoint_vault.audit"
 
 
 def fail():
-    with pytest.raises(KeyError), audited("load", kind="session", owner_id="s\n1"):
+    with pytest.raises(KeyError), Event("load", kind="session", owner_id="s\n1"):
         raise KeyError("hunter2")
 
 
@@ -33,7 +33,7 @@ def tracing(monkeypatch):
 
 def test_each_operation_is_one_log_record(caplog):
     caplog.set_level(logging.INFO, LOGGER)
-    with audited("save", kind="checkpoint", scope="a", owner_id="c1") as event:
+    with Event("save", kind="checkpoint", scope="a", owner_id="c1") as event:
         event.workflow, event.record_id, event.count = "w", "r1", 2
     fail()
     names = ("levelname", "action", "outcome", "kind", "scope", "workflow", "owner_id", "record_id", "count")
@@ -46,7 +46,7 @@ def test_each_operation_is_one_log_record(caplog):
 
 def test_failures_alone_can_be_asked_for(caplog):
     caplog.set_level(logging.WARNING, LOGGER)
-    with audited("save"):
+    with Event("save"):
         fail()
     assert [record.outcome for record in caplog.records] == ["KeyError"]
 
@@ -54,10 +54,10 @@ def test_failures_alone_can_be_asked_for(caplog):
 def test_nothing_is_printed_unasked():
     code = """
 import contextlib, logging
-from checkpoint_vault._audit import audited
+from checkpoint_vault._audit import Event
 for configure in (lambda: None, logging.basicConfig):
     configure()
-    with contextlib.suppress(KeyError), audited("load"):
+    with contextlib.suppress(KeyError), Event("load"):
         raise KeyError
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
@@ -67,7 +67,7 @@ for configure in (lambda: None, logging.basicConfig):
 def test_spans_nest_and_hold_no_error_text(tracing):
     exporter = InMemorySpanExporter()
     tracing.add_span_processor(SimpleSpanProcessor(exporter))
-    with audited("prune"):
+    with Event("prune"):
         fail()
     inner, outer = exporter.get_finished_spans()
     assert (inner.name, inner.parent.span_id) == ("checkpoint_vault.load", outer.context.span_id)
@@ -82,7 +82,7 @@ def test_the_metric_has_no_ids(monkeypatch):
     monkeypatch.setattr(_audit, "_durations", meter.create_histogram("duration"))
     fail()
     fail()
-    with _audit.audited("save", scope="acme"):
+    with _audit.Event("save", scope="acme"):
         pass
     failed, worked = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0].data.data_points
     assert failed.count == 2
@@ -102,7 +102,7 @@ def test_listeners_that_raise_change_nothing(hook, tracing, caplog, monkeypatch)
     # Some versions of the SDK also log a processor's error.
     monkeypatch.setattr(caplog.handler, "emit", lambda record: record.name == LOGGER and broken())
     tracing.add_span_processor(type("Broken", (SpanProcessor,), {hook: broken})())
-    with audited("save"):
+    with Event("save"):
         pass
     fail()
     assert len(calls) == 4

@@ -14,7 +14,7 @@ from .._extras import needs_extra
 from .._fork import watch_forks
 from .._text import printable
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
-from .checks import closed_error
+from .protocol import closed_error
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential

@@ -21,9 +21,9 @@ from .._deadline import call_within
 from .._fork import watch_forks
 from .._text import printable
 from ..errors import SetupError, VaultError, VaultUnavailableError, raise_detached
-from .checks import closed_error
 from .idle import Idle
 from .postgres_url import PostgresUrl
+from .protocol import closed_error
 
 T = TypeVar("T")
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
+from ..errors import SetupError
+
 MAX_RECORD_SIZE = 64 * 1024 * 1024
 """The largest record, in bytes, for a back end that has no `max_record_size` attribute of its own."""
 
@@ -66,3 +68,7 @@ class VaultBackend(Protocol):
     def close(self) -> None:
         """Release connections. Closing twice is not an error."""
         ...
+
+
+def closed_error(location: object) -> SetupError:
+    return SetupError(f"The vault at {location} is closed. Keep it open for as long as its wrappers are in use.")

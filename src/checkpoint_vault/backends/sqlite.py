@@ -18,9 +18,8 @@ from .._deadline import check_timeout
 from .._files import make_private_folders, private_temporary, publish, sync_parents, user_path
 from .._fork import watch_forks
 from ..errors import SetupError
-from .checks import closed_error
 from .idle import Idle
-from .protocol import PAGE_BYTES
+from .protocol import PAGE_BYTES, closed_error
 from .sqlite_errors import MOVED, damaged, explain, unavailable
 
 if sys.platform == "win32":
@@ -112,7 +111,7 @@ class SQLiteBackend:
             for record_id, record in zip(ids, records.values(), strict=True)
         ]
         if rows:
-            self._write(lambda db: db.executemany(_PUT_OLD if _is_old(db) else _PUT, rows).rowcount, erases=False)
+            self._write(lambda db: db.executemany(_PUT_OLD if _is_old(db) else _PUT, rows))
 
     def get(self, record_id: str) -> bytes | None:
         return self._run(lambda db: _get(db, record_id))
@@ -132,7 +131,7 @@ class SQLiteBackend:
 
     def replace(self, changes: Sequence[tuple[str, bytes, bytes]]) -> int:
         update = "UPDATE vault_records SET data = ?3 WHERE id = ?1 AND CAST(data AS BLOB) = ?2"
-        return self._write(lambda db: db.executemany(update, changes).rowcount, erases=False) if changes else 0
+        return self._write(lambda db: db.executemany(update, changes).rowcount) if changes else 0
 
     def delete(self, record_ids: Sequence[str]) -> None:
         def delete(db: sqlite3.Connection) -> None:
@@ -169,7 +168,7 @@ class SQLiteBackend:
 
         `secure_delete` alone leaves a few old values behind when pages are rebalanced.
         """
-        self._run(lambda db: _empty_journal_after_commit(db, True).execute("VACUUM"))
+        self._run(lambda db: db.execute("VACUUM"))
 
     def close(self) -> None:
         with self._lock:
@@ -229,11 +228,11 @@ class SQLiteBackend:
             raise
         return db
 
-    def _write(self, change: Callable[[sqlite3.Connection], T], *, erases: bool = True) -> T:
+    def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         def transaction(db: sqlite3.Connection) -> T:
             if sys.platform == "win32" and self.path is not None:
                 _windows.create_journal(self.path)
-            _empty_journal_after_commit(db, erases).execute("BEGIN IMMEDIATE")
+            db.execute("BEGIN IMMEDIATE")
             self._require_whole_pages(db)
             result = change(db)
             # Retry only the COMMIT while readers block it. Rolling back would give up its place in the queue.
@@ -322,16 +321,6 @@ def _get(db: sqlite3.Connection, record_id: str) -> bytes | None:
     query = f"SELECT {_DATA} FROM vault_records WHERE id = {_id_parameter(record_id)}"
     rows = db.execute(query, (_id_bytes(record_id),)).fetchall()
     return rows[0][0] if rows else None
-
-
-def _empty_journal_after_commit(db: sqlite3.Connection, empty: bool) -> sqlite3.Connection:
-    """Set whether a commit empties the journal file, and return `db`.
-
-    A journal that keeps its size is quicker to sync, and as durable. But it still holds the old content of the changed
-    pages.
-    """
-    db.execute("PRAGMA journal_mode = TRUNCATE" if empty else "PRAGMA journal_mode = PERSIST").fetchall()
-    return db
 
 
 def _id_parameter(record_id: str) -> str:

@@ -15,9 +15,7 @@ from .._text import printable
 from ..errors import RestoreError, VaultError, raise_detached
 from .codec import Codec
 from .refusal import TOO_DEEP, is_caused_by
-from .session_objects import (
-    object_of,
-)
+from .session_objects import object_of
 
 T = TypeVar("T")
 RECONSTRUCT = copyreg._reconstructor  # type: ignore[attr-defined]

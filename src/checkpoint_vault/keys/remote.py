@@ -13,8 +13,9 @@ import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from cryptography.hazmat.primitives import constant_time, hashes
+from cryptography.hazmat.primitives import constant_time
 
+from .._aead import sha256
 from .._deadline import THREAD_NAME, call_within, check_timeout, repeat
 from ..errors import KeyDeniedError, KeyMissingError, KeyUnavailableError, VaultError, raise_detached
 from .local import NamedKey, wrong_key
@@ -64,9 +65,7 @@ class RemoteKey(NamedKey, abc.ABC):
 
         It is encrypted with the data key because not every service or key type takes associated data.
         """
-        digest = hashes.Hash(hashes.SHA256())
-        digest.update(self._tag + context)
-        return digest.finalize()
+        return sha256(self._tag + context)
 
     def _default_credential(self, find: Callable[[], Any]) -> Any:
         """Return the cloud's default credential, which `find` makes. It is reused until the service denies a call.

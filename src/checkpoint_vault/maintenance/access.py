@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar, cast
 
-from .._audit import Event, audited
+from .._audit import Event
 from ..errors import SetupError
 from ..stores import Protector, protector_of
 from ..vault import (
@@ -68,7 +68,7 @@ def command(action: str, *, count: str = "") -> Callable[[F], F]:
             return report
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            with audited(action) as event:
+            with Event(action) as event:
                 begin(event, args, kwargs)
                 try:
                     return end(event, function(*args, **kwargs))
@@ -77,7 +77,7 @@ def command(action: str, *, count: str = "") -> Callable[[F], F]:
                         shared_records_of(vault).forget()
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
-            with audited(action) as event:
+            with Event(action) as event:
                 begin(event, args, kwargs)
                 return end(event, await function(*args, **kwargs))
 

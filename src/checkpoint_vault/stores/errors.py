@@ -6,12 +6,7 @@ from collections.abc import Iterator
 
 from .._text import shortened
 from ..envelope import TOO_DEEP, chain_of, is_caused_by
-from ..errors import (
-    StorageError,
-    VaultError,
-    WorkflowCheckpointException,
-    drop_decoders_input,
-)
+from ..errors import StorageError, VaultError, WorkflowCheckpointException, drop_decoders_input
 
 _LONGEST_MESSAGE = 4000
 

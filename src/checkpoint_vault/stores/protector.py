@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
-from .._audit import Event, audited
+from .._audit import Event
 from .._text import shortened
 from ..envelope import TOO_DEEP, AnyMarker, Document, Marker, Owner, Refusal, is_stored_form, marker_of
 from ..errors import RestoreError, SetupError, StorageError, WorkflowCheckpointException, raise_detached
@@ -62,7 +62,7 @@ class Protector(Generic[K]):
             self.vault, store = await vault_for(self._vaults, self.scope), self.store
             self.sealer = Sealer(self.vault, self.settings, self.scope, store.codec, by_scope_alone=store.is_in_session)
             self._is_open = True
-        workers = workers_of(self.vault)
+        workers = workers_of(self.vault)  # which refuses a closed vault
         if uses_keys:
             await workers.confirm_key()
 
@@ -240,7 +240,7 @@ class Protector(Generic[K]):
 
 def _audited(action: str, owner: Owner) -> Event:
     kind, scope, workflow, id_ = map(_for_audit, owner)
-    return audited(action, kind=kind, scope=scope, workflow=workflow, owner_id=id_)
+    return Event(action, kind, scope, workflow, id_)
 
 
 def _for_audit(name: str) -> str:

@@ -10,11 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from ..envelope import Codec, Document, read_marker, tag_in_damaged
-from ..errors import (
-    IntegrityError,
-    SetupError,
-    WorkflowCheckpointException,
-)
+from ..errors import IntegrityError, SetupError, WorkflowCheckpointException
 from ..options import Settings
 from .folder.folder import Folder, despite_locks, in_thread, to_the_end
 from .guard import Claim, Guard

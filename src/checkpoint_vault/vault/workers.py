@@ -10,8 +10,7 @@ from typing import TypeVar
 
 from .._fork import watch_forks
 from .._threads import Lane, settle
-from ..backends.checks import closed_error
-from ..backends.protocol import PAGE_BYTES
+from ..backends.protocol import PAGE_BYTES, closed_error
 from ..errors import UnprotectableError, VaultUnavailableError
 from .record import Keyset, Record, new_record_id
 from .records import Records

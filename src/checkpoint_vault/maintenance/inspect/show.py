@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from ..._audit import audited
+from ..._audit import Event
 from ..._files import user_path
 from ...detect import Detector, Hint, named_texts
 from ...errors import IntegrityError, SetupError, StorageError, raise_detached
@@ -59,7 +59,7 @@ def show(
     """
     if (kind in KINDS) != (app is not None) or (scope is not None and app is None):
         raise SetupError(f"Give a FILE, or an id with --app, --scope and a --kind out of: {', '.join(KINDS)}.")
-    with audited("show") as event, Reach(None, key=key, app=app, scope=scope or "").survey(vault) as survey:
+    with Event("show") as event, Reach(None, key=key, app=app, scope=scope or "").survey(vault) as survey:
         stored = _from_app(survey, kind, str(file)) if kind else _from_file(survey, Path(user_path(file, "The path")))
         event.kind, event.scope, event.count = stored.kind, survey.scope_of(stored) or "", len(stored.parts)
         event.workflow, event.owner_id = stored.workflow, stored.id

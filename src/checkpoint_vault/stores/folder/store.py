@@ -8,9 +8,7 @@ from typing import ClassVar
 
 from ..._framework import is_unpatched
 from ...envelope import Document, tag_in_damaged
-from ...errors import (
-    IntegrityError,
-)
+from ...errors import IntegrityError
 from ..guard import Claim, Guard
 from ..store import K, Store, claim_of
 from .folder import Folder, in_thread

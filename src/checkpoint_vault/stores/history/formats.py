@@ -82,9 +82,8 @@ class HistoryFormat:
 
     def _lines(self, data: bytes) -> tuple[list[bytes], int]:
         end = data[data.rfind(b"\n") + 1 :]
-        lines = [
-            line[:-1] for line in io.BytesIO(data) if line[-1:] == b"\n" and not line.isspace()
-        ]  # `split` is slower
+        # This is quicker than `data.split`.
+        lines = [line[:-1] for line in io.BytesIO(data) if line[-1:] == b"\n" and not line.isspace()]
         if not (line := end.rstrip(b"\0").strip(b" \t\r")):  # after a power cut, a file can end in zeros
             return lines, len(data) - len(end)
         with contextlib.suppress(ValueError, TypeError, msgspec.DecodeError):
