@@ -20,9 +20,8 @@ class Result(NamedTuple):
 
 
 @pytest.fixture(autouse=True)
-def no_wait(monkeypatch):
+def without_workers(no_wait):
     """No worker runs beside most commands here, so they need not wait for one."""
-    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda: None)
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from checkpoint_vault import Vault
-from checkpoint_vault.maintenance import access
 from checkpoint_vault.vault import checked_backend
 from tests.faults.kinds import EVERY_KIND
 from tests.faults.ledger import Ledger, Site, names
@@ -27,9 +26,8 @@ def probed(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def no_wait_for_workers(monkeypatch):
+def without_workers(no_wait):
     """A command would wait five seconds for workers to read their records again. Only a `Crew` has any at work."""
-    monkeypatch.setattr(access, "wait_for_workers", lambda: None)
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,7 @@ from agent_framework import FileCheckpointStorage, FileSessionStore, InMemoryChe
 import checkpoint_vault
 from checkpoint_vault import Vault, VaultedCheckpointStorage, VaultedSessionStore, maintenance
 from checkpoint_vault.keys import PassphraseKey
-from tests.format.sample import MODES, PASSPHRASE, SCOPE, Expiring, sample_checkpoint, sample_session
+from tests.format.sample import MODES, PASSPHRASE, SCOPE, TOKEN, Expiring, sample_checkpoint, sample_session
 from tests.support.data import MARKER, checkpoint, sql
 from tests.support.platforms import tighten
 
@@ -88,3 +88,14 @@ async def test_a_bad_record(root, vault, name):
     error = "IntegrityError" if name == "newer version" else VECTORS["bad"][name]["error"]
     with pytest.raises(getattr(checkpoint_vault, error)):
         await load_vector(root, vault, VECTORS["bad"][name])
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("folder", ["checkpoints", "sessions"])
+def test_show_opens_the_objects_of_the_sample_and_withholds_their_secrets(root, vault, folder, mode):
+    document = maintenance.show(vault, root / folder / f"{mode}.json", text=True).document
+    holder = document["state"]["holder"]
+    assert holder["contents"][0]["text"] == "hello"
+    assert holder["additional_properties"] == {"key": "<withheld: SecretString>"}
+    assert document["state"]["configured"] == "<withheld: config name API_KEY>"
+    assert TOKEN not in json.dumps(document)

@@ -14,8 +14,7 @@ from tests.support.data import records
 from tests.support.platforms import tighten
 
 
-async def test_the_sample_is_told_apart_and_erased(tmp_path, monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda: None)
+async def test_the_sample_is_told_apart_and_erased(tmp_path, no_wait):
     root = shutil.copytree(Path(__file__).parent / "v1-tombstones", tmp_path / "v1")
     for path in root.rglob("*"):
         tighten(path)

@@ -20,9 +20,3 @@ def state_root(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTSERVER_STATE_ROOT", str(tmp_path / "host"))
     monkeypatch.setattr("azure.identity.aio.DefaultAzureCredential", lambda: pytest.fail("the host went for Azure"))
     return tmp_path / "host"
-
-
-@pytest.fixture
-def no_wait(monkeypatch):
-    """Skip the five seconds for which a command waits for other workers. These tests have none."""
-    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda *_: None)

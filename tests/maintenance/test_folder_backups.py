@@ -1,14 +1,16 @@
 import asyncio
+import contextlib
 import itertools
 import json
 import shutil
+import sqlite3
 
 import pytest
 from agent_framework import AgentSession, FileSessionStore, SecretString
 
 from checkpoint_vault import SetupError, Vault, VaultedJsonStore, VaultedSessionStore, maintenance
 from tests.maintenance.helpers import FORK, At, exit_codes, forked, hooked
-from tests.support.data import TOKEN
+from tests.support.data import TOKEN, sql
 from tests.support.platforms import is_private
 
 NAMES = ["s1", "s2", "s3"]
@@ -113,3 +115,21 @@ async def test_the_files_of_an_applications_own_store_are_copied_whatever_their_
     with Vault(tmp_path / "backup.db", key=key) as restored:
         store = VaultedJsonStore(Files(tmp_path / "backup.db.folders" / "values"), restored)
         assert (report.ok, {id_: await store.get(id_) for id_ in values}) == (True, values)
+
+
+@pytest.mark.parametrize("name", ["store.db", "store", "vault.db"])
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+def test_a_sqlite_store_is_copied_as_of_its_last_commit(tmp_path, key, name, journal):
+    (folder := tmp_path / "data").mkdir()
+    (folder / "page-sized.txt").write_bytes(b"x" * 4096)
+    maintenance.init(folder / "vault.db", key=key)
+    with contextlib.closing(sqlite3.connect(folder / name, isolation_level=None)) as store:
+        store.execute(f"PRAGMA journal_mode = {'TRUNCATE' if name == 'vault.db' else journal}")
+        store.executescript("CREATE TABLE chats (text); INSERT INTO chats VALUES ('committed')")
+        store.executescript("BEGIN; INSERT INTO chats VALUES ('under way')")
+        assert maintenance.backup(folder / "vault.db", tmp_path / "backup.db", folders=folder).ok
+    copy = tmp_path / "backup.db.folders" / "data"
+    assert sorted(path.name for path in copy.iterdir()) == ["page-sized.txt", name]
+    assert (copy / "page-sized.txt").read_bytes() == b"x" * 4096
+    assert is_private(copy / name)
+    assert sql(copy / name, "SELECT text FROM chats") == [("committed",)]

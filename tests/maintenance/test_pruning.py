@@ -7,8 +7,11 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from checkpoint_vault import SetupError, maintenance
+from checkpoint_vault import Protection, SetupError, maintenance
+from checkpoint_vault.maintenance.remove.retention import Item, conversations
 from tests.maintenance.helpers import MONTH, At, Site, chain, hooked, kinds_of
 from tests.support.data import checkpoint, edit, flipped, records, set_record, sql
 
@@ -180,3 +183,32 @@ def test_the_walks_of_the_vault_do_not_grow_with_the_stores(empty, command):
             backend.page = functools.partial(page, real=backend.page)
             getattr(maintenance, command)(backend, empty.folder, key=empty.key, recursive=True, dry_run=False, **rule)
     assert walks == [1 if command == "prune" else 2] * 3
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_an_unprotected_checkpoint_goes_only_from_a_store_of_one_scope(vault, bare, is_shared):
+    await bare.save(checkpoint("old", {"text": "from before the wrapper"}, timestamp="2020-01-01T00:00:00+00:00"))
+    if is_shared:
+        await Protection(vault, scope="globex").wrap(bare).save(checkpoint("theirs"))
+    wrapper = Protection(vault, scope="acme", allow_unencrypted=True).wrap(bare)
+    report = await maintenance.prune_storage(wrapper, older_than=MONTH, dry_run=False)
+    assert kinds_of(report) == (["no-owner"] if is_shared else [])
+    left = sorted(path.stem for path in Path(bare.storage_path).glob("*.json"))
+    assert left == (["old", "theirs"] if is_shared else [])
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from([None, *"abcd"]), st.sampled_from([None, *"xy"]))))
+def test_documents_that_share_a_session_id_and_may_share_a_scope_are_one_conversation(sessions):
+    items = [Item(None, None, "session", id_, scope, 0, own, None) for id_, own, scope in sessions]
+
+    def are_linked(one, other):
+        shares_an_id = {one.id, one.related} & {other.id, other.related} - {None}
+        return shares_an_id and (one.scope == other.scope or None in (one.scope, other.scope))
+
+    expected = []
+    for item in items:
+        linked = [group for group in expected if any(are_linked(item, other) for other in group)]
+        expected = [*(group for group in expected if group not in linked), frozenset([item]).union(*linked)]
+    groups = list(conversations(items))
+    assert set(map(frozenset, groups)) == set(expected)
+    assert sum(map(len, groups)) == len(items)

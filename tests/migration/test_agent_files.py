@@ -18,11 +18,6 @@ async def place(request):
         yield connected
 
 
-@pytest.fixture(autouse=True)
-def no_wait(monkeypatch):
-    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda: None)
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

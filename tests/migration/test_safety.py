@@ -145,3 +145,26 @@ async def test_the_metric_counts_loads_by_form(bare, storage, vault, monkeypatch
 
     points = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0].data.data_points
     assert {point.attributes["form"]: point.count for point in points} == {"unprotected": 2, "encrypted": 1}
+
+
+async def test_a_document_that_the_store_changes_in_its_new_form_is_put_back(vault):
+    class Trims(dict):
+        """It cuts long texts short, as a column of limited width does."""
+
+        async def get(self, id_):
+            return super().get(id_)
+
+        async def set(self, id_, value):
+            self[id_] = value[:2000] if isinstance(value, str) and value.startswith("Dear") else value
+
+        async def delete(self, id_):
+            del self[id_]
+
+    bare, letter = Trims(), "Dear " + "customer " * 1000
+    await Protection(vault).wrap(bare, kind="json").set("letter", letter)
+    leaving = Protection(vault, write_unprotected=True).wrap(bare, kind="json", ids=lambda _: list(bare))
+
+    report = await maintenance.migrate_storage(leaving, stopped=True, dry_run=False)
+
+    assert [(each.subject, "would not load equal" in each.detail) for each in report.failed] == [("letter", True)]
+    assert await leaving.get("letter") == letter

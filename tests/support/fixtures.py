@@ -35,3 +35,9 @@ def bare(folder):
 @pytest.fixture
 def storage(bare, vault):
     return VaultedCheckpointStorage(bare, vault)
+
+
+@pytest.fixture
+def no_wait(monkeypatch):
+    """Skip the five seconds for which a command waits for other workers."""
+    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda: None)

@@ -4,7 +4,7 @@ import pytest
 
 from checkpoint_vault import ScopedVaults, Vault
 from checkpoint_vault.keys import FileKey
-from tests.stores.conftest import cosmos, encrypt_state, no_wait, postgres, redis, state_root  # noqa: F401
+from tests.stores.conftest import cosmos, encrypt_state, postgres, redis, state_root  # noqa: F401
 
 
 class KeyService:

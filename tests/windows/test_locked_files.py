@@ -98,6 +98,7 @@ async def test_a_vault_opens_after_a_crash_while_another_worker_has_its_journal_
     assert (report.ok, report.records) == (True, 2)
 
 
+@pytest.mark.usefixtures("no_wait")
 async def test_gc_collects_the_earlier_record_of_a_read_only_checkpoint(storage, vault, folder, monkeypatch):
     def open_as_windows_does(path, flags, *rest, real=os.open):
         if flags & os.O_RDWR and os.path.exists(path) and not os.stat(path).st_mode & stat.S_IWRITE:
@@ -109,6 +110,5 @@ async def test_gc_collects_the_earlier_record_of_a_read_only_checkpoint(storage,
     (folder / "c1.json").chmod(stat.S_IREAD)
     if WINE:  # which lets root write to any file
         monkeypatch.setattr(os, "open", open_as_windows_does)
-    monkeypatch.setattr("checkpoint_vault.maintenance.access.wait_for_workers", lambda *_: None)
     assert gc(vault, folder, grace=timedelta(0), dry_run=False).removable == 1
     assert (await storage.load("c1")).state["token"] == TOKEN
