@@ -97,7 +97,8 @@ def require_checkpoint_codec() -> None:
 def require_compaction_notes() -> None:
     """Raise `SetupError` unless the framework's compaction still marks messages with `COMPACTION_NOTES`.
 
-    A load carries only those keys over from the stored message, so encryption would hide marks under other keys.
+    Compaction marks a stored message after it was encrypted, and a load copies only these keys to the decrypted
+    message. If the framework used other keys, its marks would be lost.
     """
     for name, expected in zip(("EXCLUDED", "EXCLUDE_REASON", "GROUP_ANNOTATION"), COMPACTION_NOTES, strict=True):
         private(f"agent_framework._compaction:{name}_KEY", expected)

@@ -187,7 +187,11 @@ def _runs(text: str, start: int, end: int, force: Force) -> Iterator[_Span]:
 
 
 def _could_be_value(run: str, force: Force) -> bool:
-    """Return True if the run mixes letters and digits, and is neither an id nor a name that is made of words."""
+    """Return True if `run`, a piece of text, could be a credential's value and not an id, a placeholder or words.
+
+    Most such values mix letters with digits. A run of 16 or more letters counts too, unless it is made of words, and so
+    does a UUID, unless `force` is `WEAK`.
+    """
     if not _NUMBER.search(run):
         return len(run) >= 16 and run.isalpha() and not is_words(run)
     if rules.ID.match(run) or is_placeholder(run):

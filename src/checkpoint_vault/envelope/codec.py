@@ -13,8 +13,9 @@ class Codec:
     Attributes:
         allowed: The `"module:qualname"` types that may be loaded, beside those that the framework allows.
         any_class: Also allow every class outside the standard library. That is for a store without an allow-list.
-        in_memory: Allow everything, as the pickle never leaves the process. What has no name is kept beside it.
-        is_session: Objects that the session codec knows go through it.
+        in_memory: Allow every type, as the pickle never leaves the process. Local classes and lambdas, which pickle
+            cannot store, are kept in a list beside the pickle.
+        is_session: Encode an object with the framework's session codec, if that codec knows its type.
         keeps_objects: An object that the session codec could not rebuild is pickled, as the store may be keeping it.
         simplify: Returns what the bare store would write for a value that may not be loaded, or the value itself.
         simplify_key: The same for a dict's key.

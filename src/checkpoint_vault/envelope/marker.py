@@ -58,7 +58,10 @@ class Marker(msgspec.Struct, forbid_unknown_fields=True, gc=False):
         return self.mode == "whole"
 
     def is_of(self, scope: str) -> bool:
-        """Return True if the marker has this scope's tag. That is a hint for listings: a load goes by the keys."""
+        """Return True if the marker has this scope's tag.
+
+        The tag is not authenticated here. A load does not rely on it: another scope's key cannot decrypt the payload.
+        """
         return self.scope == scope_tag(scope)
 
 
@@ -71,7 +74,10 @@ def scope_tag(scope: str) -> str:
 
 
 def new_ref(scope: str) -> str:
-    """Return a `ref` for a new marker. It starts like the scope's tag, so a load can tell that a marker is lost."""
+    """Return a random `ref` for a new marker: the middle part of each of the document's references.
+
+    It begins with the start of the scope's tag, so a load can recognise the references even if the marker is lost.
+    """
     return scope_tag(scope)[:_TAG_IN_REFERENCE] + secrets.token_hex(8)
 
 

@@ -54,11 +54,11 @@ def seal(
     entries: Sequence[Entry],
     records: Mapping[str, Sequence[Entry]],
 ) -> Document:
-    """Return the document's stored form.
+    """Encrypt the draft's pickle into a new marker's payload, and return the document to store, with that marker.
 
     Args:
-        draft: The document.
-        owner: Whose it is.
+        draft: The document, with the pickle to encrypt and the body to store beside the marker.
+        owner: The document's kind, scope, workflow and id.
         saved: The Unix time for its marker.
         key: The id of the key record, and the owner's cipher under that record.
         entries: The entry of the secret in each of the pickle's slots.

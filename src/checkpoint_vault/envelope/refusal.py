@@ -37,5 +37,8 @@ def chain_of(error: BaseException | None, until: BaseException | None = None) ->
 
 
 def is_caused_by(error: BaseException, kind: type[BaseException], until: BaseException | None = None) -> bool:
-    """Look behind an error, since the framework reports a lack of memory or of stack as a failure to decode."""
+    """Return True if `error`, or an error that led to it, is a `kind`. The search stops before `until`.
+
+    The framework reports a `MemoryError` or `RecursionError` as a failure to decode, so only the cause shows it.
+    """
     return any(isinstance(each, kind) for each in chain_of(error, until))

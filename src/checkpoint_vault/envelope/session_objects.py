@@ -74,9 +74,9 @@ def keeps(tree: object, held: list[object]) -> bool:
 
 
 def data_of(message: Message | Content) -> tuple[dict[str, Any], list[object]]:
-    """Return `message.to_dict()` with the wrapped secrets that it would drop, and the secrets that it still leaves out.
+    """Return `message.to_dict()` with its wrapped secrets kept in place, and a list of those that could not be kept.
 
-    Those are inside other objects, such as a set or a pydantic model, which `to_dict()` does not keep.
+    A secret cannot be kept if it is inside an object that `to_dict()` does not keep, such as a set or a pydantic model.
     """
     if _is_plain(message):
         return message.to_dict(), []

@@ -167,7 +167,10 @@ def is_stranded(records: Records, record_id: str, stored: bytes) -> bool:
 
 
 def decrypted(records: Records, page: Iterable[tuple[str, bytes]], damaged: list[RecordInfo]) -> Iterator[Record]:
-    """Decrypt the records, skipping deleted and stranded ones. Those that fail authentication go into `damaged`."""
+    """Yield the page's records, decrypted, and add those that are damaged or in an unknown format to `damaged`.
+
+    A record is skipped without a report if it has been deleted, or if a rotation has destroyed its data key.
+    """
     for record_id, stored in page:
         try:
             record = records.decrypt(record_id, stored)

@@ -44,7 +44,8 @@ def weak_stores(roots: Iterable[object], wanted: Settings, allowed: Collection[o
 def _held_by(root: object, allowed: Collection[object] = ()) -> Iterator[tuple[object, str]]:
     """Yield each object that `root` leads to, with its path. The search ends at stores and wrappers.
 
-    A store that an application's object keeps beside its own wrapper is left out, unless some code names it.
+    An application's object may hold both a bare store and that store's wrapper. The bare store is then yielded only if
+    one of the application's functions that the search found, other than `__init__`, uses the name it is held under.
     """
     pending, seen = deque([(root, _name_of(root))]), {id(each): each for each in allowed}
     named, kept = set[str](), list[tuple[object, str, str]]()

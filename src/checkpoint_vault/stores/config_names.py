@@ -20,7 +20,7 @@ class ConfigNames:
         self._config_only, self._memory = settings.config_only, memory
 
     async def for_save(self, secrets: Collection[str | bytes]) -> Mapping[str, str | bytes]:
-        """Return the value of each name that is set. `secrets` are the values of those that are to be saved."""
+        """Return the value of each config name that is set. `secrets` are the values of the secrets being saved."""
         if not self._declared:
             return {}
         values = await self._declared.for_save(secrets if self._config_only else ())

@@ -18,12 +18,12 @@ For a damaged document it is the scope tag that can still be found in it, or `""
 
 @dataclass(frozen=True)
 class Guard:
-    """Judges stored documents for the scope of `place`.
+    """Checks that stored documents belong to the scope of `place`, before they are listed, overwritten or deleted.
 
     Attributes:
-        workflow: The workflow of the checkpoint that is to be written, by which a storage can be listed.
+        workflow: The workflow of the checkpoint being written. Its listing shows whether that checkpoint exists.
         is_isolated: Whether the wrapper has a scope. If not, a document that cannot be read may be deleted.
-        is_strict: Whether to leave alone a document of which nothing says whose it is. Otherwise it is everybody's.
+        is_strict: Whether to refuse to change a document whose scope is unknown. If not, any scope may change it.
     """
 
     vault: Vault
@@ -37,7 +37,7 @@ class Guard:
         self.require(id_, set(map(self._is_own, claims)))
 
     async def verdicts(self, claims: Sequence[Claim]) -> set[bool | None]:
-        """Return for each claim whether it is this scope's, or `None` if it does not say."""
+        """Return the set of verdicts on the claims: True for this scope, False for another, `None` for unknown."""
         if all(claim is None or isinstance(claim, str | Marker) for claim in claims):
             return set(map(self._is_own, claims))
         return await workers_of(self.vault).run(lambda: set(map(self._is_own, claims)))

@@ -19,7 +19,7 @@ _HOLDERS = (dict, list, tuple, set, frozenset, deque, MappingProxyType, SimpleNa
 def parts_of(value: Any, is_wanted: Callable[[object], bool]) -> Iterator[tuple[str, object]]:
     """Yield each object that `value` holds, with its step in a path, such as `.name` or `[0]`.
 
-    For a function, that includes the globals which it names, if they are wanted or may be the application's holders.
+    For an application's function, that includes each global that it uses, if `is_wanted` or `_may_hold` accepts it.
     """
     is_standard = _package_of(type(value)) in sys.stdlib_module_names
     if isinstance(value, type | ModuleType | Vaults) or (

@@ -56,7 +56,7 @@ class JsonDocument(Document):
         return cls({"id": id_}, {"value": value, cls.holder: holder_for(value)}, isinstance(value, str))
 
     def check(self) -> None:
-        """Make the body plain JSON data of its own, or raise `Refusal` for a value that has no such form."""
+        """Replace the body's values with plain JSON copies. Raises `Refusal` for anything but JSON data and secrets."""
         for name, value in self.body.items():
             try:
                 self.body[name] = as_json(value)

@@ -173,7 +173,11 @@ class Protector(Generic[K]):
         return Place(self.store.kind, self.scope, self.store.identity)
 
     async def _end_of(self, key: K, count: int) -> list[Document]:
-        """Return a history's latest documents. If none of them is protected, check whose the earlier ones are."""
+        """Return as many of a history's latest documents as an append of `count` more needs.
+
+        If the wrapper has a scope and accepts unencrypted documents, the latest may have no marker to show their scope.
+        The whole history is then checked, and `IntegrityError` is raised if it is another scope's.
+        """
         with storage_errors(f"load {self.owner(key)}"):
             latest = await self.store.read_end(key, count)
             may_be_anothers = latest and self.is_isolated and not self.settings.requires_encryption

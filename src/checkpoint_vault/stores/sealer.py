@@ -239,7 +239,11 @@ class Sealer:
         return stored.with_body(envelope.restore_format1(stored, marker, its, self._codec))
 
     async def _check_forms(self, stored: Sequence[Document], markers: Sequence[AnyMarker | None], owner: Owner) -> None:
-        """Raise `IntegrityError` if an unencrypted document has lost its marker, or if the options accept none."""
+        """Raise `IntegrityError` if a document has references but has lost its marker.
+
+        Otherwise raise `NotEncryptedError` if the options require encryption. Call this only if a document is not
+        encrypted whole.
+        """
         if unmarked := [document.body for document, marker in zip(stored, markers, strict=True) if marker is None]:
             refs = await in_slices(lambda some: envelope.refs_in({"bodies": some}), unmarked)
             is_lost = any(envelope.is_ref_of(ref, owner.scope) for ref in refs)

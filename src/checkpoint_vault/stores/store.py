@@ -56,7 +56,10 @@ class Store(abc.ABC, Generic[K]):
 
     @property
     def identity(self) -> str:
-        """What tells this store's records from those of other stores. It is empty for an unnamed store."""
+        """The text that names this store in its records' labels, so that clean-up can tell which records are its own.
+
+        It is empty for a store that has no name, and is neither a folder nor inside a session.
+        """
         return IN_SESSION if self.is_in_session else f"name:{self._name}" if self._name else ""
 
     @property
@@ -81,7 +84,7 @@ class Store(abc.ABC, Generic[K]):
         return None
 
     async def prepare(self) -> None:
-        """Get ready for a write, so that `identity` is final."""
+        """Do what must precede a write so that `identity` no longer changes. A folder creates its id file here."""
         return
 
     @abc.abstractmethod
@@ -115,7 +118,10 @@ class Store(abc.ABC, Generic[K]):
         return False
 
     async def write(self, key: K, documents: list[Document], guard: Guard | None) -> K:
-        """Store the documents and return their key, unless `guard` finds that what is there is another scope's."""
+        """Store the documents and return their key. `guard` raises `IntegrityError` if the key is another scope's.
+
+        An append skips that check here, because its caller has just loaded the history.
+        """
         async with self._guarded(key, None if self.appends else guard):  # an append has just loaded what is there
             saved = await self._change(key, partial(self._write, key, documents))
         return key if saved is None else saved
@@ -138,7 +144,10 @@ class Store(abc.ABC, Generic[K]):
 
     @contextlib.asynccontextmanager
     async def _guarded(self, key: K, guard: Guard | None) -> AsyncIterator[None]:
-        """Check whose the key's documents are, and keep this event loop's other writes to them waiting meanwhile."""
+        """Raise `IntegrityError` if `guard` refuses the key's documents, and otherwise run the block.
+
+        A lock covers both, so that no other guarded write on this event loop can come between the check and the block.
+        """
         if guard is None or self.is_in_session:
             yield
             return

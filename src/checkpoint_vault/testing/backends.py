@@ -129,7 +129,7 @@ class VaultBackendContract:
         assert _walk(backend) == [(kept, b"kept")]
 
     def test_holds_a_record_of_its_stated_size(self, backend: VaultBackend) -> None:
-        """The record has `max_record_size` bytes, or 4 MiB if that is less."""
+        """The back end stores, replaces and returns a record of `max_record_size` bytes, or 4 MiB if that is less."""
         size = min(getattr(backend, "max_record_size", MAX_RECORD_SIZE), 4 * 1024 * 1024)
         (record_id,), old, new = _ids(1), os.urandom(size), os.urandom(size)
         backend.put({record_id: old})

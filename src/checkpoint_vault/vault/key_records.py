@@ -33,12 +33,15 @@ def is_current(record: Record, keys: Keyset) -> bool:
 
 
 def is_still_current(record: Record, header: Header) -> bool:
-    """Return True if a key record that was found to be current is so under this header too. This is quicker."""
+    """Return True if the key record names this header's vault id and primary data key.
+
+    This is quicker than `is_current` because it authenticates nothing, so use it only on a record that passed that.
+    """
     return _CONTENTS.unpack_from(record.plaintext)[1:3] == (header.vault_id, header.primary)
 
 
 def key_prefix(place: Place) -> str:
-    """Return the start of the id of each key record of this place, by which a page of the vault finds them."""
+    """Return the prefix of the ids of this place's key records, so that they can be found without a full listing."""
     return sha256(with_lengths(*place))[:_PREFIX_SIZE].hex()
 
 
@@ -75,10 +78,11 @@ def _first_usable(records: Records, place: Place, found: list[Record]) -> Record
 
 
 def _contents(key: bytes, keys: Keyset) -> bytes:
-    """Return the contents of a current key record. Only a holder of the primary data key can compute their proof.
+    """Return the plaintext of a new key record: `key`, the vault's id, the primary data key's number, and a proof.
 
-    Without the proof, whoever has an earlier data key could store a key of their choice under the next one's number.
-    A rotation would carry it over, and saves would then use it.
+    The proof is derived from `key` and the primary data key. Without it, someone who has an earlier data key could
+    plant a record with a key of their choice and the next data key's number. A rotation would re-encrypt that record,
+    and saves would then use its key.
     """
     proof = derive_key(keys.primary_key, b"checkpoint-vault key record" + key)
     return _CONTENTS.pack(key, keys.header.vault_id, keys.header.primary, proof)

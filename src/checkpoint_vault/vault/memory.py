@@ -26,7 +26,7 @@ class ScopeMemory:
     Attributes:
         secrets: Its wrapped secrets and config values.
         copies: Loaded copies of secrets that are themselves no longer known.
-        guessed: The credentials of matches, and secrets so short that they could occur in a text by chance.
+        guessed: Texts that detection took for credentials, and secrets so short that they could occur by chance.
         loaded_config: For `config.Declared`: each source, name and value that a load returned.
         has_records: Whether any save or load in this scope has involved a payload in readable mode.
     """

@@ -139,7 +139,10 @@ def _encode_label(label: Label) -> tuple[int, bytes]:
 
 
 def _milliseconds(seconds: float) -> int:
-    """Round down, so that a time is never stored as later than it was. A time that was read stays as it is."""
+    """Convert seconds to whole milliseconds, rounding down so that a time is never stored as later than it was.
+
+    A time that was read from a record converts back to the same number, which `int(seconds * 1000)` does not ensure.
+    """
     nearest = round(seconds * 1000)
     return nearest - (nearest / 1000 > seconds)
 

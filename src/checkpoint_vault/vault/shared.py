@@ -77,8 +77,8 @@ class SharedRecords:
     async def records_for(self, place: Place, entries: Collection[Entry]) -> dict[str, Sequence[Entry]]:
         """Return durable secrets records that together hold exactly these entries: the entries of each, by its id.
 
-        A record that this process has written or loaded is used again if the document needs all of it. Otherwise the
-        document would keep another's secrets in the vault. The entries that are left go into one new record.
+        A record that this process has written or loaded is reused only if the document needs all of its entries, so
+        that a document never keeps `gc` from removing secrets that it does not use. The rest go into one new record.
         """
         needed, missing, chosen = set(entries), dict.fromkeys(entries), dict[str, Sequence[Entry]]()
         with self._lock:

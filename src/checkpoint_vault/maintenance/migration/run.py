@@ -211,7 +211,7 @@ class Migration:
         return Detector(self._writers.known or [known_values(self._survey.vault)])
 
     def _make_private(self, source: Source, stored: Stored) -> None:
-        """Make a document's file private, with the folders above it, unless its wrappers leave files open."""
+        """Make a document's file and the folders above it private, unless a wrapper has `private_files=False`."""
         if source.root and all(each.private_files for each in self._writers.settings_of(source)):
             for folder in (source.root / parent for parent in reversed(PurePath(stored.key).parents)):
                 if folder not in self._checked_folders:

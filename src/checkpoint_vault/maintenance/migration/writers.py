@@ -58,7 +58,11 @@ class Writers:
         return [protector.settings for protector in source.protectors.values()] or [self._settings]
 
     async def protector(self, source: Source, stored: Stored, scope: str) -> Protector[Any]:
-        """Return an open protector like that of the document's wrapper, but one that loads every form as it is."""
+        """Return an opened `Protector` with which to rewrite `stored` in this scope.
+
+        It has the options of the document's wrapper, or the command's if only a folder was given. But it also loads
+        unencrypted documents, and does not call `refresh`, so that a migration changes no secret's value.
+        """
         unscoped = source.protectors.get((stored.kind, "")) if stored.kind == "snapshot" else None
         if wrapper := source.protectors.get((stored.kind, scope), unscoped):
             store, settings = wrapper.store, wrapper.settings

@@ -52,7 +52,8 @@ def erase(
 ) -> CleanupReport:
     """Destroy the keys and secrets of these scopes, and remove their documents from `folders` and the stores of `app`.
 
-    A store of the scopes that was not reached is a finding. With `vault_only`, no store is touched or missed.
+    If the vault has records for a store that was not given, the report lists that store in its `findings`. With
+    `vault_only`, only the vault is changed, and such stores are not reported. Nothing changes unless `dry_run=False`.
     """
     reach = Reach(folders, key=key, app=app, scope=scope, scope_prefix=scope_prefix, progress=progress)
     _require_scopes(reach.scopes)

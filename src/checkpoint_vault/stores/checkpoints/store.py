@@ -145,7 +145,10 @@ class CheckpointStore(Store[str]):
         return listed | dict.fromkeys(passed_over)
 
     async def passed_over(self, workflow_name: str, is_wanted: Callable[[Listed], bool]) -> list[Listed]:
-        """Return the files that `is_wanted` accepts and a subclass fails to load, which its own listings omit."""
+        """Return the workflow's checkpoint files that `is_wanted` accepts and the wrapped storage fails to load.
+
+        A subclass of `FileCheckpointStorage` omits such files from its own listings, which would hide damage.
+        """
         if not (self._has_files and self.files):
             return []
         failed = []

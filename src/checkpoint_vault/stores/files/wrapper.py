@@ -125,7 +125,8 @@ class VaultedFileStore(Wrapper, _Base):
     async def _shows(self, protector: Protector[FilePath], directory: str, entry: FileStoreEntry) -> bool:
         """Return True for a file that the scope may see, and for a directory that holds one.
 
-        With a fixed scope, an empty directory shows too. With a function, its name may be another tenant's.
+        An empty directory is shown too, unless the `scope` option is a function. Tenants may then share the store, and
+        the directory may be another tenant's.
         """
         path = joined(directory, entry)
         files = await self._store.keys(path) if entry.type == FileStoreEntry.DIRECTORY else [FilePath(path)]

@@ -161,7 +161,8 @@ class Folder:
     def finish(self, path: Path, *, durable: bool = False, is_synced: bool = False) -> None:
         """Make a file that was just written or removed private and durable, with the folders above it.
 
-        `is_synced` says that only its name is not yet durable. `durable` syncs even if the folder's setting is off.
+        With `is_synced`, the file's content is already on disk, so only its folder is synced. With `durable`, the sync
+        happens even if this `Folder` was made with `durable=False`.
         """
         folder = self.path
         try:
@@ -187,9 +188,10 @@ class Folder:
 
     @contextlib.contextmanager
     def _checked(self, path: Path, check: Check | None) -> Iterator[None]:
-        """Hold the lock, once `check` has accepted the file as it is then.
+        """Call `check` with the file's bytes, then hold the folder's lock for the block. `check` raises to refuse.
 
-        The check comes before the lock, and again only if the file has changed, so that a slow one delays nobody.
+        `check` runs before the lock is taken, so that a slow check does not delay other writers. It runs again under
+        the lock only if the file has changed meanwhile.
         """
         if check is not None:
             check(seen := self.read(path))
@@ -212,7 +214,10 @@ class Folder:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Run a change of a file in a thread. A cancellation waits for its end, so that it cannot undo the next change."""
+    """Run `work`, which changes a file, in a thread, and return its result.
+
+    If the caller is cancelled, this still waits for `work`, which could otherwise finish late and undo a later write.
+    """
     return await to_the_end(asyncio.get_running_loop().run_in_executor(None, work))
 
 

@@ -23,12 +23,15 @@ _CONTENTS = {
 
 
 def message_builder() -> Callable[[Body], Message]:
-    """Return a function that makes a `Message` of the result of `to_dict()`. The message takes over that data."""
+    """Return a function that builds a `Message` from the result of `to_dict()`, without copying that data."""
     return _filler(Message.__init__, Content.__init__) if has_plain_messages() else _construct
 
 
 def outline_of(message: Message) -> Body:
-    """Return `message.to_dict()` for an encrypted message. One with only ids and a marker is just copied."""
+    """Return the fields of a stored, encrypted message as a dict, like `message.to_dict()`.
+
+    Such a message usually has only ids, references and a marker. Its fields are then copied directly, which is faster.
+    """
     body, contents = _set_fields(message), list(map(_set_fields, message.contents))
     for content in contents:
         if content.get("informational_only") is False:

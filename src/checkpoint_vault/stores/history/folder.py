@@ -33,7 +33,10 @@ _TIME_TO_FINISH = 0.05
 
 
 class HistoryFolder(FolderStore[Conversation], History):
-    """Reads and appends to the files directly, since the provider builds a `Message` for every line at each append."""
+    """The `Store` for an unmodified `FileHistoryProvider`. It reads and appends to the files directly.
+
+    The provider's own append is slow, because it builds a `Message` for every line of the file.
+    """
 
     replaces: ClassVar = {"read": "get_messages", "write": "save_messages"}
     reads_end_alone = True
@@ -100,7 +103,10 @@ class HistoryFolder(FolderStore[Conversation], History):
         self.files.finish(path, is_synced=True)
 
     def _make_ready(self, file: BinaryIO, path: Path, key: Conversation, guard: Guard | None) -> bytes:
-        """Check whose the history is, and cut off a torn end. Return a line end if the last message lacks its own."""
+        """Prepare the file for an append: check its scope, and move a half-written last message to a separate file.
+
+        Return the bytes to write before the new messages: a newline if the last JSON line lacks one, or else nothing.
+        """
         before = None
         while True:
             start, end = self._end_of(file, 1)

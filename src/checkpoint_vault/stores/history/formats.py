@@ -117,7 +117,11 @@ def _entries(data: bytes) -> tuple[list[memoryview], int]:
 
 
 def _is_whole(entry: bytes) -> bool:
-    """Return True if `entry` is one map, in which zeros have not taken the place of a key or of a payload's end."""
+    """Return True if `entry` is one complete MessagePack map.
+
+    A crash can leave zeros in place of an entry's last bytes. So an entry that decodes is still refused if its payload
+    ends in zeros.
+    """
     try:
         msgspec.msgpack.decode(entry, type=dict[str, Any])
     except (msgspec.DecodeError, ValueError):

@@ -80,7 +80,10 @@ class MessageDocument(Document):
 
 
 def put_objects(data: Body, source: Message | Content) -> None:
-    """Put into `data`, the result of `source.to_dict()`, the application's own values, which that converts or drops."""
+    """Put the application's original values from `source` back into `data`, the result of `source.to_dict()`.
+
+    `to_dict()` converts or drops the objects in free-form fields. Nested contents are handled too.
+    """
     data.update({name: value for name in _FREE_FORM if (value := getattr(source, name, None)) is not None})
     for name in ("contents", "items", "function_call"):
         parts, sources = data.get(name), getattr(source, name, None)
@@ -97,7 +100,11 @@ def messages_of(documents: Sequence[Document]) -> list[Message]:
 
 
 def could_repeat(existing: Sequence[Document], incoming: Sequence[Document]) -> bool:
-    """Return False if it is certain that no provider would take an `incoming` message for an earlier one."""
+    """Return True if a provider might take an `incoming` message for a repeat of an earlier one.
+
+    That is so if it has the id, or the role, texts and call ids, of an `existing` or another `incoming` message.
+    Messages that cannot be compared also give True.
+    """
 
     def traits(document: Document) -> Iterator[object]:
         body = document.body
@@ -168,7 +175,7 @@ def _is_content(data: Body) -> bool:
 
 
 def stored_message(data: Body, source: Message | None = None) -> Document:
-    """Return the document of a stored message's plain data, which nothing else refers to."""
+    """Return the `Document` for a stored message's dict. It changes and keeps `data`, so pass an unshared dict."""
     data.pop("type", None)
     data.setdefault(MessageDocument.holder, {})
     return MessageDocument({}, data, source, "", True)

@@ -17,7 +17,10 @@ _loads = HistoryFormat(is_json=True).loads
 
 
 class RedisHistory(History):
-    """Writes through the provider, which trims the history. The provider can only read all of it, and cannot list."""
+    """The `Store` for an unmodified `RedisHistoryProvider`. It writes through the provider, which trims the history.
+
+    It reads and lists directly in Redis, because the provider can neither read only a history's end nor list histories.
+    """
 
     reads_end_alone = True
 

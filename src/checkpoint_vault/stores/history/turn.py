@@ -1,7 +1,7 @@
-"""Lets an agent's turn read a history once, if its provider can only read all of it.
+"""Lets an agent's turn reuse the history that it loaded, so that its append need not read the history again.
 
-An append needs the history's end, to leave out a replay and to check whose the history is. A turn has loaded that
-moments before. It uses that load, unless this process has read or changed the history again since.
+An append needs the last messages, to leave out repeated ones and to check the history's scope. Some providers can only
+read a whole history. So the append uses the turn's load, unless this process has read or changed the history since.
 """
 
 import contextlib
@@ -48,7 +48,10 @@ def start_load(address: Hashable, owner: Owner) -> Load:
 
 @contextlib.contextmanager
 def changing(address: Hashable, owner: Owner) -> Iterator[list[Document]]:
-    """Yield the documents that this turn loaded, if that load still holds. After the block, no load of them does."""
+    """Wrap a change to a history. Yield the documents that this turn loaded from it, or `[]` if they may be stale.
+
+    Any load from before or during the block is then forgotten, because the change makes it out of date.
+    """
     load = _latest.pop((address, owner.id), None)
     try:
         yield load.documents if load and load.owner == owner and load in _of_this_turn.get([]) else []

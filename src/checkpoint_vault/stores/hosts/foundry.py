@@ -53,7 +53,8 @@ class _Provider(ShowsOptions):
     def _wrap(self, wrapper_type: Callable[..., W], store: object, host_scope: FoundryRequestScope | None) -> W:
         """Return one request's wrapper, whose scope is the application's present one followed by the host's.
 
-        Stored documents are bound to that text, so it is part of the format.
+        A payload's key is derived from that combined scope, so a change to its spelling would make stored documents
+        unreadable.
         """
         scope = self._settings.scope_now()
         # It stays a function if it was one, because tenants may then share the host's store.
