@@ -142,7 +142,9 @@ def is_unpatched(method: object) -> bool:
 
 def class_finder(allowed: Iterable[str]) -> Any:
     """Return the framework's `find_class`, which allows its default types, the registered types and `allowed`."""
-    return private(_UNPICKLER)(b"", frozenset(allowed) | private(_REGISTERED)).find_class
+    unpickler = private(_UNPICKLER)(pickle.dumps(None, 4), frozenset(allowed) | private(_REGISTERED))
+    unpickler.load()  # it finds a nested class, such as `Order.Status`, only once it has read a pickle of protocol 4
+    return unpickler.find_class
 
 
 def encode_checkpoint_value(value: object) -> Any:

@@ -21,6 +21,15 @@ class Slotted:
     item: typing.Any
 
 
+class Order:
+    class Status(enum.Enum):
+        OPEN = 1
+
+    @dataclasses.dataclass
+    class Line:
+        item: typing.Any
+
+
 class Node:
     def __init__(self, item=None):
         self.item, self.peer = item, None

@@ -236,6 +236,15 @@ async def test_the_storages_own_allow_list_holds_at_save_and_load(folder, vault,
         await VaultedCheckpointStorage(FileCheckpointStorage(folder), vault, encrypt_state=encrypt_state).load("c1")
 
 
+async def test_a_nested_class_can_be_allowed(folder, vault, encrypt_state):
+    allowed = ["tests.core.models:Order.Line", "tests.core.models:Order.Status"]
+    bare = FileCheckpointStorage(folder, allowed_checkpoint_types=allowed)
+    storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
+    secret, status = (await round_trip(storage, models.Order.Line([SECRET, models.Order.Status.OPEN]))).item
+    assert_secret(secret)
+    assert status is models.Order.Status.OPEN
+
+
 async def test_a_bound_method_is_refused_at_save_as_the_bare_storage_does(bare, vault, encrypt_state):
     storage = VaultedCheckpointStorage(bare, vault, encrypt_state=encrypt_state)
     with pytest.raises(UnprotectableError, match=r"state\['a'\]"):

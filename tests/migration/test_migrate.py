@@ -144,8 +144,8 @@ async def test_an_applications_type_needs_its_module(vault, folder, tmp_path, mo
     (tmp_path / "app" / "my_models.py").write_text("class Client:\n    class Inner: pass\n")
     monkeypatch.syspath_prepend(tmp_path / "app")
     client = __import__("my_models").Client()
-    client.api_key = TOKEN
-    bare = FileCheckpointStorage(folder, allowed_checkpoint_types=["my_models:Client"])
+    client.api_key, client.inner = TOKEN, client.Inner()
+    bare = FileCheckpointStorage(folder, allowed_checkpoint_types=["my_models:Client", "my_models:Client.Inner"])
     await bare.save(checkpoint(state={"client": client}))
     del sys.modules["my_models"], sys.path[0]
     monkeypatch.chdir(tmp_path / "app")
