@@ -133,3 +133,13 @@ def test_a_sqlite_store_is_copied_as_of_its_last_commit(tmp_path, key, name, jou
     assert (copy / "page-sized.txt").read_bytes() == b"x" * 4096
     assert is_private(copy / name)
     assert sql(copy / name, "SELECT text FROM chats") == [("committed",)]
+
+
+def test_files_that_only_have_a_databases_size_and_names_are_copied_as_they_are(vault, tmp_path):
+    (folder := tmp_path / "memories").mkdir()
+    files = dict.fromkeys(["trip", "trip-journal", "great", "great-wal"], b"x" * 4096)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    assert maintenance.backup(vault, tmp_path / "backup.db", folders=folder).ok
+    for each in (folder, tmp_path / "backup.db.folders" / "memories"):
+        assert {path.name: path.read_bytes() for path in each.iterdir()} == files

@@ -18,7 +18,7 @@ from ..._files import (
 )
 from ...backends.sqlite import file_uri
 from ...errors import SetupError, VaultUnavailableError
-from ...stores import read_file
+from ...stores import open_regular, read_file
 from ...vault import ATTEMPTS, CheckedBackend, parse_header
 from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
@@ -116,8 +116,7 @@ def _copy_folder(root: Path, destination: Path, vault: CheckedBackend) -> Iterat
             status = path.stat()
             if type_ is Type.VAULT and not _has_other_tables(path):
                 continue
-            may_be_sqlite = type_ is not Type.FILE or (status.st_size and not status.st_size % SQLITE_PAGE)
-            if may_be_sqlite and _copy_database(path, copy):
+            if (type_ is not Type.FILE or _is_sqlite(path, status)) and _copy_database(path, copy):
                 databases.add(str(path))
                 continue
             data = read_file(path)
@@ -136,6 +135,14 @@ def _has_other_tables(path: Path) -> bool:
     with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as database:
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
     return any(name not in ("vault_header", "vault_records") and not name.startswith("sqlite_") for [name] in tables)
+
+
+def _is_sqlite(path: Path, status: os.stat_result) -> bool:
+    """Return True if the file starts as a database does. SQLite would take another file's `-journal` for its own."""
+    if status.st_size % SQLITE_PAGE:
+        return False
+    with open_regular(path) as file:
+        return file.read(16) == b"SQLite format 3\0"
 
 
 def _copy_database(path: Path, copy: Path) -> bool:
