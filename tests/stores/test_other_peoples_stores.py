@@ -1,5 +1,6 @@
 """What a wrapper passes on to a store that it does not know, and what an agent's turn costs such a history."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -38,6 +39,30 @@ async def test_only_methods_that_touch_no_document_are_passed_on(vault, scope):
     store = Protection(vault, scope=scope).wrap(Own())
     assert [name for name in ("clear", "ids", "close", "purge") if hasattr(store, name)] == ["close"]
     assert await store.close() == "closed"
+
+
+async def test_an_unknown_purge_is_passed_on_only_without_a_scope(vault):
+    class Sessions(SessionStore):
+        async def purge(self, session_id):
+            return session_id
+
+    class History(ListHistory):
+        purge = Sessions.purge
+
+    for bare in (Sessions(), History()):
+        assert await Protection(vault).wrap(bare).purge("theirs") == "theirs"
+        with pytest.raises((AttributeError, SetupError), match="purge"):
+            await Protection(vault, scope="acme").wrap(bare).purge("theirs")
+
+
+async def test_a_providers_own_method_may_load_inside_a_comprehension(vault):
+    class Own(ListHistory):
+        async def counts(self, *ids):
+            return list(map(len, await asyncio.gather(*(self.get_messages(each) for each in ids))))
+
+    history = Protection(vault, scope="acme").wrap(Own())
+    await history.save_messages("c", [Message("user", ["one"])])
+    assert await history.counts("c", "d") == [1, 0]
 
 
 async def test_a_providers_own_method_cannot_reach_another_scopes_history(vault):

@@ -10,11 +10,17 @@ from .errors import storage_errors
 from .protector import Protector
 from .store import Store
 
-PASSED_ON = ("close", "aclose", "purge")
-"""The methods of a bare store that its wrapper offers too. `purge` drops only documents that have expired.
+_PASSED_ON = ("close", "aclose", "purge")
 
-Any other method could store cleartext, return documents as they are stored, or reach another scope's.
-"""
+
+def is_passed_on(name: str, method: object, *, has_scope: bool) -> bool:
+    """Return True for the methods of a bare store that its wrapper offers too.
+
+    Any other could store cleartext, return documents as they are stored, or reach another scope's. With a scope, the
+    only `purge` is that of the community's PostgreSQL stores, which is known to drop nothing but expired documents.
+    """
+    is_known = str(getattr(method, "__module__", "")).startswith("agent_framework_community_postgres")
+    return name in _PASSED_ON and (name != "purge" or is_known or not has_scope)
 
 
 class ShowsOptions:
@@ -69,9 +75,10 @@ class Wrapper(ShowsOptions):
     if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
         def __getattr__(self, name):
-            if name not in PASSED_ON:
+            method = getattr(self._store.bare, name, None) if name in _PASSED_ON else None
+            if method is None or not is_passed_on(name, method, has_scope=bool(self._settings.scope)):
                 raise AttributeError(f"A {type(self).__name__} has no attribute {name!r}.")
-            return getattr(self._store.bare, name)
+            return method
 
 
 def protector_of(wrapper: object) -> Protector[Any]:

@@ -14,7 +14,7 @@ from agent_framework import Content, HistoryProvider, Message
 
 from ...envelope import is_reference, reached
 from ...errors import SetupError
-from ..wrapper import PASSED_ON
+from ..wrapper import is_passed_on
 
 _STORAGE = ("get_messages", "save_messages")
 _ROUTED = (*_STORAGE, "clear")
@@ -138,9 +138,9 @@ def guarded(method: MethodType, *, is_isolated: bool) -> Callable[..., Any]:
     references. If the wrapper `is_isolated`, a method that neither loads nor saves through it is refused too, because
     one such as `delete_all` would reach other scopes' histories.
     """
-    calls = inspect.unwrap(method.__func__).__code__.co_names
+    calls = {name for code in _code_in(method.__func__) for name in code.co_names}
     saves = "save_messages" in calls
-    is_known = method.__name__ in PASSED_ON or hasattr(HistoryProvider, method.__name__)
+    is_known = is_passed_on(method.__name__, method, has_scope=True) or hasattr(HistoryProvider, method.__name__)
 
     def checked(result: object) -> Any:
         if any(type(text) is str and is_reference(text) for text in reached(result)):
