@@ -83,6 +83,15 @@ def test_an_unreadable_checkpoint_is_kept_and_named_with_the_run_that_it_ends(em
     assert empty.names() == ["bad", "first"]
 
 
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(("keep", "left"), [(None, ["bad", "first", "last"]), (1, ["bad", "last"])])
+def test_an_unreadable_checkpoint_does_not_become_the_latest_of_an_old_run(empty, damage, keep, left):
+    empty.store(*chain("first", "bad", "last", days=40))
+    DAMAGE[damage](empty)
+    assert not prune(empty, older_than=MONTH, keep=keep).ok
+    assert empty.names() == left
+
+
 def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
     empty.store(*chain("a", "b", "bad", "d"))
     DAMAGE["cut short"](empty)

@@ -24,7 +24,7 @@ class Item:
         scope: Its scope, or `None` if nothing says whose it is.
         saved: The Unix time of its last save, or `None` if that is not known.
         related: For a checkpoint, the id of the one before it. For a session, its own session id.
-        doubt: A reason to keep it, and its run or its conversation.
+        doubt: A finding that stops `prune` from removing it, the end of its run, or its conversation.
     """
 
     source: Source
@@ -68,13 +68,15 @@ def due_checkpoints(items: Mapping[str, Item], retention: Retention, waits: Call
     reached: dict[str, None] = {}
     kept: set[str] = set()
     for last in sorted(items.keys() - followed):
-        run = [id_ for id_ in _chain(last, items) if items[id_].doubt is None]
+        chain = _chain(last, items)
+        run = [id_ for id_ in chain if items[id_].doubt is None]
         reached |= dict.fromkeys(reversed(run))
         if (saved := items[last].saved) is None or items[last].doubt:
             kept.update(run)  # the run's age is unknown, and so is whether it is waiting for a reply
         elif (
             retention.before is None
             or saved >= retention.before
+            or run != chain  # a checkpoint that has to stay must not become the run's latest
             or (not retention.include_paused and waits(items[last]))
         ):
             kept.update(run[: retention.keep])
@@ -94,8 +96,8 @@ def _chain(last: str, items: Mapping[str, Item]) -> list[str]:
 def conversations(items: Sequence[Item]) -> Iterator[list[Item]]:
     """Yield the documents of each conversation: those that share a scope and a session id.
 
-    A session joins the conversation of the id that it is stored under with that of its own `session_id`. A document of
-    unknown scope joins those of every scope.
+    A session may be stored under an id that differs from its own `session_id`. The documents of both ids then form one
+    conversation. If a document's scope is unknown, the documents of all scopes with its session id form one.
     """
     unowned = {id_ for item in items if item.scope is None for id_ in _session_ids(item)}
 
