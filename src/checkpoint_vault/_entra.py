@@ -1,4 +1,4 @@
-"""Tells an outage of Microsoft Entra ID from a refused sign-in, for Key Vault and Cosmos DB alike."""
+"""Decides whether a failed Microsoft Entra ID sign-in was an outage or a refusal, for Key Vault and Cosmos DB."""
 
 import re
 

@@ -34,7 +34,10 @@ _NOT_OFFERED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.ENOTTY, errno.E
 
 
 def user_path(path: str | os.PathLike[str], what: str) -> str:
-    """Return `path` with `~` expanded. Raises `SetupError`, which starts with `what`, for an invalid character."""
+    """Return `path` with `~` expanded.
+
+    Raises `SetupError` if the path has a character that no file name can have. `what` names the path in that message.
+    """
     with contextlib.suppress(ValueError):
         if b"\0" not in os.fsencode(path):
             return os.path.expanduser(path)

@@ -32,12 +32,12 @@ from .errors import SetupError, StorageError
 PICKLE_KEY, TYPE_KEY = "__pickled__", "__type__"
 EXECUTOR_STATE_KEY = "_executor_state"
 CODEC_KEYS = frozenset({PICKLE_KEY, TYPE_KEY})
-"""The codec pickles a dict whole if it has one of these keys."""
+"""The keys that the framework's checkpoint codec reserves. It pickles a whole dict that has one of them."""
 EXCLUDED = "_excluded"
 COMPACTION_NOTES = (EXCLUDED, "_exclude_reason", "_group")
 """The keys in a message's `additional_properties` by which compaction marks it."""
 SESSION_FIELDS = ("_session_id", "state", "service_session_id")
-"""The attributes of an `AgentSession` that this package knows."""
+"""The attributes of an `AgentSession` that this package is written to handle."""
 _DIGEST_HOLDERS = ("_step_cache", "_agent_framework_service_history_coverage")
 _DIGEST = re.compile(r'[0-9a-f]{64}|v\d+::\[.*"[0-9a-f]{64}".*', re.DOTALL)
 
@@ -66,7 +66,7 @@ _RUNNER = "agent_framework._workflows._runner:RunnerImpl"
 _SNAPSHOT_SESSION = "agent_framework_ag_ui._snapshot_session:ThreadSnapshotSession"
 _found: dict[str, Any] = {}
 _failure: ContextVar[list[Exception]] = ContextVar("checkpoint_vault_failure")
-"""During a patched method: the error of a wrapper's last call, if that failed."""
+"""A list, set while a patched framework method runs, that holds the error of the last wrapper call if it failed."""
 
 
 def private(name: str, expected: object = None) -> Any:
@@ -205,7 +205,10 @@ def root_of(store: Any) -> Path:
 
 
 def plain_file_of(store: Any, id_: str) -> Path:
-    """Return the same as `file_of` for such a store, without resolving each folder of the path again."""
+    """Return what `file_of` would for an unmodified `FileSessionStore` or `FileHistoryProvider`.
+
+    This is quicker, because it does not resolve each folder of the path again.
+    """
     name = store._session_file_name(id_) if isinstance(store, FileSessionStore) else None
     path = root_of(store) / (name or store._session_file_stem(id_) + store._file_extension)
     return cast(Path, store._session_file_path(id_)) if os.path.islink(path) else path
@@ -270,7 +273,7 @@ def replay_window(count: int) -> int:
 
 
 def cosmos_address(store: Any) -> object:
-    """Return the account and the container of one of the framework's Cosmos DB stores, as far as they can be told."""
+    """Return the account URL and container link of a framework Cosmos DB store. Without a URL, use `id(store)`."""
     container = store._container_proxy
     connection = getattr(container or store._cosmos_client, "client_connection", None)
     link = getattr(container, "container_link", None) or f"dbs/{store.database_name}/colls/{store.container_name}"
@@ -303,9 +306,10 @@ def normalised_path(path: str) -> str:
 
 @contextlib.contextmanager
 def not_to_be_swallowed() -> Iterator[None]:
-    """Note the block's error, so that a patched method raises it even though the framework has caught it.
+    """Remember an error from the `with` block, so that a patched framework method can raise it again.
 
-    A later success clears the note, because the application may retry in a storage of its own around the wrapper.
+    The framework catches a failed save and only logs it. A later successful block clears the error, because the
+    application may have put a storage that retries around the wrapper.
     """
     noted = _failure.get([])
     noted.clear()
@@ -318,9 +322,10 @@ def not_to_be_swallowed() -> Iterator[None]:
 
 @functools.cache
 def fail_runs_with_their_saves(wrapper: type) -> None:
-    """Patch graph workflows to raise if a checkpoint for a `wrapper` was not saved.
+    """Patch graph workflows to raise if a checkpoint was not saved to a storage of the class `wrapper`.
 
-    The framework logs that and carries on, so a pause could be announced and lost, or a step be run twice.
+    Unpatched, the framework logs the failure and carries on. A pause could then be announced and lost, or a step be run
+    twice.
     """
     name = "create_checkpoint_if_enabled"
     create = _raising_what_it_swallows(private(f"{_RUNNER}.{name}"))
@@ -342,7 +347,10 @@ def fail_runs_with_their_saves(wrapper: type) -> None:
 
 @functools.cache
 def fail_requests_with_their_snapshots() -> None:
-    """Patch AG-UI to send its client an error if a wrapper could not save the thread's snapshot. It only logs that."""
+    """Patch AG-UI to send its client an error if a wrapper could not save the thread's snapshot.
+
+    Unpatched, AG-UI only logs the failure.
+    """
     for name in ("save", "clear_interrupts"):
         setattr(private(_SNAPSHOT_SESSION), name, _raising_what_it_swallows(private(f"{_SNAPSHOT_SESSION}.{name}")))
 

@@ -32,10 +32,10 @@ def utf8(value: str | bytes) -> bytes:
 
 
 def with_lengths(*texts: str) -> bytes:
-    """Join texts, each after its length in four bytes, so that no other texts give the same result."""
+    """Join texts, each prefixed with its four-byte length, so that different texts never give the same bytes."""
     return b"".join(len(data).to_bytes(4) + data for data in map(utf8, texts))
 
 
 def shortened(text: str) -> str:
-    """Return an id in quotes for a message, without the middle of a very long one."""
+    """Return `text` in quotes for an error message. If it is very long, leave out its middle."""
     return repr(text) if len(text) <= _LONGEST_SHOWN else f"{text[:100]!r}...{text[-20:]!r} ({len(text):,} characters)"

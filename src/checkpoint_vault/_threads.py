@@ -142,7 +142,7 @@ def start_or_run(job: Callable[[], None]) -> None:
 
 
 def settle(future: "Future[T]", call: Callable[[], T]) -> None:
-    """Give `future` the result or the error of `call`."""
+    """Run `call`, and set its result or its exception on `future`."""
     try:
         future.set_result(call())
     except BaseException as error:

@@ -26,7 +26,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 LOCK_PAUSES = (0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.4)
-"""Seconds between tries. A virus scanner or an indexer holds a new file for a moment."""
+"""The seconds to wait between tries on a locked file. A virus scanner or an indexer may briefly lock a new file."""
 
 _OWNER, _DACL = security.OWNER_SECURITY_INFORMATION, security.DACL_SECURITY_INFORMATION
 _INVALID_OWNER, _PRIVILEGE_NOT_HELD = 1307, 1314
@@ -66,7 +66,7 @@ def create_file(path: str | Path, sddl: str = "") -> int:
 
 
 def create_folder(path: Path) -> None:
-    """Create a private folder. `mkdir(0o700)` does so only from Python 3.11.10 and 3.12.4."""
+    """Create a private folder. `mkdir(0o700)` is not used, as it is private only from Python 3.11.10 and 3.12.4 on."""
 
     def create(sddl: str) -> None:
         with _as_os_errors():

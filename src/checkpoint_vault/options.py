@@ -26,9 +26,9 @@ class Options(TypedDict, total=False):
     encrypt_state: bool
     """Encrypt all of a document but its routing fields. This is the default. With False, only secrets are hidden."""
     allow_unencrypted: bool
-    """Also load documents that were saved unencrypted. This is for the time until `migrate` has run."""
+    """Also load documents that were saved unencrypted. Use it until `migrate` has encrypted them."""
     write_unprotected: bool
-    """Load every form, and save what the bare store would. This is for the time beside workers without the wrapper."""
+    """Save documents unencrypted, and load any form. Use it while some workers still run without the wrapper."""
     allowed_checkpoint_types: Iterable[str] | None
     """More `"module:qualname"` types that an encrypted state may hold."""
     config: Config | None
@@ -36,9 +36,9 @@ class Options(TypedDict, total=False):
     config_only: bool
     """Refuse to save a secret that does not come from `config`."""
     refresh: Refresh | None
-    """Called, or awaited, at a load with each stored secret and its owner. It returns a replacement or `None`."""
+    """A function, plain or async, that a load calls with each secret and its owner. It returns a new one or `None`."""
     detect: Detect | None
-    """What readable mode guesses at: `True`, `False`, `"precise"`, or a list of further regular expressions."""
+    """How readable mode detects credentials: `True`, `False`, `"precise"`, or a list of extra regular expressions."""
     private_files: bool
     """Keep a file store's folder 0700 and its files 0600. This is the default."""
     durable: bool
@@ -46,14 +46,14 @@ class Options(TypedDict, total=False):
     verify_saves: bool
     """Read each document back after saving it, for stores that accept data which they cannot load."""
     on_save_error: OnSaveError | None
-    """Called, or awaited, with the error and the id before a failed save raises."""
+    """A function, plain or async, that is called with the error and the document's id before a failed save raises."""
 
 
 class StoreOptions(Options, total=False):
     """`Options`, and the keyword arguments that describe one store."""
 
     name: str
-    """Tells this store from the others of its kind that use the vault, for `gc` and `erase`. A folder needs none."""
+    """A name that lets `gc` and `erase` tell this store from others of its kind in the vault. A folder needs none."""
     ids: Ids | None
     """A function, plain or async, that returns all of a scope's ids in this store, so that commands can list it."""
 

@@ -27,7 +27,7 @@ class CosmosBackend(CosmosConnection):
     """
 
     max_record_size = 1_490_000
-    """A record of this size stays under the service's 2 MB limit, in base64 and with the item's other fields."""
+    """The largest record, in bytes. In base64 and with its other fields, an item then fits Cosmos DB's 2 MB limit."""
     _exists = False
 
     def read_header(self) -> bytes | None:

@@ -73,7 +73,7 @@ class CosmosConnection:
         return printable(f"cosmos://{self._host}/{self._database_name}/{self._container_name}")
 
     def close(self) -> None:
-        """Close the client and credential that this back end made. Your own stay open."""
+        """Close the client and credential that this back end made. Those that the caller passed in stay open."""
         self._closed = True
         self._owned.close()
 

@@ -38,7 +38,7 @@ class Idle(Generic[T]):
         return None
 
     def put(self, key: object, connection: T, at_least: int = 0) -> None:
-        """Keep a connection, and close the oldest if there are too many. `at_least` raises the limit to that number."""
+        """Keep a connection under `key`, and close the oldest if more than `max(most, at_least)` are kept."""
         with self._lock:
             self._kept.append((key, connection, time.monotonic()))
             oldest = self._kept.pop(0) if len(self._kept) > max(self._most, at_least) else None
@@ -54,7 +54,7 @@ class Idle(Generic[T]):
             self._close(connection)
 
     def _watch(self) -> None:
-        """Close each connection when its time is up, until none is left."""
+        """Close each connection once it has been idle for `seconds`. Return when no idle connection is left."""
         while True:
             with self._lock:
                 if not self._kept:

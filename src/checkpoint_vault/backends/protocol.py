@@ -1,4 +1,4 @@
-"""What a back end must do."""
+"""The `VaultBackend` protocol, which every back end implements, and the limits on record and page sizes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable

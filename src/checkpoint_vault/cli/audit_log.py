@@ -1,4 +1,4 @@
-"""Writes a command's audit log to a file. A command has no application that would set up logging for it."""
+"""Writes a command's audit log to a file, because on the command line no application sets up logging."""
 
 import contextlib
 import json

@@ -54,8 +54,8 @@ def list_records(console: Console, /, vault: str, **given: Any) -> object:
 def show(console: Console, /, file: str, vault: str, **given: Any) -> object:
     """Print a stored document's structure, ids, types and sizes.
 
-    Use it to look inside encrypted state while you debug. No file is unpickled. --text still withholds secrets and what
-    looks like a credential, but it cannot know every credential, so treat that output as sensitive.
+    Use it to look inside encrypted state while you debug. It runs no stored code. --text still withholds secrets and
+    what looks like a credential, but it cannot know every credential, so treat that output as sensitive.
     """
     return maintenance.show(vault, file if given["app"] else name(file), **given)
 
@@ -108,7 +108,7 @@ def verify(console: Console, /, vault: str, **given: Any) -> object:
     """Check that every record is intact, and every document would load.
 
     Use it after a restore or a migration, and on a schedule. It counts the documents by form, and also reports files
-    that other users can access. No file is unpickled.
+    that other users can access. It runs no stored code.
     """
     return maintenance.verify(vault, progress=console.progress, **given)
 
@@ -124,8 +124,8 @@ def verify(console: Console, /, vault: str, **given: Any) -> object:
 def scan(console: Console, /, vault: str | None, key: Addresses, **given: Any) -> object:
     """Find cleartext secrets in what an agent has stored.
 
-    Use it before you adopt the library, and after `migrate`. Scanning files needs no vault and no key. No file is
-    unpickled, and no value is printed.
+    Use it before you adopt the library, and after `migrate`. Scanning files needs no vault and no key. It runs no
+    stored code, and prints no value.
     """
     if key and vault is None:
         raise SetupError("--key needs --vault: without that, the vault's own values are not looked for.")

@@ -29,9 +29,10 @@ _CREDENTIAL = re.compile(r"://|:[^/\\]*@|(password|pwd|accountkey)\s*=|^(env|fil
 
 
 def duration(text: str) -> timedelta:
-    """Read an age such as `30d` or `3d12h`. A month is 30 days, and a year 365.
+    """Parse an age such as `30d` or `3d12h`. A month is 30 days, and a year 365.
 
-    `pytimeparse2` and `humanfriendly` take `6m` for minutes and `30` for seconds, and `prune` would act on that guess.
+    An ambiguous age, such as `6m` or `30`, is refused. `pytimeparse2` and `humanfriendly` are not used because they
+    read those as minutes and seconds, and `prune` would delete documents on that guess.
     """
     text = "0s" if text == "0" else text.strip()
     seconds = sum(int(number) * _SECONDS[unit] for number, unit in re.findall(_AGE_PART, text))
@@ -67,7 +68,7 @@ def application(text: str) -> App:
 
 
 def single(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> str | None:
-    """Return the one value of an option that other commands let you repeat. click would take the last in silence."""
+    """Return an option's value, and refuse it if it was given twice. click would silently use the last value."""
     if len(given) > 1:
         raise click.BadParameter("Give it once here.")
     return given[0] if given else None

@@ -1,4 +1,4 @@
-"""The config names that one wrapper declares."""
+"""Checks a wrapper's `config` option, and reads the values of the config names that it declares."""
 
 import asyncio
 import contextlib
@@ -14,9 +14,9 @@ from .sources import EnvSource, from_env
 Config = Iterable[str] | Mapping[str, ConfigValue | Reader | ConfigSource]
 
 Loaded = OrderedDict[tuple[object, str, bytes], None]
-"""The source, name and value of what one scope's loads have returned, oldest first.
+"""The config values that one scope's loads have returned, as (source, name, value) keys, oldest first.
 
-With it, a later save can store such a value as its config name again, even if the source has changed since.
+A later save looks a value up here, so that it can store the config name again even if the source has changed since.
 """
 
 _MAX_LOADED = 1024

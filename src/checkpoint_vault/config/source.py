@@ -19,7 +19,10 @@ TIMEOUT_SECONDS = 30.0
 
 
 class Cache:
-    """The value last read from a source, and when. It outlives wrappers, which hosts create for each request."""
+    """The value last read from a config source, and when.
+
+    It is kept apart from the wrapper, because a host may create a new wrapper for each request.
+    """
 
     def __init__(self, seconds: float = CACHE_SECONDS) -> None:
         self.seconds = seconds

@@ -35,10 +35,10 @@ def remember(cache: dict[int, _T], results: Mapping[int, _T], most: int = 0) -> 
 
 
 class Guess(NamedTuple):
-    """The reason for moving a text that is not certain to hold a secret.
+    """Why a text that is not certain to hold a secret must be encrypted.
 
-    `credentials` has the credentials that matched in the text, and `is_suspicion` marks the weaker kind of guess. With
-    neither, the reason is another one: for example, the text holds a credential that matched elsewhere.
+    `credentials` has the credentials that the rules matched in the text. `is_suspicion` is True if the text only might
+    hold one. With neither, there is another reason: for example, the text holds a credential that matched elsewhere.
     """
 
     credentials: tuple[Text, ...] = ()

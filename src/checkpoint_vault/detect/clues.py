@@ -38,7 +38,7 @@ class Clues:
         return [self._clues[number] for number in sorted(numbers)[:-1]] if numbers else self._clues
 
     def places(self, pattern: str, text: str) -> list[tuple[int, int]]:
-        """Return the start and end of group 1 in each match of `pattern`, which is one of this object's."""
+        """Return the start and end of group 1 in each match of `pattern`, one of the constructor's `patterns`."""
         plain = text.encode("ascii", "replace")  # one byte for each character, so that positions agree
         with self._lock:
             return [match.span(1) for match in self._patterns[pattern].finditer(plain)]

@@ -1,7 +1,8 @@
-"""Decides which texts hold a credential, at two strengths.
+"""Decides which texts hold a credential. A result is a match, a suspicion, or a copy of a known value.
 
-A *match* is precise: `scan` reports it, and its credential is remembered. A *suspicion* only makes a save move that one
-text, or a mask hide that one value. Both are *guesses*, unlike a copy of a known value, which is certain.
+A *match* comes from a precise rule: `scan` reports it, and its credential is remembered so that copies are found too. A
+*suspicion* comes from a broad rule: it only makes a save encrypt that one text, or a mask hide that one value. Both are
+called *guesses*. A copy of a value that is known to be secret is certain, and is not a guess.
 """
 
 import contextlib
@@ -23,7 +24,7 @@ KNOWN_VALUE = "vault-value"
 
 Detect = bool | Literal["precise"] | Sequence[str | re.Pattern[str]]
 Selected = dict[Text, Guess | None]
-"""The texts that must move. A copy of a known value maps to `None`."""
+"""The texts that a save must encrypt, each with its `Guess`. A copy of a known value maps to `None`."""
 
 _DEEPEST = 8  # JSON or pickles inside one another
 _MOST_CREDENTIALS, _LONGEST_CREDENTIAL = 1000, 2**14  # of one text, to look for in other texts
@@ -48,9 +49,9 @@ class Detector:
     Raises `SetupError` if `detect` is invalid.
 
     Args:
-        known: The values whose copies are certain.
+        known: The values that are known to be secret. A text that contains one is always selected.
         detect: `False` for no guesses, `"precise"` for matches only, or a list of extra regular expressions.
-        guessed: Earlier matches' credentials, whose copies are guesses too. `select` adds to it.
+        guessed: Credentials that matched earlier. A text that contains one is a guess. `select` adds new ones.
         cache: Where `select` caches the rules' result for each text.
         suspects: `False` leaves out suspicions, whatever `detect` is.
     """
@@ -76,9 +77,9 @@ class Detector:
         self._name = hash((self._patterns, self.suspects))
 
     def select(self, texts: Mapping[Text, Hint], own: Iterable[Text] = ()) -> Selected:
-        """Return the texts that a save must move to the record. `own` has more secrets to treat as known.
+        """Return the `texts` that a save must encrypt. `own` has further secrets to search for, such as the document's.
 
-        A credential that is found in one text also selects the other texts that hold it.
+        If a credential is found in one text, the other texts that contain it are selected too.
         """
         keyed = {fingerprint(text): text for text in texts if len(text) > 48 or not looks_like_reference(text)}
         selected: Selected = {}
@@ -116,7 +117,7 @@ class Detector:
         return [*found, Match(KNOWN_VALUE, text)] if any(known.holds(text) for known in self._known) else found
 
     def suspected(self, text: Text, hint: Hint = Hint.NONE) -> set[Text]:
-        """Return the values that make `text` a suspicion."""
+        """Return the values in `text` that the broad rules of suspicion.py take for possible credentials."""
         values = {value for layer in self._layers(text, hint) for value in suspected_in(*layer)}
         return {each if isinstance(text, str) else _as_bytes(each) for each in values if not is_placeholder(each)}
 

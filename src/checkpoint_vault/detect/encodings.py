@@ -15,7 +15,7 @@ TOKEN_MASK, _BASE64_MASK, _HEX_MASK = (
     for kept in (NAME_CHARACTERS + "+/.~", NAME_CHARACTERS + "+/", string.hexdigits)
 )
 _COLOUR_CODE = re.compile(r"(?:\x1b|\\(?:u001[bB]|x1[bB]|033|e))\[[0-9;]{0,24}[A-Za-z]")
-"""A terminal's colour code, as it is or escaped."""
+"""Matches a terminal's colour code, either raw or with its escape character written as `\\x1b` or the like."""
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,24}[A-Za-z]")
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")

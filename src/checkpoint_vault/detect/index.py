@@ -8,17 +8,21 @@ from itertools import count, filterfalse
 from .._fork import watch_forks
 
 SHORTEST_WORD, SHORTEST = 4, 8
-"""The fewest bytes that a needle needs in order not to occur by chance: as a whole word, and inside another word."""
+"""The shortest needles, in bytes, that are matched: as a whole word, and anywhere. Shorter ones occur by chance."""
 WIDE = 15
-"""A needle of this many bytes covers a whole aligned 64-bit word, wherever it starts."""
+"""The length from which a needle is indexed by 64-bit words: wherever it starts, it covers a whole aligned one."""
 _CHUNK = 4096
 _LONGEST_CUT = 2**14
 _MAX_SEEN = 2**14
 
 moments = count(1)
-"""Puts in order when values were added and when needles were found."""
+"""A counter that serves as a clock for when values were added and found, so that the stalest are forgotten first."""
 _seen: OrderedDict[int, int] = OrderedDict()
-"""When a search last found each needle, by its hash. All indexes share this, since a mask may search only a mirror."""
+"""For each needle's hash, the value of `moments` when a search last found it.
+
+All indexes share this table, because a mask may find a needle in a mirror (see `Index.mirror_to`) instead of in the
+index that it was added to.
+"""
 
 
 class _Lock:
@@ -105,10 +109,11 @@ class Index:
                 yield needle
 
     def cut_off(self, data: bytes) -> Iterator[bytes]:
-        """Yield each end of `data` that is the start of a needle, and has `SHORTEST` bytes or more.
+        """Yield each suffix of `data`, of `SHORTEST` bytes or more, that is the beginning of a needle.
 
-        It must reach the word that the needle is filed under. That is the first which no other needle had, so what is
-        missed is a start that needles share, such as `sk-proj-`, and less than one word after it.
+        This finds a secret that a length limit has cut short. A suffix is found only if it includes the word under
+        which the needle is indexed, which is normally its first word that no other needle had. So only a prefix that
+        needles share, such as `sk-proj-`, and less than one word after it, can be missed.
         """
         # The last words are repeated 25 bytes apart, so that they are read in all eight alignments.
         for needle in self._candidates(data[-_LONGEST_CUT:] + data[-24:].rjust(25) * 8, None):
@@ -119,7 +124,10 @@ class Index:
                     break
 
     def _candidates(self, data: bytes, among: Container[object] | None) -> dict[bytes, tuple[int, int]]:
-        """Return the needles that are filed under a word of `data`, each with the first and last chunk that has one."""
+        """Return the needles that may occur in `data`, because they are indexed under one of its words.
+
+        Each maps to the offsets of the first and the last chunk of `data` that has such a word.
+        """
         spans: dict[bytes, tuple[int, int]] = {}
         for width, shift in ((8, 0), (4, 0), (4, 1), (4, 2), (4, 3)):
             filed = self._filed[width]
@@ -133,7 +141,7 @@ class Index:
 
 
 def last_seen(needle: object) -> int:
-    """Return the moment at which a search last found `needle`, or 0."""
+    """Return the value of the `moments` counter when a search last found `needle`, or 0 if none is recorded."""
     return _seen.get(hash(needle), 0)
 
 

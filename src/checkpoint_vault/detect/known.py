@@ -14,7 +14,7 @@ from .encodings import NAME_CHARACTERS, decodings, unpercent
 from .index import SHORTEST, SHORTEST_WORD, WIDE, Index, last_seen, moments, place_of
 
 _Needle = bytes | int
-"""Bytes to find, or the fingerprint of a whole text."""
+"""What is searched for: bytes to find inside a text, or the fingerprint of a text that must match as a whole."""
 
 _FEW = 32  # up to this many needles, it is quicker to look for them one by one
 _BATCH = 16_384
@@ -35,7 +35,11 @@ _PARTS = [
 
 _names = count(1)
 _searched: dict[int, int] = {}
-"""Search results by text and `KnownValues`: -1 if the text holds a value, else the last serial searched for."""
+"""Cached search results, for each pair of a text and a `KnownValues`.
+
+The result is -1 if the text holds a value. Otherwise it is the serial number of the newest value that was searched for,
+so that the next search can skip the older ones.
+"""
 
 
 class KnownValues:
@@ -49,9 +53,9 @@ class KnownValues:
     def __init__(self, index: Index | None = None) -> None:
         self._index = Index() if index is None else index
         self._values: dict[int, tuple[int, tuple[_Needle, ...], int]] = {}
-        """By fingerprint: each value's serial, its needles, and the moment at which it was last added."""
+        """For each value's fingerprint: its serial number, its needles, and when (by `moments`) it was last added."""
         self._needles: dict[_Needle, tuple[int, int]] = {}
-        """Each needle's serial, and how many values have it."""
+        """For each needle: the serial number of the value that first added it, and how many values have it."""
         self._serial = self._short = 0
         self._name = hash((next(_names), fingerprint("known")))
         self.size = 0

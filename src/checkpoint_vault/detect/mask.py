@@ -1,4 +1,4 @@
-"""Replaces the credentials in a text, for logs and traces. Unlike a save's redaction, this cannot be undone."""
+"""Replaces the credentials in a text with `[REDACTED]`, for logs and traces. The original cannot be recovered."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -46,11 +46,11 @@ def mask(text: str, indexes: Sequence[Index]) -> str:
 class Masker:
     """Masks texts that belong together, such as the parts of one log record. Each is given with its hint.
 
-    It hides each match, each suspected value, and each value of 8 bytes or more in the `indexes`. What is found in one
+    It hides each match, each suspected value, and each value of 8 bytes or more in the `indexes`. A value found in one
     text is hidden in all, except a suspected value that could be a name or an ordinary word.
 
     Attributes:
-        suspected: The suspected values. A field whose whole value is one of these is a copy of it.
+        suspected: The values that might be credentials. The caller should mask any field that equals one of them.
     """
 
     def __init__(self, indexes: Sequence[Index], texts: Iterable[tuple[Text, Hint]]) -> None:
@@ -109,7 +109,7 @@ def _places(needles: Needles, data: bytes) -> list[tuple[int, int]]:
 
 
 def _replace(data: bytes, places: list[tuple[int, int]], *, blank: bool = False) -> bytes:
-    """Put a mask in each place, or with `blank` as many zero bytes as it has. Places that overlap become one."""
+    """Replace each range in `places` with `MASK`, or with zero bytes if `blank`. Overlapping ranges are merged."""
     merged: list[list[int]] = []
     for start, end in sorted(places):
         if merged and start < merged[-1][1]:

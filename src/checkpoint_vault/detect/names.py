@@ -29,7 +29,7 @@ LONGEST_NAME = 100
 PAIR_KEYS = frozenset({"name", "key", "label", "field", "selector", "element", "value", "parameterkey"})
 """A mapping with one of these keys, in any case, may hold a name as one of its values."""
 SECRET_ATTRIBUTES = frozenset({"_value", "_secret_value"})
-"""The only attributes that `attribute_hint` can have a hint for."""
+"""The attribute names in which secret classes keep their text. `attribute_hint` gives no hint for any other."""
 
 _SECRET_CLASS = re.compile(r"Secret(?:String|Str|Bytes)?$")
 _HEADER_NAME = re.compile(r"(?:(?i:x|content|accept)(?:-[A-Za-z]+){1,5}|(?:[A-Z][a-z]+-){1,5}[A-Z][a-z]+)$")

@@ -1,4 +1,4 @@
-"""Finds every place of many byte strings in a text, in a time that grows with the text and not with their number."""
+"""Finds every occurrence of many byte strings in a text. The time depends on the text's size, not on their number."""
 
 from collections.abc import Iterable, Iterator
 

@@ -23,7 +23,7 @@ class Global:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Instance:
-    """A description of a pickled object, which pickle would build by `maker.__new__` if `allocated`, else `maker`."""
+    """Describes a pickled object. Unpickling would call `maker.__new__` if `allocated` is True, and `maker` if not."""
 
     maker: object
     arguments: object

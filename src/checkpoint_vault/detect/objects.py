@@ -47,7 +47,7 @@ class Parts:
         return table.pairs
 
     def _take_secret(self) -> list[object]:
-        """Remove a secret object's text from its other parts, and return it."""
+        """Return a wrapped secret's value in a list, and remove it from the other parts. Return `[]` for no secret."""
         name = self.maker.name if isinstance(self.maker, Global) else ""
         for pairs, slots in ((self.attributes, 0), (self._slots, len(self._slots))):
             for index, (key, value) in enumerate(pairs):

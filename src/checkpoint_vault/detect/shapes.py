@@ -9,7 +9,7 @@ from .encodings import NAME_CHARACTERS, TOKEN_MASK, runs
 from .names import Hint, read_name
 
 SHORTEST_TEXT = 9
-"""No rule matches a shorter text."""
+"""The length of the shortest text that a rule in rules.py can match. The rules are not run on shorter texts."""
 
 _Span = tuple[str, int, int]  # a kind, and where the credential starts and ends
 _LONGEST_PLACEHOLDER, _LONGEST_WORD = 200, 14
@@ -17,7 +17,7 @@ _PIECE, _MARGIN = 2**17, 2**14
 
 
 def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
-    """Return the kind and the text of each match."""
+    """Return the kind and the text of each credential in `text`. `hint` comes from the text's key or other name."""
     if hint is Hint.SECRET:
         return [("secret-object", text)]
     found = []
@@ -35,10 +35,11 @@ def credentials_in(text: str, hint: Hint) -> list[tuple[str, str]]:
 
 
 def overlapping_pieces(text: str) -> Iterator[tuple[str, int, int]]:
-    """Split a text into overlapping pieces, and yield each with the range in it that no other piece is responsible for.
+    """Split a text into overlapping pieces, and yield each as `(piece, first, last)`.
 
-    `re` holds the interpreter's lock for a whole search, so searching 10 MB at once would stall the event loop even
-    from another thread.
+    A match belongs to a piece if it starts in `piece[first:last]`, so that none is reported twice. The text is split
+    because `re` holds the interpreter's lock for a whole search: searching 10 MB at once would stall the event loop
+    even from another thread.
     """
     for at in range(0, len(text), _PIECE):
         first = min(at, _MARGIN)

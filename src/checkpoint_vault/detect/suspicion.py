@@ -1,7 +1,7 @@
 """Finds the values in a text that might be credentials. A text that has one is a suspicion.
 
 The main rule is a keyword such as "password" near something that could be a value. The rules are broad because a wrong
-guess costs little: a save moves that one text to the record, and a mask hides that one value.
+guess costs little: a save encrypts that one text, and a mask hides that one value.
 """
 
 import re
@@ -18,7 +18,7 @@ _BEFORE, _AFTER, _TABLE = 30, 100, 1000  # how many characters around a word cou
 
 _Span = tuple[int, int]
 _SOMEWHERE = (0, 0)
-"""A suspicion that does not depend on finding the value, such as that of a table with a column of passwords."""
+"""An empty span. A rule yields it to mark a text as suspicious even if it cannot locate the value in it."""
 
 _RUN_CHARACTERS = NAME_CHARACTERS + "!#$%&*+./?@^"
 _RUN = re.compile(f"[{re.escape(_RUN_CHARACTERS)}]{{6,}}")
@@ -79,7 +79,7 @@ def is_suspicious(text: str, hint: Hint = Hint.NONE) -> bool:
 
 
 def suspected_in(text: str, hint: Hint = Hint.NONE) -> Iterator[str]:
-    """Yield each value that makes `text` a suspicion. It is empty where a rule does not say which value it means."""
+    """Yield each value in `text` that might be a credential. A rule that cannot locate its value yields `""`."""
     if hint >= Hint.CERTAIN and _is_value(value := without_scheme(text)):
         yield value
     if hint:
@@ -126,7 +126,7 @@ def _suspected(text: str) -> Iterator[_Span]:
 
 
 def _is_noise(text: str) -> bool:
-    """Return True for a stretch of base64, such as an image's, which has every short word in it by chance."""
+    """Return True if `text` looks like base64 data, such as an image. A keyword next to that is there by chance."""
     return _BASE64.fullmatch(text) is not None and rules.MIXED.match(text) is not None and not is_words(text)
 
 
@@ -177,7 +177,7 @@ def _cells_below(text: str, at: int, tables: dict[int, int]) -> Iterator[_Span]:
 
 
 def _runs(text: str, start: int, end: int, force: Force) -> Iterator[_Span]:
-    """Yield the runs that start or end between `start` and `end` and could be a credential."""
+    """Yield the span of each run of token characters that overlaps `start` to `end` and could be a credential."""
     before = text[max(0, start - _AFTER) : start]
     start -= len(before) - len(before.rstrip(_RUN_CHARACTERS))
     for run in _RUN.finditer(text, start, end + _AFTER):
@@ -209,7 +209,10 @@ def _could_be_value(run: str, force: Force) -> bool:
 
 
 def _typed_passwords(text: str) -> Iterator[_Span]:
-    """Yield the words such as `Granite7204!`, which have both cases, digits and a symbol, wherever they stand."""
+    """Yield the span of each word that mixes both cases, digits and a symbol, such as `Granite7204!`.
+
+    Such a word looks like a password even with no keyword near it.
+    """
     for sign in _SYMBOL_BY_DIGIT.finditer(text):
         for word in _TYPED.finditer(text, max(0, sign.start() - 32), sign.end() + 32):
             if word.start() <= sign.start() < word.end() and rules.MIXED.match(word[0]):

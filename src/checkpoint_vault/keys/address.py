@@ -1,4 +1,4 @@
-"""Turns a key address into a key provider. Nothing here reads a key or echoes what it was given."""
+"""Turns a key address into a key provider. It reads no key, and no error repeats the address, which may be a key."""
 
 import contextlib
 import os

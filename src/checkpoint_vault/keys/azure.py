@@ -150,7 +150,7 @@ def _default_azure_credential() -> "TokenCredential":
 
 
 def _code(error: Exception) -> object:
-    """Return Key Vault's code for the error, or `None` if another server answered, as a proxy can with 403 or 404."""
+    """Return Key Vault's code for the error, or `None` if it has none, as when a proxy answered with 403 or 404."""
     return getattr(getattr(error, "error", None), "code", None)
 
 

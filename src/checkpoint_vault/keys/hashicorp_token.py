@@ -46,7 +46,7 @@ class TokenRenewer:
             self._schedule()
 
     def _step(self, connect: _Connect) -> None:
-        """Renew the token, or look it up if it is a new one. Then schedule the next step."""
+        """Renew the token, or look up its lifetime if the token is new. Then schedule the next call of this method."""
         latest = self._latest_expiry
         # An error is not logged, because its text could hold the token. A failed renewal is reported below.
         with contextlib.suppress(Exception), contextlib.ExitStack() as cleanup:

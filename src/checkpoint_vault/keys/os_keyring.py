@@ -1,4 +1,4 @@
-"""A root key in the operating system's keyring, and guarded access to that keyring."""
+"""A root key in the operating system's keyring. Calls to the keyring have a time-out, and refuse unsafe keyrings."""
 
 import contextlib
 import re

@@ -1,4 +1,4 @@
-"""What a key provider must do."""
+"""The `KeyProvider` protocol, which every key provider implements, and the optional `CreatableKey`."""
 
 from typing import Protocol, runtime_checkable
 
@@ -38,9 +38,9 @@ class KeyProvider(Protocol):
 
 @runtime_checkable
 class CreatableKey(Protocol):
-    """A key provider that can make its own root key.
+    """A key provider that can create its own root key.
 
-    It is asked to only when a vault is created, or when the key is given as a vault's new root key.
+    `create_if_absent` is called only when a vault is created, or when the key is given as a vault's new root key.
     """
 
     def create_if_absent(self) -> bool:

@@ -124,7 +124,7 @@ class RemoteKey(NamedKey, abc.ABC):
 
     @abc.abstractmethod
     def _explain(self, error: Exception) -> VaultError:
-        """Return the vault error for one of the client's errors. It may give the type or code, but never the text."""
+        """Return the vault error for a client's error. Include at most its type or code, as its text may hold a key."""
 
 
 def is_safe_to_log(record: logging.LogRecord) -> bool:

@@ -41,7 +41,10 @@ def check_part(value: str, pattern: str, what: str) -> str:
 
 
 def check_endpoint(url: str, what: str) -> str:
-    """Return `url` as scheme://host[:port][/path]. Data keys travel over it, so plain http is for loopback only."""
+    """Check `url`, and return it as scheme://host[:port][/path]. `what` names it in a `SetupError`.
+
+    Plain http is allowed only for a loopback address, because data keys are sent to this URL.
+    """
     match = _ENDPOINT.fullmatch(url) if isinstance(url, str) else None
     if match is None or int(match[1] or 0) > 65535 or not _hostname(url):
         raise SetupError(f"{what} must read https://HOST[:PORT][/PATH], with no user or password.")

@@ -33,7 +33,7 @@ Page = list[tuple[str, bytes]]
 """A batch of encrypted records, as (record id, record) pairs."""
 
 LONGEST_SAVE = 3600
-"""Seconds after which a save that has not finished is taken to have been killed."""
+"""The longest that a save is assumed to take, in seconds. An unfinished save that is older counts as killed."""
 _SLACK = 0.25
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -144,7 +144,7 @@ def opened_vault(vault: Target, key: Keys | None) -> Iterator[Vault]:
 
 
 def wait_for_workers() -> None:
-    """Wait until no worker trusts a record that it read before this call."""
+    """Sleep until every worker's cached records have expired, so that all workers see the changes made so far."""
     time.sleep(TRUST_SECONDS + _SLACK)
 
 
@@ -163,7 +163,7 @@ def pages(backend: CheckedBackend, progress: Progress | None) -> Iterator[Page]:
 
 
 def ago(age: timedelta, name: str) -> float:
-    """Return the Unix time `age` ago. Raises `SetupError` for an invalid age, calling the argument `name`."""
+    """Return the Unix time `age` ago. Raises `SetupError` for an invalid age; `name` is the argument's name in it."""
     if not isinstance(age, timedelta) or age < timedelta(0):
         raise SetupError(f"`{name}` must be a timedelta that is not negative.")
     return time.time() - age.total_seconds()

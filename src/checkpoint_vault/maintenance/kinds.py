@@ -1,4 +1,4 @@
-"""The kinds of document, and what the commands need to know of each."""
+"""The kinds of document, and which kinds `prune` and `expire` can work on."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ CONVERSATION = ("session", "history", "todos", "snapshot")
 """The kinds that are part of a conversation."""
 PRUNABLE = ("checkpoint", *CONVERSATION)
 EXPIRING = tuple(kind for kind in KINDS if kind != "history")
-"""A history keeps its oldest messages for as long as it is in use, so their age says nothing."""
+"""The kinds whose records `expire` may remove. Histories are left out: one in use still needs its oldest records."""
 
 
 def require_kinds(given: str | Iterable[str], allowed: Iterable[str]) -> set[str]:

@@ -27,7 +27,7 @@ from ..vault import (
 from .access import Page, iso
 
 UNNAMED = "unnamed"
-"""How reports and `--store` spell the identity of a store that has none."""
+"""The name that reports and `--store` use for a store whose identity is empty."""
 _NAMED = 5
 _FOLDER = re.compile(r"(?s).{32}(@.+|-[0-9a-f]+-[0-9a-f]+)")
 _ROLES = {Role.DOCUMENT: "format-1", Role.KEY: "key", Role.SECRETS: "secrets", Role.EMPTY: "erased"}
@@ -36,7 +36,7 @@ _AGE_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 @dataclass(frozen=True)
 class RecordInfo:
-    """A record in a report: its id, and in `owner` what it was written for."""
+    """A record in a report. `record` is its id, and `owner` describes the store or document that it belongs to."""
 
     record: str
     owner: str
@@ -93,12 +93,12 @@ def time_and_age(saved: float | None) -> tuple[str, str]:
 
 
 def is_folder(identity: str) -> bool:
-    """Return True for the identity of a folder, in either format."""
+    """Return True if a store's identity is that of a folder, as written by format 1 or format 2."""
     return not identity.startswith("name:") and _FOLDER.fullmatch(identity) is not None
 
 
 def is_in_place(identity: str) -> bool:
-    """Return True if the identity is a folder's, and that folder is still where the identity says."""
+    """Return True if `identity` is a folder's, and the folder at the path in it still has the same id file."""
     return is_folder(identity) and identity[32] == "@" and folder_identity(Path(identity[33:])) == identity
 
 
@@ -121,7 +121,7 @@ def describe(record_id: str, stored: bytes) -> RecordInfo:
 
 
 def some_of(names: Sequence[str], count: int = 0) -> str:
-    """Return text for a message that lists the first few names. `count` is their number, if `names` has only some."""
+    """Return the first few `names` as text for a message. `count` is the total, if `names` is already shortened."""
     more = (count or len(names)) - min(_NAMED, len(names))
     return ", ".join(map(repr, names[:_NAMED])) + (f" and {more:,} more" if more else "")
 

@@ -13,9 +13,9 @@ Names = str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class Scopes:
-    """Some scopes by name, and all that start with one of some prefixes. With neither, it is every scope.
+    """Selects the scopes in `named`, and those that start with one of `prefixes`. If both are empty, it selects all.
 
-    A scope includes those that Foundry's providers derive from it.
+    Selecting a scope also selects the scopes that the Foundry providers derive from it by adding a suffix.
     """
 
     named: frozenset[str] = frozenset()

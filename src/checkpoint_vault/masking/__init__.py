@@ -1,6 +1,7 @@
-"""Masks secrets in logs and traces, which are stored too.
+"""Masks secrets in logs and traces, which would otherwise store them in cleartext.
 
-Show the masked output only to operators. What is masked could tell one tenant that it guessed another's secret.
+Show the masked output only to operators. A tenant who sees that its own text was masked could learn that it has guessed
+another tenant's secret.
 """
 
 from typing import TYPE_CHECKING

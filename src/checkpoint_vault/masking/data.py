@@ -9,13 +9,13 @@ from ..detect import MASK, WITHHELD, Index, Masker, named_texts
 from .exceptions import ExcInfo, frames_of, is_exc_info, linked_to, stand_in
 
 _ATTRIBUTE_DEPTH = 2
-"""How far the attributes of an object in a field are searched, since a formatter may write those."""
+"""How many levels of an object's attributes are searched in a field, because a formatter may print them."""
 
 _SHORTEST_NUMBER = 10**7  # a known value has 8 bytes or more
 
 
 class DataMasker:
-    """Masks the parts of one record. A credential that is found in one of them is masked in all.
+    """Masks the parts of one log record, span or event. A credential that is found in one part is masked in all.
 
     Objects in `parts` are searched by their `str` and `repr`, and those in `fields` also by their attributes.
     """
@@ -54,7 +54,7 @@ class DataMasker:
         return self._copies[id(value)]
 
     def exc_info(self, info: ExcInfo) -> ExcInfo:
-        """Return a stand-in for what `sys.exc_info` gave, even if it shows no credential."""
+        """Return a masked copy of a `sys.exc_info()` tuple, with no frame variables, even if it shows no credential."""
         error = stand_in(info[1], info[2], self.value)
         return type(error), error, error.__traceback__
 

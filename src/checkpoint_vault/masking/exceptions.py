@@ -11,7 +11,7 @@ _Mask = Callable[[Any], Any]
 
 
 def is_exc_info(value: object) -> TypeGuard[ExcInfo]:
-    """Return True for what `sys.exc_info` gives while an exception is handled."""
+    """Return True if `value` is a `(type, exception, traceback)` tuple, as `sys.exc_info` returns."""
     if not isinstance(value, tuple) or len(value) != 3:
         return False
     return isinstance(value[0], type) and isinstance(value[1], BaseException)
@@ -51,7 +51,10 @@ def stand_in(error: BaseException, trace: TracebackType | None, mask: _Mask) -> 
 
 
 def _unlinked(error: BaseException, members: list[Exception], mask: _Mask) -> Exception:
-    """Return an exception of a new class with the same name, because the original class may print anything."""
+    """Return a masked copy of `error` without its cause, context or traceback.
+
+    The copy has a new class with the same name, because the original class's own methods could print a secret.
+    """
     cls, text = type(error), mask(str(error))
     namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__str__": lambda _: text}
     if isinstance(error, BaseExceptionGroup):
@@ -66,10 +69,10 @@ def _unlinked(error: BaseException, members: list[Exception], mask: _Mask) -> Ex
 
 
 def _without_variables(trace: TracebackType | None, mask: _Mask) -> TracebackType | None:
-    """Return a traceback through the same lines, with empty frames.
+    """Return a traceback with the same files and line numbers, but with frames that have no variables.
 
-    The real frames cannot be kept: some formatters print their variables, and those of their callers. The frame of a
-    generator that has not started has neither.
+    Some formatters print the variables of each frame and of its callers, so the real frames cannot be kept. Each new
+    frame comes from a generator that has not started, because such a frame has no variables and no caller.
     """
     copy = None
     for file, number, function, line in reversed(list(frames_of(trace))):

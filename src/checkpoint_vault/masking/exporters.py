@@ -1,4 +1,4 @@
-"""The masks for OpenTelemetry. They extend the SDK's classes, since `configure_otel_providers` ignores any other."""
+"""The masks for OpenTelemetry. They subclass the SDK's exporters, as `configure_otel_providers` ignores other types."""
 
 import contextlib
 import copy
@@ -95,7 +95,7 @@ class LogExporter(_Exporter, logs.LogRecordExporter):
 
 
 def _like(original: object, cls: type, /, *arguments: object, **options: object) -> object:
-    """Return a new `cls` that has the original's counts of dropped items, which no constructor of the SDK takes."""
+    """Build a `cls`, and copy onto it the counts of dropped items in `original`, which no SDK constructor accepts."""
     made = _with_counts(cls)(*arguments, **options)
     vars(made).update({name: getattr(original, name) for name in _COUNTS if hasattr(original, name)})
     return made

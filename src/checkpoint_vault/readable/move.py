@@ -11,9 +11,10 @@ _RESERVED = CODEC_KEYS | {MARKER_KEY}
 
 
 def move_out(document: Document, texts: BodyTexts, found: Selected, codec: Codec, ref: str) -> Draft | None:
-    """Put references into the document's body, in place, and return it with a pickle of the values that they replace.
+    """Replace the secrets and the `found` texts in the document's body with references, in place.
 
-    Returns `None` if something cannot move, so that the whole document has to be encrypted.
+    Returns a `Draft` with that body and a pickle of the replaced values. Returns `None` if a value cannot be replaced,
+    so that the whole document has to be encrypted.
     """
     body, holder = document.body, document.body[document.holder]
     objects = [obj for obj in texts.objects.values() if is_sensitive(obj, found)]
@@ -50,9 +51,10 @@ def _is_composite(obj: ObjectTexts) -> bool:
 
 
 def notes_on(found: Selected) -> dict[str, list[str | bytes]]:
-    """Return why texts moved, so that the process that loads them can go on protecting their copies.
+    """Return the `found` texts and credentials, grouped by why they were selected, to be stored in the payload.
 
-    A suspicion is left out: it is too weak a reason to move any other text.
+    A process that loads the document uses them to go on encrypting their copies. Suspicions are left out, because they
+    are too weak a reason to encrypt any other text.
     """
     guesses = {text: guess for text, guess in found.items() if guess is not None and not guess.is_suspicion}
     return {
@@ -80,7 +82,11 @@ def _replace(texts: BodyTexts, by_text: dict[Any, str], by_id: dict[int, str], f
 
 
 def _in_place_of(value: Any, its_reference: str, found: Selected) -> object:
-    """Return what the store gets in place of an object that moves: its reference, in a carrier if it was one."""
+    """Return what the store gets in place of an object that is encrypted: normally just its reference.
+
+    A `WorkflowMessage` or `WorkflowEvent` becomes an emptied copy with the reference as its `data`, because a storage
+    may expect those types. If that copy would still hold something sensitive, the bare reference is returned.
+    """
     if type(value) not in CARRIERS:
         return its_reference
     carrier = emptied(value)

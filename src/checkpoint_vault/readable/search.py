@@ -12,14 +12,15 @@ from .move import is_sensitive, move_out, notes_on
 from .texts import BodyTexts
 
 LARGE_TEXT, MOST_SEARCHED = 2**14, 2**20
-"""New texts of at least `LARGE_TEXT` characters are selected unsearched if together they reach `MOST_SEARCHED`.
+"""The lengths, in characters, from which texts are encrypted without a search, which would cost far more.
 
-Encrypting them is far cheaper than searching them.
+That happens to the texts of at least `LARGE_TEXT` that were not searched before, if together they reach
+`MOST_SEARCHED`.
 """
 _SEARCHED_IN_A_THREAD = 2**18
 """Above this many characters, the search runs in a thread so that it does not block the event loop."""
 _LONGEST_COPY = 2**16
-"""A longer copy is recognised only as a whole, by its fingerprint."""
+"""The longest remembered copy that is searched for inside other texts. A longer one matches only as a whole text."""
 
 
 class Search:
@@ -49,8 +50,9 @@ class Search:
     ) -> Draft | Document | None:
         """Decide how a document is stored in readable mode.
 
-        `duplicate` is a private duplicate that was made from `frozen`, and is changed. `own` has its secrets' values.
-        Returns a `Draft` with what moved, the `Document` itself if nothing has to, or `None` if all must be encrypted.
+        `duplicate` is a private copy of the document, made from `frozen`, and is modified. `own` has the values of the
+        document's secrets. Returns a `Draft` if some values must be encrypted, a `Document` if none must, or `None` if
+        the whole document must.
         """
         texts = BodyTexts(duplicate.body, codec)
         every = texts.all_texts()
@@ -71,7 +73,7 @@ class Search:
     async def refuse_copies(
         self, duplicate: Document, frozen: Pickled, own: Collection[str | bytes], codec: Codec
     ) -> None:
-        """Raise `Refusal` if any plain text holds a secret, because `config_only=True` stores none."""
+        """Raise `Refusal` if a plain text holds a secret or a likely credential, which `config_only=True` forbids."""
         texts = BodyTexts(duplicate.body, codec).all_texts()
         if found := await self._select(texts, frozen, own, skips_large=False):
             what = "contains a secret" if None in found.values() else "looks like a credential"
@@ -82,7 +84,7 @@ class Search:
             )
 
     def remember(self, payload: dict[str, Any]) -> None:
-        """Remember why texts moved out of a document that was loaded, so that later saves protect their copies too."""
+        """Remember the credentials and copies in a loaded document's payload, so that later saves encrypt them too."""
         self._memory.has_records = True
         self._memory.guessed.add_secrets(payload["credentials"])
         self._memory.guessed.add_copies(payload["guesses"], longest=0)
@@ -99,9 +101,10 @@ class Search:
     async def _select(
         self, texts: Mapping[str | bytes, Hint], frozen: Pickled, own: Collection[str | bytes], *, skips_large: bool
     ) -> Selected:
-        """Return the texts that hold a known value or look like a credential. Each comes with its name's hint.
+        """Return the texts that hold a known value or look like a credential. `texts` maps each text to its hint.
 
-        With `skips_large`, a large text is selected without a search, unless an earlier save has searched it.
+        With `skips_large`, large texts that no earlier save has searched may be selected without a search. See
+        `LARGE_TEXT`.
         """
         # An object's own hooks may have unwrapped a secret. Its value then counts, however short it is.
         visible = set(map(id, frozen.secrets.values()))
@@ -120,10 +123,13 @@ class Search:
         return found | {text: None for text in hidden if text and text in texts}
 
     def _has_seen_secrets(self) -> bool:
-        """Return True if this scope, as far as this process knows, has handled a secret or a guess at one."""
+        """Return True if this process has seen a secret or a likely credential in this scope."""
         return self._memory.has_records or bool(self._memory.secrets) or any(self._marks)
 
 
 def _with_objects(body: dict[str, Any], codec: Codec) -> dict[str, Any]:
-    """Return a session's body with objects in place of their trees, which were what was searched."""
+    """Return a session's body with each `Tree` turned back into its object. Other bodies are returned unchanged.
+
+    A `Tree` is the plain-data form of a session's object, which is the form that is searched.
+    """
     return dict(dump(body, codec.for_duplicates()).duplicate()) if codec.is_session else body

@@ -123,9 +123,9 @@ class _Texts:
 
 
 class ObjectTexts(_Texts):
-    """The texts in one `value` that is not JSON data, and whether it `holds_secret`.
+    """Collects the texts in one `value` that is not JSON data. `holds_secret` says whether it has a wrapped secret.
 
-    Objects that are given the same `seen` look at what they share only once.
+    Instances that are given the same `seen` dict visit an object that their values share only once.
     """
 
     def __init__(self, value: object, within: _Texts | None = None, seen: dict[int, Any] | None = None) -> None:
@@ -161,7 +161,7 @@ class ObjectTexts(_Texts):
                 self._container([recipe.make, list(recipe.arguments), *recipe[2:]])
 
     def _note_class(self, value: object, recipe: Recipe) -> None:
-        """Record the hints that an object's class and recipe give."""
+        """Record the hints that come from an object's class name and from the names in its pickle `Recipe`."""
         name = type(value).__name__
         self._name_values(recipe.pairs)
         is_allocated = recipe.make is _ALLOCATE
@@ -177,10 +177,11 @@ class ObjectTexts(_Texts):
 
 
 class BodyTexts(_Texts):
-    """The texts in a document's body.
+    """Collects the texts in a document's body.
 
-    `texts` has those in its plain dicts and lists, which are the `containers`. Each other value in them that is not a
-    number or `None` is in `objects`. `places` says where those are values, and `odd_keys` where they are dict keys.
+    `containers` has the body's plain dicts and lists, and `texts` the strings in them. `objects` has every other value
+    in them that is not a number or `None`. `places` lists where those objects occur as values, and `odd_keys` where
+    they occur as dict keys.
     """
 
     def __init__(self, body: Body, codec: Codec) -> None:

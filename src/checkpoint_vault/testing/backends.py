@@ -194,7 +194,7 @@ class VaultBackendContract:
         assert backend.page(ids[2], 1) == [(ids[3], b"record")]
 
     def test_paging_starts_from_an_id_that_never_had_a_record(self, backend: VaultBackend, other: VaultBackend) -> None:
-        """A worker finds a store's key records in this way: their ids share a prefix."""
+        """`page` accepts an `after` that is no record's id. Workers use this to find key records by their id prefix."""
         before, *keys, after = (start.ljust(32, "7") for start in ("aa", "ab0", "ab1", "ac"))
         other.put(dict.fromkeys([after, *keys, before], b"record"))
         for start, first in (("0", before), ("ab", keys[0]), ("ab1", keys[1]), ("abf", after)):

@@ -74,19 +74,22 @@ def _find(survey: Survey, sought: Sought, emit: Emit | None) -> FindReport:
 
 
 class Search:
-    """One search. Go through `records`, then through `documents`, and then ask for the `gaps`."""
+    """One search for a value. Iterate over `records()`, then over `documents()`, and then call `gaps()`."""
 
     def __init__(self, survey: Survey, sought: Sought) -> None:
         self._survey, self._sought = survey, sought
         self.referred_to: set[str] = set()
-        """The records that hold the value, and to which a document that was read refers."""
+        """The ids of the records that hold the value and that some document in the searched stores refers to."""
         self._holders: set[str] = set()
         self._damaged: list[RecordInfo] = []
         self._findings: list[Problem] = []
         self._encrypted: set[Place] = set()
-        """The places that have encrypted documents, which only their stores can show."""
+        """The places (kind, scope, store) that have a key. `gaps` reports those whose store was not searched."""
         self._nested: set[Place] = set()
-        """The places of the stores that were found inside documents. Format 1 does not label them as such."""
+        """The places of stores that live inside another document, such as a history inside a session.
+
+        They are searched with that document, so `gaps` does not report them. Format 1 labels do not mark such stores.
+        """
 
     def records(self) -> Iterator[tuple[Record, bytes]]:
         """Yield each record of the command's scopes that holds the value, with its stored bytes."""
@@ -102,7 +105,11 @@ class Search:
                     yield record, ours[record.id]
 
     def documents(self) -> Iterator[tuple[Stored, set[str], bool]]:
-        """Yield each document that holds the value, the records through which it does, and whether it has a copy."""
+        """Yield `(document, records, has_copy)` for each document that holds the value.
+
+        `records` has the ids of the document's records that hold the value. `has_copy` is True if the value is also in
+        the document's own data.
+        """
         detector = Detector([self._sought.known], detect=False)
         for _, stored in self._survey.own_documents():
             records, has_copy = stored.records & self._holders, False

@@ -1,4 +1,4 @@
-"""The rows in which `list`, `find` and `replace` name a document."""
+"""Builds and collects the rows of the reports of `list`, `find` and `replace`."""
 
 from collections.abc import Callable
 

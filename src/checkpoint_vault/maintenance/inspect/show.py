@@ -24,7 +24,7 @@ from ..stored.wrapper import WrapperSource
 from .tree import Builder, Note, unused
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z_-]{0,47}[0-9]{0,2}")
-"""The dict keys that count as structure. Any other key may be the application's data."""
+"""Matches the dict keys that look like field names, which are shown by default. Other keys may be application data."""
 _WORD = re.compile(r"[a-z_]{1,32}")
 _IDS = frozenset({*CHECKPOINT_ROUTING, "session_id", "message_id", "call_id"})
 
@@ -50,7 +50,7 @@ def show(
     kind: str | None = None,
     text: bool = False,
 ) -> ShowReport:
-    """Return a document's structure, ids, types and sizes, from encrypted state too. No file is unpickled.
+    """Return a document's structure, ids, types and sizes, from encrypted state too. It runs no stored code.
 
     `file` is a path or, with `app`, the id of a document of that `scope` and `kind`. With `text`, the application's
     text and numbers are shown too, except secrets and what looks like a credential.
@@ -122,13 +122,16 @@ def _as_data(tree: object) -> object:
 
 
 class _Censor:
-    """Withholds the `selected` texts in a tree, and all of the application's values unless it `shows_text`."""
+    """Withholds the `selected` texts in a tree. Unless `shows_text` is True, it withholds all application values."""
 
     def __init__(self, selected: Collection[str | bytes], shows_text: bool) -> None:
         self._selected, self._shows_text = selected, shows_text
 
     def tree(self, tree: object, name: str | bytes, *, is_top: bool = False) -> Any:
-        """Return the tree to show. `name` is its key, and `is_top` says that it is the document or a list of those."""
+        """Return a copy of `tree` with values withheld. `name` is the key under which `tree` is stored.
+
+        `is_top` is True for the document itself, or a history's list of messages. Ids are shown only at that level.
+        """
         if isinstance(tree, list):
             return [self.tree(item, "", is_top=is_top) for item in tree]
         if not isinstance(tree, dict):

@@ -20,9 +20,9 @@ class Note(str):
 
 
 class Builder:
-    """Builds the trees of one document's parts, from dicts, lists, bytes and scalars.
+    """Converts each part of one document to a tree of dicts, lists, bytes and scalars.
 
-    `secrets` collects the secret values that it comes across and that the vault may not have, so that `show` can
+    `secrets` collects the secret values that the builder meets and that the vault may not have, so that `show` can
     withhold their copies too.
     """
 
@@ -32,11 +32,11 @@ class Builder:
         self._above: set[int] = set()
         self._slots: Sequence[Entry] = ()
         self._moved: dict[str, Sequence[object]] = {}
-        """What the references stand for, by their middle part."""
+        """The values that references stand for. The reference `vault:ID:N` stands for `_moved[ID][N]`."""
         self._packs: dict[str, list[list[Any]]] = {}
 
     def part(self, data: dict[str, Any], part: Part, opened: Opened | None) -> Any:
-        """Return the tree of one part. `data` is its stored data, in plain form, and is changed."""
+        """Return the tree of one part. `data`, the part as stored, is modified. `opened` is its payload, if any."""
         holder = next((it for it in (data, *data.values()) if isinstance(it, dict) and MARKER_KEY in it), {})
         fields = holder.pop(MARKER_KEY) if part.marker else {}
         holder.update(fields["own"] if isinstance(fields.get("own"), dict) else {})

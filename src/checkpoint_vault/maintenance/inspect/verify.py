@@ -65,14 +65,17 @@ async def verify_storage(
 ) -> VerifyReport:
     """Do what `verify` does, for the store and the scope of a wrapper, or of each wrapper in a list.
 
-    `workflow_names` serve to list a checkpoint storage that has no `ids` function.
+    If a checkpoint storage cannot be listed and has no `ids` function, the checkpoints of `workflow_names` are checked.
     """
     before = ago(grace, "grace")
     return await with_wrappers(wrapper, lambda survey: _Check(survey, before).run(), names_in(workflow_names))
 
 
 def authenticate(records: Records, record_id: str, stored: bytes) -> Problem | None:
-    """Decrypt and decode a record. Return a finding if that fails, unless the record is one that nothing refers to."""
+    """Decrypt and decode a record, and return a finding if that fails.
+
+    A record whose data key a rotation has destroyed gives no finding, because no document refers to it.
+    """
     try:
         if (record := records.decrypt(record_id, stored)) is not None:
             entries_of(record)
@@ -135,7 +138,11 @@ class _Check:
             findings += filter(None, [_wide(path)] if (stored.modified or 0) < self._before else [])
 
     def _report_empty_stores(self) -> None:
-        """Name each store that has a key and no document. If that leaves nothing to check, it is a finding."""
+        """Add notes about stores that have a key record but no documents, or that were not given.
+
+        If none of the given stores has a document although one has a key record, report a finding instead, because the
+        path or the database is probably wrong.
+        """
         survey, report = self._survey, self._report
         empty, others = list[Place](), list[Place]()
         for place, roles in sorted(survey.places.items()):

@@ -179,7 +179,7 @@ def _is_newer(provider: KeyProvider, header: Header, given: Sequence[KeyProvider
 
 
 def _require_usable(provider: KeyProvider, header: Header) -> None:
-    """Try a new root key on a throwaway data key, so that a dry run fails where the real one would."""
+    """Check that a new root key can wrap a throwaway data key, so that a dry run fails where a real run would."""
     try:
         enrol(dataclasses.replace(header, root_keys=()), new_key(), provider)
     except KeyMissingError as error:

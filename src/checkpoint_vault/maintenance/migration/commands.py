@@ -1,4 +1,4 @@
-"""The two forms of `migrate`: for folders and `--app`, and for wrappers."""
+"""The entry points of `migrate`: `migrate` takes folders or `--app`, and `migrate_storage` takes wrappers."""
 
 import importlib
 import os
@@ -32,12 +32,12 @@ def migrate(
 ) -> MigrateReport:
     """Rewrite each document as its wrapper would write it now, in place.
 
-    That encrypts what was stored before the wrapper, upgrades format 1, and moves to the current key. Wrappers with
+    This encrypts unprotected documents, upgrades format 1, and re-encrypts under the current key. Wrappers with
     `write_unprotected=True` get their documents decrypted. It is safe to kill a migration and to run it again.
 
     Args:
-        scope: A folder's unprotected documents get this scope, if no other uses the folder.
-        stopped: Say that no worker writes to the stores. Only folders and Redis can be migrated beside workers.
+        scope: A folder's unprotected documents get this scope, if no other scope uses the folder.
+        stopped: Confirms that no worker writes to the stores. Every store but a folder or Redis needs this.
         encrypt_state: For folders: `False` if their wrappers have `encrypt_state=False`.
         imports: For folders: modules to import. The classes that they define or register may then be unpickled.
         files: `folder` is the root of a `FileSystemAgentFileStore`, and every text file in it is that store's. The
@@ -67,8 +67,8 @@ async def migrate_storage(
 ) -> MigrateReport:
     """Do what `migrate` does, for the store and the scope of a wrapper, or of each wrapper in a list.
 
-    It also takes `(vault, storage, workflow_names)` and a wrapper's options, for those workflows' checkpoints in a bare
-    storage. Stop their workers first.
+    It can also be called as `migrate_storage(vault, storage, workflow_names, **options)`, where `options` are a
+    wrapper's. It then migrates those workflows' checkpoints in a storage that has no wrapper. Stop the workers first.
     """
     names = names_in(workflow_names)
     if isinstance(wrapper, Vault) and storage is not None and not isinstance(storage, Wrapper):

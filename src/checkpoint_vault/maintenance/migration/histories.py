@@ -1,7 +1,8 @@
-"""Replaces a history in a provider that can only append and clear, so that a kill between the two loses nothing.
+"""Replaces a history in a provider that can only append and clear, without losing it if the process is killed.
 
-The new messages are first saved in the same provider under `COPY`, and then the history's id under `NOTE`. Only then is
-the history cleared and saved again. A run that finds the note finishes that job first.
+The new messages are first saved in the same provider under the session id `COPY`, and then the history's id under
+`NOTE`. Only then is the history cleared and saved again. If a later run finds `NOTE`, it first finishes the
+replacement.
 """
 
 import json
@@ -54,5 +55,5 @@ async def _end(store: History) -> None:
 
 
 def _outline(bodies: list[Body]) -> str:
-    """Return a checksum that tells the old history from another."""
+    """Return a checksum of the messages, by which a later run can tell whether the old history is still in place."""
     return f"{zlib.crc32(json.dumps(bodies, sort_keys=True, default=str).encode()):08x}"

@@ -1,4 +1,4 @@
-"""The report of `migrate`, which counts every document and names only the first ones."""
+"""The report of `migrate`. It counts every document, but lists at most 1,000 for each outcome."""
 
 from dataclasses import dataclass, field
 

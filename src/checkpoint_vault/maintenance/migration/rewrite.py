@@ -1,4 +1,7 @@
-"""Rewrites one stored document, after checking that its new form loads equal. No write of a worker is lost."""
+"""Rewrites one stored document, after checking that the new form loads the same data.
+
+In a folder or in Redis, a document that a worker has saved meanwhile is not overwritten.
+"""
 
 import os
 import stat
@@ -116,7 +119,10 @@ class Rewrite:
             await store.write(self._key, new, None)
 
     def _times(self) -> list[float]:
-        """Return the time that each part was saved. One without a marker gets that of the next, or of its file."""
+        """Return the time at which each part was saved.
+
+        A part without a marker gets the time of the next part that has one, or else the time of the whole document.
+        """
         times, later = [], self._survey.saved_at(self._stored) or time.time()
         for marker in (part.marker for part in reversed(self._stored.parts)):
             later = (marker and marker.records and self._survey.time_of(marker)) or later

@@ -51,7 +51,10 @@ _LEFTOVER = (
 
 
 class Migration:
-    """One run of `migrate`. `workflows` limits the checkpoints, and `stopped` says that no worker is running."""
+    """One run of `migrate`. `stopped` says that no worker is running.
+
+    If `workflows` is not empty, only those workflows' checkpoints are migrated.
+    """
 
     def __init__(
         self, survey: Survey, writers: Writers, *, dry_run: bool, stopped: bool, workflows: Collection[str] = ()
@@ -94,7 +97,7 @@ class Migration:
                 self._survey.run(finish_replacement(store, dry_run=self._report.dry_run))
 
     def _learn_credentials(self) -> None:
-        """Collect the credentials in all documents, so that readable mode knows one even where nothing marks it."""
+        """Collect the credentials in all documents, so that readable mode also encrypts copies that no rule matches."""
         known: KnownValues = known_values(self._survey.vault)
         for _, stored in self._survey.own_documents():
             with contextlib.suppress(UnreadableError):
@@ -195,7 +198,7 @@ class Migration:
         )
 
     def _finish_folder(self, source: FolderSource) -> None:
-        """Remove what a killed run left, and report cleartext that is no store's document."""
+        """Remove the temporary files of killed saves, and report other files in the folder that hold cleartext."""
         report, settings = self._report, self._writers.settings_of(source)
         if not report.dry_run:
             for path in source.leftovers(time.time() - LONGEST_SAVE):

@@ -43,16 +43,16 @@ _FOLDERS: dict[str, Any] = {
 
 
 class Writers:
-    """Makes the protectors through which a migration loads and seals.
+    """Makes the `Protector` objects with which a migration loads each document and encrypts it again.
 
-    `settings` stand for the wrapper of a folder that was given by its path.
+    `settings` are the wrapper options to use for a folder that was given by its path, and so has no wrapper.
     """
 
     def __init__(self, survey: Survey, settings: Settings | None = None) -> None:
         self._survey, self._settings = survey, settings or Settings()
         self._stores: dict[tuple[Source, str, str], Store[Any]] = {}
         self.known: list[KnownValues] = []
-        """Values that readable mode must protect, beside those that a wrapper would know."""
+        """Further values whose copies readable mode must encrypt, in addition to those that a wrapper would know."""
 
     def settings_of(self, source: Source) -> list[Settings]:
         return [protector.settings for protector in source.protectors.values()] or [self._settings]
@@ -97,7 +97,7 @@ class Writers:
             return store.parse(key, data) if isinstance(store, FolderStore) else []
 
     def _store(self, source: FolderSource, stored: Stored) -> Store[Any]:
-        """Return the `Store` over the framework's own store for the folder, for documents like this one."""
+        """Return a `Store` for the folder that can read and write documents of the same kind and format as `stored`."""
         root, kind = source.root, stored.kind
         encoding: Any = "msgpack" if kind != "file" and PurePath(stored.key).suffix == ".msgpack" else "json"
         if (source, kind, encoding) not in self._stores:

@@ -92,9 +92,9 @@ class _Erasure:
         self._report = CleanupReport(dry_run, survey.count)
         self._marks = Marks(survey.records, self._report)
         self._proven: set[Source] = set()
-        """The stores that hold a document of this vault, and so are not some other, empty database."""
+        """The stores in which a document of this vault was found. An empty store could be the wrong database."""
         self._others: set[Place] = set()
-        """The places of the removed documents' records that `erase_storage` leaves."""
+        """The places whose records `erase_storage` keeps although it removes documents that use them."""
 
     def run(self) -> CleanupReport:
         report, survey = self._report, self._survey
@@ -115,7 +115,7 @@ class _Erasure:
         self._findings: list[Problem] = []
         self._unfinished: set[Source] = set()
         self._doubtful: defaultdict[tuple[Source, str], Tally] = defaultdict(Tally)
-        """The documents that may be the scopes', by their store and the kind of finding."""
+        """The documents that may belong to the erased scopes but are kept, by store and kind of finding."""
         due = [(source, Seen.of(stored)) for source, stored in self._survey.documents() if self._is_due(source, stored)]
         self._unfinished.update(source for source in self._survey.sources if source.gap)
         self._empty_records()
@@ -132,7 +132,7 @@ class _Erasure:
             source.sync()
 
     def _is_due(self, source: Source, stored: Stored) -> bool:
-        """Return True if the document is to be removed. Report one that has to stay and may be the scopes'."""
+        """Return True if the document must be removed. If it may belong to the scopes but has to stay, report it."""
         survey = self._survey
         labels = [label for record_id in stored.records if (label := survey.label(record_id))]
         self._proven.update([source] if labels else [])
@@ -169,10 +169,11 @@ class _Erasure:
         self._unfinished.add(source)
 
     def _empty_records(self) -> None:
-        """Swap the scopes' records for tombstones, and note each one's place and whether its store is in `_proven`.
+        """Replace the scopes' records with tombstones, and list those in `_tombstones`.
 
-        The tombstones of a proven store are marked. If this run is killed, the next one finds that store empty, and
-        knows from the mark that it is still the right one.
+        A tombstone is marked if its store is in `_proven`. If this run is killed after it removed the documents, the
+        next run finds that store empty. The mark then tells it that this is the right store, and not some empty
+        database.
         """
         records, report = self._survey.records, self._report
         self._tombstones: dict[str, tuple[Place, bool]] = {}

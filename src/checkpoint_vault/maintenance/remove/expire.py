@@ -1,4 +1,4 @@
-"""`expire` removes records by their age alone, for a store that drops its own documents and cannot be listed."""
+"""`expire` removes records by their age alone, for a store that deletes old documents itself and cannot be listed."""
 
 import time
 from collections import Counter
@@ -30,12 +30,14 @@ def expire(
     dry_run: bool = True,
     progress: Progress | None = None,
 ) -> CleanupReport:
-    """Remove the old records of Foundry's stores, or of those whose identities `store` gives.
+    """Remove the old records of Foundry's stores, or of the stores whose identities are given in `store`.
 
-    `older_than` must be longer than the store keeps a document after its last write. A record of that age is marked,
-    so that no save uses it any more, and is removed when its mark is as old again. By then its documents are gone.
+    `older_than` must be longer than the store keeps a document after its last write. A record of that age is first
+    marked, so that no save uses it any more. It is removed once the mark is also older than `older_than`. By then the
+    store has deleted the documents that use it.
 
-    The records of a folder or a history are never taken, since their documents stay. Use `gc` for those.
+    The records of a folder or a history are never removed, because those stores keep their documents. Use `gc` for
+    them.
     """
     before, scopes, named = ago(older_than, "older_than"), Scopes.of(scope, scope_prefix), identities_in(store)
     if any(map(is_folder, named)):

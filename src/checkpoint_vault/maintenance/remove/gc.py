@@ -39,8 +39,8 @@ def gc(
 
     Args:
         grace: How long a record stays after it was marked. It must outlast any save.
-        store: Further identities whose records, the caller says, are those of these stores.
-        old_keys: Also take the key records that are not current and that no document uses.
+        store: Other store identities whose records belong to these stores, such as a folder's from before it was moved.
+        old_keys: Also remove the key records from before a rotation, if no document uses them.
     """
     reach = Reach(folder, **options)
     reach.require_stores()
@@ -85,7 +85,7 @@ class _Collection:
         self._report = CleanupReport(dry_run, survey.count)
         self._marks = Marks(survey.records, self._report)
         self._abandoned = time.time() - min(self._grace, LONGEST_SAVE)
-        """A save that began before this time and has not finished was killed."""
+        """The Unix time before which an unfinished save counts as killed, so that what it left can be removed."""
         self._leftovers = [path for folder in survey.folders for path in folder.leftovers(self._abandoned)]
 
     def run(self) -> CleanupReport:
@@ -107,7 +107,10 @@ class _Collection:
         return report
 
     def _pass(self, marked_before: float) -> bool:
-        """Read the stores, set the marks, and remove what was marked before that time. Return True if marks remain."""
+        """Read the stores, mark the unused records, and remove those that were marked before `marked_before`.
+
+        Return True if any unused record remains.
+        """
         started, has_marks, marks = time.time(), False, self._marks
         self._usage = Usage(self._survey, self._claimed, self._leftovers)
         for source in () if self._report.dry_run else self._survey.sources:
@@ -126,7 +129,11 @@ class _Collection:
         return has_marks
 
     def _may_take(self, label: Label) -> bool:
-        """Return True if the record belongs to the given stores, and all of their documents could be read."""
+        """Return True if `gc` may remove the record, should no document refer to it.
+
+        The record must belong to the given stores, and all of their documents must have been read. A record that is
+        left because it is another store's, or of format 1, is counted in `_left`.
+        """
         place, role = label.place, label.role
         if place.scope not in self._survey.scopes or place.identity == IN_SESSION:
             return False
@@ -139,14 +146,17 @@ class _Collection:
         return verdict
 
     def _is_key(self, label: Label) -> bool:
-        """Return True if `old_keys` asks about this record. One of format 1 has its document's key."""
+        """Return True if `old_keys` is set and the record holds a key for one of the command's scopes.
+
+        That is a key record, or a format 1 record, which holds the key of its own document.
+        """
         return self._old_keys and label.role in (Role.KEY, Role.DOCUMENT) and label.place.scope in self._survey.scopes
 
     def _is_current_key(self, record: Record) -> bool:
         return record.label.role is Role.KEY and is_current(record, self._survey.records.keys)
 
     def _remove_stranded(self, page: Page, labels: dict[str, Label]) -> None:
-        """Delete the records that a rotation overtook. They cannot be decrypted, and no document refers to them."""
+        """Delete records whose data key a rotation destroyed. They cannot be decrypted, and no document uses them."""
         records = self._survey.records
         for record_id, stored in page:
             label = None if record_id in self._usage.used else labels.get(record_id)

@@ -10,7 +10,7 @@ from ..records import Problem, RecordInfo, decrypted, describe, label_of
 
 _LISTED = 1000
 SHORT_GRACE = 60
-"""With a grace of fewer seconds, a command waits until every worker has seen its marks, and then looks again."""
+"""The grace, in seconds, below which a command waits for all workers to see its marks and then makes a second pass."""
 
 
 @dataclass
@@ -72,15 +72,15 @@ class Marks:
         return found
 
     def labels(self, page: Page) -> dict[str, Label]:
-        """Return the records' labels by id, not yet authenticated. Add those without one to the report."""
+        """Return the labels by record id, not yet authenticated. Report a record with no readable label as damaged."""
         labels = {id_: label for id_, stored in page if (label := label_of(id_, stored))}
         self.authentic([each for each in page if each[0] not in labels])
         return labels
 
     def sweep(self, page: Page, records: list[Record], marked_before: float, made_before: float) -> bool:
-        """Remove the records that were marked before one time, and mark those that were made before another.
+        """Remove the `records` that were marked by `marked_before`, and mark those that were created by `made_before`.
 
-        No save uses a marked record. Return True if any of the records is left.
+        Both are Unix times. No save uses a marked record. Return True if any of `records` was not due for removal.
         """
         due = [record for record in records if 0 < record.label.marked <= marked_before]
         self._remove(page, due)
@@ -111,7 +111,7 @@ class Marks:
             self._report.count_removed(record_id, stored[record_id])
 
     def change(self, page: Page, records: Iterable[Record], change: Callable[[Record], Record | None]) -> int:
-        """Apply `change` to these records of the page, and return to how many it applies."""
+        """Apply `change` to these records of the page, and return how many it changes. A dry run only counts them."""
         due, stored = [record.id for record in records if change(record)], dict(page)
         if not self._report.dry_run:
             rewrite(self._records, [(id_, stored[id_]) for id_ in due], change)
@@ -119,7 +119,10 @@ class Marks:
 
 
 def _with_mark(record: Record, marked: float) -> Record | None:
-    """Return the record marked at that time, or unmarked for 0. Return `None` if it already is so, or is empty."""
+    """Return the record with its mark set to the time `marked`, or cleared if that is 0.
+
+    Return `None` if nothing has to change: the record is already marked (or unmarked), or it is empty.
+    """
     if bool(record.label.marked) == bool(marked) or record.label.role is Role.EMPTY:
         return None
     return replace(record, label=record.label._replace(marked=marked))

@@ -110,7 +110,10 @@ class _Pruning:
         return [self._with_owner(item, scopes[item.source]) for item in items]
 
     def _kinds_of(self, source: Source, stored: Stored) -> list[str]:
-        """Return the kind of a document that counts here. A damaged one counts as each kind that it may be."""
+        """Return the document's kind in a list, or `[]` if this run ignores the document.
+
+        A damaged document's kind is not known, so each kind that it could be is returned.
+        """
         kinds = {stored.kind}
         if stored.kind == DAMAGED:
             name = PurePath(stored.key) if source.root else PurePath()
@@ -139,7 +142,10 @@ class _Pruning:
         return Item(source, Seen.of(stored), kind, id_, survey.scope_of(stored), saved, related, doubt)
 
     def _with_owner(self, item: Item, scopes: set[str | None]) -> Item:
-        """Give an unprotected document its store's only scope, or keep it if it may be another scope's."""
+        """Return the item with the scope of an unprotected document filled in, if only one scope uses its store.
+
+        If the document may belong to a scope that the command was not given, set `doubt` so that it is not removed.
+        """
         if item.scope is not None or (not item.source.protectors and self._survey.scopes.is_everything):
             return item
         if item.source.protectors and len(scopes) == 1:

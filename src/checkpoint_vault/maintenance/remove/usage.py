@@ -1,4 +1,4 @@
-"""`Usage`: which records some stores refer to, and whether `gc` may rely on that."""
+"""Finds which records the stores' documents refer to, and whether that list is complete enough for `gc` to use."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from ..stored.opening import UNOPENED, open_with_nested, problem_of
 
 
 class Usage:
-    """Reads the stores of `survey` once.
+    """Reads the stores of `survey` once, and collects the ids of the records that their documents refer to.
 
     `claimed` are the identities that `--store` gave. `leftovers` are temporary files that `gc` is about to remove.
 
@@ -24,9 +24,9 @@ class Usage:
         self._survey, self._claimed, self.used = survey, claimed, set[str]()
         self._unread: dict[Source, Problem] = {}
         self._proven = {source for source in survey.sources if is_folder(source.identity)}
-        """The stores that have an id file or a document of this vault, and so are not some other, empty database."""
+        """The stores that have an id file or a document of this vault. Any other could be the wrong, empty database."""
         self._held: set[Place] = set()
-        """The places under whose keys documents were found."""
+        """The places (kind, scope, store) whose key records encrypt at least one of the documents that were read."""
         going = set(map(str, leftovers))
         for source, stored in survey.documents():
             if stored.shown not in going:
@@ -40,7 +40,11 @@ class Usage:
                 self._by_kind_and_scope[key].append(source)
 
     def is_shown(self, place: Place) -> bool | None:
-        """Return whether `used` has all of the place's records that are in use, or `None` if it is another store."""
+        """Return True if `used` has every record of `place` that is in use, so that `gc` may remove the others.
+
+        Return False if a store of the place could not be read completely, or may be the wrong one. Return `None` if the
+        place belongs to none of the given stores.
+        """
         if place not in self._verdicts:
             sources = self._stores_of(place)
             # A claimed identity may also be that of a format 1 store inside any session.

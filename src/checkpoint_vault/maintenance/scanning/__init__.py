@@ -1,4 +1,4 @@
-"""Finds cleartext secrets in stored state and text files. No file is unpickled."""
+"""Finds cleartext secrets in stored state and text files. It runs no stored code."""
 
 from ...detect import UnreadableError
 from .commands import scan, scan_storage

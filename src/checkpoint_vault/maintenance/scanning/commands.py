@@ -26,7 +26,7 @@ def scan(
     scope_prefix: Names = None,
     progress: Progress | None = None,
 ) -> ScanReport:
-    """Search stored state and text files for cleartext secrets. No file is unpickled, and no value is reported.
+    """Search stored state and text files for cleartext secrets. It runs no stored code, and reports no value.
 
     A folder is searched with all its subfolders. With `vault`, the values that the vault holds are searched for too.
     `app` adds the application's stores. In those, a document that its wrapper would encrypt is a finding by itself.

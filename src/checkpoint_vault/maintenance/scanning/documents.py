@@ -128,7 +128,10 @@ def hits_in(stored: Stored, detector: Detector) -> Iterator[Hit]:
 
 
 def stored_bytes(stored: Stored) -> bytes:
-    """Return the document's file, or JSON like a file's. Raises `UnreadableError` if its store could not give it."""
+    """Return the bytes of the document's file or, if it has no file, its data as JSON.
+
+    Raises `UnreadableError` if its store could not load it.
+    """
     if isinstance(stored.raw, bytes) and stored.raw:
         return stored.raw
     if stored.problem:
@@ -137,7 +140,7 @@ def stored_bytes(stored: Stored) -> bytes:
 
 
 def stored_data(stored: Stored, value: Any) -> Any:
-    """Return a part of the document as JSON data. An object that a store gave is embedded as its pickle."""
+    """Return `value`, a part of `stored`, as JSON data. Any other object in it is replaced by its pickle."""
     try:
         return value if isinstance(stored.raw, bytes) else _as_json(value)
     except Exception:

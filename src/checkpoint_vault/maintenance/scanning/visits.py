@@ -1,4 +1,4 @@
-"""Finds every piece of text in a decoded document, also inside its pickles and the packs of format 1."""
+"""Finds every piece of text in a decoded document, including those in its pickles and in format 1 markers."""
 
 import base64
 import re
@@ -122,7 +122,10 @@ class Visitor:
         yield from self._pairs(at, pairs, StepKind.ITEM)
 
     def _marker(self, at: Visit, marker: Table) -> Iterator[Visit]:
-        """Yield a marker's fields and the contents of its packs, but not a well-formed payload or record id."""
+        """Yield a marker's fields, and the contents of the pickles in its `packs`, which format 1 wrote.
+
+        A well-formed payload or id is skipped, because it would look like a random token.
+        """
         if marker.get("format") not in (1, MARKER_FORMAT):
             self.problems.append(("a marker has an unknown format; upgrade checkpoint-vault", at.place))
         packs = marker.get("packs")

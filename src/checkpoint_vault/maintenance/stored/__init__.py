@@ -1,4 +1,4 @@
-"""Reads what stores wrote, for every command. Files are never unpickled."""
+"""Reads stored documents for every command. In a file, only an id or a time in a routing field is ever unpickled."""
 
 from .documents import Stored
 from .reach import App, Reach, StoreOptions, with_wrappers

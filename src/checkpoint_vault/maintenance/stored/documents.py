@@ -1,6 +1,6 @@
 """`Stored`, a document as the commands see it, and the parser that makes one from any store's file.
 
-Nothing here unpickles.
+Nothing is unpickled, except an id or a time in a routing field (see routing.py).
 """
 
 import json
@@ -32,7 +32,7 @@ from .routing import routing_value
 MARKER = MARKER_KEY.encode()
 DAMAGED = "damaged"
 OTHER = "other"
-"""The kind of a file that has markers, and is no document of the framework's file stores: a log, or an export."""
+"""The `kind` of a file that contains markers but is not a store's document, such as a log or an export."""
 _MARKER_LINE = re.compile(rb'(?:\xef\xbb\xbf)?(\{"' + MARKER + rb'"[^\n]*)\n?')
 _RECORD_ID = re.compile(rb"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 _PREVIOUS = re.compile(rb'"previous_checkpoint_id":\s*"([^"\\]*)"')
@@ -91,24 +91,27 @@ class Stored:
 
     @property
     def records(self) -> set[str]:
-        """The ids of the records that it refers to. In a damaged file, any text that looks like such an id."""
+        """The ids of the records that the document refers to. For a damaged file, all text that looks like one."""
         if self.kind == DAMAGED and isinstance(self.raw, bytes):
             return {found.decode() for found in _RECORD_ID.findall(self.raw)} if MARKER in self.raw else set()
         return {record_id for marker in self.markers for record_id in marker.records}
 
     @property
     def saved_as(self) -> str:
-        """Its `id` or, where the store shows only a hash of that, the id in its marker."""
+        """The document's `id` or, if the store shows only a hash of the id, the id in the document's marker."""
         return self.id or next((marker.id for marker in self.markers if isinstance(marker, Marker)), "")
 
     @property
     def tag(self) -> str | None:
-        """The scope tag that can still be found in a damaged file."""
+        """For a damaged file, the scope tag (a hash of the scope) in its marker, if readable. Otherwise `None`."""
         return tag_in_damaged(self.raw) if self.kind == DAMAGED and isinstance(self.raw, bytes) else None
 
     @property
     def form(self) -> str:
-        """How it is stored. For a history, that is the form of the message that most needs `migrate`."""
+        """The form in which the document is stored: one of `FORMS`, or `damaged`.
+
+        For a history, it is the form of the message that most needs `migrate`.
+        """
         return DAMAGED if self.problem else min({form_of(part.marker) for part in self.parts}, key=FORMS.index)
 
     @property
@@ -154,9 +157,10 @@ def parse_file(data: bytes, name: PurePath, shown: str, *, is_text: bool = False
 
 
 def _is_protected_document(data: bytes, name: PurePath) -> bool:
-    """Return True if a file that has no marker line is another kind of store's protected document.
+    """Return True if a file in an agent's file store is really a protected document of another kind of store.
 
-    A file store's wrapper puts a marker line before any text that has a marker in it, so it did not write this one.
+    The file has no marker line. The file store's wrapper cannot have written it, because that wrapper puts a marker
+    line before any text that contains a marker.
     """
     other = parse_file(data, name, "") if MARKER in data else None
     return other is not None and other.kind not in (OTHER, DAMAGED) and bool(other.markers)
@@ -273,7 +277,7 @@ def _open_todo_marker(content: Body) -> None:
 
 
 def _outermost_holders(item: object) -> list[Body]:
-    """Return the least deeply nested dicts in `item` that have a marker. One that is deeper is the user's data."""
+    """Return the least deeply nested dicts in `item` that have a marker. Deeper markers count as application data."""
     level = [item]
     while level:
         if holders := [value for value in level if isinstance(value, dict) and MARKER_KEY in value]:

@@ -22,7 +22,7 @@ def is_stored(name: str) -> bool:
 
 
 def is_unfinished(name: str) -> bool:
-    """Return True for a file of ours that holds a save which did not finish, and so may end anywhere."""
+    """Return True if the file name is one that this package gives to an unfinished save, whose data may be cut off."""
     return name.startswith(TEMPORARY_PREFIX) or (name.startswith(".") and name.endswith(".torn"))
 
 

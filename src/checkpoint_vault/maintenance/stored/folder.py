@@ -31,8 +31,8 @@ _LONG_ID = 64
 class FolderSource(Source):
     """A store whose documents are read directly from the files in `root`.
 
-    `below` are the folders of other stores inside it. `vault_files` are never opened. `holds_text` says that it is an
-    agent's file store, where every text file is a document.
+    `below` has the folders of other stores inside `root`, which are skipped. The `vault_files` are never opened.
+    `holds_text` is True for an agent's file store, where every text file is a document.
     """
 
     root: Path
@@ -42,7 +42,7 @@ class FolderSource(Source):
         self.root, self.name, self.identity = root, str(root), folder_identity(root)
         self.holds_text = False
         self.other_files: list[Path] = []
-        """After `documents`, the files that no store would load."""
+        """The files in the folder that no store would load. It is set when `documents` has finished."""
         self._long_ids: dict[str, str] = {}
         self._vault_files, self._below = vault_files, below
         self.files = Folder(lambda: root)
@@ -124,7 +124,7 @@ class FolderSource(Source):
         sync_folders(self.root)
 
     def _ask_for_ids(self) -> None:
-        """Call the `ids` functions, to learn each document's scope and the long ids that file names only hash."""
+        """Call the wrappers' `ids` functions, to learn each document's scope and the ids too long for a file name."""
         try:
             listed = self.run(self.listed_by_ids())
         except VaultError as error:
@@ -148,8 +148,8 @@ class FolderSource(Source):
 def stores_under(top: Path, run: Run, vault_files: Collection[Path]) -> list[FolderSource]:
     """Return a `FolderSource` for `top`, followed by one for each store below it.
 
-    A folder is a store if it has an id file. One that no wrapper has written to has none, so a folder with documents
-    directly in it counts too, unless it is inside another store, as an archive is.
+    A folder is a store if it has an id file. A store that no wrapper has written to has no id file, so a folder with
+    documents directly in it counts too, unless it is inside another store, as an archive folder would be.
     """
     roots, memories, samples = set[Path](), set[Path](), dict[Path, list[Path]]()
     for path, type_, _ in walk(top, vault_files):
@@ -185,7 +185,7 @@ def _is_index(path: Path) -> bool:
 
 
 def is_root_key(data: bytes) -> bool:
-    """Return True if a file's bytes are a root key, so that the file is never taken for one of an agent's."""
+    """Return True if a file's bytes are a root key, so that a key file is never treated as an agent's text file."""
     try:
         return len(data) < 1024 and bool(parse_key(data))
     except RootKeyError:

@@ -44,14 +44,15 @@ _STAND_INS: dict[str, Callable[[Body], Iterable[object]]] = {
 
 
 class ForeignError(IntegrityError):
-    """A document was saved under another id, or refers to a record that was written for another."""
+    """A document is not under the id that it was saved with, or refers to another document's record."""
 
 
 @dataclass(repr=False)
 class Opened:
-    """A decrypted payload, which is a pickle or JSON, and the entry of each of its slots.
+    """A decrypted payload, which is a pickle or JSON. `entries` has the wrapped secrets that it refers to, in order.
 
-    In the readable mode of format 1 there is no payload, and the entries are all that moved.
+    A readable-mode document of format 1 has no payload. Its `entries` are then all the values that were taken out of
+    it.
     """
 
     marker: AnyMarker
@@ -132,7 +133,7 @@ def waits_for_reply(survey: Survey, stored: Stored) -> bool:
 
 
 def _has_data_beside(kind: str, part: Part) -> bool:
-    """Return True if an encrypted part has anything but its reference where the application's data would be."""
+    """Return True if an encrypted part has data in a field that should hold only its reference."""
     if not isinstance(marker := part.marker, Marker) or not marker.is_whole or kind not in _STAND_INS:
         return False
     try:

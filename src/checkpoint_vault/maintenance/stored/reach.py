@@ -98,8 +98,8 @@ class Reach:
 async def with_wrappers(wrappers: object, plan: Callable[[Survey], R], workflows: Collection[str] = ()) -> R:
     """Survey the wrappers' stores, call `plan` with the survey in a worker thread, and return its result.
 
-    `workflows` serve to list a checkpoint storage that has no `ids`. If the caller is cancelled, `plan` stops at its
-    next call on a store.
+    If a checkpoint storage cannot be listed and has no `ids` function, the checkpoints of `workflows` are read. If the
+    caller is cancelled, `plan` stops at its next call on a store.
     """
     protectors, loop, stopped = await opened_protectors(wrappers), asyncio.get_running_loop(), threading.Event()
 
@@ -132,7 +132,11 @@ async def with_wrappers(wrappers: object, plan: Callable[[Survey], R], workflows
 
 @contextlib.contextmanager
 def _event_loop(*, has_app: bool) -> Iterator[Run]:
-    """Yield a function that runs a coroutine on a new event loop. If this thread already runs one, it uses another."""
+    """Yield a function that runs a coroutine on a new event loop.
+
+    If this thread already runs a loop, the new loop runs in another thread. With `has_app`, that case raises
+    `SetupError` instead.
+    """
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     if not _is_in_event_loop():
         with contextlib.closing(runner):

@@ -15,7 +15,7 @@ Run = Callable[[Coroutine[Any, Any, Any]], Any]
 
 
 class Seen(NamedTuple):
-    """What a command keeps of a document in order to remove it later, if it has not changed by then."""
+    """A document's key, name and version when a command read it. A later removal checks that it is unchanged."""
 
     key: Any
     shown: str
@@ -35,10 +35,10 @@ class Source(abc.ABC):
         protectors: The wrappers through which it was reached, by kind and scope. It is empty for a folder that was
             given by its path, which stands for all kinds and scopes.
         root: Its folder, if the documents are read as files.
-        gap: After `documents`, why some of the store could not be listed, if that is so.
+        gap: A finding if `documents` could not list the whole store, and otherwise `None`.
         other_scopes: Scopes that the command does not work on, and for which the application returns this store too.
-        count: After `documents` has begun, how many it is going to read.
-        listed_for: By id, the scope whose `ids` function gave it, or `None` if those of several scopes did.
+        count: How many files or keys `documents` is going to read. It is set once `documents` has begun.
+        listed_for: For each document id, the scope whose `ids` function returned it, or `None` if several did.
     """
 
     name: str
@@ -55,7 +55,7 @@ class Source(abc.ABC):
 
     @property
     def identities(self) -> Collection[str]:
-        """`identity`, and any other that an earlier release gave this same store."""
+        """The store's `identity`, and any other identity that an earlier release gave the same store."""
         return [self.identity]
 
     @property
@@ -69,7 +69,7 @@ class Source(abc.ABC):
         return not self.protectors or place[:2] in self.protectors
 
     async def listed_by_ids(self) -> dict[str, Any]:
-        """Return the keys that the `ids` functions give, by id, and note in `listed_for` whose each is."""
+        """Call the wrappers' `ids` functions, and return the store's key for each id. Also fill in `listed_for`."""
         keys, scopes = dict[str, Any](), dict[str, str | None]()
         for protector in (each for each in self.protectors.values() if each.settings.ids is not None):
             for key in await protector.keys() or ():

@@ -23,14 +23,15 @@ _CACHED = 20_000
 
 
 class Survey:
-    """The stores of one command, which is limited to `scopes`.
+    """The stores that one command works on, limited to `scopes`, and the vault's records for their documents.
 
     Attributes:
-        places: For each place that has records, of any scope, how many it has of each role.
+        places: For each `Place` (kind, scope, store) in the vault, in any scope, the number of records of each role.
         count: How many records the vault has.
-        has_every_store: Whether the command is about all of the scopes' stores, and not only about those given.
-        findings: The stores that were passed over, and after `documents` those that could not be listed.
-        unasked: A finding if the application's function gave no store.
+        has_every_store: Whether the command covers all records of its scopes. A `*_storage` command sets it to False,
+            and covers only the records of the stores that it was given.
+        findings: The nested stores that were skipped and, after `documents`, the stores that could not be listed.
+        unasked: A finding if the `--app` function was not called, because no selected scope has records.
     """
 
     def __init__(self, vault: Vault, scopes: Scopes, run: Run, progress: Progress | None = None) -> None:
@@ -79,7 +80,7 @@ class Survey:
         self._passed_over |= {os.path.realpath(source.root): source for source in below}
 
     def add_wrappers(self, protectors: Iterable[Protector[Any]], workflows: Collection[str] = ()) -> None:
-        """Add the wrappers' stores. One that lives inside a session has nothing to list, and is left out."""
+        """Add the wrappers' stores. A store that lives inside a session cannot be listed, and is left out."""
         for protector in (each for each in protectors if not each.store.is_in_session):
             store, root, address = protector.store, protector.store.folder, _address(protector)
             if (source := self._by_address.get(address)) is None:
@@ -95,17 +96,20 @@ class Survey:
             self._add(source, protector.scope)
 
     def note_others(self, protectors: Iterable[Protector[Any]]) -> None:
-        """Note which of the stores are shared with these wrappers, whose scopes the command does not work on."""
+        """Add each protector's scope to its store's `other_scopes`, to record that the store is shared.
+
+        The protectors are those of scopes that the command does not work on.
+        """
         for protector in protectors:
             if source := self._by_address.get(_address(protector)):
                 source.other_scopes.add(protector.scope)
 
     def keep_only(self, kinds: Collection[str]) -> None:
-        """Leave out the wrappers' stores of other kinds, so that they are neither read nor missed."""
+        """Drop the stores that have wrappers but none of these `kinds`, so that they are not read or reported."""
         self.sources = [it for it in self.sources if not it.protectors or any(key[0] in kinds for key in it.protectors)]
 
     def works_on(self, place: Place) -> bool:
-        """Return True if the command looks at the place's records. A `*_storage` form takes only its stores'."""
+        """Return True if the command covers the records of `place`. A `*_storage` command covers only its stores."""
         return place.scope in self.scopes and (self.has_every_store or bool(self.stores_of(place)))
 
     def stores_of(self, place: Place) -> list[Source]:
@@ -114,15 +118,15 @@ class Survey:
         return [source for source in dict.fromkeys(found) if source.covers(place)]
 
     def stores_at(self, place: Place) -> list[Source]:
-        """Like `stores_of`, but also return a folder that is at the path in the place's identity and has no id file.
+        """Like `stores_of`, but return the folder at the path in the place's identity if that folder has no id file.
 
-        That is how a volume looks that was wiped, or is not mounted.
+        A volume that was wiped, or is not mounted, looks like that.
         """
         source = self._by_address.get(place.identity[33:]) if is_folder(place.identity) else None
         return [source] if source and not source.identity and source.covers(place) else self.stores_of(place)
 
     def documents(self) -> Iterator[tuple[Source, Stored]]:
-        """Read every store once, and yield each document of any scope. The records are read anew too."""
+        """Read every store once, and yield each document of any scope. Cached records are dropped first."""
         self._read.cache_clear()
         for done, source in enumerate(self.sources):
             for number, stored in enumerate(source.documents()):
@@ -148,7 +152,11 @@ class Survey:
         return bool(scopes) and not is_asked
 
     def scope_in_key(self, source: Source, stored: Stored) -> str | None:
-        """Return the AG-UI scope of a snapshot whose wrapper has no scope, and so saves and loads it under that one."""
+        """Return the AG-UI scope in a snapshot's key, if the snapshot's wrapper has no scope of its own.
+
+        Such a wrapper saves and loads each snapshot under its AG-UI scope. Return `None` for any other document, and
+        for a snapshot that may belong to another scope.
+        """
         if stored.kind != "snapshot" or ("snapshot", "") not in source.protectors:
             return None
         own: str = stored.key.scope

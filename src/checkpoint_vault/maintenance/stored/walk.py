@@ -25,7 +25,7 @@ _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # deleted since, or
 
 
 class Type(enum.Enum):
-    """What a path that `walk` yields is. Only a `FILE` is safe to open."""
+    """The type of a path that `walk` yields. Only a `FILE` is safe to open."""
 
     FILE = enum.auto()
     VAULT = enum.auto()

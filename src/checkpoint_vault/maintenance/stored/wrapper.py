@@ -14,9 +14,10 @@ _CANNOT_LIST = "It cannot be listed. Give its wrapper a function that returns a 
 
 
 class WrapperSource(Source):
-    """A store that is listed by this package or by its wrappers' `ids` functions, and read by its own methods.
+    """A store whose documents are read through the store's own methods, and not as files.
 
-    `workflows` are names by which to list a checkpoint storage that has neither. It is then read only in part.
+    The documents are listed by this package, if it knows how, and by the wrappers' `ids` functions. If a checkpoint
+    storage can be listed in neither way, only the checkpoints of `workflows` are read.
     """
 
     def __init__(self, store: Store[Any], run: Run, workflows: Collection[str] = ()) -> None:
@@ -104,7 +105,10 @@ class WrapperSource(Source):
         return keys
 
     async def _keys(self) -> Sequence[Any]:
-        """List the store: once if this package can, and through each scope's `ids` function otherwise."""
+        """Return the keys that this package can list itself, together with those from the scopes' `ids` functions.
+
+        Set `gap` if some documents cannot be listed.
+        """
         with storage_errors(f"list {self.name}"):
             own = await self.store.keys()
         listed = await self.listed_by_ids()

@@ -27,7 +27,7 @@ from ..stored.walk import SQLITE_COMPANIONS, SQLITE_PAGE, Type, require_folders,
 from .copy import CopyReport
 
 _UNFINISHED = f"{TEMPORARY_PREFIX}unfinished"
-"""A file that stays in `<path>.folders` until the backup is complete. The next run may replace a folder that has it."""
+"""The name of a file that marks `<path>.folders` as incomplete. The next backup may replace a folder that has it."""
 
 
 @command("backup", count="records")

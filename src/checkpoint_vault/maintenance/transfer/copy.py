@@ -134,7 +134,10 @@ def _copy_scope(
 
 
 def _pages_of(records: Records, scope: Scopes, progress: Progress | None) -> Iterator[dict[str, bytes]]:
-    """Yield the records to copy, by id. A copy of some scopes is re-encrypted, so it leaves out stranded records."""
+    """Yield the records to copy, a page at a time and by id.
+
+    A copy of only some scopes must decrypt each record, so it leaves out those whose data key a rotation has destroyed.
+    """
     for page in pages(records.backend, progress):
         yield {
             id_: record
