@@ -45,10 +45,12 @@ FROM to_regclass(%s || '.{header}') AS asked, to_regclass('{header}') AS seen
 class PostgresBackend(PostgresPool):
     """Keeps a vault in the database at `url`, a `postgresql://` URL with any of libpq's parameters.
 
-    Each call gives up after `timeout` seconds: by default the URL's `?timeout=`, or else 10. At most `pool_size`
-    connections are used at once, and back ends that differ only in their schema share 16. The tables are in
+    Each call gives up after `timeout` seconds: by default the URL's `?timeout=`, or else 10. The tables are in
     `schema`: by default the URL's `?schema=`, or else the search path. `password` replaces the URL's; if it is a
     function, it is called for each new connection.
+
+    A back end uses at most `pool_size` connections at once. Back ends in one process that differ only in their schema
+    share their connections, and together use at most 16, or `pool_size` if that is more.
     """
 
     _path_checked = False

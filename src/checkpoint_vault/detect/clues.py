@@ -28,7 +28,7 @@ class Clues:
         watch_forks(self, hold=self._lock)
 
     def after_fork(self) -> None:
-        """Do nothing: the lock was held during the fork, so the child's state is consistent."""
+        """Do nothing. `watch_forks` holds `_lock` during a fork, so the child inherits no half-done search."""
 
     def found_in(self, text: str) -> list[str]:
         """Return the clues that occur in `text`, or all clues if RE2 fails."""

@@ -33,7 +33,7 @@ class _Lock:
         watch_forks(self, hold=self.lock)
 
     def after_fork(self) -> None:
-        """Do nothing: the lock was held during the fork, so the child's state is consistent."""
+        """Do nothing. The forking thread held `lock`, so no other thread was halfway through a change of an index."""
 
 
 _SHARED = _Lock()
@@ -44,11 +44,12 @@ class Index:
 
     All scopes of a vault share one index, so that a mask searches them all at once.
 
-    Data is read as 64-bit words. Wherever a needle of 15 bytes or more occurs, it covers whole words, in one of eight
-    alignments, so it is filed under one word for each. A shorter needle is filed under one 32-bit word, and for those
-    the data is read in all four alignments.
+    A search splits the data into 8-byte words, and looks each up in a dict of needles. A needle of 15 bytes or more
+    always covers a whole word, but which of its bytes form that word depends on where it starts. So the dict lists it
+    under eight words, one for each alignment. A shorter needle is listed under one 4-byte word, and the search looks
+    up the 4 bytes at every offset of the data.
 
-    `add` and `remove` need `lock`. A search does not, so a log record that is made while it is held can be masked.
+    Hold `lock` to call `add` or `remove`. A search takes no lock, so logs can be masked while `lock` is held.
     """
 
     lock = _SHARED.lock

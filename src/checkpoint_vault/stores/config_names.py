@@ -12,7 +12,7 @@ from ..vault import Entry, Memory
 
 
 class ConfigNames:
-    """A wrapper's config names, for one save or load in one scope."""
+    """Replaces secrets with their config names in one save, or the names with their present values in one load."""
 
     def __init__(self, settings: Settings, memory: Memory, scope: str) -> None:
         self._declared = settings.declared

@@ -137,7 +137,7 @@ class Store(abc.ABC, Generic[K]):
 
     @abc.abstractmethod
     async def _write(self, key: K, documents: list[Document]) -> K | None:
-        """Call the bare store's method that writes. Return the key that it answers with, if it has such an answer."""
+        """Write the documents through the bare store. Return the key that the store gives back, if any."""
 
     @abc.abstractmethod
     async def _remove(self, key: K) -> bool: ...

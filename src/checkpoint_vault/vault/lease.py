@@ -55,4 +55,7 @@ class Lease:
 
 def clock() -> float:
     """Return the seconds on a clock that never goes back, and that also counts while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()
+    if sys.platform == "win32":
+        return time.monotonic()
+    # `time.monotonic` stops during sleep on Linux and macOS. macOS has no boot clock, and counts sleep in the other.
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

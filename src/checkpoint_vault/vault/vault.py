@@ -33,7 +33,7 @@ class Vault:
         location: A SQLite path, `":memory:"`, a `postgresql://` or `cosmos://` URL, or a `VaultBackend`. The
             default is `CHECKPOINT_VAULT_URL`.
         key: A key address, a `KeyProvider`, or a list of them; the first that opens the vault is used. The default is
-            the key in `CHECKPOINT_VAULT_KEY` if that is set, else the OS keyring. For `":memory:"`, it is a new key.
+            the key or address in `CHECKPOINT_VAULT_KEY`, else the OS keyring. For `":memory:"`, it is a new key.
         create: Make a new vault, and its key file, where there is none. Without this, a missing vault is an error, so
             that a volume that is not mounted does not get a vault of its own.
         recheck: For how many seconds one answer of the key provider is trusted. A root key that is disabled then stops

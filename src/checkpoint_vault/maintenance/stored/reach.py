@@ -34,7 +34,7 @@ _NOT_ASKED = (
 
 
 class StoreOptions(TypedDict, total=False):
-    """The keyword arguments of every command that reads stores. The package's docstring says what each means."""
+    """Keyword arguments shared by most commands that read stores. `maintenance/__init__.py` explains each."""
 
     key: Keys | None
     app: App | None

@@ -52,7 +52,10 @@ class FolderStore(Store[K]):
         """Return the bytes that the bare store would write."""
 
     def holders_in(self, key: K, data: bytes) -> list[object]:
-        """Return the dicts that hold the file's markers. A subclass overrides this if `parse` would build objects."""
+        """Return the dicts that hold the file's markers, so that `claims_in` can tell which scope owns the file.
+
+        If a subclass's `parse` unpickles or rebuilds stored objects, it overrides this to read only plain data.
+        """
         return [document.body[document.holder] for document in self.parse(key, data)]
 
     def claims_in(self, key: K, data: bytes | None) -> list[Claim]:
