@@ -8,12 +8,14 @@ WINDOWS_TESTS ?= $(addprefix tests/,windows core format workflows maintenance mi
 	keys/test_address.py keys/test_keyring.py keys/test_local.py keys/test_passphrase.py)
 # These repeat one save or load hundreds of times. That takes minutes under Wine, and shows nothing more about Windows.
 TOO_SLOW_FOR_WINE := every_byte or any_flipped_byte or with_the_bare_storage or finds_nothing_in_what_the_wrapper_stored \
-	or upkeep_harms_nothing
+	or upkeep_harms_nothing or a_bad_vector or at_each_step_of_the_first or under_the_old_key_that_lands
 # These vary the data, the scope or the kind of store, which are handled the same way on every platform.
 SAME_ON_WINDOWS := core/test_round_trip.py core/test_detection.py core/test_copies.py \
 	core/test_object_graphs.py stores/test_advice.py stores/test_guesses.py stores/test_later_frameworks.py \
 	stores/test_like_the_bare_store.py stores/test_isolation.py stores/test_shared.py stores/test_vault_writes.py \
-	core/test_tampering.py scan/test_pickles.py scan/test_text.py migration/test_every_store.py
+	core/test_tampering.py scan/test_pickles.py scan/test_text.py migration/test_every_store.py \
+	core/test_field_cases.py format/test_frozen_scoped.py format/test_messages.py maintenance/test_search.py \
+	migration/test_frozen_samples.py stores/test_upkeep.py workflows/test_unwrapped.py
 
 # `make test` leaves these to .ci/run, which sets REQUIRE_SERVERS, so that it takes under five minutes on two cores.
 SLOWEST := core/test_object_graphs.py docs/test_guides.py faults/test_writes.py keys/test_secret_service.py \
