@@ -87,6 +87,24 @@ async def test_a_folder_that_is_emptied_gets_a_new_identity(folder, vault, vault
     assert (len(identities), {label.place.identity for label in labels(vault_path)}) == (2, identities)
 
 
+@pytest.mark.parametrize("scope", ["", "acme"])
+async def test_a_save_into_a_removed_folder_ends_as_it_does_on_the_bare_store(place, vault, encrypt_state, scope):
+    store = place.wrap(vault, encrypt_state=encrypt_state, scope=scope)
+    await place.put(store, "one", TOKEN)
+    shutil.rmtree(place.folder)
+    try:
+        await place.put(place.bare, "one", "text")
+    except FileNotFoundError:
+        with pytest.raises(StorageError, match="FileNotFoundError"):
+            await place.put(store, "one", TOKEN)
+        assert not place.folder.exists()
+    else:
+        shutil.rmtree(place.folder)
+        await place.put(store, "one", TOKEN)
+        assert await place.get(store, "one") == TOKEN
+        assert all(map(is_private, [place.folder, *place.folder.rglob("*")]))
+
+
 @pytest.mark.parametrize(
     ("place", "methods"),
     [

@@ -95,6 +95,7 @@ class FileFolder(FolderStore[FilePath], Files):
     """The `Store` for an unmodified `FileSystemAgentFileStore`, which would write in place and not atomically."""
 
     replaces: ClassVar = {"write": "write", "remove": "delete"}
+    remakes_folder = True
 
     def parse(self, key: FilePath, data: bytes) -> list[Document]:
         return [TextDocument.parse(data.decode())]

@@ -72,6 +72,7 @@ class TodoFolder(FolderStore[TodoList], Todos):
     """The `Store` for an unmodified `TodoFileStore`."""
 
     replaces: ClassVar = {"write": "save_state"}
+    remakes_folder = True
 
     def parse(self, key: TodoList, data: bytes) -> list[Document]:
         stored = json.loads(data)
