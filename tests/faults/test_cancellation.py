@@ -26,6 +26,8 @@ OPERATIONS = {
 }
 CANCELLED_KINDS = scale(("checkpoint", "session-readable", "history"), (*KINDS, "history", "file", "sqlsession"))
 CASES = [(kind, doing) for kind in CANCELLED_KINDS for doing in list(OPERATIONS)[: None if "checkpoint" in kind else 4]]
+# That store never awaits, and neither does a wrapper that has just read its records.
+CASES = [case for case in CASES if case not in (("sqlsession", "load"), ("sqlsession", "delete"))]
 
 
 @types.coroutine

@@ -8,6 +8,7 @@ import json
 import logging
 import pickle
 import pickletools
+import re
 
 import msgspec
 import pytest
@@ -81,13 +82,18 @@ HISTORY = [
 ]
 
 
+def as_text(value):
+    """NaN differs from itself, and the `repr` of a MessagePack extension has its address."""
+    return re.sub(r" at 0x[0-9a-fA-F]+>", ">", repr(value))
+
+
 def read_history(format_, data):
     """An append mends the file by cutting it at the size that was read. That keeps each message, and adds the new."""
     messages, size = format_.parse(data)
-    assert repr(format_.parse(data, 1)) == repr((messages[-1:], size))  # as text, because NaN differs from itself
+    assert as_text(format_.parse(data, 1)) == as_text((messages[-1:], size))
     line_end = b"\n" if format_.is_json and data[:size][-1:] not in (b"", b"\n") else b""
     mended = data[:size] + line_end + format_.encode(HISTORY[:1])
-    assert repr(format_.parse(mended)) == repr(([*messages, HISTORY[0]], len(mended)))
+    assert as_text(format_.parse(mended)) == as_text(([*messages, HISTORY[0]], len(mended)))
     return messages
 
 

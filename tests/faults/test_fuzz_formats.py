@@ -19,6 +19,7 @@ from checkpoint_vault.keys.text import looks_like_key, parse_key
 from checkpoint_vault.maintenance import gc, list_keys, rotate, status, verify
 from checkpoint_vault.vault import Role, decode_contents, encode_contents, records_of, shared_records_of
 from checkpoint_vault.vault.header import split_header
+from checkpoint_vault.vault.record import LEAD_SIZE, leads_for
 from tests.faults.ledger import Stores, names, scale
 from tests.faults.mutation import fuzz, mutate, mutate_document, mutate_json
 
@@ -118,7 +119,8 @@ def test_record(site, stores):
                 command(stores.vault)
             except VaultError as error:
                 assert "Upgrade" in str(error), "one bad record stopped a command"  # noqa: PT017
-        assert verify(stores.vault).ok == (record == good[record_id])
+        is_stranded = record[:LEAD_SIZE] in leads_for(0)  # a number below the vault's only key reads as a destroyed key
+        assert verify(stores.vault).ok == (record == good[record_id] or is_stranded)
         records.decrypt(record_id, record)
         assert record == good[record_id], "a changed record was accepted"
 

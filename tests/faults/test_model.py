@@ -28,6 +28,8 @@ class Model:
         self._next = {name: itertools.count(1) for name in self._versions}
         maintenance.init(self._scene.location, key=self._scene.key)
         self._scene.data.mkdir()
+        for name in self._versions:  # which creates the store's folder, so that each copy has it
+            self._scene.stores.kind(name)
 
     def run(self):
         others = [self.delete, self.trespass, self.roll_back, self.restore, self.move_to_a_copy, self.rotate]
