@@ -1,9 +1,12 @@
 import asyncio
 import contextlib
+import importlib
 import itertools
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 from agent_framework import AgentSession, FileSessionStore, SecretString
@@ -14,6 +17,7 @@ from tests.support.data import TOKEN, sql
 from tests.support.platforms import is_private
 
 NAMES = ["s1", "s2", "s3"]
+backup_module = importlib.import_module(maintenance.backup.__module__)
 
 
 def assert_restores(site, path):
@@ -135,9 +139,30 @@ def test_a_sqlite_store_is_copied_as_of_its_last_commit(tmp_path, key, name, jou
     assert sql(copy / name, "SELECT text FROM chats") == [("committed",)]
 
 
-def test_files_that_only_have_a_databases_size_and_names_are_copied_as_they_are(vault, tmp_path):
+@pytest.mark.parametrize("name", ["store.db", "store"])
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_worker_that_opens_its_database_during_a_backup_keeps_its_lock(vault, tmp_path, monkeypatch, name, is_new):
+    def walk(*arguments, real=backup_module.walk):
+        yield from real(*arguments)
+        worker.append(sqlite3.connect(folder / name, isolation_level=None))
+        worker[0].execute("BEGIN IMMEDIATE")
+
+    (folder := tmp_path / "data").mkdir()
+    with contextlib.closing(sqlite3.connect(folder / name)) as store:
+        store.execute("SELECT 1" if is_new else "CREATE TABLE chats (text)")
+    worker, writer = [], "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')"
+    monkeypatch.setattr(backup_module, "walk", walk)
+    assert maintenance.backup(vault, tmp_path / "backup.db", folders=folder).ok
+    with contextlib.closing(worker[0]):
+        assert b"locked" in subprocess.run([sys.executable, "-c", writer, folder / name], capture_output=True).stderr
+
+
+@pytest.mark.parametrize("suffix", ["", ".db"])
+@pytest.mark.parametrize("size", [0, 4096])
+def test_files_that_only_have_a_databases_size_and_names_are_copied_as_they_are(vault, tmp_path, suffix, size):
     (folder := tmp_path / "memories").mkdir()
-    files = dict.fromkeys(["trip", "trip-journal", "great", "great-wal"], b"x" * 4096)
+    files = dict.fromkeys([f"trip{suffix}", f"great{suffix}"], b"x" * size)
+    files |= {f"trip{suffix}-journal": b"x" * 100, f"great{suffix}-wal": b"x" * 4096}
     for name, data in files.items():
         (folder / name).write_bytes(data)
     assert maintenance.backup(vault, tmp_path / "backup.db", folders=folder).ok

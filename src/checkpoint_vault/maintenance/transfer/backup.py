@@ -18,7 +18,7 @@ from ..._files import (
 )
 from ...backends.sqlite import file_uri
 from ...errors import SetupError, VaultUnavailableError
-from ...stores import open_regular, read_file
+from ...stores import read_file
 from ...vault import ATTEMPTS, CheckedBackend, parse_header
 from ..access import Progress, Target, backend_of, command, pages
 from ..records import Problem
@@ -116,10 +116,11 @@ def _copy_folder(root: Path, destination: Path, vault: CheckedBackend) -> Iterat
             status = path.stat()
             if type_ is Type.VAULT and not _has_other_tables(path):
                 continue
-            if (type_ is not Type.FILE or _is_sqlite(path, status)) and _copy_database(path, copy):
+            if _is_sqlite(path, status):
                 databases.add(str(path))
+                _copy_database(path, copy)
                 continue
-            data = read_file(path)
+            data = read_file(path) if status.st_size else b""  # an empty file may be a new database, which is locked
         except FileNotFoundError:
             continue
         except (OSError, sqlite3.Error) as failure:
@@ -138,27 +139,26 @@ def _has_other_tables(path: Path) -> bool:
 
 
 def _is_sqlite(path: Path, status: os.stat_result) -> bool:
-    """Return True if the file starts as a database does. SQLite would take another file's `-journal` for its own."""
-    if status.st_size % SQLITE_PAGE:
-        return False
-    with open_regular(path) as file:
-        return file.read(16) == b"SQLite format 3\0"
+    """Return True if the file starts as a database does.
 
-
-def _copy_database(path: Path, copy: Path) -> bool:
-    """Copy a SQLite file as of one moment, including what its journal holds. Return False if it is not a database.
-
-    SQLite does the reading. Copying the bytes could catch a write halfway, and closing the file would drop this
-    process's locks on it.
+    SQLite does the reading, because closing the file ourselves would drop this process's locks on it. `immutable`
+    keeps SQLite from taking another file's `-journal` or `-wal` for its own.
     """
-    with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as source:
+    if not status.st_size or status.st_size % SQLITE_PAGE:
+        return False
+    with contextlib.closing(sqlite3.connect(f"{file_uri(path.absolute(), 'ro')}&immutable=1", uri=True)) as database:
         try:
-            # If a writer holds the lock, this read times out. SQLite's `backup` would wait for ever.
-            source.execute("BEGIN").execute("SELECT 1 FROM sqlite_master").fetchall()
+            database.execute("PRAGMA schema_version")
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-                return False
-            raise
+            return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+    return True
+
+
+def _copy_database(path: Path, copy: Path) -> None:
+    """Copy a SQLite file as of one moment, including what its journal holds. Its bytes could show half a write."""
+    with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as source:
+        # If a writer holds the lock, this read times out. SQLite's `backup` would wait for ever.
+        source.execute("BEGIN").execute("SELECT 1 FROM sqlite_master").fetchall()
         create_private(copy, b"")
         try:
             with contextlib.closing(sqlite3.connect(copy)) as destination:
@@ -167,7 +167,6 @@ def _copy_database(path: Path, copy: Path) -> bool:
             copy.unlink()
             raise
     sync(copy)
-    return True
 
 
 def _is_unfinished(saved_folders: Path) -> bool:
