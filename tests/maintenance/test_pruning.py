@@ -92,6 +92,16 @@ def test_an_unreadable_checkpoint_does_not_become_the_latest_of_an_old_run(empty
     assert empty.names() == left
 
 
+@pytest.mark.parametrize("size", [0, 100])
+@pytest.mark.parametrize("after", [[], ["last"]])
+@pytest.mark.parametrize(("keep", "left"), [(None, ["a", "b", "bad"]), (1, ["b", "bad"])])
+def test_a_checkpoint_that_has_lost_its_link_keeps_the_runs_that_it_may_follow(empty, size, after, keep, left):
+    empty.store(*chain("a", "b", "bad", *after, days=40))
+    os.truncate(empty.file("bad"), size)
+    [problem] = prune(empty, older_than=MONTH, keep=keep).findings
+    assert ("any run" in problem.detail, empty.names()) == (True, left + after)
+
+
 def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
     empty.store(*chain("a", "b", "bad", "d"))
     DAMAGE["cut short"](empty)

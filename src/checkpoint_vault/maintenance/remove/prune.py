@@ -139,7 +139,11 @@ class _Pruning:
                 detail = f"It is in {source.name}, and is unprotected, so nothing tells its age or id. Run `migrate`."
                 doubt = Problem("no-record", stored.shown, detail)
         related = stored.previous if kind == "checkpoint" else stored.routing.get("session_id")
-        return Item(source, Seen.of(stored), kind, id_, survey.scope_of(stored), saved, related, doubt)
+        is_unlinked = kind == "checkpoint" and stored.kind == DAMAGED and related is None
+        if doubt and is_unlinked:
+            detail = f"{doubt.detail} It may be part of any run of its scope, so none is removed for its age."
+            doubt = dataclasses.replace(doubt, detail=detail)
+        return Item(source, Seen.of(stored), kind, id_, survey.scope_of(stored), saved, related, doubt, is_unlinked)
 
     def _with_owner(self, item: Item, scopes: set[str | None]) -> Item:
         """Return the item with the scope of an unprotected document filled in, if only one scope uses its store.

@@ -25,6 +25,7 @@ class Item:
         saved: The Unix time of its last save, or `None` if that is not known.
         related: For a checkpoint, the id of the one before it. For a session, its own session id.
         doubt: A finding that stops `prune` from removing it, the end of its run, or its conversation.
+        is_unlinked: Whether it is a checkpoint that is too damaged to tell which one came before it.
     """
 
     source: Source
@@ -35,6 +36,7 @@ class Item:
     saved: float | None
     related: str | None
     doubt: Problem | None
+    is_unlinked: bool = False
 
 
 class Retention:
@@ -65,6 +67,7 @@ def due_checkpoints(items: Mapping[str, Item], retention: Retention, waits: Call
     same checkpoint share their earlier checkpoints, which stay as long as any of those runs keeps them.
     """
     followed = {item.related for item in items.values()}
+    unlinked = {item.scope for item in items.values() if item.is_unlinked}
     reached: dict[str, None] = {}
     kept: set[str] = set()
     for last in sorted(items.keys() - followed):
@@ -77,6 +80,7 @@ def due_checkpoints(items: Mapping[str, Item], retention: Retention, waits: Call
             retention.before is None
             or saved >= retention.before
             or run != chain  # a checkpoint that has to stay must not become the run's latest
+            or (unlinked and (items[last].scope is None or unlinked & {None, items[last].scope}))  # it may go on
             or (not retention.include_paused and waits(items[last]))
         ):
             kept.update(run[: retention.keep])
