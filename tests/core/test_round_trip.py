@@ -28,7 +28,8 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from pydantic import SecretBytes, SecretStr
 
 from checkpoint_vault import RestoreError, UnprotectableError, VaultedCheckpointStorage
-from checkpoint_vault.envelope import pickling
+from checkpoint_vault.envelope import Codec, pickling
+from checkpoint_vault.envelope.unpickling import Blocked, Reader
 from checkpoint_vault.vault import records_of, shared_records_of
 from tests.core import models
 from tests.core.models import Box, Node, same
@@ -243,6 +244,16 @@ async def test_a_nested_class_can_be_allowed(folder, vault, encrypt_state):
     secret, status = (await round_trip(storage, models.Order.Line([SECRET, models.Order.Status.OPEN]))).item
     assert_secret(secret)
     assert status is models.Order.Status.OPEN
+
+
+@pytest.mark.parametrize(
+    "name", ["tempfile:TemporaryDirectory", "tests.core.models:enum.Enum", "checkpoint_vault._files:os.terminal_size"]
+)
+def test_a_store_with_no_allow_list_finds_no_standard_class_under_any_name(name):
+    reader = Reader(b"", Codec(any_class=True), None, ())
+    assert reader.find_class("tests.core.models", "Order.Line") is models.Order.Line
+    with pytest.raises(Blocked):
+        reader.find_class(*name.split(":"))
 
 
 async def test_a_bound_method_is_refused_at_save_as_the_bare_storage_does(bare, vault, encrypt_state):

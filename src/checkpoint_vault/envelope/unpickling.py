@@ -85,11 +85,18 @@ class Reader(pickle.Unpickler):
             return _reconstruct
         if codec.in_memory:
             return super().find_class(module, name)
-        is_open = codec.any_class and module.partition(".")[0] not in _CLOSED
         try:
-            return class_finder(codec.allowed | {f"{module}:{name}"} if is_open else codec.allowed)(module, name)
+            if codec.any_class and _is_open(module):
+                found = class_finder({f"{module}:{name}"})(module, name)
+                if _is_open(found.__module__):  # the name may be one that the module has imported
+                    return found
+            return class_finder(codec.allowed)(module, name)
         except (pickle.UnpicklingError, ImportError, AttributeError):
             raise Blocked(printable(f"{module}:{name}")) from None
+
+
+def _is_open(module: str) -> bool:
+    return module.partition(".")[0] not in _CLOSED
 
 
 class TrialReader(Reader):
