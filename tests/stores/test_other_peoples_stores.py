@@ -55,6 +55,28 @@ async def test_an_unknown_purge_is_passed_on_only_without_a_scope(vault):
             await Protection(vault, scope="acme").wrap(bare).purge("theirs")
 
 
+async def test_no_kind_of_method_lets_a_scope_clear_the_whole_table(vault):
+    class Own(ListHistory):
+        @classmethod
+        def drop_table(cls):
+            bare.rows.clear()
+
+        async def purge(self):
+            await self.get_messages("ours")
+            self.rows.clear()
+
+    bare = Own()
+    bare.delegated = Own().purge
+    ours, theirs = (Protection(vault, scope=scope).wrap(bare) for scope in ("acme", "globex"))
+    await theirs.save_messages("theirs", [Message("user", ["one"])])
+    methods = [ours.drop_table, ours.purge, ours.delegated]
+    bare.purge = bare.rows.clear
+    for method in (*methods, ours.purge):
+        with pytest.raises(SetupError, match="another scope's history"):
+            method()
+    assert len(await theirs.get_messages("theirs")) == 1
+
+
 async def test_a_providers_own_method_may_load_inside_a_comprehension(vault):
     class Own(ListHistory):
         async def counts(self, *ids):

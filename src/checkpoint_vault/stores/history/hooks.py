@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
 from types import CodeType, FrameType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 from agent_framework import Content, HistoryProvider, Message
 
@@ -131,16 +131,35 @@ def _passes_by(caller: str, method: str) -> SetupError:
     )
 
 
-def guarded(method: MethodType, *, is_isolated: bool) -> Callable[..., Any]:
+def keeps_to_scope(name: str, method: Any, *, is_redirected: bool) -> bool:
+    """Return True if one of the provider's extra methods may be called through a wrapper that has a scope.
+
+    It must be a known one, or load or save through the wrapper, which only one that `is_redirected` can do. Another,
+    such as `delete_all` or an unknown `purge`, would reach other scopes' histories.
+    """
+    if is_passed_on(name, method, has_scope=True) or hasattr(HistoryProvider, name):
+        return True
+    return name != "purge" and is_redirected and not _names_in(method).isdisjoint(_STORAGE)
+
+
+def refuse_under_scope(name: str, /, *args: object, **kwargs: object) -> NoReturn:
+    raise SetupError(
+        f"The provider's {name}() is not known to keep to self.get_messages() and self.save_messages(), so it could "
+        "reach another scope's history. Call it on the bare provider."
+    )
+
+
+def _names_in(method: MethodType) -> set[str]:
+    return {name for code in _code_in(method.__func__) for name in code.co_names}
+
+
+def guarded(method: MethodType) -> Callable[..., Any]:
     """Wrap one of the provider's extra methods so that it raises `SetupError` if it appears to bypass the wrapper.
 
     There are two signs of that: the method is given messages but does not call `save_messages`, or it returns
-    references. If the wrapper `is_isolated`, a method that neither loads nor saves through it is refused too, because
-    one such as `delete_all` would reach other scopes' histories.
+    references.
     """
-    calls = {name for code in _code_in(method.__func__) for name in code.co_names}
-    saves = "save_messages" in calls
-    is_known = is_passed_on(method.__name__, method, has_scope=True) or hasattr(HistoryProvider, method.__name__)
+    saves = "save_messages" in _names_in(method)
 
     def checked(result: object) -> Any:
         if any(type(text) is str and is_reference(text) for text in reached(result)):
@@ -163,11 +182,6 @@ def guarded(method: MethodType, *, is_isolated: bool) -> Callable[..., Any]:
             raise SetupError(
                 f"The provider's {method.__name__}() takes messages and does not call self.save_messages(), so it "
                 "could store them unprotected. Make it call that, or use save_messages()."
-            )
-        if is_isolated and not is_known and not any(name in calls for name in _STORAGE):
-            raise SetupError(
-                f"The provider's {method.__name__}() calls neither self.get_messages() nor self.save_messages(), so "
-                "it could reach another scope's history. Call it on the bare provider."
             )
         result = method(*args, **kwargs)
         if inspect.isawaitable(result):

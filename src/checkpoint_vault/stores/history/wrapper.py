@@ -17,7 +17,7 @@ from ..folder.plain import is_plain
 from ..slices import in_slices
 from ..wrapper import Wrapper
 from .folder import HistoryFolder, probe
-from .hooks import guarded, redirected, watching_state
+from .hooks import guarded, keeps_to_scope, redirected, refuse_under_scope, watching_state
 from .messages import MessageDocument, could_repeat
 from .redis import RedisHistory
 from .store import Conversation, History, defined_by
@@ -139,9 +139,12 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
         value = getattr(self._redirected, name)
         if name == "list_sessions" and self._settings.scope:
             return self._own_sessions
-        if inspect.ismethod(value) and value.__self__ is self._redirected:
-            return guarded(value, is_isolated=bool(self._settings.scope) and not self._store.is_in_session)
-        return value
+        is_redirected = inspect.ismethod(value) and value.__self__ is self._redirected
+        is_isolated = self._settings.scope and not self._store.is_in_session
+        is_method = inspect.ismethod(value) or (name == "purge" and callable(value))
+        if is_isolated and is_method and not keeps_to_scope(name, value, is_redirected=is_redirected):
+            return partial(refuse_under_scope, name)
+        return guarded(value) if is_redirected else value
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_") or callable(getattr(type(self), name, None)):
