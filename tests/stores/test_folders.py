@@ -105,6 +105,29 @@ async def test_a_save_into_a_removed_folder_ends_as_it_does_on_the_bare_store(pl
         assert all(map(is_private, [place.folder, *place.folder.rglob("*")]))
 
 
+class OwnFiles(FileSystemAgentFileStore):
+    async def write(self, *arguments, **options):
+        await super().write(*arguments, **options)
+
+
+@needs_posix("no sync of a folder")
+@pytest.mark.parametrize("cls", [FileSystemAgentFileStore, OwnFiles])
+@pytest.mark.parametrize("private_files", [True, False])
+@pytest.mark.parametrize(
+    "change", [lambda store: store.write("note", TOKEN), lambda store: store.create_directory("a")]
+)
+async def test_a_folder_that_is_made_again_is_synced_into_its_parent(
+    folder, vault, monkeypatch, cls, private_files, change
+):
+    store, synced, fsync = VaultedFileStore(cls(folder), vault, private_files=private_files), [], os.fsync
+    monkeypatch.setattr("checkpoint_vault.stores.folder.folder._state", lambda _: "an inode that is used again")
+    await store.write("note", TOKEN)
+    shutil.rmtree(folder)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino) or fsync(descriptor))
+    await change(store)
+    assert folder.parent.stat().st_ino in synced
+
+
 @pytest.mark.parametrize(
     ("place", "methods"),
     [

@@ -40,6 +40,8 @@ class Store(abc.ABC, Generic[K]):
     """The kind of document, such as `"session"`."""
     appends: ClassVar[bool] = False
     """Whether a write adds to what is there, as in a history."""
+    remakes_folder: ClassVar[bool] = False
+    """Whether the bare store creates its folder again if that was removed. Where it fails instead, so do we."""
     is_in_session = False
     """Whether the documents are kept in a session's state, so that they cannot be found from an id alone."""
     can_remove = True
@@ -84,8 +86,9 @@ class Store(abc.ABC, Generic[K]):
         return None
 
     async def prepare(self) -> None:
-        """Do what must precede a write so that `identity` no longer changes. A folder creates its id file here."""
-        return
+        """Do what must precede a write, so that the store exists and its `identity` no longer changes."""
+        if self.remakes_folder and self.files and not self.files.path.is_dir():
+            await in_thread(self.files.remake)
 
     @abc.abstractmethod
     async def read(self, key: K) -> list[Document]:

@@ -47,6 +47,7 @@ class Files(Store[FilePath]):
     """The `Store` for any `AgentFileStore`. It reads and writes through the store's public methods."""
 
     kind = "file"
+    remakes_folder = True
 
     def __init__(self, store: AgentFileStore, settings: Settings, files: Folder | None = None) -> None:
         self.keeps_objects = isinstance(store, InMemoryAgentFileStore)
@@ -95,7 +96,6 @@ class FileFolder(FolderStore[FilePath], Files):
     """The `Store` for an unmodified `FileSystemAgentFileStore`, which would write in place and not atomically."""
 
     replaces: ClassVar = {"write": "write", "remove": "delete"}
-    remakes_folder = True
 
     def parse(self, key: FilePath, data: bytes) -> list[Document]:
         return [TextDocument.parse(data.decode())]

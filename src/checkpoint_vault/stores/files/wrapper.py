@@ -108,6 +108,7 @@ class VaultedFileStore(Wrapper, _Base):
     async def create_directory(self, path: str) -> None:
         self._now()
         _refuse_ours(path)
+        await self._store.prepare()
         await self._store.bare.create_directory(path)
         await self._store.after_change_of(path)
 

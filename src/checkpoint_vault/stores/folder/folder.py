@@ -155,6 +155,11 @@ class Folder:
         self._sync(path.parent)  # even if it was gone: an earlier removal may have been killed before its sync
         return existed
 
+    def remake(self) -> None:
+        """Create the folder again. It may get its old inode, so `finish` must forget that it has synced the parents."""
+        _make_folders(self.path, private=self.private)
+        _synced.pop(self.path, None)
+
     def make_parents(self, path: Path) -> None:
         _make_folders(path.parent, private=self.private)
 

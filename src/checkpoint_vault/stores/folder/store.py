@@ -11,7 +11,7 @@ from ...envelope import Document, tag_in_damaged
 from ...errors import IntegrityError
 from ..guard import Claim, Guard
 from ..store import K, Store, claim_of
-from .folder import ID_FILE, Folder, in_thread
+from .folder import Folder, in_thread
 
 
 class FolderStore(Store[K]):
@@ -30,8 +30,6 @@ class FolderStore(Store[K]):
 
     Without a "read" here, the bare store does the reading.
     """
-    remakes_folder: ClassVar[bool] = False
-    """Whether the bare store creates its folder again if that was removed. The other stores fail, and so do we."""
 
     @property
     def folder(self) -> Path:
@@ -71,8 +69,7 @@ class FolderStore(Store[K]):
 
     async def prepare(self) -> None:
         if not self.files.identity:
-            if self.remakes_folder:
-                await in_thread(lambda: self.files.make_parents(self.folder / ID_FILE))
+            await super().prepare()
             await in_thread(self.files.make_identity)
 
     async def claims(self, key: K, workflow: str | None = None) -> list[Claim]:

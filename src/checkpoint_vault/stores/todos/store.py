@@ -35,6 +35,7 @@ class Todos(Store[TodoList]):
     """The `Store` for any `TodoStore`. It reads and writes through the store's public methods."""
 
     kind = "todos"
+    remakes_folder = True
 
     def __init__(self, store: TodoStore, settings: Settings, files: Folder | None = None) -> None:
         self.is_in_session = isinstance(store, TodoSessionStore)
@@ -72,7 +73,6 @@ class TodoFolder(FolderStore[TodoList], Todos):
     """The `Store` for an unmodified `TodoFileStore`."""
 
     replaces: ClassVar = {"write": "save_state"}
-    remakes_folder = True
 
     def parse(self, key: TodoList, data: bytes) -> list[Document]:
         stored = json.loads(data)
