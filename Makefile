@@ -47,8 +47,8 @@ test-windows:
 	PYTHON=$(PYTHON) tests/windows/wine.sh $(PYTEST_ARGS) -k 'not ($(TOO_SLOW_FOR_WINE))' \
 		$(addprefix --ignore=tests/,$(SAME_ON_WINDOWS)) $(WINDOWS_TESTS)
 
-soak: .venv-postgres+test/ready
-	SOAK=1 REQUIRE_SERVERS=1 .venv-postgres+test/bin/python -m pytest -s tests/faults tests/maintenance/test_upkeep_model.py \
+soak: .venv-foundry+test-servers+test/ready
+	SOAK=1 REQUIRE_SERVERS=1 $(<D)/bin/python -m pytest -s tests/faults tests/maintenance/test_upkeep_model.py \
 		tests/stores/test_history_files.py
 
 fuzz: .venv-fuzz/ready
