@@ -102,6 +102,15 @@ def test_a_checkpoint_that_has_lost_its_link_keeps_the_runs_that_it_may_follow(e
     assert ("any run" in problem.detail, empty.names()) == (True, left + after)
 
 
+def test_a_checkpoint_that_has_lost_its_link_holds_up_no_other_scope(empty):
+    empty.store(*chain("ours", "bad", days=40), scope="acme")
+    empty.store(*chain("theirs", days=40), scope="globex")
+    data = empty.file("bad").read_bytes()
+    empty.file("bad").write_bytes(data.replace(b'"previous_checkpoint_id"', b"\0"))
+    assert not prune(empty, older_than=MONTH).ok
+    assert empty.names() == ["bad", "ours"]
+
+
 def test_an_unreadable_checkpoint_does_not_count_as_one_of_those_kept(empty):
     empty.store(*chain("a", "b", "bad", "d"))
     DAMAGE["cut short"](empty)

@@ -162,14 +162,16 @@ async def test_prune(wrapper, table, vault, caplog):
     await save(wrapper, *chain("wait1", "wait2", days=40, paused=True))
     await save(VaultedCheckpointStorage(table, vault, scope="b"), *chain("theirs1", "theirs2", days=40))
     table.damage("damaged")
+    held = await prune_storage(wrapper, older_than=MONTH, dry_run=False)  # it may be the paused end of the old run
+    assert (held.documents, [problem.subject for problem in held.findings]) == ([], ["damaged"])
+    await table.delete("damaged")
     before = ids_in(table)
     planned = await prune_storage(wrapper, older_than=MONTH)
     assert (planned.documents, ids_in(table)) == (["old1", "old2"], before)
-    assert [problem.subject for problem in planned.findings] == ["damaged"]
     caplog.set_level(logging.INFO, "checkpoint_vault.audit")
     await prune_storage(wrapper, older_than=MONTH, keep=1, dry_run=False)
     assert [(record.action, record.count) for record in caplog.records] == [("prune", 4)]
-    assert ids_in(table) == ["damaged", "new2", "theirs1", "theirs2", "wait2"]
+    assert ids_in(table) == ["new2", "theirs1", "theirs2", "wait2"]
     assert (await prune_storage(wrapper, older_than=MONTH, include_paused=True)).documents == ["wait2"]
 
 
