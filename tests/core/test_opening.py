@@ -2,6 +2,7 @@
 
 import multiprocessing.dummy
 import re
+import sqlite3
 import threading
 import zlib
 
@@ -164,6 +165,19 @@ def test_racing_processes_make_one_vault_and_one_key(vault_path, key):
     assert len({headers.get(timeout=60) for _ in processes}) == 1
     for process in processes:
         process.join()
+
+
+def test_a_vault_that_another_process_makes_between_the_look_and_the_connection_opens(vault_path, key, monkeypatch):
+    def connect(*arguments, real=sqlite3.connect, **options):
+        monkeypatch.setattr(sqlite3, "connect", real)
+        init(vault_path, key=key)
+        made.append(header(vault_path))
+        return real(*arguments, **options)
+
+    made = []
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    Vault(vault_path, key=key, create=True).close()
+    assert made == [header(vault_path)]
 
 
 def test_init_leaves_out_no_listed_key(vault_path, key):

@@ -196,16 +196,22 @@ class SQLiteBackend:
         SQLite would go on reading a file that was deleted or replaced, and saves would use keys that are lost with it.
         It would also keep a file read-only after its mount has become writable.
         """
-        file, is_writable = None, False
-        with contextlib.suppress(OSError):
-            if self.path is not None:
-                file, is_writable = ((status := self.path.stat()).st_dev, status.st_ino), os.access(self.path, os.W_OK)
+        file, is_writable = self._look_at_file()
         if self._connection is not None and file != self._file:
             raise unavailable(self, "its file is gone", MOVED)
         if self._connection is None or is_writable != self._is_writable:
             self._disconnect()
             self._file, self._is_writable, self._connection = file, is_writable, self._connect()
+            if file is None:  # another process has created it just now
+                self._file, self._is_writable = self._look_at_file()
         return self._connection
+
+    def _look_at_file(self) -> tuple[tuple[int, int] | None, bool]:
+        """Return the device and inode of the file at the path, or `None` if there is none, and if it is writable."""
+        with contextlib.suppress(OSError):
+            if self.path is not None:
+                return ((status := self.path.stat()).st_dev, status.st_ino), os.access(self.path, os.W_OK)
+        return None, False
 
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
