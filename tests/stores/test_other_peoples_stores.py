@@ -55,10 +55,14 @@ async def test_an_unknown_purge_is_passed_on_only_without_a_scope(vault):
             await Protection(vault, scope="acme").wrap(bare).purge("theirs")
 
 
-async def test_no_kind_of_method_lets_a_scope_clear_the_whole_table(vault):
+async def test_a_scope_is_refused_class_static_and_delegated_methods_and_an_unknown_purge(vault):
     class Own(ListHistory):
         @classmethod
         def drop_table(cls):
+            bare.rows.clear()
+
+        @staticmethod
+        def truncate():
             bare.rows.clear()
 
         async def purge(self):
@@ -69,7 +73,7 @@ async def test_no_kind_of_method_lets_a_scope_clear_the_whole_table(vault):
     bare.delegated = Own().purge
     ours, theirs = (Protection(vault, scope=scope).wrap(bare) for scope in ("acme", "globex"))
     await theirs.save_messages("theirs", [Message("user", ["one"])])
-    methods = [ours.drop_table, ours.purge, ours.delegated]
+    methods = [ours.drop_table, ours.truncate, ours.purge, ours.delegated]
     bare.purge = bare.rows.clear
     for method in (*methods, ours.purge):
         with pytest.raises(SetupError, match="another scope's history"):

@@ -141,7 +141,10 @@ class VaultedHistoryProvider(Wrapper, HistoryProvider):
             return self._own_sessions
         is_redirected = inspect.ismethod(value) and value.__self__ is self._redirected
         is_isolated = self._settings.scope and not self._store.is_in_session
-        is_method = inspect.ismethod(value) or (name == "purge" and callable(value))
+        # A function that the instance holds, such as `dumps`, is a setting. Any other is one of the provider's methods.
+        is_method = inspect.ismethod(value) or (
+            callable(value) and (name == "purge" or inspect.isfunction(getattr(type(self._provider), name, None)))
+        )
         if is_isolated and is_method and not keeps_to_scope(name, value, is_redirected=is_redirected):
             return partial(refuse_under_scope, name)
         return guarded(value) if is_redirected else value
