@@ -202,7 +202,7 @@ class SQLiteBackend:
         if self._connection is None or is_writable != self._is_writable:
             self._disconnect()
             self._file, self._is_writable, self._connection = file, is_writable, self._connect()
-            if file is None:  # another process has created it just now
+            if file is None:  # another process may have created the file since we looked
                 self._file, self._is_writable = self._look_at_file()
         return self._connection
 

@@ -96,6 +96,7 @@ class Reader(pickle.Unpickler):
 
 
 def _is_open(module: str) -> bool:
+    """Return True if a store with no allow-list accepts this module's classes."""
     return module.partition(".")[0] not in _CLOSED
 
 

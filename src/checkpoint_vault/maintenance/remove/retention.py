@@ -80,11 +80,16 @@ def due_checkpoints(items: Mapping[str, Item], retention: Retention, waits: Call
             retention.before is None
             or saved >= retention.before
             or run != chain  # a checkpoint that has to stay must not become the run's latest
-            or (unlinked and (items[last].scope is None or unlinked & {None, items[last].scope}))  # it may go on
+            or _may_share_scope(items[last].scope, unlinked)  # a damaged checkpoint may be the run's next one
             or (not retention.include_paused and waits(items[last]))
         ):
             kept.update(run[: retention.keep])
     return [items[id_] for id_ in reached if id_ not in kept]
+
+
+def _may_share_scope(scope: str | None, others: set[str | None]) -> bool:
+    """Return True if `scope` may be one of `others`. `None` is an unknown scope, which may be any."""
+    return bool(others) if scope is None else scope in others or None in others
 
 
 def _chain(last: str, items: Mapping[str, Item]) -> list[str]:

@@ -132,8 +132,12 @@ def _copy_folder(root: Path, destination: Path, vault: CheckedBackend) -> Iterat
                 os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+def _open_to_read(path: Path, options: str = "") -> "contextlib.closing[sqlite3.Connection]":
+    return contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro") + options, uri=True, timeout=30))
+
+
 def _has_other_tables(path: Path) -> bool:
-    with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as database:
+    with _open_to_read(path) as database:
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
     return any(name not in ("vault_header", "vault_records") and not name.startswith("sqlite_") for [name] in tables)
 
@@ -146,7 +150,7 @@ def _is_sqlite(path: Path, status: os.stat_result) -> bool:
     """
     if not status.st_size or status.st_size % SQLITE_PAGE:
         return False
-    with contextlib.closing(sqlite3.connect(f"{file_uri(path.absolute(), 'ro')}&immutable=1", uri=True)) as database:
+    with _open_to_read(path, "&immutable=1") as database:
         try:
             database.execute("PRAGMA schema_version")
         except sqlite3.DatabaseError as error:
@@ -155,8 +159,8 @@ def _is_sqlite(path: Path, status: os.stat_result) -> bool:
 
 
 def _copy_database(path: Path, copy: Path) -> None:
-    """Copy a SQLite file as of one moment, including what its journal holds. Its bytes could show half a write."""
-    with contextlib.closing(sqlite3.connect(file_uri(path.absolute(), "ro"), uri=True, timeout=30)) as source:
+    """Copy a SQLite file as of one moment, with what its journal holds. A plain copy could catch half a write."""
+    with _open_to_read(path) as source:
         # If a writer holds the lock, this read times out. SQLite's `backup` would wait for ever.
         source.execute("BEGIN").execute("SELECT 1 FROM sqlite_master").fetchall()
         create_private(copy, b"")
